@@ -1,0 +1,31 @@
+//! etcd's vocabulary: the messages of its APIs and its log, its errors, and its stored names.
+
+mod bucket;
+pub mod error;
+mod member_info;
+mod method;
+mod nested_txn;
+
+pub use bucket::Bucket;
+pub use error::{Code, RpcError};
+pub use member_info::MemberInfo;
+pub use method::{Method, Shape};
+pub use nested_txn::{MAX_TXN_DEPTH, NestedTxn, THREAD_STACK_BYTES};
+
+/// The schema as an encoded `FileDescriptorSet`, from which the JSON mapping is derived.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+macro_rules! generated {
+    ($($package:ident),*) => {$(
+        #[allow(clippy::all)]
+        pub mod $package {
+            include!(concat!(env!("OUT_DIR"), "/", stringify!($package), ".rs"));
+        }
+    )*};
+}
+generated!(authpb, etcdserverpb, leasepb, membershippb, mvccpb, raftpb, v3electionpb, v3lockpb);
+
+#[allow(clippy::all)]
+pub mod healthpb {
+    include!(concat!(env!("OUT_DIR"), "/grpc.health.v1.rs"));
+}

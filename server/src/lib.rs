@@ -1,0 +1,17 @@
+//! An etcd member server. `docs/architecture.md` tours these modules.
+#![allow(dead_code, unused_imports)]
+
+mod api;
+mod bootstrap;
+mod cli;
+mod config;
+mod consensus;
+mod disk;
+mod logging;
+mod member;
+mod metrics;
+mod net;
+mod peer;
+mod proxy;
+mod service;
+mod state;
