@@ -1,0 +1,120 @@
+//! Prometheus metrics under etcd's names and buckets, so that its alerts and dashboards work.
+//!
+//! A label lookup hashes and locks: on a hot path, resolve the child once and keep it.
+
+use std::sync::LazyLock;
+
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    TextEncoder, exponential_buckets,
+};
+
+/// Declares `NAME: Type = "name", "help" [, labels [..]] [, buckets(first, count)];`, where each
+/// bucket is twice the one before.
+macro_rules! metrics {
+    ($($metric:ident: $kind:ident = $name:literal, $help:literal
+        $(, labels $labels:expr)? $(, buckets($first:literal, $count:literal))?;)*) => {
+        $(
+            #[doc = $help]
+            pub(crate) static $metric: LazyLock<$kind> = LazyLock::new(|| {
+                let options = Opts::new($name, $help);
+                $(let options = doubling(options, $first, $count);)?
+                register(metrics!(@new $kind, options $(, $labels)?))
+            });
+        )*
+
+        /// A metric is reported from the start, not from its first use.
+        fn register_all() {
+            $(LazyLock::force(&$metric);)*
+        }
+    };
+    (@new $kind:ident, $options:ident) => { $kind::with_opts($options) };
+    (@new $kind:ident, $options:ident, $labels:expr) => { $kind::new($options.into(), &$labels) };
+}
+
+metrics! {
+    HAS_LEADER: IntGauge = "etcd_server_has_leader", "1 while this member knows a leader.";
+    IS_LEADER: IntGauge = "etcd_server_is_leader", "1 while this member leads.";
+    IS_LEARNER: IntGauge = "etcd_server_is_learner", "1 while this member is a learner.";
+    LEADER_CHANGES: IntCounter = "etcd_server_leader_changes_seen_total", "New leaders seen.";
+    PROPOSALS_COMMITTED: IntGauge = "etcd_server_proposals_committed_total", "The commit index.";
+    PROPOSALS_APPLIED: IntGauge = "etcd_server_proposals_applied_total", "The applied index.";
+    PROPOSALS_PENDING: IntGauge = "etcd_server_proposals_pending", "Proposals awaiting a result.";
+    PROPOSALS_FAILED: IntCounter =
+        "etcd_server_proposals_failed_total", "Proposals dropped, timed out or abandoned.";
+    READ_INDEXES_FAILED: IntCounter =
+        "etcd_server_read_indexes_failed_total", "Reads that could not be linearized.";
+    SLOW_APPLIES: IntCounter = "etcd_server_slow_apply_total", "Entries that were slow to apply.";
+    HEALTH_SUCCESSES: IntCounter = "etcd_server_health_success", "Passed checks of /health.";
+    HEALTH_FAILURES: IntCounter = "etcd_server_health_failures", "Failed checks of /health.";
+    QUOTA_BYTES: IntGauge = "etcd_server_quota_backend_bytes", "The storage quota.";
+    SERVER_ID: IntGaugeVec = "etcd_server_id", "1 for this member's ID.", labels ["server_id"];
+    SERVER_VERSION: IntGaugeVec =
+        "etcd_server_version", "1 for the version announced.", labels ["server_version"];
+    CLUSTER_VERSION: IntGaugeVec =
+        "etcd_cluster_version", "1 for the cluster's minor version.", labels ["cluster_version"];
+
+    WAL_FSYNC_SECONDS: Histogram =
+        "etcd_disk_wal_fsync_duration_seconds", "Time to sync the WAL.", buckets(0.001, 14);
+    BACKEND_COMMIT_SECONDS: Histogram = "etcd_disk_backend_commit_duration_seconds",
+        "Time to commit a checkpoint.", buckets(0.001, 14);
+    DEFRAG_SECONDS: Histogram = "etcd_disk_backend_defrag_duration_seconds",
+        "Time to rebuild the checkpoint store.", buckets(0.1, 13);
+
+    DB_SIZE_BYTES: IntGauge = "etcd_mvcc_db_total_size_in_bytes", "dbSize, as Status reports it.";
+    DB_SIZE_IN_USE_BYTES: IntGauge =
+        "etcd_mvcc_db_total_size_in_use_in_bytes", "dbSizeInUse, as Status reports it.";
+    RANGES: IntCounter = "etcd_mvcc_range_total", "Ranges read on this member.";
+    PUTS: IntCounter = "etcd_mvcc_put_total", "Puts applied.";
+    DELETES: IntCounter = "etcd_mvcc_delete_total", "Deletes applied.";
+    TXNS: IntCounter = "etcd_mvcc_txn_total", "Txns applied or read on this member.";
+    KEYS: IntGauge = "etcd_debugging_mvcc_keys_total", "Keys in the store.";
+    CURRENT_REVISION: IntGauge = "etcd_debugging_mvcc_current_revision", "The store's revision.";
+    COMPACT_REVISION: IntGauge =
+        "etcd_debugging_mvcc_compact_revision", "The revision of the last compaction.";
+    WATCH_STREAMS: IntGauge = "etcd_debugging_mvcc_watch_stream_total", "Open watch streams.";
+    WATCHERS: IntGauge = "etcd_debugging_mvcc_watcher_total", "Open watches.";
+    WATCH_EVENTS: IntCounter = "etcd_debugging_mvcc_events_total", "Events sent to watchers.";
+
+    LEASES_GRANTED: IntCounter = "etcd_debugging_lease_granted_total", "Leases granted.";
+    LEASES_REVOKED: IntCounter = "etcd_debugging_lease_revoked_total", "Leases revoked.";
+    LEASES_RENEWED: IntCounter =
+        "etcd_debugging_lease_renewed_total", "Leases renewed while leading.";
+    LEASES_EXPIRED: IntCounter =
+        "etcd_debugging_server_lease_expired_total", "Leases expired while leading.";
+
+    PEER_SENT_BYTES: IntCounterVec =
+        "etcd_network_peer_sent_bytes_total", "Bytes sent to a peer.", labels ["To"];
+    PEER_RECEIVED_BYTES: IntCounterVec =
+        "etcd_network_peer_received_bytes_total", "Bytes received from a peer.", labels ["From"];
+    PEER_SEND_FAILURES: IntCounterVec =
+        "etcd_network_peer_sent_failures_total", "Messages not sent to a peer.", labels ["To"];
+    PEER_ROUND_TRIP_SECONDS: HistogramVec = "etcd_network_peer_round_trip_time_seconds",
+        "Time for a probe of a peer.", labels ["To"], buckets(0.0001, 16);
+    ACTIVE_PEERS: IntGaugeVec =
+        "etcd_network_active_peers", "1 while a peer is connected.", labels ["Local", "Remote"];
+    SNAPSHOTS_SENT: IntCounterVec =
+        "etcd_network_snapshot_send_success", "Snapshots sent to a peer.", labels ["To"];
+    SNAPSHOT_SEND_FAILURES: IntCounterVec =
+        "etcd_network_snapshot_send_failures", "Snapshots that a peer missed.", labels ["To"];
+    SNAPSHOTS_RECEIVED: IntCounterVec =
+        "etcd_network_snapshot_receive_success", "Snapshots taken from a peer.", labels ["From"];
+}
+
+fn doubling(common_opts: Opts, first: f64, count: usize) -> HistogramOpts {
+    let buckets = exponential_buckets(first, 2.0, count).expect("the declared buckets are valid");
+    HistogramOpts { common_opts, buckets }
+}
+
+fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M {
+    let metric = metric.expect("the declared names are valid");
+    prometheus::register(Box::new(metric.clone())).expect("the declared names are distinct");
+    metric
+}
+
+/// Everything, in Prometheus's text format.
+pub(crate) fn render() -> prometheus::Result<String> {
+    register_all();
+    TextEncoder::new().encode_to_string(&prometheus::gather())
+}
