@@ -1,1 +1,464 @@
+//! The one owner of raft's `RawNode`. Messages, proposals and time go in; `Work` comes out.
+//! Nothing here does I/O or reads a clock.
+//!
+//! What must be durable before each send:
+//! - the term and vote, before any message;
+//! - the entries, before a message that acknowledges them or asks for a vote on their strength.
+//!
+//! So a leader replicates while its own write is still under way, and a follower whose disk is
+//! busy still answers heartbeats and forwards proposals.
 
+mod convert;
+mod eager_election;
+mod log;
+mod outbox;
+mod proposals;
+mod raft_logger;
+mod reads;
+mod screen;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::time::{Duration, Instant};
+
+use quorate_proto::raftpb::{ConfState, Entry, HardState, Message, MessageType, SnapshotMetadata};
+use raft::{ProgressState, RawNode, SnapshotStatus, StateRole, eraftpb};
+
+use eager_election::EagerElection;
+use log::Log;
+pub(crate) use log::Retention;
+use outbox::Outbox;
+pub(crate) use proposals::Proposal;
+use proposals::Proposals;
+use reads::Reads;
+pub(crate) use screen::Refusal;
+
+const MAX_APPEND_BYTES: u64 = 1 << 20;
+const MAX_APPENDS_IN_FLIGHT: usize = 512;
+
+/// With this much logged but not applied, proposals wait and appends are ignored.
+const MAX_BACKLOG_BYTES: u64 = 128 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub id: u64,
+    pub tick: Duration,
+    pub election_ticks: usize,
+    pub pre_vote: bool,
+    /// Look for votes at start instead of first waiting out an election timeout.
+    pub eager_start: bool,
+    pub retention: Retention,
+    /// Differs between members and between runs. Decides election timeouts and names reads.
+    pub seed: u64,
+}
+
+/// What a member remembers of raft when it starts.
+pub(crate) struct Recovered {
+    pub hard_state: HardState,
+    /// The last entry that the state machine holds, and the configuration there.
+    pub applied: SnapshotMetadata,
+    /// Contiguous, and starting no later than just after `applied`.
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct RaftStatus {
+    /// 0 while there is none.
+    pub leader: u64,
+    pub term: u64,
+}
+
+/// To be made durable in this order, and then reported to `Consensus::persisted`.
+#[derive(Debug)]
+pub(crate) struct Write {
+    pub number: u64,
+    /// A received snapshot that replaces the log and the state.
+    pub snapshot: Option<SnapshotMetadata>,
+    pub entries: Vec<Entry>,
+    pub hard_state: HardState,
+    /// False when only the commit index moved, which raft can learn again.
+    pub must_sync: bool,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Work {
+    pub write: Option<Write>,
+    /// A `MsgSnap` comes without its snapshot: any state as new as the applied index will do.
+    pub messages: Vec<Message>,
+    pub committed: Vec<Entry>,
+    /// Whoever asked before `begin_read` may read once this index is applied.
+    pub confirmed_read: Option<u64>,
+}
+
+pub(crate) struct Consensus {
+    node: RawNode<Log>,
+    settings: Settings,
+    outbox: Outbox,
+    proposals: Proposals,
+    reads: Reads,
+    eager: Option<EagerElection>,
+    /// The leader's order to take over, kept until this member is able to campaign.
+    takeover: Option<eraftpb::Message>,
+    ticks: u64,
+    pre_votes_begun: u64,
+    heard_at_tick: BTreeMap<u64, u64>,
+    written_commit: u64,
+    commit_write_due: bool,
+    /// raft panics if a leader goes on after its own removal.
+    removed: bool,
+}
+
+impl Consensus {
+    pub(crate) fn new(settings: Settings, from: Recovered, now: Instant) -> raft::Result<Self> {
+        let config = raft::Config {
+            id: settings.id,
+            election_tick: settings.election_ticks,
+            heartbeat_tick: 1,
+            applied: from.applied.index,
+            max_size_per_msg: MAX_APPEND_BYTES,
+            max_inflight_msgs: MAX_APPENDS_IN_FLIGHT,
+            check_quorum: true,
+            pre_vote: settings.pre_vote,
+            ..Default::default()
+        };
+        let node = RawNode::new(&config, Log::new(from), &raft_logger::logger())?;
+        let mut consensus = Self {
+            outbox: Outbox::default(),
+            proposals: Proposals::default(),
+            reads: Reads::new(settings.seed),
+            eager: None,
+            takeover: None,
+            ticks: 0,
+            pre_votes_begun: 0,
+            heard_at_tick: BTreeMap::new(),
+            written_commit: node.raft.raft_log.committed,
+            commit_write_due: false,
+            removed: false,
+            node,
+            settings,
+        };
+        if consensus.settings.eager_start {
+            consensus.hurry_election(0, now);
+        }
+        Ok(consensus)
+    }
+
+    pub(crate) fn status(&self) -> RaftStatus {
+        RaftStatus { leader: self.node.raft.leader_id, term: self.node.raft.term }
+    }
+
+    pub(crate) fn is_leader(&self) -> bool {
+        self.node.raft.state == StateRole::Leader
+    }
+
+    pub(crate) fn commit_index(&self) -> u64 {
+        self.node.raft.raft_log.committed
+    }
+
+    /// How far each member's log is known to match. Only a leader knows.
+    pub(crate) fn match_index(&self, id: u64) -> Option<u64> {
+        self.node.raft.prs().get(id).filter(|_| self.is_leader()).map(|peer| peer.matched)
+    }
+
+    /// The voter that could take over soonest.
+    pub(crate) fn best_successor(&self) -> Option<u64> {
+        let others = self.voters().into_iter().filter(|&id| id != self.settings.id);
+        others.filter(|&id| self.heard_lately(id)).max_by_key(|&id| self.match_index(id))
+    }
+
+    /// To be called once every `Settings::tick`.
+    pub(crate) fn tick(&mut self, now: Instant) {
+        if self.removed {
+            return;
+        }
+        self.ticks += 1;
+        self.choose_election_timeout();
+        if self.is_leader() || self.can_campaign() {
+            self.node.tick();
+            if !self.is_leader() && self.node.raft.election_elapsed == 0 {
+                self.pre_votes_begun += 1;
+            }
+        } else {
+            self.node.raft.election_elapsed += 1;
+        }
+        self.proposals.drop_expired(now);
+        self.reads.tick();
+        self.outbox.tick();
+        self.commit_write_due = self.written_commit < self.commit_index();
+    }
+
+    /// When `poll` has something to do sooner than the next tick.
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
+        self.eager.as_ref().map(EagerElection::next_attempt)
+    }
+
+    pub(crate) fn step(&mut self, message: Message, now: Instant) -> Result<(), Refusal> {
+        if self.removed {
+            return Ok(());
+        }
+        screen::check(&message, &self.node.raft)?;
+        if self.node.raft.prs().get(message.from).is_some() {
+            self.heard_at_tick.insert(message.from, self.ticks);
+        }
+        match message.r#type() {
+            MessageType::MsgProp => {
+                let expires = now + self.election_timeout() * 2;
+                self.proposals.add_forwarded(message.entries, expires);
+            }
+            MessageType::MsgTimeoutNow => self.takeover = Some(convert::message_in(message)),
+            MessageType::MsgApp if self.apply_is_far_behind() => {}
+            // raft's errors here only say that it ignored the message.
+            _ => drop(self.node.step(convert::message_in(message))),
+        }
+        Ok(())
+    }
+
+    /// Held until there is a leader to take it, or it expires.
+    pub(crate) fn propose(&mut self, proposal: Proposal) {
+        self.proposals.add(proposal);
+    }
+
+    /// Whether `begin_read` may be called. One read is confirmed at a time, for all who wait.
+    pub(crate) fn can_begin_read(&self) -> bool {
+        self.reads.is_idle()
+    }
+
+    pub(crate) fn begin_read(&mut self) {
+        self.reads.begin();
+    }
+
+    pub(crate) fn transfer_leadership(&mut self, to: u64) {
+        if self.is_leader() && !self.removed {
+            self.node.transfer_leader(to);
+        }
+    }
+
+    pub(crate) fn peer_unreachable(&mut self, id: u64) {
+        self.node.report_unreachable(id);
+    }
+
+    /// The peer's process is gone. If it led, there is no need to wait for its silence.
+    pub(crate) fn peer_down(&mut self, id: u64, now: Instant) {
+        self.heard_at_tick.remove(&id);
+        self.peer_unreachable(id);
+        if self.node.raft.leader_id == id && !self.is_leader() && self.settings.pre_vote {
+            self.node.raft.leader_id = raft::INVALID_ID;
+            self.hurry_election(id, now);
+        }
+    }
+
+    pub(crate) fn snapshot_sent(&mut self, to: u64, delivered: bool) {
+        let status = if delivered { SnapshotStatus::Finish } else { SnapshotStatus::Failure };
+        self.node.report_snapshot(to, status);
+    }
+
+    /// Every `Write` up to `number` is durable.
+    pub(crate) fn persisted(&mut self, number: u64) {
+        self.outbox.persisted(number);
+        if !self.removed {
+            self.node.on_persist_ready(number);
+        }
+    }
+
+    /// The state machine has reached `index`. Report a change of members first.
+    pub(crate) fn applied(&mut self, index: u64) {
+        if index <= self.node.raft.raft_log.applied || self.removed {
+            return;
+        }
+        // While a received snapshot is being written, raft's log is already past these entries.
+        if index > self.node.raft.raft_log.persisted {
+            return;
+        }
+        self.node.advance_apply_to(index);
+        let retention = self.settings.retention;
+        if self.node.store().is_due_for_cut(index, &retention) {
+            let needed = self.oldest_index_needed_by_followers();
+            self.node.mut_store().cut(index, needed, &retention);
+        }
+    }
+
+    /// The voters and learners are `wanted` as of the entry at `index`.
+    pub(crate) fn members_changed(&mut self, index: u64, wanted: &ConfState, now: Instant) {
+        if index < self.node.store().snapshot_index() || self.removed {
+            return;
+        }
+        let current = self.node.raft.prs().conf().to_conf_state();
+        for change in convert::conf_changes(&current, wanted) {
+            if change.change_type == eraftpb::ConfChangeType::RemoveNode {
+                self.removed |= change.node_id == self.settings.id;
+                self.peer_down(change.node_id, now);
+            }
+            if let Err(error) = self.node.apply_conf_change(&change) {
+                tracing::error!(%error, "raft refused a change of members");
+            }
+        }
+    }
+
+    /// Everything that is to be done now.
+    pub(crate) fn poll(&mut self, now: Instant) -> Work {
+        let mut work = Work::default();
+        if !self.removed {
+            self.campaign_if_due(now);
+            self.submit_proposals();
+            self.submit_read();
+            if self.node.has_ready() || self.commit_write_due {
+                self.take_ready(&mut work);
+            }
+        }
+        self.outbox.release(&mut work.messages);
+        work
+    }
+
+    fn take_ready(&mut self, work: &mut Work) {
+        let mut ready = self.node.ready();
+        let number = ready.number();
+        let snapshot = (!ready.snapshot().is_empty())
+            .then(|| convert::snapshot_metadata_out(ready.snapshot().get_metadata()));
+        let entries: Vec<_> = ready.take_entries().into_iter().map(convert::entry_out).collect();
+        if let Some(snapshot) = &snapshot {
+            self.node.mut_store().restart_at(snapshot.index, snapshot.term);
+        }
+        self.node.mut_store().append(&entries);
+
+        let must_sync = ready.must_sync();
+        if must_sync || std::mem::take(&mut self.commit_write_due) {
+            let raft = &self.node.raft;
+            let hard_state =
+                HardState { term: raft.term, vote: raft.vote, commit: raft.raft_log.committed };
+            self.written_commit = hard_state.commit;
+            if must_sync {
+                self.outbox.writing(number, &hard_state);
+            }
+            work.write = Some(Write { number, snapshot, entries, hard_state, must_sync });
+        }
+
+        for message in ready.take_messages().into_iter().chain(ready.take_persisted_messages()) {
+            self.outbox.add(convert::message_out(message), &mut work.messages);
+        }
+        work.committed =
+            ready.take_committed_entries().into_iter().map(convert::entry_out).collect();
+        work.confirmed_read = self.reads.confirm(ready.read_states());
+        self.node.advance_append_async(ready);
+        if self.outbox.all_persisted() {
+            self.persisted(number);
+        }
+    }
+
+    fn submit_proposals(&mut self) {
+        let raft = &self.node.raft;
+        if self.proposals.is_empty() || raft.leader_id == raft::INVALID_ID {
+            return;
+        }
+        let leads = self.is_leader();
+        if leads {
+            // What arrives during a write would wait for the next one anyway; held here, it also
+            // travels to the followers as one message.
+            let batching =
+                !self.outbox.all_persisted() && self.proposals.bytes() < MAX_APPEND_BYTES;
+            let backlog = self.node.store().bytes_after(raft.raft_log.applied);
+            if batching || raft.lead_transferee.is_some() || backlog > MAX_BACKLOG_BYTES {
+                return;
+            }
+        }
+        // raft would turn a second conf change into an empty entry.
+        let allow_conf_change = !(leads && raft.has_pending_conf());
+        let leading_term = leads.then_some(raft.term);
+        for batch in self.proposals.take(leading_term, allow_conf_change, MAX_APPEND_BYTES) {
+            let _dropped = self.node.step(convert::proposal(self.settings.id, batch));
+        }
+    }
+
+    fn submit_read(&mut self) {
+        let raft = &self.node.raft;
+        // Until its first commit, a leader drops reads.
+        if raft.leader_id != raft::INVALID_ID
+            && raft.commit_to_current_term()
+            && let Some(context) = self.reads.next_attempt(self.status())
+        {
+            self.node.read_index(context);
+        }
+    }
+
+    /// raft panics if it wins with entries unwritten, or counts unapplied entries that a snapshot
+    /// has replaced.
+    fn can_campaign(&self) -> bool {
+        let log = &self.node.raft.raft_log;
+        self.outbox.all_persisted()
+            && log.persisted == log.last_index()
+            && log.applied + 1 >= log.first_index()
+    }
+
+    fn campaign_if_due(&mut self, now: Instant) {
+        let status = self.status();
+        self.eager.take_if(|eager| eager.is_over(status, now));
+        self.takeover.take_if(|order| order.term < status.term);
+        let due = self.eager.as_mut().is_some_and(|eager| eager.attempt_is_due(now));
+        if self.is_leader() || !self.node.raft.promotable() || !self.can_campaign() {
+            return;
+        }
+        // raft ignores a call to campaign while a conf change waits to be applied.
+        if self.node.store().has_conf_change(self.node.raft.raft_log.applied, self.commit_index()) {
+            return;
+        }
+        if let Some(order) = self.takeover.take() {
+            let _ignored = self.node.step(order);
+        } else if due || (status.leader == raft::INVALID_ID && self.node.raft.prs().is_singleton())
+        {
+            let _ignored = self.node.campaign();
+        }
+    }
+
+    fn hurry_election(&mut self, without: u64, now: Instant) {
+        let mut voters = self.voters();
+        voters.retain(|&id| id != without);
+        let rank = voters.iter().position(|&id| id == self.settings.id);
+        self.eager = rank.filter(|_| self.settings.pre_vote).map(|rank| {
+            EagerElection::new(rank, voters.len(), self.status().term, &self.settings, now)
+        });
+    }
+
+    /// raft would draw it from the thread's generator, which no seed can replay.
+    fn choose_election_timeout(&mut self) {
+        let draw = (self.settings.seed, self.node.raft.term, self.pre_votes_begun);
+        let random = BuildHasherDefault::<DefaultHasher>::default().hash_one(draw) as usize;
+        let least = self.settings.election_ticks;
+        self.node.raft.set_randomized_election_timeout(least + random % least);
+    }
+
+    fn oldest_index_needed_by_followers(&self) -> Option<u64> {
+        let followers = self.node.raft.prs().iter().filter(|_| self.is_leader());
+        let first = self.node.raft.raft_log.first_index();
+        followers
+            .filter(|(id, _)| self.heard_lately(**id))
+            .map(|(_, follower)| match follower.state {
+                ProgressState::Snapshot => follower.pending_snapshot,
+                ProgressState::Probe => follower.next_idx.saturating_sub(1),
+                ProgressState::Replicate => follower.matched,
+            })
+            .filter(|needed| needed + 1 >= first)
+            .min()
+    }
+
+    fn apply_is_far_behind(&self) -> bool {
+        let log = self.node.store();
+        let unapplied = log.bytes_after(self.node.raft.raft_log.applied);
+        unapplied - log.bytes_after(self.commit_index()) > MAX_BACKLOG_BYTES
+    }
+
+    fn heard_lately(&self, id: u64) -> bool {
+        let patience = self.settings.election_ticks as u64;
+        self.heard_at_tick.get(&id).is_some_and(|&tick| self.ticks - tick <= patience)
+    }
+
+    fn voters(&self) -> Vec<u64> {
+        let mut voters: Vec<_> = self.node.raft.prs().conf().voters().ids().iter().collect();
+        voters.sort_unstable();
+        voters
+    }
+
+    fn election_timeout(&self) -> Duration {
+        self.settings.tick * self.settings.election_ticks as u32
+    }
+}

@@ -1,0 +1,189 @@
+//! The recent part of the log, in memory, as raft reads it. The WAL is only read at start.
+
+use std::collections::VecDeque;
+
+use quorate_proto::raftpb::{Entry, EntryType};
+use raft::{GetEntriesContext, RaftState, StorageError, eraftpb};
+
+use super::{Recovered, convert};
+
+/// What an entry costs in memory beyond its payload.
+const ENTRY_OVERHEAD: u64 = 96;
+
+/// The most that is kept of applied entries for a follower that may come back.
+const CATCH_UP_BYTES: u64 = 16 << 20;
+
+/// The most that is kept for a follower that is catching up right now.
+const ACTIVE_CATCH_UP_BYTES: u64 = 512 << 20;
+
+pub(super) fn weight(entry: &Entry) -> u64 {
+    ENTRY_OVERHEAD + entry.data().len() as u64
+}
+
+/// When the log is cut. A follower that needs an entry from before the cut gets a snapshot.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Retention {
+    /// `--snapshot-count`: entries between cuts, unless their bytes call for one sooner.
+    pub cut_every: u64,
+    /// `--snapshot-catchup-entries`: applied entries that a cut leaves.
+    pub keep: u64,
+}
+
+struct Slot {
+    entry: Entry,
+    /// The weight of the log up to and including this entry.
+    end: u64,
+}
+
+pub(super) struct Log {
+    initial: RaftState,
+    /// The index and term of the entry just before the first slot.
+    base: (u64, u64),
+    base_end: u64,
+    slots: VecDeque<Slot>,
+    last_cut_at: u64,
+    snapshot_index: u64,
+}
+
+impl Log {
+    pub(super) fn new(Recovered { hard_state, applied, entries }: Recovered) -> Self {
+        // An applied entry can serve as the base, which keeps those after it for followers.
+        let (base, entries) = match &entries[..] {
+            [first, rest @ ..] if (2..=applied.index).contains(&first.index) => {
+                ((first.index, first.term), rest)
+            }
+            [first, ..] if first.index == 1 => ((0, 0), &entries[..]),
+            all => ((applied.index, applied.term), all),
+        };
+        let hard_state = eraftpb::HardState {
+            term: hard_state.term,
+            vote: hard_state.vote,
+            commit: hard_state.commit.max(applied.index),
+            ..Default::default()
+        };
+        let mut log = Self {
+            initial: RaftState::new(hard_state, convert::conf_state_in(&applied.conf_state)),
+            base,
+            base_end: 0,
+            slots: VecDeque::new(),
+            last_cut_at: base.0,
+            snapshot_index: 0,
+        };
+        log.append(entries);
+        log
+    }
+
+    /// Entries replace any at or after their own index.
+    pub(super) fn append(&mut self, entries: &[Entry]) {
+        let Some(first) = entries.first() else { return };
+        self.slots.truncate(self.count_through(first.index - 1));
+        let mut end = self.end_at(u64::MAX);
+        self.slots.extend(entries.iter().map(|entry| {
+            end += weight(entry);
+            Slot { entry: entry.clone(), end }
+        }));
+    }
+
+    pub(super) fn restart_at(&mut self, index: u64, term: u64) {
+        self.slots.clear();
+        self.base = (index, term);
+        self.last_cut_at = index;
+        self.snapshot_index = index;
+    }
+
+    /// The index of the last snapshot received.
+    pub(super) fn snapshot_index(&self) -> u64 {
+        self.snapshot_index
+    }
+
+    pub(super) fn bytes_after(&self, index: u64) -> u64 {
+        self.end_at(u64::MAX) - self.end_at(index)
+    }
+
+    pub(super) fn has_conf_change(&self, after: u64, through: u64) -> bool {
+        (self.slots.range(self.count_through(after)..self.count_through(through)))
+            .any(|slot| slot.entry.r#type() != EntryType::EntryNormal)
+    }
+
+    pub(super) fn is_due_for_cut(&self, applied: u64, retention: &Retention) -> bool {
+        applied.saturating_sub(self.last_cut_at) > retention.cut_every
+            || self.end_at(applied).saturating_sub(self.end_at(self.last_cut_at))
+                > CATCH_UP_BYTES / 2
+    }
+
+    /// `needed_after`: a live follower still lacks the entries after this index.
+    pub(super) fn cut(&mut self, applied: u64, needed_after: Option<u64>, retention: &Retention) {
+        let applied_end = self.end_at(applied);
+        let is_spare = |slot: &mut Slot| {
+            let (index, behind) = (slot.entry.index, applied_end.saturating_sub(slot.end));
+            if needed_after.is_some_and(|needed| index > needed) {
+                behind > ACTIVE_CATCH_UP_BYTES
+            } else {
+                index.saturating_add(retention.keep) <= applied || behind > CATCH_UP_BYTES
+            }
+        };
+        while let Some(slot) = self.slots.pop_front_if(is_spare) {
+            self.base = (slot.entry.index, slot.entry.term);
+            self.base_end = slot.end;
+        }
+        self.last_cut_at = applied;
+    }
+
+    fn count_through(&self, index: u64) -> usize {
+        index.saturating_sub(self.base.0).min(self.slots.len() as u64) as usize
+    }
+
+    fn end_at(&self, index: u64) -> u64 {
+        self.count_through(index).checked_sub(1).map_or(self.base_end, |at| self.slots[at].end)
+    }
+}
+
+impl raft::Storage for Log {
+    fn initial_state(&self) -> raft::Result<RaftState> {
+        Ok(self.initial.clone())
+    }
+
+    fn entries(
+        &self,
+        low: u64,
+        high: u64,
+        max_size: impl Into<Option<u64>>,
+        _context: GetEntriesContext,
+    ) -> raft::Result<Vec<eraftpb::Entry>> {
+        if low <= self.base.0 {
+            return Err(StorageError::Compacted.into());
+        }
+        let limit = self.end_at(low).saturating_add(max_size.into().unwrap_or(u64::MAX));
+        let slots = self.slots.range(self.count_through(low - 1)..self.count_through(high - 1));
+        let fitting = slots.take_while(|slot| slot.end <= limit);
+        Ok(fitting.map(|slot| convert::entry_in(slot.entry.clone())).collect())
+    }
+
+    fn term(&self, index: u64) -> raft::Result<u64> {
+        match index.checked_sub(self.base.0) {
+            None => Err(StorageError::Compacted.into()),
+            Some(0) => Ok(self.base.1),
+            Some(offset) => (self.slots.get(offset as usize - 1))
+                .map(|slot| slot.entry.term)
+                .ok_or(StorageError::Unavailable.into()),
+        }
+    }
+
+    fn first_index(&self) -> raft::Result<u64> {
+        Ok(self.base.0 + 1)
+    }
+
+    fn last_index(&self) -> raft::Result<u64> {
+        Ok(self.base.0 + self.slots.len() as u64)
+    }
+
+    /// Only a lower bound on the index: the member sends whatever it has applied by then.
+    fn snapshot(&self, _request_index: u64, _to: u64) -> raft::Result<eraftpb::Snapshot> {
+        if self.base.0 == 0 {
+            return Err(StorageError::SnapshotTemporarilyUnavailable.into());
+        }
+        let mut snapshot = eraftpb::Snapshot::default();
+        snapshot.mut_metadata().index = self.base.0;
+        Ok(snapshot)
+    }
+}

@@ -1,0 +1,63 @@
+//! The one read index request that is under way, and its retries.
+
+use raft::ReadState;
+
+use super::RaftStatus;
+
+const RETRY_AFTER_TICKS: u32 = 3;
+
+struct Pending {
+    first_context: u64,
+    asked_under: Option<RaftStatus>,
+    ticks_waited: u32,
+}
+
+pub(super) struct Reads {
+    /// A leader merges requests with equal contexts, so each attempt in the cluster needs its
+    /// own. Eight bytes, as etcd's are, counted up from a random start.
+    next_context: u64,
+    pending: Option<Pending>,
+}
+
+impl Reads {
+    pub(super) fn new(seed: u64) -> Self {
+        Self { next_context: seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1, pending: None }
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.pending.is_none()
+    }
+
+    pub(super) fn begin(&mut self) {
+        let first_context = self.next_context;
+        self.pending = Some(Pending { first_context, asked_under: None, ticks_waited: 0 });
+    }
+
+    pub(super) fn tick(&mut self) {
+        if let Some(pending) = &mut self.pending {
+            pending.ticks_waited = pending.ticks_waited.saturating_add(1);
+        }
+    }
+
+    /// The context to ask with, if this leader has not been asked or has not answered.
+    pub(super) fn next_attempt(&mut self, status: RaftStatus) -> Option<Vec<u8>> {
+        let pending = self.pending.as_mut()?;
+        if pending.asked_under == Some(status) && pending.ticks_waited < RETRY_AFTER_TICKS {
+            return None;
+        }
+        (pending.asked_under, pending.ticks_waited) = (Some(status), 0);
+        self.next_context += 1;
+        Some((self.next_context - 1).to_be_bytes().to_vec())
+    }
+
+    /// An answer to any attempt will do, since all were made after the read began.
+    pub(super) fn confirm(&mut self, answers: &[ReadState]) -> Option<u64> {
+        let attempts = self.pending.as_ref()?.first_context..self.next_context;
+        let answer = answers.iter().find(|answer| {
+            <[u8; 8]>::try_from(&answer.request_ctx[..])
+                .is_ok_and(|context| attempts.contains(&u64::from_be_bytes(context)))
+        })?;
+        self.pending = None;
+        Some(answer.index)
+    }
+}

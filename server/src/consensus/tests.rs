@@ -1,0 +1,260 @@
+//! Small clusters on a perfect network, whose disks the test controls.
+
+use bytes::Bytes;
+use quorate_proto::raftpb::Snapshot;
+
+use super::*;
+
+const TICK: Duration = Duration::from_millis(100);
+
+struct Node {
+    consensus: Consensus,
+    is_up: bool,
+    disk_stalls: bool,
+    unfinished_write: Option<u64>,
+    applied: Vec<Bytes>,
+    read: Option<u64>,
+}
+
+struct Cluster {
+    nodes: Vec<Node>,
+    now: Instant,
+    snapshots_asked_for: Vec<u64>,
+}
+
+fn voters(ids: impl IntoIterator<Item = u64>) -> ConfState {
+    ConfState { voters: ids.into_iter().collect(), ..Default::default() }
+}
+
+impl Cluster {
+    /// With member 1 as leader.
+    fn new(size: u64) -> Self {
+        let now = Instant::now();
+        let node = |id| {
+            let retention = Retention { cut_every: 10, keep: 5 };
+            let (pre_vote, eager_start) = (true, true);
+            let settings = Settings {
+                id,
+                tick: TICK,
+                election_ticks: 10,
+                pre_vote,
+                eager_start,
+                retention,
+                seed: id,
+            };
+            let recovered = Recovered {
+                hard_state: HardState { term: 1, vote: 0, commit: 0 },
+                applied: SnapshotMetadata { conf_state: voters(1..=size), index: size, term: 1 },
+                entries: Vec::new(),
+            };
+            Node {
+                consensus: Consensus::new(settings, recovered, now).unwrap(),
+                is_up: true,
+                disk_stalls: false,
+                unfinished_write: None,
+                applied: Vec::new(),
+                read: None,
+            }
+        };
+        let nodes = (1..=size).map(node).collect();
+        let mut cluster = Self { nodes, now, snapshots_asked_for: Vec::new() };
+        cluster.pass(TICK / 5);
+        assert!(cluster.node(1).consensus.is_leader());
+        cluster
+    }
+
+    fn node(&mut self, id: u64) -> &mut Node {
+        &mut self.nodes[id as usize - 1]
+    }
+
+    fn propose(&mut self, id: u64, text: &'static str, only_in_term: Option<u64>) {
+        let entry = Entry { data: Some(text.into()), ..Default::default() };
+        let expires = self.now + Duration::from_secs(7);
+        self.node(id).consensus.propose(Proposal { entry, expires, only_in_term });
+    }
+
+    fn pass(&mut self, time: Duration) {
+        self.now += time;
+        self.settle();
+    }
+
+    fn ticks(&mut self, count: usize) {
+        for _ in 0..count {
+            let now = self.now;
+            self.nodes.iter_mut().for_each(|node| node.consensus.tick(now));
+            self.pass(TICK);
+        }
+    }
+
+    fn settle(&mut self) {
+        for _round in 0..30 {
+            let mut messages = Vec::new();
+            for node in self.nodes.iter_mut().filter(|node| node.is_up) {
+                let work = node.consensus.poll(self.now);
+                node.unfinished_write = work.write.map(|w| w.number).or(node.unfinished_write);
+                if let Some(number) = node.unfinished_write.take_if(|_| !node.disk_stalls) {
+                    node.consensus.persisted(number);
+                }
+                for entry in work.committed {
+                    node.consensus.applied(entry.index);
+                    node.applied.extend(entry.data);
+                }
+                node.read = work.confirmed_read.or(node.read);
+                messages.extend(work.messages);
+            }
+            for message in messages {
+                let now = self.now;
+                if message.r#type() == MessageType::MsgSnap {
+                    self.snapshots_asked_for.push(message.to);
+                } else if self.node(message.to).is_up {
+                    self.node(message.to).consensus.step(message, now).unwrap();
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn nothing_commits_until_a_quorum_has_it_on_disk() {
+    let mut cluster = Cluster::new(3);
+    cluster.node(2).disk_stalls = true;
+    cluster.node(3).disk_stalls = true;
+    cluster.propose(2, "a", None);
+    cluster.ticks(3);
+    assert_eq!(cluster.node(1).applied, [""; 0]);
+    cluster.node(3).disk_stalls = false;
+    cluster.settle();
+    assert_eq!(cluster.node(1).applied, ["a"]);
+}
+
+#[test]
+fn a_vote_is_not_sent_before_it_is_on_disk() {
+    let mut cluster = Cluster::new(3);
+    cluster.node(1).is_up = false;
+    cluster.node(3).disk_stalls = true;
+    cluster.ticks(60);
+    assert!(!cluster.node(2).consensus.is_leader() && !cluster.node(3).consensus.is_leader());
+    cluster.node(3).disk_stalls = false;
+    cluster.ticks(60);
+    assert!(cluster.node(2).consensus.is_leader() || cluster.node(3).consensus.is_leader());
+}
+
+#[test]
+fn a_dead_leader_is_replaced_within_a_tick_and_held_proposals_go_through() {
+    let mut cluster = Cluster::new(3);
+    cluster.node(1).is_up = false;
+    let now = cluster.now;
+    cluster.node(2).consensus.peer_down(1, now);
+    cluster.node(3).consensus.peer_down(1, now);
+    cluster.propose(3, "held", None);
+    cluster.pass(TICK / 5);
+    assert_eq!(cluster.node(3).consensus.status().leader, 2);
+    assert_eq!(cluster.node(3).applied, ["held"]);
+}
+
+#[test]
+fn one_follower_that_wrongly_thinks_the_leader_dead_disturbs_nobody() {
+    let mut cluster = Cluster::new(3);
+    let (before, now) = (cluster.node(1).consensus.status(), cluster.now);
+    cluster.node(2).consensus.peer_down(1, now);
+    cluster.pass(TICK / 5);
+    cluster.ticks(2);
+    assert!(cluster.nodes.iter().all(|node| node.consensus.status() == before));
+}
+
+#[test]
+fn a_transfer_loses_no_proposal_but_voids_the_old_leaders_own_decisions() {
+    let mut cluster = Cluster::new(3);
+    let term = cluster.node(1).consensus.status().term;
+    cluster.node(1).consensus.transfer_leadership(3);
+    cluster.propose(1, "client", None);
+    cluster.propose(1, "expiry", Some(term));
+    cluster.settle();
+    assert!(cluster.node(3).consensus.is_leader());
+    assert_eq!(cluster.node(2).applied, ["client"]);
+}
+
+#[test]
+fn a_leader_cut_off_confirms_no_read_until_it_is_back() {
+    let mut cluster = Cluster::new(3);
+    cluster.node(2).is_up = false;
+    cluster.node(3).is_up = false;
+    cluster.node(1).consensus.begin_read();
+    cluster.ticks(2);
+    assert_eq!(cluster.node(1).read, None);
+    cluster.node(2).is_up = true;
+    cluster.ticks(4);
+    assert_eq!(cluster.node(1).read, Some(4));
+}
+
+#[test]
+fn a_leader_that_removes_itself_with_a_write_under_way_goes_quiet() {
+    let mut cluster = Cluster::new(3);
+    cluster.node(1).disk_stalls = true;
+    cluster.propose(1, "a", None);
+    cluster.settle();
+    let now = cluster.now;
+    cluster
+        .nodes
+        .iter_mut()
+        .for_each(|node| node.consensus.members_changed(4, &voters(2..=3), now));
+    cluster.node(1).disk_stalls = false;
+    cluster.pass(TICK / 5);
+    assert!(cluster.node(2).consensus.is_leader());
+}
+
+#[test]
+fn a_follower_behind_the_cut_needs_a_snapshot() {
+    let mut cluster = Cluster::new(3);
+    cluster.node(3).is_up = false;
+    cluster.ticks(12);
+    (0..30).for_each(|_| cluster.propose(1, "a", None));
+    cluster.settle();
+    cluster.node(3).is_up = true;
+    cluster.ticks(3);
+    assert_eq!(cluster.snapshots_asked_for, [3]);
+}
+
+#[test]
+fn messages_that_raft_would_panic_on_are_refused() {
+    use MessageType::*;
+    let entry = |index, term| Entry { index, term, ..Default::default() };
+    let snapshot = |conf_state| {
+        Some(Snapshot { data: None, metadata: SnapshotMetadata { conf_state, index: 9, term: 2 } })
+    };
+    let of = |kind: MessageType, to| Message {
+        r#type: kind as i32,
+        from: 3,
+        to,
+        term: 2,
+        ..Default::default()
+    };
+    let append = Message { index: 4, log_term: 2, ..of(MsgApp, 2) };
+    let refused = [
+        Message { entries: vec![entry(0, 0)], ..of(MsgProp, 2) },
+        Message { term: 0, ..of(MsgProp, 1) },
+        Message { term: 0, ..of(MsgReadIndex, 1) },
+        Message { entries: vec![entry(0, 0)], ..of(MsgReadIndex, 2) },
+        of(MsgTransferLeader, 2),
+        Message { term: 0, ..of(MsgVote, 2) },
+        Message { term: u64::MAX, ..of(MsgHeartbeat, 2) },
+        Message { commit: 99, ..of(MsgHeartbeat, 2) },
+        Message { index: 99, ..of(MsgAppResp, 1) },
+        Message { entries: vec![entry(6, 2)], ..append.clone() },
+        Message { entries: vec![entry(5, 0)], ..append.clone() },
+        Message { index: 99, log_term: 0, commit: 99, ..append.clone() },
+        Message { log_term: 1, ..append },
+        Message { snapshot: snapshot(voters([2, 2])), ..of(MsgSnap, 2) },
+        Message { snapshot: snapshot(voters([0, 2])), ..of(MsgSnap, 2) },
+        Message { r#type: 21, ..of(MsgHup, 2) },
+    ];
+    let mut cluster = Cluster::new(3);
+    for message in refused {
+        let now = cluster.now;
+        let stepped = cluster.node(message.to).consensus.step(message.clone(), now);
+        assert!(stepped.is_err(), "{message:?}");
+    }
+    cluster.propose(2, "still working", None);
+    cluster.settle();
+    assert_eq!(cluster.node(3).applied, ["still working"]);
+}
