@@ -1,1 +1,26 @@
+//! Sockets, names and TLS: everything below HTTP for a listener, and the clients for calling out.
 
+mod body;
+mod dialer;
+mod grpc_client;
+pub(crate) mod grpc_frame;
+mod http_client;
+mod listener;
+mod resolver;
+mod stream;
+mod tls;
+mod url;
+mod workers;
+
+pub(crate) use body::{Body, BoxError, ReadBodyError, empty, from_stream, full, read_limited};
+pub(crate) use dialer::{Alpn, DialError, Dialer};
+pub(crate) use grpc_client::{CallError, GrpcClient};
+pub(crate) use http_client::{HttpClient, HttpError};
+pub(crate) use listener::{BindError, ConnectionInfo, Listener, SocketOptions};
+pub(crate) use resolver::{ResolveError, Resolver, SrvTarget};
+pub(crate) use stream::Stream;
+pub(crate) use tls::{
+    AutoTls, CipherSuite, ClientTls, ServerTls, TlsError, TlsSettings, TlsSide, TlsVersion,
+};
+pub(crate) use url::{Scheme, Url, UrlError};
+pub(crate) use workers::Workers;
