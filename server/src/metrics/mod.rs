@@ -11,7 +11,7 @@ use prometheus::{
 };
 
 /// Declares `NAME: Type = "name", "help" [, labels [..]] [, buckets(first, count)];`, where each
-/// bucket is twice the one before.
+/// bucket is twice the one before. Without `buckets`, a histogram has Prometheus's default ones.
 macro_rules! metrics {
     ($($metric:ident: $kind:ident = $name:literal, $help:literal
         $(, labels $labels:expr)? $(, buckets($first:literal, $count:literal))?;)*) => {
@@ -48,6 +48,10 @@ metrics! {
     SLOW_APPLIES: IntCounter = "etcd_server_slow_apply_total", "Entries that were slow to apply.";
     HEALTH_SUCCESSES: IntCounter = "etcd_server_health_success", "Passed checks of /health.";
     HEALTH_FAILURES: IntCounter = "etcd_server_health_failures", "Failed checks of /health.";
+    HEALTH_CHECK: IntGaugeVec = "etcd_server_healthcheck",
+        "1 if a probe of /livez or /readyz last passed.", labels ["type", "name"];
+    HEALTH_CHECKS: IntCounterVec = "etcd_server_healthchecks_total",
+        "Probes of /livez and /readyz.", labels ["type", "name", "status"];
     QUOTA_BYTES: IntGauge = "etcd_server_quota_backend_bytes", "The storage quota.";
     SERVER_ID: IntGaugeVec = "etcd_server_id", "1 for this member's ID.", labels ["server_id"];
     SERVER_VERSION: IntGaugeVec =
@@ -83,6 +87,17 @@ metrics! {
         "etcd_debugging_lease_renewed_total", "Leases renewed while leading.";
     LEASES_EXPIRED: IntCounter =
         "etcd_debugging_server_lease_expired_total", "Leases expired while leading.";
+
+    GRPC_STARTED: IntCounterVec = "grpc_server_started_total", "Calls begun.",
+        labels ["grpc_type", "grpc_service", "grpc_method"];
+    GRPC_HANDLED: IntCounterVec = "grpc_server_handled_total", "Calls ended.",
+        labels ["grpc_type", "grpc_service", "grpc_method", "grpc_code"];
+    GRPC_HANDLING_SECONDS: HistogramVec = "grpc_server_handling_seconds", "Time for a call.",
+        labels ["grpc_type", "grpc_service", "grpc_method"];
+    GRPC_RECEIVED_BYTES: IntCounter =
+        "etcd_network_client_grpc_received_bytes_total", "Bytes of clients' messages.";
+    GRPC_SENT_BYTES: IntCounter =
+        "etcd_network_client_grpc_sent_bytes_total", "Bytes of messages to clients.";
 
     PEER_SENT_BYTES: IntCounterVec =
         "etcd_network_peer_sent_bytes_total", "Bytes sent to a peer.", labels ["To"];

@@ -1,0 +1,78 @@
+//! What a web page may do: `--host-whitelist` and `--cors`.
+
+use http::header::{
+    ACCESS_CONTROL_ALLOW_HEADERS, ACCESS_CONTROL_ALLOW_METHODS, ACCESS_CONTROL_ALLOW_ORIGIN, HOST,
+    ORIGIN, VARY,
+};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode, Version};
+use tracing::warn;
+
+use super::{ApiSettings, SKIP_COMMON_NAME, respond};
+use crate::net::{Body, ConnectionInfo};
+
+/// Guards against DNS rebinding. That needs a browser without TLS, which speaks only HTTP/1.
+pub(super) fn refuse_unlisted_host<B>(
+    settings: &ApiSettings,
+    connection: &ConnectionInfo,
+    request: &Request<B>,
+) -> Option<Response<Body>> {
+    let list = &settings.host_whitelist;
+    if connection.is_tls || request.version() == Version::HTTP_2 || allows_all(list) {
+        return None;
+    }
+    let host = request.headers().get(HOST).map_or(&[][..], HeaderValue::as_bytes);
+    let host = String::from_utf8_lossy(host);
+    let host = without_port(&host);
+    if list.iter().any(|listed| listed.trim_matches(['[', ']']).eq_ignore_ascii_case(host)) {
+        return None;
+    }
+    warn!(host, "refused a request for a host that is not in --host-whitelist");
+    let advice = format!(
+        "the Host header {host:?} is not allowed, as a guard against DNS rebinding: \
+         add it to --host-whitelist, or use TLS"
+    );
+    Some(respond::line(StatusCode::MISDIRECTED_REQUEST, advice))
+}
+
+fn without_port(host: &str) -> &str {
+    match host.strip_prefix('[') {
+        Some(bracketed) => bracketed.split_once(']').map_or(host, |(address, _)| address),
+        None => host.split_once(':').map_or(host, |(name, _)| name),
+    }
+}
+
+/// Returns the origin to announce as allowed. A browser presents its certificate for any page, so
+/// only a page whose origin is listed by name acts as that certificate's user.
+pub(super) fn admit_origin(settings: &ApiSettings, headers: &mut HeaderMap) -> Option<HeaderValue> {
+    let origin = headers.get(ORIGIN).cloned();
+    let is_listed =
+        |origin: &HeaderValue| origin != "*" && settings.cors.iter().any(|listed| origin == listed);
+    if origin.as_ref().is_some_and(|origin| !is_listed(origin)) {
+        headers.insert(SKIP_COMMON_NAME, HeaderValue::from_static("*/*"));
+    }
+    if allows_all(&settings.cors) {
+        Some(HeaderValue::from_static("*"))
+    } else {
+        origin.filter(is_listed)
+    }
+}
+
+pub(super) fn add_cors_headers(headers: &mut HeaderMap, allowed_origin: Option<HeaderValue>) {
+    // A proxy's own flag decides, not the member's that it forwarded to.
+    let Some(origin) = allowed_origin else {
+        headers.remove(ACCESS_CONTROL_ALLOW_ORIGIN);
+        return;
+    };
+    if origin != "*" {
+        headers.insert(VARY, ORIGIN.into());
+    }
+    let methods = HeaderValue::from_static("POST, GET, OPTIONS, PUT, DELETE");
+    let request_headers = HeaderValue::from_static("accept, content-type, authorization");
+    headers.insert(ACCESS_CONTROL_ALLOW_METHODS, methods);
+    headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+    headers.insert(ACCESS_CONTROL_ALLOW_HEADERS, request_headers);
+}
+
+fn allows_all(list: &[String]) -> bool {
+    list.is_empty() || list.iter().any(|entry| entry == "*")
+}

@@ -1,0 +1,85 @@
+//! A request body, as encoded messages.
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http_body::Body;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use quorate_proto::{Code, Method, RpcError, Shape};
+use tokio::time::timeout;
+
+use super::split::{self, Splitter};
+use super::transcode;
+use crate::api::settings::BODY_TIMEOUT;
+use crate::service::{Requests, RpcResult};
+
+pub(super) struct Input {
+    method: Method,
+    body: Incoming,
+    splitter: Splitter,
+    max_message_bytes: usize,
+}
+
+impl Input {
+    pub(super) fn new(method: Method, body: Incoming, max_message_bytes: usize) -> Self {
+        let splitter = Splitter::new(Self::max_json_bytes(max_message_bytes));
+        Self { method, body, splitter, max_message_bytes }
+    }
+
+    /// Room for base64 and the names of fields.
+    fn max_json_bytes(max_message_bytes: usize) -> usize {
+        max_message_bytes.saturating_mul(2)
+    }
+
+    /// Nothing runs until the whole body of a call with one request has been read and found good.
+    pub(super) async fn first(&mut self) -> RpcResult<Option<Bytes>> {
+        let is_only = self.method.shape() != Shape::TwoWay;
+        let limit = Self::max_json_bytes(self.max_message_bytes);
+        if is_only && self.body.size_hint().lower() > limit as u64 {
+            return Err(split::too_large(limit));
+        }
+        let read = async {
+            let first = self.next().await?;
+            if is_only && self.next().await?.is_some() {
+                return Err(RpcError::new(Code::InvalidArgument, "the body holds a second object"));
+            }
+            Ok(first)
+        };
+        let stalled = RpcError::new(Code::DeadlineExceeded, "the request's body stalled");
+        timeout(BODY_TIMEOUT, read).await.unwrap_or(Err(stalled))
+    }
+
+    /// All the requests of a streaming call, given what `first` returned.
+    pub(super) fn into_requests(self, first: Option<Bytes>) -> Requests {
+        if self.method.shape() != Shape::TwoWay {
+            return stream::iter([Ok(first.unwrap_or_default())]).boxed();
+        }
+        let rest = stream::try_unfold(self, |mut input| async {
+            Ok(input.next().await?.map(|request| (request, input)))
+        });
+        stream::iter(first.map(Ok)).chain(rest).boxed()
+    }
+
+    async fn next(&mut self) -> RpcResult<Option<Bytes>> {
+        let json = loop {
+            if let Some(json) = self.splitter.pop()? {
+                break json;
+            }
+            match self.body.frame().await {
+                Some(Ok(frame)) => self.splitter.push(&frame.into_data().unwrap_or_default()),
+                Some(Err(error)) => {
+                    let text = format!("the body broke off: {error}");
+                    return Err(RpcError::new(Code::InvalidArgument, text));
+                }
+                None => return self.splitter.finish().map(|()| None),
+            }
+        };
+        let message = transcode::request(self.method, &json)?;
+        let (len, limit) = (message.len(), self.max_message_bytes);
+        if len > limit {
+            let text = format!("grpc: received message larger than max ({len} vs. {limit})");
+            return Err(RpcError::new(Code::ResourceExhausted, text));
+        }
+        Ok(Some(message))
+    }
+}

@@ -1,0 +1,111 @@
+//! The v3 API as JSON over HTTP.
+
+mod input;
+mod routes;
+mod split;
+mod transcode;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::{Request, Response, StatusCode};
+use hyper::body::Incoming;
+use quorate_proto::{Code, Method, RpcError, Shape};
+use serde_json::json;
+
+use self::input::Input;
+use super::connection::Connection;
+use super::{Api, caller, grpc, respond};
+use crate::net::Body;
+use crate::service::{Caller, Replies, RpcResult};
+
+pub(super) async fn serve(connection: &Connection, request: Request<Incoming>) -> Response<Body> {
+    let api = &connection.api;
+    if !api.settings.gateway {
+        let advice = "the JSON gateway is off: start with --enable-grpc-gateway=true";
+        return respond::line(StatusCode::NOT_FOUND, advice);
+    }
+    let (head, body) = request.into_parts();
+    let Some(method) = head.uri.path().splitn(3, '/').nth(2).and_then(routes::method_at) else {
+        return refuse(&RpcError::new(Code::NotFound, "Not Found"));
+    };
+    if head.method != http::Method::POST {
+        return refuse(&RpcError::new(Code::Unimplemented, "Method Not Allowed"));
+    }
+    let deadline = match grpc::deadline(&head.headers) {
+        Ok(deadline) => deadline,
+        Err(error) => return refuse(&RpcError { code: Code::InvalidArgument, ..error }),
+    };
+    let caller = caller::identify(&head.headers, &connection.info);
+
+    let mut input = Input::new(method, body, api.settings.max_message_bytes());
+    let first = match input.first().await {
+        Ok(first) => first,
+        Err(error) if error.code == Code::ResourceExhausted => {
+            return refuse_with(StatusCode::PAYLOAD_TOO_LARGE, &error);
+        }
+        Err(error) => return refuse(&error),
+    };
+    if method.shape() == Shape::Unary {
+        let answer = unary(api, method, &caller, first.unwrap_or_default(), deadline).await;
+        return answer.unwrap_or_else(|error| refuse(&error));
+    }
+    match api.stream(method, caller, input.into_requests(first), deadline).await {
+        Ok(replies) => streaming(method, replies).await,
+        Err(error) => refuse_stream(&error),
+    }
+}
+
+async fn unary(
+    api: &Api,
+    method: Method,
+    caller: &Caller,
+    request: Bytes,
+    deadline: Option<Duration>,
+) -> RpcResult<Response<Body>> {
+    let reply = api.unary(method, caller, Ok(request), deadline).await?;
+    Ok(respond::json(StatusCode::OK, transcode::reply(method, reply, (b"", b"")).await?))
+}
+
+async fn streaming(method: Method, mut replies: Replies) -> Response<Body> {
+    // A watch may be silent for hours, so its headers go out now. Any other stream answers at once,
+    // and its clients read a refusal from the HTTP status.
+    let may_be_silent = matches!(method, Method::Watch | Method::Observe);
+    let first = if may_be_silent { None } else { replies.next().await };
+    if let Some(Err(error)) = &first {
+        return refuse_stream(error);
+    }
+    let chunks = stream::iter(first)
+        .chain(replies)
+        .and_then(move |reply| transcode::reply(method, reply, (b"{\"result\":", b"}\n")))
+        .map(|chunk| chunk.unwrap_or_else(|error| stream_error(&error)));
+    respond::json_stream(chunks)
+}
+
+fn refuse(error: &RpcError) -> Response<Body> {
+    refuse_with(respond::status_for(error.code), error)
+}
+
+/// etcd 3.5's clients read `error`, and 3.6's `message`.
+fn refuse_with(status: StatusCode, error: &RpcError) -> Response<Body> {
+    let RpcError { code, message } = error;
+    let body = json!({"error": message, "code": *code as i32, "message": message});
+    respond::json(status, body.to_string())
+}
+
+fn refuse_stream(error: &RpcError) -> Response<Body> {
+    respond::json(respond::status_for(error.code), stream_error(error))
+}
+
+/// With the fields of both etcd 3.5 and 3.6.
+fn stream_error(RpcError { code, message }: &RpcError) -> Bytes {
+    let status = respond::status_for(*code);
+    respond::to_json_line(&json!({"error": {
+        "code": *code as i32,
+        "grpc_code": *code as i32,
+        "http_code": status.as_u16(),
+        "http_status": status.canonical_reason().unwrap_or_default(),
+        "message": message,
+    }}))
+}

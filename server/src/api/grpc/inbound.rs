@@ -1,0 +1,108 @@
+//! A call's request messages.
+
+use std::io::Read;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use flate2::bufread::MultiGzDecoder;
+use futures_util::{Stream, TryStreamExt};
+use http::{HeaderMap, HeaderName};
+use http_body::Body;
+use hyper::body::Incoming;
+use quorate_proto::{Code, RpcError};
+
+use crate::net::grpc_frame::{Decoder, Message};
+use crate::service::RpcResult;
+
+const ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
+
+/// Ends after the first error.
+pub(super) struct Inbound {
+    body: Incoming,
+    decoder: Decoder,
+    limit: usize,
+    gzip: bool,
+    ended: bool,
+}
+
+impl Inbound {
+    pub(super) fn new(headers: &HeaderMap, body: Incoming, limit: usize) -> RpcResult<Self> {
+        let gzip = match headers.get(ENCODING) {
+            Some(name) if name == "gzip" => true,
+            Some(name) if name != "identity" && !name.is_empty() => {
+                let text =
+                    format!("grpc: Decompressor is not installed for grpc-encoding {name:?}");
+                return Err(RpcError::new(Code::Unimplemented, text));
+            }
+            _ => false,
+        };
+        Ok(Self { body, decoder: Decoder::new(limit), limit, gzip, ended: false })
+    }
+
+    pub(super) async fn only_message(mut self) -> RpcResult<Bytes> {
+        let fault = match self.try_next().await? {
+            None => "received no request message from",
+            Some(message) if self.try_next().await?.is_none() => return Ok(message),
+            Some(_) => "received multiple request messages for",
+        };
+        Err(internal(format!("cardinality violation: {fault} non-client-streaming RPC")))
+    }
+
+    fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<RpcResult<Option<Bytes>>> {
+        loop {
+            if let Some(message) = self.decoder.pop()? {
+                return Poll::Ready(self.decompress(message).map(Some));
+            }
+            match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
+                Some(Ok(frame)) => self.decoder.push(frame.into_data().unwrap_or_default()),
+                Some(Err(_)) => {
+                    return Poll::Ready(Err(RpcError::new(Code::Cancelled, "context canceled")));
+                }
+                None if self.decoder.is_empty() => return Poll::Ready(Ok(None)),
+                None => return Poll::Ready(Err(internal("unexpected EOF".into()))),
+            }
+        }
+    }
+
+    fn decompress(&self, message: Message) -> RpcResult<Bytes> {
+        if !message.compressed {
+            return Ok(message.bytes);
+        }
+        if !self.gzip {
+            return Err(internal(
+                "grpc: compressed flag set with identity or empty encoding".into(),
+            ));
+        }
+        let (limit, mut plain) = (self.limit, Vec::new());
+        MultiGzDecoder::new(&message.bytes[..])
+            .take((limit as u64).saturating_add(1))
+            .read_to_end(&mut plain)
+            .map_err(|error| {
+                internal(format!("grpc: failed to decompress the message: {error}"))
+            })?;
+        if plain.len() > limit {
+            let text =
+                format!("grpc: received message after decompression larger than max {limit}");
+            return Err(RpcError::new(Code::ResourceExhausted, text));
+        }
+        Ok(plain.into())
+    }
+}
+
+impl Stream for Inbound {
+    type Item = RpcResult<Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.ended {
+            return Poll::Ready(None);
+        }
+        let next = ready!(self.poll_message(cx)).transpose();
+        self.ended = !matches!(next, Some(Ok(_)));
+        Poll::Ready(next)
+    }
+}
+
+fn internal(text: String) -> RpcError {
+    RpcError::new(Code::Internal, text)
+}

@@ -1,0 +1,142 @@
+//! A call's replies and status, as a response body.
+
+use std::io::Cursor;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::buf::Chain;
+use bytes::{Buf, Bytes};
+use futures_util::StreamExt;
+use http::HeaderMap;
+use http_body::{Body, Frame, SizeHint};
+use quorate_proto::{Code, RpcError};
+
+use crate::net::grpc_frame::{self, HEADER_BYTES};
+use crate::net::{self, BoxError};
+use crate::service::{Replies, Reply, RpcResult};
+
+const MAX_REPLY_BYTES: usize = i32::MAX as usize;
+
+/// Bytes behind an optional message header, so that neither is copied to join them.
+type Chunk = Chain<Cursor<[u8; HEADER_BYTES]>, Bytes>;
+
+fn first_chunk(len: usize, bytes: Bytes) -> Chunk {
+    Cursor::new(grpc_frame::header(len)).chain(bytes)
+}
+
+fn bare_chunk(bytes: Bytes) -> Chunk {
+    let mut no_header = Cursor::new([0; HEADER_BYTES]);
+    no_header.advance(HEADER_BYTES);
+    no_header.chain(bytes)
+}
+
+/// The body of every response on the client listener.
+pub(in crate::api) enum ResponseBody {
+    Grpc(Outbound),
+    Http(net::Body),
+    Empty,
+}
+
+#[derive(Default)]
+pub(in crate::api) struct Outbound {
+    next: Option<Reply>,
+    /// The rest of the message being sent.
+    pieces: Option<Box<dyn Iterator<Item = Bytes> + Send>>,
+    later: Option<Replies>,
+    ended: bool,
+}
+
+impl Outbound {
+    pub(super) fn unary(reply: Reply) -> RpcResult<Self> {
+        Ok(Self { next: Some(fitting(reply)?), ..Self::default() })
+    }
+
+    pub(super) fn stream(replies: Replies) -> Self {
+        Self { later: Some(replies), ..Self::default() }
+    }
+
+    fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<RpcResult<Option<Chunk>>> {
+        if let Some(piece) = self.next_piece() {
+            return Poll::Ready(Ok(Some(bare_chunk(piece))));
+        }
+        let reply = match &mut self.later {
+            None => self.next.take(),
+            Some(later) => {
+                ready!(later.poll_next_unpin(cx)).transpose()?.map(fitting).transpose()?
+            }
+        };
+        Poll::Ready(Ok(reply.map(|reply| match reply {
+            Reply::Whole(bytes) => first_chunk(bytes.len(), bytes),
+            Reply::Pieces { len, pieces } => {
+                self.pieces = Some(pieces);
+                first_chunk(len, self.next_piece().unwrap_or_default())
+            }
+        })))
+    }
+
+    fn next_piece(&mut self) -> Option<Bytes> {
+        let piece = self.pieces.as_mut()?.find(|piece| !piece.is_empty());
+        if piece.is_none() {
+            self.pieces = None;
+        }
+        piece
+    }
+
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Frame<Chunk>>> {
+        if self.ended {
+            return Poll::Ready(None);
+        }
+        let status = match ready!(self.poll_chunk(cx)) {
+            Ok(Some(chunk)) => return Poll::Ready(Some(Frame::data(chunk))),
+            Ok(None) => Ok(()),
+            Err(error) => Err(error),
+        };
+        self.ended = true;
+        let mut trailers = HeaderMap::new();
+        grpc_frame::write_status(&mut trailers, status.as_ref().copied());
+        Poll::Ready(Some(Frame::trailers(trailers)))
+    }
+}
+
+fn fitting(reply: Reply) -> RpcResult<Reply> {
+    let len = reply.len();
+    if len <= MAX_REPLY_BYTES {
+        return Ok(reply);
+    }
+    let text =
+        format!("grpc: trying to send message larger than max ({len} vs. {MAX_REPLY_BYTES})");
+    Err(RpcError::new(Code::ResourceExhausted, text))
+}
+
+impl Body for ResponseBody {
+    type Data = Chunk;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Chunk>, BoxError>>> {
+        match self.get_mut() {
+            Self::Grpc(outbound) => outbound.poll_frame(cx).map(|frame| frame.map(Ok)),
+            Self::Http(body) => {
+                Pin::new(body).poll_frame(cx).map_ok(|frame| frame.map_data(bare_chunk))
+            }
+            Self::Empty => Poll::Ready(None),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        match self {
+            Self::Grpc(outbound) => outbound.ended,
+            Self::Http(body) => body.is_end_stream(),
+            Self::Empty => true,
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Http(body) => body.size_hint(),
+            Self::Grpc(_) | Self::Empty => SizeHint::default(),
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! Calls the service for gRPC and the gateway: with a deadline, counted, and logged when slow.
+
+use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, OnceLock};
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use prometheus::{Histogram, IntCounter};
+use prost::Message;
+use quorate_proto::{Code, Method, RpcError, Shape};
+use tokio::time::{Sleep, sleep, timeout};
+use tracing::warn;
+
+use super::Api;
+use crate::metrics;
+use crate::service::{Caller, Replies, Reply, Requests, RpcResult};
+
+const DEADLINE_PASSED: RpcError = RpcError {
+    code: Code::DeadlineExceeded,
+    message: std::borrow::Cow::Borrowed("context deadline exceeded"),
+};
+
+/// grpc-go's names, by number.
+#[rustfmt::skip]
+const CODE_NAMES: [&str; 17] = [
+    "OK", "Canceled", "Unknown", "InvalidArgument", "DeadlineExceeded", "NotFound", "AlreadyExists",
+    "PermissionDenied", "ResourceExhausted", "FailedPrecondition", "Aborted", "OutOfRange",
+    "Unimplemented", "Internal", "Unavailable", "DataLoss", "Unauthenticated",
+];
+
+const LOGGED_KEY_BYTES: usize = 256;
+
+static METERS: LazyLock<Vec<Meter>> =
+    LazyLock::new(|| Method::ALL.iter().copied().map(Meter::new).collect());
+
+/// Every series starts at zero, or `rate()` would miss the first error of each kind.
+pub(super) fn register() {
+    LazyLock::force(&METERS);
+}
+
+/// One method's metrics, with their labels resolved.
+struct Meter {
+    labels: [&'static str; 3],
+    started: IntCounter,
+    handled: [IntCounter; CODE_NAMES.len()],
+    seconds: OnceLock<Histogram>,
+    /// Overload makes every call slow, and a line for each would add to it.
+    last_warning_second: AtomicU64,
+}
+
+impl Meter {
+    fn new(method: Method) -> Self {
+        let kind = match method.shape() {
+            Shape::Unary => "unary",
+            Shape::ServerStream => "server_stream",
+            Shape::TwoWay => "bidi_stream",
+        };
+        let (service, name) = (method.service(), method.name());
+        let labels = [kind, service, name];
+        Self {
+            labels,
+            started: metrics::GRPC_STARTED.with_label_values(&labels),
+            handled: CODE_NAMES
+                .map(|code| metrics::GRPC_HANDLED.with_label_values(&[kind, service, name, code])),
+            seconds: OnceLock::new(),
+            last_warning_second: AtomicU64::new(0),
+        }
+    }
+
+    fn may_warn(&self) -> bool {
+        let second = jiff::Timestamp::now().as_second().unsigned_abs();
+        self.last_warning_second.swap(second, Ordering::Relaxed) != second
+    }
+}
+
+/// A call under way. One that is dropped unfinished was cancelled.
+struct Running {
+    meter: &'static Meter,
+    since: Instant,
+    finished: bool,
+}
+
+impl Running {
+    fn start(method: Method) -> Self {
+        let meter = &METERS[method as usize];
+        meter.started.inc();
+        Self { meter, since: Instant::now(), finished: false }
+    }
+
+    fn finish(&mut self, code: Code) -> Duration {
+        let (meter, took) = (self.meter, self.since.elapsed());
+        self.finished = true;
+        meter.handled[code as usize].inc();
+        let seconds = || metrics::GRPC_HANDLING_SECONDS.with_label_values(&meter.labels);
+        meter.seconds.get_or_init(seconds).observe(took.as_secs_f64());
+        took
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if !self.finished {
+            self.finish(Code::Cancelled);
+        }
+    }
+}
+
+impl Api {
+    pub(super) async fn unary(
+        &self,
+        method: Method,
+        caller: &Caller,
+        request: RpcResult<Bytes>,
+        deadline: Option<Duration>,
+    ) -> RpcResult<Reply> {
+        let mut running = Running::start(method);
+        let request = request.inspect_err(|error| _ = running.finish(error.code))?;
+        metrics::GRPC_RECEIVED_BYTES.inc_by(request.len() as u64);
+        let call = self.service.unary(method, caller, request.clone());
+        let result = match deadline {
+            None => call.await,
+            Some(limit) => timeout(limit, call).await.unwrap_or(Err(DEADLINE_PASSED)),
+        };
+        if let Ok(reply) = &result {
+            metrics::GRPC_SENT_BYTES.inc_by(reply.len() as u64);
+        }
+        let took = running.finish(result.as_ref().map_or_else(|error| error.code, |_| Code::Ok));
+        let waits_by_design = matches!(method, Method::Lock | Method::Campaign);
+        if took > self.settings.slow_request && !waits_by_design && running.meter.may_warn() {
+            warn_slow(method, caller, request, &result, took);
+        }
+        result
+    }
+
+    /// The replies end after the first error.
+    pub(super) async fn stream(
+        &self,
+        method: Method,
+        caller: Caller,
+        requests: Requests,
+        deadline: Option<Duration>,
+    ) -> RpcResult<Replies> {
+        let mut running = Running::start(method);
+        let count = |request: &Bytes| metrics::GRPC_RECEIVED_BYTES.inc_by(request.len() as u64);
+        let mut deadline = deadline.map(|limit| Box::pin(sleep(limit)));
+        let open = self.service.clone().stream(method, caller, requests.inspect_ok(count).boxed());
+        let opened = match &mut deadline {
+            None => open.await,
+            Some(passed) => tokio::select! {
+                biased;
+                opened = open => opened,
+                () = passed => Err(DEADLINE_PASSED),
+            },
+        };
+        let replies = opened.inspect_err(|error| _ = running.finish(error.code))?;
+        Ok(Metered { replies, running, deadline }.boxed())
+    }
+}
+
+struct Metered {
+    replies: Replies,
+    running: Running,
+    deadline: Option<Pin<Box<Sleep>>>,
+}
+
+impl Stream for Metered {
+    type Item = RpcResult<Reply>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if self.running.finished {
+            return Poll::Ready(None);
+        }
+        let late = self.deadline.as_mut().is_some_and(|at| at.as_mut().poll(cx).is_ready());
+        let next = if late {
+            Some(Err(DEADLINE_PASSED))
+        } else {
+            ready!(self.replies.poll_next_unpin(cx))
+        };
+        match &next {
+            Some(Ok(reply)) => metrics::GRPC_SENT_BYTES.inc_by(reply.len() as u64),
+            Some(Err(error)) => _ = self.running.finish(error.code),
+            None => _ = self.running.finish(Code::Ok),
+        }
+        Poll::Ready(next)
+    }
+}
+
+/// The field that Range, Put and DeleteRange share.
+#[derive(Message)]
+struct Keyed {
+    #[prost(bytes = "bytes", tag = "1")]
+    key: Bytes,
+}
+
+fn warn_slow(
+    method: Method,
+    caller: &Caller,
+    request: Bytes,
+    result: &RpcResult<Reply>,
+    took: Duration,
+) {
+    let request_bytes = request.len();
+    let has_key = matches!(method, Method::Range | Method::Put | Method::DeleteRange);
+    let key = has_key.then(|| Keyed::decode(request).unwrap_or_default().key);
+    warn!(
+        method = method.path(),
+        ?took,
+        remote = caller.remote.map(tracing::field::display),
+        key = key.map(|key| key[..key.len().min(LOGGED_KEY_BYTES)].escape_ascii().to_string()),
+        request_bytes,
+        response_bytes = result.as_ref().ok().map(Reply::len),
+        error = result.as_ref().err().map(|error| &*error.message),
+        "slow request"
+    );
+}

@@ -1,0 +1,76 @@
+//! Decides which API a request is for.
+
+use http::{Method, Request, Response, StatusCode};
+use hyper::body::Incoming;
+
+use super::connection::Connection;
+use super::grpc::{self, ResponseBody};
+use super::{Routes, access, gateway, health, respond};
+use crate::metrics;
+use crate::net::{self, Body};
+
+pub(super) async fn route(
+    connection: &Connection,
+    request: Request<Incoming>,
+) -> Response<ResponseBody> {
+    if grpc::is_call(&request) && matches!(connection.routes, Routes::All | Routes::GrpcOnly) {
+        return grpc::serve(connection, request).await;
+    }
+    // Boxed, so that a gRPC call's future does not carry room for all the other APIs.
+    Box::pin(serve_http(connection, request)).await.map(ResponseBody::Http)
+}
+
+async fn serve_http(connection: &Connection, mut request: Request<Incoming>) -> Response<Body> {
+    let settings = &connection.api.settings;
+    match connection.routes {
+        Routes::All | Routes::HttpOnly => {}
+        Routes::MetricsOnly => return observe(connection, &request.into_parts().0).await,
+        Routes::GrpcOnly => {
+            let advice = "this port serves only gRPC: send HTTP to --listen-client-http-urls";
+            return respond::line(StatusCode::UNSUPPORTED_MEDIA_TYPE, advice);
+        }
+    }
+    if let Some(refusal) = access::refuse_unlisted_host(settings, &connection.info, &request) {
+        return refusal;
+    }
+    let allowed_origin = access::admit_origin(settings, request.headers_mut());
+    let mut response = match request.uri().path().split('/').nth(1) {
+        _ if request.method() == Method::OPTIONS => respond::empty(StatusCode::OK),
+        Some("v3" | "v3beta" | "v3alpha") => gateway::serve(connection, request).await,
+        Some("v2") => connection.api.v2.serve(connection, request).await,
+        _ => observe(connection, &request.into_parts().0).await,
+    };
+    access::add_cors_headers(response.headers_mut(), allowed_origin);
+    response
+}
+
+/// The routes that need no credentials and change nothing.
+async fn observe(connection: &Connection, request: &http::request::Parts) -> Response<Body> {
+    let service = &*connection.api.service;
+    let path = request.uri.path();
+    if let Some(check) = health::Check::at(path) {
+        return match respond::refuse_other_methods(&request.method, "GET") {
+            Some(refusal) => refusal,
+            None => check.run(service, request.uri.query().unwrap_or_default()).await,
+        };
+    }
+    match path {
+        "/metrics" => match metrics::render() {
+            Ok(text) => {
+                let kind = "text/plain; version=0.0.4; charset=utf-8";
+                respond::with_body(StatusCode::OK, kind, net::full(text))
+            }
+            Err(error) => respond::line(StatusCode::INTERNAL_SERVER_ERROR, error),
+        },
+        "/version" if connection.routes != Routes::MetricsOnly => {
+            if let Some(refusal) = respond::refuse_other_methods(&request.method, "GET") {
+                return refusal;
+            }
+            match service.versions().await {
+                Ok(versions) => respond::json(StatusCode::OK, respond::to_json(&versions)),
+                Err(error) => respond::line(respond::status_for(error.code), error),
+            }
+        }
+        _ => respond::not_found(),
+    }
+}
