@@ -41,38 +41,40 @@ impl AuthState {
             Operation::AuthRoleDelete(request) => edit.delete_role(&request.role)?,
             Operation::AuthRoleGrantPermission(request) => edit.grant_permission(request)?,
             Operation::AuthRoleRevokePermission(request) => edit.revoke_permission(request)?,
-            _ => return self.read(operation),
+            _ => return self.read(operation).unwrap_or(Ok(AuthOutcome::Done)),
         }
         Ok(AuthOutcome::Done)
     }
 
-    /// Answers an auth operation that changes nothing.
-    pub(crate) fn read(&self, operation: &Operation) -> Result<AuthOutcome, RpcError> {
+    /// The answer, if this is an auth operation that changes nothing.
+    pub(crate) fn read(&self, operation: &Operation) -> Option<Result<AuthOutcome, RpcError>> {
         fn names<'a>(names: impl Iterator<Item = &'a Arc<str>>) -> AuthOutcome {
             AuthOutcome::Names(names.map(ToString::to_string).collect())
         }
-        Ok(match operation {
+        Some(match operation {
             Operation::AuthStatus(_) => {
-                AuthOutcome::Status { enabled: self.enabled(), revision: self.revision }
+                Ok(AuthOutcome::Status { enabled: self.enabled(), revision: self.revision })
             }
-            Operation::AuthUserList(_) => names(self.users.keys()),
-            Operation::AuthRoleList(_) => names(self.roles.keys()),
-            Operation::AuthUserGet(request) => {
-                AuthOutcome::Names(self.existing_user(&request.name)?.record.roles.clone())
-            }
+            Operation::AuthUserList(_) => Ok(names(self.users.keys())),
+            Operation::AuthRoleList(_) => Ok(names(self.roles.keys())),
+            Operation::AuthUserGet(request) => self
+                .existing_user(&request.name)
+                .map(|user| AuthOutcome::Names(user.record.roles.clone())),
             Operation::AuthRoleGet(request) => {
-                let role = self.existing_role(&request.role)?;
-                AuthOutcome::Permissions(match request.role.as_str() {
-                    ROOT => vec![Permission {
-                        perm_type: Type::Readwrite.into(),
-                        key: Bytes::new(),
-                        range_end: Bytes::from_static(&[0]),
-                    }],
-                    _ => role.key_permission.clone(),
-                })
+                self.permissions(&request.role).map(AuthOutcome::Permissions)
             }
-            _ => return Err(RpcError::new(Code::Internal, "not an auth operation")),
+            _ => return None,
         })
+    }
+
+    fn permissions(&self, role: &str) -> Result<Vec<Permission>, RpcError> {
+        let stored = &self.existing_role(role)?.key_permission;
+        let everything = Permission {
+            perm_type: Type::Readwrite.into(),
+            key: Bytes::new(),
+            range_end: Bytes::from_static(&[0]),
+        };
+        Ok(if role == ROOT { vec![everything] } else { stored.clone() })
     }
 
     fn existing_user(&self, name: &str) -> Result<&User, RpcError> {

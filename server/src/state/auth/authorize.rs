@@ -9,7 +9,7 @@ use quorate_proto::etcdserverpb::{DeleteRangeRequest, PutRequest, RangeRequest, 
 use quorate_proto::{RpcError, error};
 
 use super::user::Access::{self, Read, Write};
-use super::{Identity, User, predates};
+use super::{AuthState, Identity, User, predates};
 use crate::state::View;
 
 /// A refusal, with what the log should say about it.
@@ -48,15 +48,19 @@ pub(crate) fn authorize(view: &View, who: &Identity, operation: &Operation) -> V
 
 /// For a client's operation, before it is proposed or answered.
 pub(crate) fn authorize_request(view: &View, who: &Identity, operation: &Operation) -> Verdict {
-    check(view, who, name(operation), |check| {
-        match operation {
-            Operation::Alarm(alarm) if alarm.action == AlarmAction::Get as i32 => check.user()?,
-            Operation::LeaseGrant(_) | Operation::LeaseRevoke(_) => check.user()?,
-            Operation::Alarm(_) | Operation::Compaction(_) => check.admin()?,
-            _ => {}
-        }
-        check.entry(operation)
-    })
+    check(view, who, name(operation), |check| check.request(operation))
+}
+
+/// `authorize_request` for the usual case, without a view. `false` means only that the full check
+/// must decide.
+pub(crate) fn is_plainly_permitted(
+    auth: &AuthState,
+    who: &Identity,
+    operation: &Operation,
+) -> bool {
+    !auth.enabled()
+        || who.auth_revision == auth.revision()
+            && Check::new(auth, who, "").request(operation).is_ok()
 }
 
 pub(crate) fn authorize_range(view: &View, who: &Identity, range: &RangeRequest) -> Verdict {
@@ -141,7 +145,7 @@ fn check<'a>(
     if !view.auth().enabled() {
         return Ok(());
     }
-    decide(Check { view, who, user: view.auth().user(who.name()), operation, rules: Rules::Etcd37 })
+    decide(Check { view: Some(view), ..Check::new(view.auth(), who, operation) })
 }
 
 /// What etcd's releases check when they apply an entry that another member proposed.
@@ -156,14 +160,30 @@ enum Rules {
 
 #[derive(Clone, Copy)]
 struct Check<'a> {
-    view: &'a View,
+    auth: &'a AuthState,
+    /// Without it, nobody but root is let near a lease.
+    view: Option<&'a View>,
     who: &'a Identity,
     user: Option<&'a User>,
     operation: &'static str,
     rules: Rules,
 }
 
-impl Check<'_> {
+impl<'a> Check<'a> {
+    fn new(auth: &'a AuthState, who: &'a Identity, operation: &'static str) -> Self {
+        Self { auth, view: None, who, user: auth.user(who.name()), operation, rules: Rules::Etcd37 }
+    }
+
+    fn request(&self, operation: &Operation) -> Verdict {
+        match operation {
+            Operation::Alarm(alarm) if alarm.action == AlarmAction::Get as i32 => self.user()?,
+            Operation::LeaseGrant(_) | Operation::LeaseRevoke(_) => self.user()?,
+            Operation::Alarm(_) | Operation::Compaction(_) => self.admin()?,
+            _ => {}
+        }
+        self.entry(operation)
+    }
+
     fn entry(&self, operation: &Operation) -> Verdict {
         match operation {
             Operation::Range(range) => self.keys(Read, &range.key, &range.range_end),
@@ -239,17 +259,17 @@ impl Check<'_> {
     }
 
     fn leased_keys(&self, access: Access, lease: i64) -> Verdict {
-        let mut keys = self.view.lease_keys(lease);
         if self.user.is_some_and(|user| user.is_root) && self.rules != Rules::Etcd34 {
             return Ok(());
         }
-        keys.try_for_each(|key| self.keys(access, key, &[]))
+        let view = self.view.ok_or_else(|| self.deny(error::PERMISSION_DENIED, &[], &[]))?;
+        view.lease_keys(lease).try_for_each(|key| self.keys(access, key, &[]))
     }
 
     fn keys(&self, access: Access, key: &[u8], range_end: &[u8]) -> Verdict {
         let error = if self.who.auth_revision == 0 {
             error::USER_EMPTY
-        } else if self.who.auth_revision < self.view.auth().revision() {
+        } else if self.who.auth_revision < self.auth.revision() {
             error::AUTH_OLD_REVISION
         } else if self.user.is_some_and(|user| user.may(access, key, range_end)) {
             return Ok(());

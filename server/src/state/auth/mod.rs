@@ -57,6 +57,11 @@ impl AuthState {
         self.revision
     }
 
+    /// Differs between two states of one cluster if anything in them does.
+    pub(crate) fn generation(&self) -> (u64, bool) {
+        (self.revision, self.enabled())
+    }
+
     pub(crate) fn user(&self, name: &str) -> Option<&User> {
         self.users.get(name).map(Arc::as_ref)
     }

@@ -1,0 +1,120 @@
+//! Turns a caller's token or certificate into an identity.
+
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use arc_swap::{ArcSwap, Guard};
+use quorate_proto::{Code, RpcError, error};
+
+use super::options::{TokenOptionsError, Tokens};
+use super::passwords::Passwords;
+use super::simple_tokens;
+use crate::config::AuthConfig;
+use crate::service::{Caller, RpcResult};
+use crate::state::auth::{AuthEffect, AuthState, Identity, Login, User};
+
+pub(crate) struct Authenticator {
+    /// Kept apart from the views, because reading one makes apply copy what it changes.
+    latest: ArcSwap<AuthState>,
+    tokens: Arc<Tokens>,
+    pub(super) passwords: Passwords,
+}
+
+impl Authenticator {
+    pub(crate) fn new(config: &AuthConfig, auth: &AuthState) -> Result<Self, TokenOptionsError> {
+        Ok(Self {
+            latest: ArcSwap::from_pointee(auth.clone()),
+            tokens: Arc::new(Tokens::new(config)?),
+            passwords: Passwords::new(config.bcrypt_cost),
+        })
+    }
+
+    /// For the apply thread, before `follow`.
+    pub(crate) fn observe(&self, effect: &AuthEffect) {
+        let Tokens::Simple(tokens) = &*self.tokens else { return };
+        match effect {
+            AuthEffect::LoggedIn(login) => tokens.add(login, Instant::now()),
+            AuthEffect::LoggedOut { user } => tokens.log_out(user),
+            AuthEffect::Disabled => tokens.clear(),
+        }
+    }
+
+    /// For the apply thread, after each batch and before its view is published.
+    pub(crate) fn follow(&self, auth: &AuthState) {
+        if self.latest().generation() != auth.generation() {
+            self.latest.store(Arc::new(auth.clone()));
+        }
+    }
+
+    /// A snapshot does not say which entries it skips, so any change may have ended any token.
+    pub(crate) fn follow_snapshot(&self, auth: &AuthState) {
+        if self.latest().generation() != auth.generation() {
+            self.observe(&AuthEffect::Disabled);
+        }
+        self.latest.store(Arc::new(auth.clone()));
+    }
+
+    pub(super) fn latest(&self) -> Guard<Arc<AuthState>> {
+        self.latest.load()
+    }
+
+    /// A token takes precedence over a certificate, even a bad one.
+    pub(super) fn identify(&self, caller: &Caller, auth: &AuthState) -> RpcResult<Identity> {
+        let auth_revision = if auth.enabled() { auth.revision() } else { 0 };
+        let Some(token) = caller.token.as_deref().filter(|_| auth.enabled()) else {
+            let user = caller.common_name.clone();
+            let auth_revision = if user.is_some() { auth_revision } else { 0 };
+            return Ok(Identity { user, auth_revision, password: None });
+        };
+        let stamp_of = |user: &str| auth.user(user).map(User::password_stamp);
+        match &*self.tokens {
+            Tokens::None => Err(error::INVALID_AUTH_TOKEN),
+            Tokens::Simple(tokens) => {
+                let user = tokens.user(token, Instant::now()).ok_or(error::INVALID_AUTH_TOKEN)?;
+                Ok(Identity { password: stamp_of(&user), user: Some(user), auth_revision })
+            }
+            Tokens::Jwt(jwt) => {
+                let who =
+                    jwt.identity(token, SystemTime::now()).ok_or(error::INVALID_AUTH_TOKEN)?;
+                let password = stamp_of(who.name());
+                let is_replaced =
+                    password.is_none() || who.password.is_some_and(|it| Some(it) != password);
+                // etcd would go on accepting such a token for managing users and members.
+                if is_replaced && who.auth_revision < auth_revision {
+                    return Err(error::AUTH_OLD_REVISION);
+                }
+                Ok(Identity { password, ..who })
+            }
+        }
+    }
+
+    /// Whether the token may come from a login that this member has yet to apply.
+    pub(super) fn may_be_ahead(
+        &self,
+        caller: &Caller,
+        identified: &RpcResult<Identity>,
+        auth: &AuthState,
+    ) -> bool {
+        match (identified, &*self.tokens, &caller.token) {
+            (Ok(who), ..) => who.auth_revision > auth.revision(),
+            (Err(_), Tokens::Simple(_), Some(token)) => simple_tokens::is_well_formed(token),
+            _ => false,
+        }
+    }
+
+    pub(super) async fn issue_token(&self, login: Login) -> RpcResult<String> {
+        let tokens = self.tokens.clone();
+        let issue = move || match &*tokens {
+            Tokens::None => Err(error::AUTH_FAILED),
+            Tokens::Simple(_) => Ok(simple_tokens::token_of(&login)),
+            Tokens::Jwt(jwt) => jwt.issue(&login, SystemTime::now()).ok_or_else(|| {
+                RpcError::new(Code::Unknown, "auth: token signing attempted with verify-only key")
+            }),
+        };
+        match &*self.tokens {
+            // An RSA signature takes milliseconds.
+            Tokens::Jwt(_) => self.passwords.in_background(issue).await?,
+            _ => issue(),
+        }
+    }
+}
