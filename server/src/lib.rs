@@ -7,6 +7,7 @@ mod cli;
 mod config;
 mod consensus;
 mod disk;
+mod etcd_version;
 mod logging;
 mod member;
 mod metrics;
