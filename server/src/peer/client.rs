@@ -1,12 +1,32 @@
-#![allow(unused_variables)]
-use bytes::Bytes;
-use quorate_proto::etcdserverpb::{
-    HashKvResponse, LeaseTimeToLiveRequest, LeaseTimeToLiveResponse,
-};
-use quorate_proto::{MemberInfo, RpcError};
+//! The calling side of the peer routes that are not raft's.
 
-use crate::net::{Dialer, Url};
+use std::fmt::Display;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::AUTHORIZATION;
+use http::{Method, Request, Response, StatusCode};
+use prost::Message;
+use quorate_proto::etcdserverpb::{
+    HashKvResponse, LeaseKeepAliveRequest, LeaseKeepAliveResponse, LeaseTimeToLiveRequest,
+    LeaseTimeToLiveResponse,
+};
+use quorate_proto::leasepb::{LeaseInternalRequest, LeaseInternalResponse};
+use quorate_proto::{MemberInfo, RpcError, error};
+use serde::de::DeserializeOwned;
+use tokio::time::timeout;
+
+use super::handshake::{self, CLUSTER_ID, excerpt, id_header};
+use super::hash_json::{HashReply, Revision};
+use super::{path, refusal};
+use crate::net::{self, Body, Dialer, HttpClient, Url};
 use crate::service::Versions;
+
+/// etcd's limit, which the keys of one lease can approach.
+const MAX_ANSWER_BYTES: usize = 100 << 20;
+
+/// A last resort, with room for hashing a large store. A caller in a hurry sets its own deadline.
+const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum PeerError {
@@ -18,49 +38,90 @@ pub(crate) enum PeerError {
     Failed(String),
 }
 
+impl PeerError {
+    pub(super) fn at(url: &Url, cause: impl Display) -> Self {
+        Self::Failed(format!("{url}: {cause}"))
+    }
+
+    pub(super) fn unexpected(url: &Url, answer: &Answer) -> Self {
+        Self::at(url, format_args!("it answered {}: {:?}", answer.status(), excerpt(answer.body())))
+    }
+}
+
+type Answer = Response<Bytes>;
+
 #[derive(Clone)]
-pub(crate) struct PeerClient;
+pub(crate) struct PeerClient {
+    http: HttpClient,
+}
 
 impl PeerClient {
     pub(crate) fn new(dialer: Dialer) -> Self {
-        todo!()
+        Self { http: HttpClient::new(dialer) }
     }
+
     /// The cluster's ID and members.
     pub(crate) async fn members(&self, url: &Url) -> Result<(u64, Vec<MemberInfo>), PeerError> {
-        todo!()
+        let answer = self.get(url, path::MEMBERS).await?;
+        let cluster_id = handshake::id(answer.headers(), &CLUSTER_ID)
+            .ok_or_else(|| PeerError::at(url, "the answer names no cluster; is it a peer URL?"))?;
+        Ok((cluster_id, from_json::<Option<_>>(url, &answer)?.unwrap_or_default()))
     }
+
     pub(crate) async fn version(&self, url: &Url) -> Result<Versions, PeerError> {
-        todo!()
+        from_json(url, &self.get(url, path::VERSION).await?)
     }
+
+    /// Gives the new TTL.
     pub(crate) async fn renew_lease(&self, url: &Url, id: i64) -> Result<i64, PeerError> {
-        todo!()
+        let renewed: LeaseKeepAliveResponse =
+            self.post(url, path::RENEW_LEASE, &LeaseKeepAliveRequest { id }).await?;
+        (renewed.id == id).then_some(renewed.ttl).ok_or_else(|| wrong_lease(url))
     }
+
     pub(crate) async fn lease_time_to_live(
         &self,
         url: &Url,
         request: LeaseTimeToLiveRequest,
     ) -> Result<LeaseTimeToLiveResponse, PeerError> {
-        todo!()
+        let wrapped = LeaseInternalRequest { lease_time_to_live_request: Some(request) };
+        let answer: LeaseInternalResponse =
+            self.post(url, path::LEASE_TIME_TO_LIVE, &wrapped).await?;
+        let lease = answer.lease_time_to_live_response.filter(|lease| lease.id == request.id);
+        lease.ok_or_else(|| wrong_lease(url))
     }
+
     pub(crate) async fn hash_kv(
         &self,
         url: &Url,
         cluster_id: u64,
         revision: i64,
     ) -> Result<HashKvResponse, PeerError> {
-        todo!()
+        let body = serde_json::to_vec(&Revision { revision }).expect("a number serializes");
+        let mut request = request(Method::GET, path::HASH_KV, net::full(body))?;
+        request.headers_mut().insert(CLUSTER_ID, id_header(cluster_id));
+        from_json::<HashReply>(url, &self.call(url, request).await?).map(Into::into)
     }
+
+    /// Gives the members after the promotion.
     pub(crate) async fn promote(
         &self,
         url: &Url,
         id: u64,
         token: Option<&str>,
     ) -> Result<Vec<MemberInfo>, PeerError> {
-        todo!()
+        let mut request = request(Method::POST, &format!("{}{id}", path::PROMOTE), net::empty())?;
+        if let Some(token) = token {
+            let token = token.parse().map_err(|_| PeerError::Refused(error::INVALID_AUTH_TOKEN))?;
+            request.headers_mut().insert(AUTHORIZATION, token);
+        }
+        from_json(url, &self.call(url, request).await?)
     }
+
     pub(crate) async fn downgrade_enabled(&self, url: &Url) -> Result<bool, PeerError> {
-        todo!()
+        from_json(url, &self.get(url, path::DOWNGRADE_ENABLED).await?)
     }
+
     /// `None` if the peer has no such route, as etcd has none.
     pub(crate) async fn extension(
         &self,
@@ -68,6 +129,71 @@ impl PeerClient {
         path: &str,
         body: Bytes,
     ) -> Result<Option<Bytes>, PeerError> {
-        todo!()
+        let request = request(Method::POST, &[path::EXTENSION, path].concat(), net::full(body))?;
+        let answer = self.ask(url, request).await?;
+        match accepted(url, &answer) {
+            Ok(()) => Ok(Some(answer.into_body())),
+            Err(PeerError::Failed(_)) if answer.status() == StatusCode::NOT_FOUND => Ok(None),
+            Err(error) => Err(error),
+        }
     }
+
+    async fn get(&self, url: &Url, path: &str) -> Result<Answer, PeerError> {
+        self.call(url, request(Method::GET, path, net::empty())?).await
+    }
+
+    async fn post<Reply: Message + Default>(
+        &self,
+        url: &Url,
+        path: &str,
+        message: &impl Message,
+    ) -> Result<Reply, PeerError> {
+        let request = request(Method::POST, path, net::full(message.encode_to_vec()))?;
+        let answer = self.call(url, request).await?;
+        Reply::decode(answer.into_body()).map_err(|cause| PeerError::at(url, cause))
+    }
+
+    async fn call(&self, url: &Url, request: Request<Body>) -> Result<Answer, PeerError> {
+        let answer = self.ask(url, request).await?;
+        accepted(url, &answer).map(|()| answer)
+    }
+
+    async fn ask(&self, url: &Url, request: Request<Body>) -> Result<Answer, PeerError> {
+        let answer = timeout(CALL_TIMEOUT, exchange(&self.http, url, request, MAX_ANSWER_BYTES));
+        answer.await.map_err(|_| PeerError::at(url, "no answer in time"))?
+    }
+}
+
+pub(super) fn request(method: Method, path: &str, body: Body) -> Result<Request<Body>, PeerError> {
+    let request = Request::builder().method(method).uri(path).body(body);
+    request.map_err(|cause| PeerError::Failed(format!("{path:?}: {cause}")))
+}
+
+pub(super) async fn exchange(
+    http: &HttpClient,
+    url: &Url,
+    request: Request<Body>,
+    max_answer_bytes: usize,
+) -> Result<Answer, PeerError> {
+    let response = http.request(url, request).await.map_err(|cause| PeerError::at(url, cause))?;
+    let (head, body) = response.into_parts();
+    let body = net::read_limited(body, max_answer_bytes).await;
+    Ok(Response::from_parts(head, body.map_err(|cause| PeerError::at(url, cause))?))
+}
+
+fn accepted(url: &Url, answer: &Answer) -> Result<(), PeerError> {
+    if answer.status() == StatusCode::OK {
+        return Ok(());
+    }
+    let refusal = refusal::from_http(answer.status(), &excerpt(answer.body()));
+    Err(refusal.map_or_else(|| PeerError::unexpected(url, answer), PeerError::Refused))
+}
+
+fn from_json<Value: DeserializeOwned>(url: &Url, answer: &Answer) -> Result<Value, PeerError> {
+    serde_json::from_slice(answer.body())
+        .map_err(|cause| PeerError::at(url, format_args!("the answer is not etcd's JSON: {cause}")))
+}
+
+fn wrong_lease(url: &Url) -> PeerError {
+    PeerError::at(url, "the answer is about another lease")
 }

@@ -4,11 +4,47 @@
 //! messages from the endless response. Until it has been dialed, a sender falls back on POSTs.
 
 mod client;
+mod frames;
+mod handshake;
+mod hash_json;
 mod host;
+mod inbound;
+mod outbox;
+mod post;
+mod refusal;
+mod remote;
+mod response;
 mod routes;
+#[cfg(test)]
+mod tests;
+mod throttle;
 mod transport;
+
+use std::time::Duration;
 
 pub(crate) use client::{PeerClient, PeerError};
 pub(crate) use host::{PeerHost, SnapshotBody};
 pub(crate) use routes::serve_connection;
 pub(crate) use transport::{PeerEvent, Transport, TransportSettings};
+
+/// Either side gives up on a connection that carries nothing for this long.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A snapshot may pause for this long, since both ends wait for their disks.
+const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(60);
+
+mod path {
+    pub(super) const MESSAGE: &str = "/raft";
+    pub(super) const SNAPSHOT: &str = "/raft/snapshot";
+    pub(super) const PROBE: &str = "/raft/probing";
+    pub(super) const MESSAGE_STREAM: &str = "/raft/stream/message/";
+    pub(super) const APPEND_STREAM: &str = "/raft/stream/msgapp/";
+    pub(super) const MEMBERS: &str = "/members";
+    pub(super) const PROMOTE: &str = "/members/promote/";
+    pub(super) const HASH_KV: &str = "/members/hashkv";
+    pub(super) const VERSION: &str = "/version";
+    pub(super) const RENEW_LEASE: &str = "/leases";
+    pub(super) const LEASE_TIME_TO_LIVE: &str = "/leases/internal";
+    pub(super) const DOWNGRADE_ENABLED: &str = "/downgrade/enabled";
+    pub(super) const EXTENSION: &str = "/quorate/";
+}

@@ -1,14 +1,27 @@
-#![allow(unused_variables)]
+//! The set of peers, and the way to each.
+
 use std::io;
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
 use futures_util::Stream;
+use parking_lot::RwLock;
 use quorate_proto::{MemberInfo, raftpb};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
-use super::PeerError;
-use crate::net::{Dialer, Url};
+use super::handshake::Handshake;
+use super::post::{self, PostQueue};
+use super::remote::Remote;
+use super::throttle::Throttle;
+use super::{PeerError, inbound};
+use crate::net::{Dialer, HttpClient, Url};
+
+/// The most senders to keep a way back to that no membership names.
+const MAX_GUESTS: usize = 32;
 
 pub(crate) struct TransportSettings {
     pub member_id: u64,
@@ -30,8 +43,57 @@ pub(crate) enum PeerEvent {
     Removed,
 }
 
+/// This member's end of every link.
+pub(super) struct Local {
+    pub handshake: Handshake,
+    pub dialer: Dialer,
+    pub http: HttpClient,
+    pub events: mpsc::Sender<PeerEvent>,
+    pub stop: CancellationToken,
+    /// For requests that no known peer made.
+    pub stranger_log: Throttle,
+}
+
+impl Local {
+    pub(super) async fn report(&self, event: PeerEvent) {
+        // Without a receiver, every task is about to be stopped.
+        let _ = self.events.send(event).await;
+    }
+}
+
+/// How this member knows of another, from least to best.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Standing {
+    /// It has called, with this cluster's ID. It gets POSTs, so that a member whose log is too old
+    /// to name the leader can still answer it.
+    Guest,
+    /// Named by the cluster when this member joined.
+    Introduced,
+    /// In the applied membership.
+    Member,
+}
+
+#[derive(Default)]
+struct Roster {
+    peers: HashMap<u64, (Standing, Arc<Remote>)>,
+    removed: HashSet<u64>,
+}
+
+impl Roster {
+    fn retire_if(&mut self, is_gone: impl Fn(u64, Standing) -> bool) {
+        for (_, (_, peer)) in self.peers.extract_if(|id, (standing, _)| is_gone(*id, *standing)) {
+            peer.retire();
+        }
+    }
+}
+
+/// It runs until the receiver of its events is dropped.
 #[derive(Clone)]
-pub(crate) struct Transport;
+pub(crate) struct Transport {
+    pub(super) local: Arc<Local>,
+    roster: Arc<RwLock<Roster>>,
+    runtime: Handle,
+}
 
 impl Transport {
     /// Its tasks run on the calling runtime; its methods may be called from any thread.
@@ -40,28 +102,148 @@ impl Transport {
         dialer: Dialer,
         events: mpsc::Sender<PeerEvent>,
     ) -> Self {
-        todo!()
+        let local = Arc::new(Local {
+            handshake: Handshake::new(&settings),
+            http: HttpClient::new(dialer.clone()),
+            dialer,
+            events,
+            stop: CancellationToken::new(),
+            stranger_log: Throttle::default(),
+        });
+        let transport = Self { local, roster: Arc::default(), runtime: Handle::current() };
+        let Self { local, roster, runtime } = transport.clone();
+        runtime.spawn(async move {
+            local.events.closed().await;
+            local.stop.cancel();
+            roster.write().retire_if(|_, _| true);
+        });
+        transport
     }
+
+    /// Follows the applied membership, which may include this member.
     pub(crate) fn set_members(&self, members: &[MemberInfo], removed: &[u64]) {
-        todo!()
+        let mut roster = self.roster.write();
+        roster.removed = removed.iter().copied().collect();
+        roster.retire_if(|id, standing| {
+            let is_listed = members.iter().any(|member| member.id == id);
+            removed.contains(&id) || (standing == Standing::Member && !is_listed)
+        });
+        self.enroll_all(&mut roster, members, Standing::Member);
     }
+
+    /// Connects to the members that a joiner has been told of, before its log names them.
     pub(crate) fn add_remotes(&self, members: &[MemberInfo]) {
-        todo!()
+        self.enroll_all(&mut self.roster.write(), members, Standing::Introduced);
     }
+
     pub(crate) fn set_version(&self, version: semver::Version) {
-        todo!()
+        self.local.handshake.set_version(version);
     }
+
+    /// Never blocks. All that is sent to a peer before the caller yields goes out in one write.
     pub(crate) fn send(&self, message: raftpb::Message) {
-        todo!()
+        match self.roster.read().peers.get(&message.to) {
+            Some((_, peer)) => peer.send(&message),
+            // If the channel is full, the next message reports it.
+            None => _ = self.local.events.try_send(PeerEvent::Unreachable(message.to)),
+        }
     }
+
+    /// Resolves once the receiver has taken the whole snapshot.
     pub(crate) async fn send_snapshot(
         &self,
         message: raftpb::Message,
         body: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Result<(), PeerError> {
-        todo!()
+        let peer = self.peer(message.to, Standing::Guest);
+        let peer = peer.ok_or_else(|| PeerError::Failed("the member is unknown".into()))?;
+        post::send_snapshot(&self.local, &peer, &message, body).await
     }
+
+    /// Since when this member has been hearing from that one without a break.
     pub(crate) fn active_since(&self, id: u64) -> Option<Instant> {
-        todo!()
+        self.streaming_peer(id)?.active_since()
+    }
+
+    pub(super) fn is_removed(&self, id: u64) -> bool {
+        self.roster.read().removed.contains(&id)
+    }
+
+    pub(super) fn streaming_peer(&self, id: u64) -> Option<Arc<Remote>> {
+        self.peer(id, Standing::Introduced)
+    }
+
+    /// Notes the way back to a caller, unless a better one is known. `urls` has commas.
+    pub(super) fn add_guest(&self, id: u64, urls: &str) {
+        if urls.is_empty() || self.streaming_peer(id).is_some() {
+            return;
+        }
+        let mut roster = self.roster.write();
+        let guests = roster.peers.values().filter(|(standing, _)| *standing == Standing::Guest);
+        if guests.count() >= MAX_GUESTS {
+            // Those that matter call again.
+            roster.retire_if(|_, standing| standing == Standing::Guest);
+        }
+        self.enroll(&mut roster, id, urls.split(','), Standing::Guest);
+    }
+
+    fn peer(&self, id: u64, least: Standing) -> Option<Arc<Remote>> {
+        let roster = self.roster.read();
+        let (standing, peer) = roster.peers.get(&id)?;
+        (*standing >= least).then(|| peer.clone())
+    }
+
+    fn enroll_all(&self, roster: &mut Roster, members: &[MemberInfo], standing: Standing) {
+        for member in members {
+            self.enroll(roster, member.id, member.peer_urls.iter().map(String::as_str), standing);
+        }
+    }
+
+    fn enroll<'a>(
+        &self,
+        roster: &mut Roster,
+        id: u64,
+        urls: impl Iterator<Item = &'a str>,
+        standing: Standing,
+    ) {
+        if id == self.local.handshake.member_id || roster.removed.contains(&id) {
+            return;
+        }
+        let (known_as, peer) =
+            roster.peers.entry(id).or_insert_with(|| (Standing::Guest, self.start_guest(id)));
+        if standing < *known_as {
+            return;
+        }
+        peer.set_urls(urls);
+        if *known_as == Standing::Guest && standing > Standing::Guest {
+            self.spawn(peer, inbound::follow);
+            self.spawn(peer, post::probe);
+        }
+        *known_as = standing;
+    }
+
+    fn start_guest(&self, id: u64) -> Arc<Remote> {
+        let (posts, queued) = PostQueue::new();
+        let stop = self.local.stop.child_token();
+        let peer = Arc::new(Remote::new(id, self.local.handshake.member_id, posts, stop));
+        self.spawn(&peer, |local, peer| post::deliver(local, peer, queued));
+        self.spawn(&peer, report_losses);
+        peer
+    }
+
+    fn spawn<Task: Future<Output = ()> + Send + 'static>(
+        &self,
+        peer: &Arc<Remote>,
+        task: impl FnOnce(Arc<Local>, Arc<Remote>) -> Task,
+    ) {
+        let task = task(self.local.clone(), peer.clone());
+        self.runtime.spawn(peer.stop.clone().run_until_cancelled_owned(task));
+    }
+}
+
+async fn report_losses(local: Arc<Local>, peer: Arc<Remote>) {
+    loop {
+        peer.losses.notified().await;
+        local.report(PeerEvent::Unreachable(peer.id)).await;
     }
 }

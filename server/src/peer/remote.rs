@@ -1,0 +1,147 @@
+//! What this member keeps for one other.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use prometheus::{IntCounter, IntGauge};
+use quorate_proto::raftpb::Message;
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use super::outbox::{NotQueued, Outbox, StreamKind};
+use super::post::PostQueue;
+use super::throttle::Throttle;
+use crate::metrics;
+use crate::net::Url;
+
+pub(super) struct Remote {
+    pub id: u64,
+    /// The ID as logs and metrics show it.
+    pub label: String,
+    /// Ends the tasks that work for this peer.
+    pub stop: CancellationToken,
+    pub posts: PostQueue,
+    /// Signals that messages were dropped, once for any number of them.
+    pub losses: Notify,
+    pub sent_bytes: IntCounter,
+    pub received_bytes: IntCounter,
+    send_failures: IntCounter,
+    active: IntGauge,
+    active_since: Mutex<Option<Instant>>,
+    /// The first is the one in use.
+    urls: Mutex<Vec<Url>>,
+    /// By `StreamKind`.
+    outboxes: Mutex<[Option<Arc<Outbox>>; 2]>,
+    pub receive_log: Throttle,
+    pub send_log: Throttle,
+}
+
+impl Remote {
+    pub(super) fn new(id: u64, local_id: u64, posts: PostQueue, stop: CancellationToken) -> Self {
+        let label = format!("{id:x}");
+        Self {
+            id,
+            stop,
+            posts,
+            losses: Notify::new(),
+            sent_bytes: metrics::PEER_SENT_BYTES.with_label_values(&[&label]),
+            received_bytes: metrics::PEER_RECEIVED_BYTES.with_label_values(&[&label]),
+            send_failures: metrics::PEER_SEND_FAILURES.with_label_values(&[&label]),
+            active: metrics::ACTIVE_PEERS.with_label_values(&[&format!("{local_id:x}"), &label]),
+            active_since: Mutex::default(),
+            urls: Mutex::default(),
+            outboxes: Mutex::default(),
+            receive_log: Throttle::default(),
+            send_log: Throttle::default(),
+            label,
+        }
+    }
+
+    pub(super) fn send(&self, message: &Message) {
+        let queued = match &self.outboxes.lock()[StreamKind::Message as usize] {
+            Some(outbox) => outbox.push(message),
+            None => Err(NotQueued::Closed),
+        };
+        match queued {
+            Ok(()) => {}
+            Err(NotQueued::Closed) if self.posts.push(message) => {}
+            Err(NotQueued::Closed) => self.report_loss(),
+            Err(NotQueued::Full) => {
+                self.report_loss();
+                self.warn(&self.send_log, "dropped messages to a peer", "it reads too slowly");
+            }
+        }
+    }
+
+    pub(super) fn report_loss(&self) {
+        self.send_failures.inc();
+        self.losses.notify_one();
+    }
+
+    pub(super) fn attach(&self, kind: StreamKind, outbox: Arc<Outbox>) {
+        if let Some(replaced) = self.outboxes.lock()[kind as usize].replace(outbox) {
+            replaced.abort();
+        }
+    }
+
+    /// Stops all work for this peer, but lets it have what is already queued on its stream.
+    pub(super) fn retire(&self) {
+        self.stop.cancel();
+        self.outboxes.lock().iter().flatten().for_each(|outbox| outbox.finish());
+        self.set_active(false);
+    }
+
+    pub(super) fn active_since(&self) -> Option<Instant> {
+        *self.active_since.lock()
+    }
+
+    pub(super) fn set_active(&self, is_active: bool) {
+        let mut since = self.active_since.lock();
+        if since.is_some() == is_active {
+            return;
+        }
+        *since = is_active.then(Instant::now);
+        self.active.set(is_active.into());
+        if is_active {
+            info!(peer = %self.label, "connected to a peer");
+        }
+    }
+
+    pub(super) fn set_urls<'a>(&self, texts: impl IntoIterator<Item = &'a str>) {
+        let parse = |text: &str| {
+            let complain = |cause: &_| self.warn(&self.send_log, "ignored a peer URL", cause);
+            text.parse().inspect_err(complain).ok()
+        };
+        let mut new: Vec<Url> = texts.into_iter().filter_map(parse).collect();
+        let mut urls = self.urls.lock();
+        let in_use = new.iter().position(|url| Some(url) == urls.first());
+        new.rotate_left(in_use.unwrap_or(0));
+        *urls = new;
+    }
+
+    pub(super) fn url(&self) -> Option<Url> {
+        self.urls.lock().first().cloned()
+    }
+
+    pub(super) fn url_count(&self) -> usize {
+        self.urls.lock().len()
+    }
+
+    /// Moves on to the next URL, unless another failure already has.
+    pub(super) fn url_failed(&self, url: &Url) {
+        let mut urls = self.urls.lock();
+        if urls.first() == Some(url) {
+            urls.rotate_left(1);
+        }
+    }
+
+    pub(super) fn warn(&self, log: &Throttle, what: &str, cause: impl Display) {
+        let cause = cause.to_string();
+        if log.allows(&cause, Instant::now()) {
+            warn!(peer = %self.label, error = cause, "{what}");
+        }
+    }
+}
