@@ -1,1 +1,45 @@
+//! The replicated state machine. It does no I/O and reads no clock: the state, the entry and the
+//! replicated cluster version alone decide what an entry does.
+//!
+//! `State` applies entries and `View` answers reads. Each topic adds its methods to both.
 
+mod alarm;
+mod apply;
+pub(crate) mod auth;
+mod change;
+pub(crate) mod check;
+mod compaction;
+mod encoding;
+mod entry;
+mod hash;
+mod history;
+mod key_range;
+mod lease;
+mod loader;
+mod membership;
+mod outcome;
+mod range;
+mod range_stream;
+mod record;
+mod rows;
+mod tree;
+mod txn;
+mod v2_store;
+mod view;
+mod write;
+
+pub(crate) use apply::{Applied, LocalRules, State};
+pub(crate) use change::{Change, Effect};
+pub(crate) use entry::FatalEntry;
+pub(crate) use hash::{CompactionHash, KvHash};
+pub(crate) use key_range::KeyRange;
+pub(crate) use lease::Lease;
+pub(crate) use loader::{LoadError, Loader};
+pub(crate) use membership::Membership;
+pub(crate) use outcome::{Body, Outcome, RangeResult, TxnResult};
+pub(crate) use range_stream::RangeStream;
+pub(crate) use record::{Record, RowKey};
+pub(crate) use v2_store::V2StoreError;
+pub(crate) use view::View;
+
+type RpcResult<T> = Result<T, quorate_proto::RpcError>;

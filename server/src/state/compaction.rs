@@ -1,0 +1,120 @@
+//! Compaction. The entry only moves the revision below which reads fail; `trim` frees the records
+//! afterwards, a slice at a time, so that no write waits long behind it.
+
+use quorate_proto::error;
+
+use super::hash::CompactionHash;
+use super::history::{History, NEVER_COMPACTED};
+use super::record::{Record, RowKey};
+use super::rows::{FINISHED_COMPACTION, SCHEDULED_COMPACTION, compaction_mark};
+use super::{Change, Effect, RpcResult, State, View};
+
+/// How far the freeing of compacted records has got.
+#[derive(Clone, Copy)]
+pub(super) struct Trim {
+    /// The first event not yet examined, while there is work left.
+    pub next: Option<RowKey>,
+    /// The newest compaction revision that trimming has begun on.
+    pub started: i64,
+    /// The newest that it has finished.
+    pub finished: i64,
+}
+
+impl Default for Trim {
+    fn default() -> Self {
+        Self { next: None, started: NEVER_COMPACTED, finished: NEVER_COMPACTED }
+    }
+}
+
+impl History {
+    fn compacted_events(&self, first: RowKey) -> impl Iterator<Item = &Record> {
+        self.events_from(first).take_while(|event| event.mod_revision() <= self.compacted)
+    }
+
+    /// What no read needs because of a compacted event: the record that it replaced and, if it is
+    /// a deletion, the event itself. One exactly at the compaction revision stays for watchers.
+    fn made_obsolete_by<'a>(&'a self, event: &'a Record) -> impl Iterator<Item = &'a Record> {
+        let is_spent = event.is_tombstone() && event.mod_revision() < self.compacted;
+        self.predecessor(event).into_iter().chain(is_spent.then_some(event))
+    }
+}
+
+impl View {
+    /// The newest compaction whose records are all freed, or -1.
+    pub(crate) fn trimmed_revision(&self) -> i64 {
+        self.trim.finished
+    }
+
+    /// Every event at or after this is still in memory. It trails the compaction revision until
+    /// trimming begins.
+    pub(crate) fn history_floor(&self) -> i64 {
+        self.trim.started
+    }
+
+    /// The records in revision order, without those that trimming has yet to free.
+    pub(super) fn retained_records(&self) -> impl Iterator<Item = &Record> {
+        let history = &self.history;
+        let pending = self.trim.next.into_iter().flat_map(|next| history.compacted_events(next));
+        let obsolete = pending.flat_map(|event| history.made_obsolete_by(event));
+        without(history.events_from(RowKey::default()), obsolete)
+    }
+}
+
+/// `records`, which are in revision order, less the `unwanted`, which are in any order.
+pub(super) fn without<'a>(
+    records: impl Iterator<Item = &'a Record>,
+    unwanted: impl Iterator<Item = &'a Record>,
+) -> impl Iterator<Item = &'a Record> {
+    let mut unwanted: Vec<RowKey> = unwanted.map(|record| *record.row_key()).collect();
+    unwanted.sort_unstable();
+    let mut unwanted = unwanted.into_iter().peekable();
+    records.filter(move |record| {
+        while unwanted.next_if(|row| row < record.row_key()).is_some() {}
+        unwanted.peek() != Some(record.row_key())
+    })
+}
+
+impl State {
+    pub(super) fn compact(&mut self, revision: i64) -> RpcResult<()> {
+        let view = &mut self.view;
+        if revision <= view.compact_revision() {
+            return Err(error::COMPACTED);
+        }
+        if revision > view.revision() {
+            return Err(error::FUTURE_REVISION);
+        }
+        let hash = CompactionHash::new(view.clone(), revision);
+        // The tombstones at the previous compaction revision were spared, so start there.
+        let first = RowKey::first_of(view.compact_revision());
+        view.trim.next = Some(view.trim.next.map_or(first, |next| next.min(first)));
+        view.history.compacted = revision;
+        self.changes.push(compaction_mark(SCHEDULED_COMPACTION, revision));
+        self.effects.push(Effect::Compacted { revision, hash });
+        Ok(())
+    }
+
+    /// Frees what up to `budget` compacted events made obsolete. True while more remains.
+    pub(crate) fn trim(&mut self, budget: usize) -> bool {
+        let View { history, trim, .. } = &mut self.view;
+        let Some(first) = trim.next else { return false };
+        trim.started = history.compacted;
+        let mut events = history.compacted_events(first);
+        let slice: Vec<Record> = events.by_ref().take(budget.max(1)).cloned().collect();
+        trim.next = events.next().map(|event| *event.row_key());
+        drop(events);
+
+        let mut obsolete = Vec::with_capacity(2);
+        for event in slice {
+            obsolete.extend(history.made_obsolete_by(&event).cloned());
+            for record in obsolete.drain(..) {
+                history.forget(&record);
+                self.changes.push(Change::DeleteRow(*record.row_key()));
+            }
+        }
+        if trim.next.is_none() && trim.finished != history.compacted {
+            trim.finished = history.compacted;
+            self.changes.push(compaction_mark(FINISHED_COMPACTION, trim.finished));
+        }
+        trim.next.is_some()
+    }
+}

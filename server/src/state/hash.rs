@@ -1,0 +1,105 @@
+//! The checksums by which members find out that they have diverged.
+
+use std::convert::Infallible;
+use std::fmt;
+
+use crc32c::{crc32c, crc32c_append};
+use quorate_proto::{Bucket, error};
+
+use super::compaction::without;
+use super::key_range::Span;
+use super::rows::{APPLIED_INDEX, APPLIED_TERM, STORAGE_VERSION};
+use super::{Record, RpcResult, View};
+
+/// Comparable between members, etcd's included, when both revisions are equal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct KvHash {
+    pub hash: u32,
+    pub compact_revision: i64,
+    pub revision: i64,
+}
+
+/// The hash that etcd takes while it compacts, and then gives for HashKV at that revision.
+/// It holds the view from before the compaction, and so keeps the compacted records in memory.
+pub(crate) struct CompactionHash {
+    before: Box<View>,
+    revision: i64,
+}
+
+impl CompactionHash {
+    pub(super) fn new(before: View, revision: i64) -> Self {
+        Self { before: Box::new(before), revision }
+    }
+
+    /// Reads the whole store.
+    pub(crate) fn compute(self) -> KvHash {
+        // Whatever happened at the revision itself is kept, even a deletion.
+        let first_event = self.before.events_from(self.revision).next();
+        let keeps_event = first_event.is_some_and(|event| event.mod_revision() == self.revision);
+        let keeps_any = keeps_event || self.before.has_keys_at(self.revision);
+        self.before.hash_up_to(self.revision, keeps_any)
+    }
+}
+
+impl fmt::Debug for CompactionHash {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CompactionHash").field("revision", &self.revision).finish_non_exhaustive()
+    }
+}
+
+impl View {
+    /// Hashes the history up to `revision`, or all of it for 0. Reads the whole store.
+    pub(crate) fn hash_kv(&self, revision: i64) -> RpcResult<KvHash> {
+        let revision = match revision {
+            0 => self.revision(),
+            ..0 => revision,
+            _ if revision < self.compact_revision() => return Err(error::COMPACTED),
+            _ if revision > self.revision() => return Err(error::FUTURE_REVISION),
+            _ => revision,
+        };
+        Ok(self.hash_up_to(revision, self.has_keys_at(revision)))
+    }
+
+    fn has_keys_at(&self, revision: i64) -> bool {
+        self.history.live(Span::new(b"", b"\0"), revision, false).next().is_some()
+    }
+
+    /// Of the rows that the last compaction left, etcd skips those that one at `revision` would
+    /// drop; but it skips none if that one would keep nothing at all.
+    fn hash_up_to(&self, revision: i64, keeps_any: bool) -> KvHash {
+        let compact_revision = self.compact_revision();
+        let is_due = |record: &&Record| record.mod_revision() <= revision;
+        let is_compacted = |record: &&Record| record.mod_revision() <= compact_revision;
+        let replaced = self
+            .events_from(compact_revision + 1)
+            .take_while(|event| keeps_any && compact_revision > 0 && is_due(event))
+            .filter_map(|event| self.history.predecessor(event))
+            .filter(is_compacted);
+        let hash = without(self.retained_records().take_while(is_due), replaced)
+            .filter(|record| !(record.is_tombstone() && is_compacted(record)))
+            .fold(crc32c(Bucket::Key.name().as_bytes()), |hash, record| {
+                hash_row(hash, record.row_key().to_bytes().as_ref(), record.row_value())
+            });
+        KvHash { hash, compact_revision, revision }
+    }
+
+    /// Hashes every row but those that differ between members with the same data.
+    pub(crate) fn hash(&self) -> u32 {
+        let mut hash = 0;
+        for bucket in Bucket::ALL {
+            hash = crc32c_append(hash, bucket.name().as_bytes());
+            let Ok(()) = self.for_each_row::<Infallible>(bucket, |key, value| {
+                let is_local = matches!(key, APPLIED_INDEX | APPLIED_TERM | STORAGE_VERSION);
+                if !(bucket == Bucket::Meta && is_local) {
+                    hash = hash_row(hash, key, value);
+                }
+                Ok(())
+            });
+        }
+        hash
+    }
+}
+
+fn hash_row(hash: u32, key: &[u8], value: &[u8]) -> u32 {
+    crc32c_append(crc32c_append(hash, key), value)
+}

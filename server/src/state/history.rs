@@ -1,0 +1,213 @@
+//! Every retained revision of every key, indexed by key and by revision.
+
+use std::sync::Arc;
+
+use quorate_proto::error;
+
+use super::RpcResult;
+use super::key_range::Span;
+use super::record::{Record, RowKey};
+use super::tree::{Item, Tree};
+
+/// The compaction revision of a store that has never been compacted.
+pub(super) const NEVER_COMPACTED: i64 = -1;
+
+/// What a row takes beside its value in a snapshot file: its key and its leaf element.
+const ROW_OVERHEAD_BYTES: u64 = 17 + 16;
+
+#[derive(Clone)]
+pub(super) struct History {
+    index: Tree<KeyHistory>,
+    log: Tree<Record>,
+    pub revision: i64,
+    /// Reads below this fail, whether or not the records are gone yet.
+    pub compacted: i64,
+    pub bytes: u64,
+}
+
+#[derive(Clone)]
+struct KeyHistory {
+    latest: Record,
+    older: Tree<Record>,
+}
+
+impl Item for Record {
+    type Key = RowKey;
+    type Separator = RowKey;
+
+    fn key(&self) -> &RowKey {
+        self.row_key()
+    }
+
+    fn separator(&self) -> RowKey {
+        *self.row_key()
+    }
+}
+
+impl Item for KeyHistory {
+    type Key = [u8];
+    type Separator = Arc<[u8]>;
+
+    fn key(&self) -> &[u8] {
+        self.latest.key()
+    }
+
+    fn separator(&self) -> Arc<[u8]> {
+        self.latest.key().into()
+    }
+
+    fn weight(&self) -> usize {
+        usize::from(!self.latest.is_tombstone())
+    }
+}
+
+impl KeyHistory {
+    fn last_before(&self, is_before: impl Fn(&RowKey) -> bool) -> Option<&Record> {
+        if is_before(self.latest.row_key()) {
+            Some(&self.latest)
+        } else {
+            self.older.last_before(is_before)
+        }
+    }
+
+    fn live_at(&self, revision: i64) -> Option<&Record> {
+        self.last_before(|row| row.revision <= revision).filter(|record| !record.is_tombstone())
+    }
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self {
+            index: Tree::default(),
+            log: Tree::default(),
+            revision: 1,
+            compacted: NEVER_COMPACTED,
+            bytes: 0,
+        }
+    }
+}
+
+impl History {
+    /// Adds the record that `make` derives from the key's live one, and returns both, new first.
+    /// The new record must come after every other.
+    pub(super) fn append(
+        &mut self,
+        key: &[u8],
+        make: impl FnOnce(Option<&Record>) -> Record,
+    ) -> (Record, Option<Record>) {
+        let mut made = None;
+        self.index.update(key, |history| {
+            let live = history.as_ref().and_then(|history| history.live_at(i64::MAX)).cloned();
+            let latest = make(live.as_ref());
+            made = Some((latest.clone(), live));
+            let older = history.map_or_else(Tree::default, |KeyHistory { latest, mut older }| {
+                push(&mut older, latest);
+                older
+            });
+            Some(KeyHistory { latest, older })
+        });
+        let (record, replaced) = made.expect("an update always calls its edit");
+        self.revision = self.revision.max(record.mod_revision());
+        self.bytes += stored_bytes(&record);
+        push(&mut self.log, record.clone());
+        (record, replaced)
+    }
+
+    /// Drops a record, which must be the oldest of its key.
+    pub(super) fn forget(&mut self, record: &Record) {
+        self.index.update(record.key(), |history| {
+            let mut history = history?;
+            history.older.remove(record.row_key()).map(|_| history)
+        });
+        self.log.remove(record.row_key());
+        self.bytes -= stored_bytes(record);
+    }
+
+    /// The revision at which a request for `revision` reads.
+    pub(super) fn readable(&self, revision: i64) -> RpcResult<i64> {
+        match revision {
+            ..=0 => Ok(self.revision),
+            _ if revision > self.revision => Err(error::FUTURE_REVISION),
+            _ if revision < self.compacted => Err(error::COMPACTED),
+            _ => Ok(revision),
+        }
+    }
+
+    pub(super) fn get(&self, key: &[u8], revision: i64) -> Option<&Record> {
+        self.index.get(key)?.live_at(revision)
+    }
+
+    /// The keys of `span` that exist at `revision`, in key order or its reverse.
+    pub(super) fn live<'a>(
+        &'a self,
+        span: Span<'_>,
+        revision: i64,
+        is_reversed: bool,
+    ) -> impl Iterator<Item = &'a Record> {
+        let single = span.is_single().then(|| self.get(span.start, revision)).flatten();
+        let many = (!span.is_single()).then(|| {
+            let keys = if is_reversed {
+                self.index.iter_before(|key| span.reaches(key))
+            } else {
+                self.index.iter_after(|key| span.starts_after(key))
+            };
+            keys.skip_weightless(revision >= self.revision)
+                .take_while(move |history| match is_reversed {
+                    true => !span.starts_after(history.latest.key()),
+                    false => span.reaches(history.latest.key()),
+                })
+                .filter_map(move |history| history.live_at(revision))
+        });
+        single.into_iter().chain(many.into_iter().flatten())
+    }
+
+    pub(super) fn key_count(&self) -> usize {
+        self.index.weight()
+    }
+
+    /// How many keys of `span` exist at `revision`.
+    pub(super) fn count(&self, span: Span<'_>, revision: i64) -> usize {
+        let up_to_end = self.index.weight_before(|key| span.reaches(key));
+        let now = up_to_end.saturating_sub(self.index.weight_before(|key| span.starts_after(key)));
+        let is_old = |row: &RowKey| row.revision <= revision;
+        let events_since = self.log.weight() - self.log.weight_before(is_old);
+        if events_since > now {
+            return self.live(span, revision, false).count();
+        }
+        let undo = |event: &Record| match event.is_tombstone() {
+            true => 1,
+            false => -isize::from(event.version() == 1),
+        };
+        let events = self.log.iter_after(is_old).filter(|event| span.contains(event.key()));
+        now.saturating_add_signed(events.map(undo).sum())
+    }
+
+    pub(super) fn events_from(&self, first: RowKey) -> impl Iterator<Item = &Record> {
+        self.log.iter_after(|row| *row < first)
+    }
+
+    pub(super) fn key_events_from<'a>(
+        &'a self,
+        key: &[u8],
+        revision: i64,
+    ) -> impl Iterator<Item = &'a Record> + use<'a> {
+        let history = self.index.get(key).filter(|it| it.latest.mod_revision() >= revision);
+        history.into_iter().flat_map(move |history| {
+            history.older.iter_after(|row| row.revision < revision).chain([&history.latest])
+        })
+    }
+
+    /// The record of the same key that `record` took the place of, tombstone or not.
+    pub(super) fn predecessor(&self, record: &Record) -> Option<&Record> {
+        self.index.get(record.key())?.last_before(|row| row < record.row_key())
+    }
+}
+
+fn push(records: &mut Tree<Record>, record: Record) {
+    let row = *record.row_key();
+    records.update(&row, |_| Some(record));
+}
+
+fn stored_bytes(record: &Record) -> u64 {
+    ROW_OVERHEAD_BYTES + record.row_value().len() as u64
+}

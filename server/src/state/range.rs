@@ -1,0 +1,100 @@
+//! Reading a range of keys.
+
+use std::cmp::Ordering;
+
+use quorate_proto::etcdserverpb::RangeRequest;
+use quorate_proto::etcdserverpb::range_request::{SortOrder, SortTarget};
+
+use super::key_range::Span;
+use super::outcome::{Fields, RangeResult};
+use super::{Record, RpcResult, View};
+
+impl View {
+    pub(crate) fn range(&self, request: &RangeRequest) -> RpcResult<RangeResult> {
+        Ok(self.range_at(request, self.history.readable(request.revision)?))
+    }
+
+    /// `revision` must be readable. It takes the place of the request's.
+    pub(super) fn range_at(&self, request: &RangeRequest, revision: i64) -> RangeResult {
+        let span = Span::new(&request.key, &request.range_end);
+        let fields = self.fields_for(request);
+        if request.count_only {
+            let count = self.history.count(span, revision);
+            return RangeResult { records: Vec::new(), fields, more: false, count };
+        }
+
+        let (target, order) = (request.sort_target(), request.sort_order());
+        let limit = limit_of(request);
+        let is_filtered = has_filters(request);
+        // Given a target but no order, etcd sorts only the keys that it fetches for the limit.
+        let sorts_all = target != SortTarget::Key && (order != SortOrder::None || is_filtered);
+        let wanted = if sorts_all { usize::MAX } else { limit.saturating_add(1) };
+        let is_reversed = target == SortTarget::Key && order == SortOrder::Descend;
+
+        let mut seen = 0;
+        let live = self.history.live(span, revision, is_reversed).inspect(|_| seen += 1);
+        let matching = live.filter(|record| !is_filtered || passes_filters(request, record));
+        let mut found: Vec<&Record> = matching.take(wanted).collect();
+        let count = if found.len() < wanted { seen } else { self.history.count(span, revision) };
+        let more = found.len() > limit;
+        if target == SortTarget::Key {
+            found.truncate(limit);
+        } else {
+            keep_first_sorted(&mut found, limit, target, order);
+        }
+        let records = found.iter().copied().cloned().collect();
+        RangeResult { records, fields, more, count }
+    }
+
+    pub(super) fn fields_for(&self, request: &RangeRequest) -> Fields {
+        if !request.keys_only {
+            Fields::All
+        } else if request.sort_target() == SortTarget::Value || self.is_before_minor(7) {
+            Fields::NoValue
+        } else {
+            // etcd 3.7 answers from its index, which does not know leases.
+            Fields::NoValueOrLease
+        }
+    }
+}
+
+pub(super) fn limit_of(request: &RangeRequest) -> usize {
+    usize::try_from(request.limit).ok().filter(|&limit| limit > 0).unwrap_or(usize::MAX)
+}
+
+pub(super) fn has_filters(request: &RangeRequest) -> bool {
+    request.min_mod_revision != 0
+        || request.max_mod_revision != 0
+        || request.min_create_revision != 0
+        || request.max_create_revision != 0
+}
+
+fn passes_filters(request: &RangeRequest, record: &Record) -> bool {
+    let within = |min, revision, max| revision >= min && (max == 0 || revision <= max);
+    within(request.min_mod_revision, record.mod_revision(), request.max_mod_revision)
+        && within(
+            request.min_create_revision,
+            record.create_revision(),
+            request.max_create_revision,
+        )
+}
+
+/// Ties stay in key order, whichever way the sort runs.
+fn keep_first_sorted(found: &mut Vec<&Record>, limit: usize, target: SortTarget, order: SortOrder) {
+    let compare = |a: &&Record, b: &&Record| {
+        let ascending = match target {
+            SortTarget::Key => Ordering::Equal,
+            SortTarget::Version => a.version().cmp(&b.version()),
+            SortTarget::Create => a.create_revision().cmp(&b.create_revision()),
+            SortTarget::Mod => a.mod_revision().cmp(&b.mod_revision()),
+            SortTarget::Value => a.value().cmp(b.value()),
+        };
+        let ordering = if order == SortOrder::Descend { ascending.reverse() } else { ascending };
+        ordering.then_with(|| a.key().cmp(b.key()))
+    };
+    if found.len() > limit {
+        found.select_nth_unstable_by(limit, compare);
+        found.truncate(limit);
+    }
+    found.sort_unstable_by(compare);
+}

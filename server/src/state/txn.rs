@@ -1,0 +1,134 @@
+//! Deciding what a txn will do. Every compare, however deeply nested, sees the state before the
+//! txn, and the chosen operations are validated before any of them runs.
+
+use std::cmp::Ordering;
+
+use quorate_proto::error;
+use quorate_proto::etcdserverpb::compare::{CompareResult, CompareTarget, TargetUnion};
+use quorate_proto::etcdserverpb::request_op::Request;
+use quorate_proto::etcdserverpb::{
+    Compare, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest,
+};
+
+use super::check::{any_op, both_branches};
+use super::key_range::Span;
+use super::outcome::{Body, Outcome, TxnResult};
+use super::{Record, RpcResult, View};
+
+/// The operations that a txn's compares chose. None of them can fail.
+pub(super) struct Plan<'a> {
+    pub succeeded: bool,
+    pub steps: Vec<Step<'a>>,
+}
+
+pub(super) enum Step<'a> {
+    Range(&'a RangeRequest),
+    Put(&'a PutRequest),
+    DeleteRange(&'a DeleteRangeRequest),
+    Txn(Plan<'a>),
+}
+
+impl View {
+    /// Runs a txn for which `check::is_read_only` holds.
+    pub(crate) fn read_only_txn(&self, txn: &TxnRequest) -> RpcResult<TxnResult> {
+        let Plan { succeeded, steps } = self.plan(txn)?;
+        let responses = steps.iter().filter_map(|step| match step {
+            Step::Range(request) => Some(self.planned_range(request)),
+            _ => None,
+        });
+        Ok(TxnResult { succeeded, responses: responses.collect() })
+    }
+
+    /// Whether applying the txn would overlook an unreadable revision in it, as etcd before 3.7
+    /// does. If so, it must pass `check_txn` on a linearized view before it is proposed.
+    pub(crate) fn must_check_txn(&self, txn: &TxnRequest) -> bool {
+        self.ignores_ranges_of(txn)
+            && any_op(txn, &|op| matches!(op, Request::RequestRange(it) if it.revision != 0))
+    }
+
+    /// The error that the txn would meet in this view.
+    pub(crate) fn check_txn(&self, txn: &TxnRequest) -> RpcResult<()> {
+        self.plan(txn).map(drop)
+    }
+
+    /// Before 3.7, members that did not propose a txn strip its top-level ranges unexamined.
+    pub(super) fn ignores_ranges_of(&self, txn: &TxnRequest) -> bool {
+        self.is_before_minor(7)
+            && both_branches(txn).any(|op| matches!(op, Request::RequestRange(_)))
+    }
+
+    pub(super) fn plan<'a>(&self, txn: &'a TxnRequest) -> RpcResult<Plan<'a>> {
+        let succeeded = txn.compare.iter().all(|compare| self.holds(compare));
+        let ops = if succeeded { &txn.success } else { &txn.failure };
+        let steps = ops.iter().filter_map(|op| op.request.as_ref()).map(|op| match op {
+            Request::RequestRange(range) => self.check_range(range).map(|()| Step::Range(range)),
+            Request::RequestPut(put) => self.check_put(put).map(|()| Step::Put(put)),
+            Request::RequestDeleteRange(delete) => Ok(Step::DeleteRange(delete)),
+            Request::RequestTxn(nested) => self.plan(&nested.0).map(Step::Txn),
+        });
+        Ok(Plan { succeeded, steps: steps.collect::<RpcResult<_>>()? })
+    }
+
+    pub(super) fn planned_range(&self, request: &RangeRequest) -> Outcome {
+        let revision = if request.revision > 0 { request.revision } else { self.revision() };
+        Outcome { revision: self.revision(), body: Body::Range(self.range_at(request, revision)) }
+    }
+
+    /// Unlike a plain range, etcd takes a negative revision in a txn to be an old one.
+    fn check_range(&self, request: &RangeRequest) -> RpcResult<()> {
+        if request.revision != 0 && request.revision < self.compact_revision() {
+            return Err(error::COMPACTED);
+        }
+        self.history.readable(request.revision).map(drop)
+    }
+
+    pub(super) fn check_put(&self, request: &PutRequest) -> RpcResult<()> {
+        if request.lease != 0 && self.lease(request.lease).is_none() {
+            return Err(error::LEASE_NOT_FOUND);
+        }
+        if (request.ignore_value || request.ignore_lease) && self.get(&request.key).is_none() {
+            return Err(error::KEY_NOT_FOUND);
+        }
+        Ok(())
+    }
+
+    /// A compare must hold for every key of its range. With no keys, it sees zeros and no value.
+    fn holds(&self, compare: &Compare) -> bool {
+        let span = Span::new(&compare.key, &compare.range_end);
+        let mut records = self.history.live(span, self.revision(), false).peekable();
+        if records.peek().is_none() {
+            return compare.target() != CompareTarget::Value && holds_for(compare, None);
+        }
+        records.all(|record| holds_for(compare, Some(record)))
+    }
+}
+
+/// As in etcd, an operand of the wrong kind counts as zero, an unknown target as equal, and an
+/// unknown operator as satisfied.
+fn holds_for(compare: &Compare, record: Option<&Record>) -> bool {
+    use {CompareTarget as Target, TargetUnion as Operand};
+    let ordering = CompareTarget::try_from(compare.target).map_or(Ordering::Equal, |target| {
+        let (number, bytes): (i64, &[u8]) = match (target, &compare.target_union) {
+            (Target::Version, Some(Operand::Version(number)))
+            | (Target::Create, Some(Operand::CreateRevision(number)))
+            | (Target::Mod, Some(Operand::ModRevision(number)))
+            | (Target::Lease, Some(Operand::Lease(number))) => (*number, b""),
+            (Target::Value, Some(Operand::Value(bytes))) => (0, bytes),
+            _ => (0, b""),
+        };
+        match target {
+            Target::Version => record.map_or(0, Record::version).cmp(&number),
+            Target::Create => record.map_or(0, Record::create_revision).cmp(&number),
+            Target::Mod => record.map_or(0, Record::mod_revision).cmp(&number),
+            Target::Lease => record.map_or(0, Record::lease).cmp(&number),
+            Target::Value => record.map(Record::value).unwrap_or_default().cmp(bytes),
+        }
+    });
+    match CompareResult::try_from(compare.result) {
+        Ok(CompareResult::Equal) => ordering.is_eq(),
+        Ok(CompareResult::NotEqual) => ordering.is_ne(),
+        Ok(CompareResult::Greater) => ordering.is_gt(),
+        Ok(CompareResult::Less) => ordering.is_lt(),
+        Err(_) => true,
+    }
+}
