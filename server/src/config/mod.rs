@@ -3,3 +3,6 @@
 mod groups;
 
 pub(crate) use groups::*;
+pub(crate) fn parse_duration(_: &str) -> Option<std::time::Duration> {
+    todo!()
+}

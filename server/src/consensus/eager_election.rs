@@ -25,7 +25,7 @@ impl EagerElection {
         let turn = settings.tick / 2;
         // The first waits a little, so that the others have noticed too.
         let next_attempt = now + turn / 5 + turn * rank as u32;
-        let ends = now + settings.tick * settings.election_ticks as u32;
+        let ends = now + settings.election_timeout();
         Self { term, next_attempt, round: turn * voters as u32, ends }
     }
 

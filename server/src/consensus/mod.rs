@@ -54,6 +54,12 @@ pub(crate) struct Settings {
     pub seed: u64,
 }
 
+impl Settings {
+    pub(crate) fn election_timeout(&self) -> Duration {
+        self.tick * self.election_ticks as u32
+    }
+}
+
 /// What a member remembers of raft when it starts.
 pub(crate) struct Recovered {
     pub hard_state: HardState,
@@ -153,6 +159,10 @@ impl Consensus {
         self.node.raft.state == StateRole::Leader
     }
 
+    pub(crate) fn is_handing_over(&self) -> bool {
+        self.node.raft.lead_transferee.is_some()
+    }
+
     pub(crate) fn commit_index(&self) -> u64 {
         self.node.raft.raft_log.committed
     }
@@ -204,7 +214,7 @@ impl Consensus {
         }
         match message.r#type() {
             MessageType::MsgProp => {
-                let expires = now + self.election_timeout() * 2;
+                let expires = now + self.settings.election_timeout() * 2;
                 self.proposals.add_forwarded(message.entries, expires);
             }
             MessageType::MsgTimeoutNow => self.takeover = Some(convert::message_in(message)),
@@ -358,7 +368,7 @@ impl Consensus {
             let batching =
                 !self.outbox.all_persisted() && self.proposals.bytes() < MAX_APPEND_BYTES;
             let backlog = self.node.store().bytes_after(raft.raft_log.applied);
-            if batching || raft.lead_transferee.is_some() || backlog > MAX_BACKLOG_BYTES {
+            if batching || self.is_handing_over() || backlog > MAX_BACKLOG_BYTES {
                 return;
             }
         }
@@ -456,9 +466,5 @@ impl Consensus {
         let mut voters: Vec<_> = self.node.raft.prs().conf().voters().ids().iter().collect();
         voters.sort_unstable();
         voters
-    }
-
-    fn election_timeout(&self) -> Duration {
-        self.settings.tick * self.settings.election_ticks as u32
     }
 }

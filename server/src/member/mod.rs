@@ -1,1 +1,173 @@
+//! The service as a member answers it: from its own copy of the state, kept in step through raft.
 
+mod auth;
+mod cluster;
+mod compactor;
+mod concurrency;
+mod corruption;
+mod dispatch;
+mod kv;
+mod leader;
+mod lease;
+mod lifecycle;
+mod maintenance;
+mod monitor;
+mod observer;
+mod peer_host;
+mod pipeline;
+mod quota;
+mod reconfig;
+mod v2_host;
+mod version;
+mod views;
+mod watch;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use prost::Message;
+use quorate_proto::etcdserverpb::internal_raft_request::Operation;
+use quorate_proto::etcdserverpb::{InternalRaftRequest, ResponseHeader};
+use quorate_proto::raftpb::EntryType;
+use quorate_proto::{MemberInfo, error};
+use tokio::sync::watch as signal;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Config;
+use crate::consensus::RaftStatus;
+use crate::disk::DataDir;
+use crate::peer::{PeerClient, Transport};
+use crate::service::{Reply, RpcResult};
+use crate::state::auth::Identity;
+use crate::state::{Membership, Outcome};
+pub(crate) use lifecycle::{RunningMember, local_rules};
+pub(crate) use pipeline::Halt;
+use pipeline::Pipeline;
+pub(crate) use version::remember_joined_version;
+pub(crate) use views::{ViewChanges, Views};
+
+/// A reply up to this size is encoded at once; a larger one as the client reads it.
+const WHOLE_REPLY_BYTES: usize = 64 << 10;
+
+pub(crate) struct Member {
+    this: Weak<Self>,
+    id: u64,
+    cluster_id: u64,
+    config: Arc<Config>,
+    dir: Arc<DataDir>,
+    pipeline: Arc<Pipeline>,
+    views: Views,
+    transport: Transport,
+    peers: PeerClient,
+    authenticator: auth::Authenticator,
+    /// Present on a leader, from the first entry of its term.
+    lease_timers: Mutex<Option<lease::LeaseTimers>>,
+    compaction_hashes: corruption::CompactionHashes,
+    versions: version::Versions,
+    /// Permits one snapshot to be received at a time, since each takes a state's worth of memory.
+    snapshot_slot: tokio::sync::Semaphore,
+    space: quota::SpaceAlarms,
+    is_learner: AtomicBool,
+    /// True once there has been no leader for long enough to give up on one.
+    is_leaderless: signal::Sender<bool>,
+    leader_since: Mutex<SystemTime>,
+    stopping: CancellationToken,
+}
+
+impl Member {
+    fn header(&self, revision: i64) -> ResponseHeader {
+        ResponseHeader {
+            cluster_id: self.cluster_id,
+            member_id: self.id,
+            revision,
+            raft_term: self.pipeline.term(),
+        }
+    }
+
+    async fn current_header(&self) -> ResponseHeader {
+        self.header(self.views.current().await.revision())
+    }
+
+    fn raft_status(&self) -> signal::Receiver<RaftStatus> {
+        self.pipeline.status.subscribe()
+    }
+
+    fn status(&self) -> RaftStatus {
+        *self.pipeline.status.borrow()
+    }
+
+    fn is_leader(&self) -> bool {
+        self.status().leader == self.id
+    }
+
+    fn membership(&self) -> Membership {
+        self.pipeline.membership.borrow().1.clone()
+    }
+
+    fn other_members(&self) -> Vec<MemberInfo> {
+        self.membership().members().filter(|member| member.id != self.id).cloned().collect()
+    }
+
+    async fn linearize(&self) -> RpcResult<()> {
+        self.pipeline.linearize().await
+    }
+
+    async fn propose(&self, operation: Operation, who: &Identity) -> RpcResult<Outcome> {
+        self.propose_in(None, operation, who).await
+    }
+
+    /// For the member's own proposals, which have every permission.
+    async fn propose_own(
+        &self,
+        only_in_term: Option<u64>,
+        operation: Operation,
+    ) -> RpcResult<Outcome> {
+        let root = Identity::root(self.views.current().await.auth());
+        self.propose_in(only_in_term, operation, &root).await
+    }
+
+    async fn propose_in(
+        &self,
+        only_in_term: Option<u64>,
+        operation: Operation,
+        who: &Identity,
+    ) -> RpcResult<Outcome> {
+        let id = self.pipeline.next_request_id();
+        let header = Some(who.header(id));
+        let payload =
+            InternalRaftRequest { header, id: 0, operation: Some(operation) }.encode_to_vec();
+        if payload.len() > self.config.limits.max_request_bytes {
+            return Err(error::REQUEST_TOO_LARGE);
+        }
+        self.pipeline.submit(id, EntryType::EntryNormal, payload, only_in_term).await
+    }
+
+    fn reply(&self, outcome: Outcome) -> Reply {
+        let header = self.header(outcome.revision);
+        let (len, pieces) = outcome.encode(header);
+        reply_in_pieces(len, pieces)
+    }
+}
+
+fn reply_in_pieces(
+    len: usize,
+    mut pieces: impl Iterator<Item = bytes::Bytes> + Send + 'static,
+) -> Reply {
+    let first = if len <= WHOLE_REPLY_BYTES { pieces.next() } else { None };
+    match first {
+        Some(whole) if whole.len() == len => Reply::Whole(whole),
+        first => Reply::Pieces { len, pieces: Box::new(first.into_iter().chain(pieces)) },
+    }
+}
+
+/// etcd's: time for a slow disk, and for two elections.
+fn request_timeout(config: &Config) -> Duration {
+    Duration::from_secs(5) + 2 * config.raft.election_timeout
+}
+
+/// Runs work that would hold up a runtime's other tasks.
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> RpcResult<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|_| error::STOPPED)
+}

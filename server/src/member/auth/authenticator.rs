@@ -54,7 +54,7 @@ impl Authenticator {
         self.latest.store(Arc::new(auth.clone()));
     }
 
-    pub(super) fn latest(&self) -> Guard<Arc<AuthState>> {
+    pub(crate) fn latest(&self) -> Guard<Arc<AuthState>> {
         self.latest.load()
     }
 

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use http::header::{ALLOW, CONTENT_TYPE};
 use http::{HeaderValue, Method, StatusCode};
 use hyper::body::Incoming;
@@ -47,7 +48,8 @@ pub(crate) async fn serve_connection(
     let serving = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(REQUEST_TIMEOUT)
-        .serve_connection(TokioIo::new(stream), service);
+        .serve_connection(TokioIo::new(stream), service)
+        .boxed();
     match connection.hang_up.run_until_cancelled(serving).await {
         Some(Err(cause)) if cause.is_parse() => connection.log_refusal(None, cause),
         Some(Err(cause)) => debug!(error = %cause, "a peer connection ended"),

@@ -1,0 +1,200 @@
+//! The Cluster service: listing and changing the members.
+
+use std::time::SystemTime;
+
+use prost::Message;
+use quorate_proto::etcdserverpb::{self as pb, ResponseHeader};
+use quorate_proto::raftpb::{ConfChange, ConfChangeType, EntryType};
+use quorate_proto::{MemberInfo, Method, error};
+use tracing::warn;
+
+use super::Member;
+use super::reconfig::{self, Voter};
+use crate::bootstrap::ids;
+use crate::net::Url;
+use crate::service::{Caller, Reply, RpcResult};
+use crate::state::Body;
+
+/// A learner is promoted once it has this share of the leader's log.
+const READY_SHARE: f64 = 0.9;
+
+impl Member {
+    pub(super) async fn member_list(
+        &self,
+        caller: &Caller,
+        request: pb::MemberListRequest,
+    ) -> RpcResult<Reply> {
+        if request.linearizable {
+            self.linearize().await?;
+        }
+        self.require_user(caller, Method::MemberList).await?;
+        let members = self.views.current().await.membership().members().map(Into::into).collect();
+        Ok(Reply::encode(&pb::MemberListResponse { header: self.cluster_header(), members }))
+    }
+
+    pub(super) async fn member_add(
+        &self,
+        caller: &Caller,
+        request: pb::MemberAddRequest,
+    ) -> RpcResult<Reply> {
+        let urls = parse_peer_urls(&request.peer_ur_ls)?;
+        self.require_root(caller, Method::MemberAdd).await?;
+        let added = self.new_member(&urls, request.is_learner);
+        let members = self.add(&added).await?;
+        let (header, member) = (self.cluster_header(), Some((&added).into()));
+        Ok(Reply::encode(&pb::MemberAddResponse { header, member, members: listed(&members) }))
+    }
+
+    fn new_member(&self, urls: &[Url], is_learner: bool) -> MemberInfo {
+        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let membership = self.membership();
+        // The same URLs in the same second give the same ID, which may have just been removed.
+        let mut candidates =
+            (now.as_secs()..).map(|second| ids::member_id(urls, &second.to_string()));
+        MemberInfo {
+            id: candidates.find(|&id| !membership.is_removed(id)).unwrap_or_default(),
+            peer_urls: urls.iter().map(Url::to_string).collect(),
+            is_learner,
+            ..Default::default()
+        }
+    }
+
+    async fn add(&self, member: &MemberInfo) -> RpcResult<Vec<MemberInfo>> {
+        self.check_strictly(|voters| reconfig::check_add(voters, member.is_learner)).await?;
+        let kind = if member.is_learner {
+            ConfChangeType::ConfChangeAddLearnerNode
+        } else {
+            ConfChangeType::ConfChangeAddNode
+        };
+        self.change_members(kind, member.id, Some(member)).await
+    }
+
+    pub(super) async fn member_remove(
+        &self,
+        caller: &Caller,
+        request: pb::MemberRemoveRequest,
+    ) -> RpcResult<Reply> {
+        self.require_root(caller, Method::MemberRemove).await?;
+        let members = listed(&self.remove(request.id).await?);
+        Ok(Reply::encode(&pb::MemberRemoveResponse { header: self.cluster_header(), members }))
+    }
+
+    async fn remove(&self, id: u64) -> RpcResult<Vec<MemberInfo>> {
+        let membership = self.membership();
+        if membership.conf_state().voters == [id] {
+            return Err(error::MEMBER_NOT_ENOUGH_STARTED);
+        }
+        if !membership.get(id).is_some_and(|member| member.is_learner) {
+            self.check_strictly(|voters| reconfig::check_remove(voters, id)).await?;
+        }
+        self.change_members(ConfChangeType::ConfChangeRemoveNode, id, None).await
+    }
+
+    pub(super) async fn member_update(
+        &self,
+        caller: &Caller,
+        request: pb::MemberUpdateRequest,
+    ) -> RpcResult<Reply> {
+        let peer_urls = parse_peer_urls(&request.peer_ur_ls)?.iter().map(Url::to_string).collect();
+        self.require_root(caller, Method::MemberUpdate).await?;
+        let updated = MemberInfo { id: request.id, peer_urls, ..Default::default() };
+        let kind = ConfChangeType::ConfChangeUpdateNode;
+        let members = listed(&self.change_members(kind, request.id, Some(&updated)).await?);
+        Ok(Reply::encode(&pb::MemberUpdateResponse { header: self.cluster_header(), members }))
+    }
+
+    pub(super) async fn member_promote(
+        &self,
+        caller: &Caller,
+        pb::MemberPromoteRequest { id }: pb::MemberPromoteRequest,
+    ) -> RpcResult<Reply> {
+        self.require_root(caller, Method::MemberPromote).await?;
+        let token = caller.token.as_deref();
+        let there = |url| async move { self.peers.promote(&url, id, token).await };
+        let members = listed(&self.on_leader(|| self.promote_here(id), there).await?);
+        Ok(Reply::encode(&pb::MemberPromoteResponse { header: self.cluster_header(), members }))
+    }
+
+    /// Only the leader knows how far a learner has got.
+    pub(super) async fn promote_here(&self, id: u64) -> RpcResult<Vec<MemberInfo>> {
+        if !self.is_leader() {
+            return Err(error::NOT_LEADER);
+        }
+        self.linearize().await?;
+        if !self.membership().get(id).ok_or(error::MEMBER_NOT_FOUND)?.is_learner {
+            return Err(error::MEMBER_NOT_LEARNER);
+        }
+        let (learner, leader) = self.pipeline.match_indexes(id).await?.ok_or(error::NOT_LEADER)?;
+        // One that caught up and then died would be a voter that never votes.
+        if (learner as f64) < leader as f64 * READY_SHARE || !self.is_connected(id) {
+            return Err(error::LEARNER_NOT_READY);
+        }
+        self.check_strictly(reconfig::check_promote).await?;
+        let promotion = MemberInfo { id, is_promote: true, ..Default::default() };
+        self.change_members(ConfChangeType::ConfChangeAddNode, id, Some(&promotion)).await
+    }
+
+    async fn check_strictly(&self, check: impl Fn(&[Voter]) -> RpcResult<()>) -> RpcResult<()> {
+        if !self.config.cluster.strict_reconfig_check {
+            return Ok(());
+        }
+        let judge = || {
+            let membership = self.membership();
+            let voters = membership.members().filter(|member| !member.is_learner);
+            let voter = |member: &MemberInfo| Voter {
+                id: member.id,
+                has_started: !member.name.is_empty(),
+                is_connected: self.is_connected(member.id),
+            };
+            check(&voters.map(voter).collect::<Vec<_>>())
+        };
+        // This member may only be a moment behind in hearing that another has started.
+        if judge().is_err() {
+            let _ = tokio::time::timeout(self.config.raft.election_timeout, self.linearize()).await;
+        }
+        judge().inspect_err(|refusal| {
+            warn!(
+                %refusal,
+                "refused a change of members that would leave no working quorum; first start or \
+                 remove the members that are down, or set --strict-reconfig-check=false"
+            );
+        })
+    }
+
+    fn is_connected(&self, id: u64) -> bool {
+        id == self.id || self.transport.active_since(id).is_some()
+    }
+
+    async fn change_members(
+        &self,
+        kind: ConfChangeType,
+        node_id: u64,
+        context: Option<&MemberInfo>,
+    ) -> RpcResult<Vec<MemberInfo>> {
+        let id = self.pipeline.next_request_id();
+        let context = context.map(|member| member.to_json().into());
+        let payload = ConfChange { id, r#type: kind as i32, node_id, context }.encode_to_vec();
+        match self.pipeline.submit(id, EntryType::EntryConfChange, payload, None).await?.body {
+            Body::Members(members) => Ok(members),
+            _ => Ok(self.membership().members().cloned().collect()),
+        }
+    }
+
+    /// etcd gives no revision in this service's replies.
+    fn cluster_header(&self) -> Option<ResponseHeader> {
+        Some(self.header(0))
+    }
+}
+
+fn parse_peer_urls(texts: &[String]) -> RpcResult<Vec<Url>> {
+    let mut urls = (texts.iter().map(|text| text.trim().parse::<Url>()))
+        .collect::<Result<Vec<_>, _>>()
+        .inspect_err(|error| warn!(%error, "refused a member's peer URLs"))
+        .map_err(|_| error::MEMBER_BAD_URLS)?;
+    urls.sort_by_key(Url::to_string);
+    if urls.is_empty() { Err(error::MEMBER_BAD_URLS) } else { Ok(urls) }
+}
+
+fn listed(members: &[MemberInfo]) -> Vec<pb::Member> {
+    members.iter().map(Into::into).collect()
+}

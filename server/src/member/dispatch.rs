@@ -1,0 +1,175 @@
+//! From an RPC to its handler, with the checks that every call passes first.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
+use quorate_proto::etcdserverpb::AlarmType;
+use quorate_proto::{Code, Method, RpcError, error};
+
+use super::{Member, auth, concurrency, watch};
+use crate::service::{
+    Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Versions, decode,
+};
+
+impl Service for Member {
+    fn unary<'a>(
+        &'a self,
+        method: Method,
+        caller: &'a Caller,
+        request: Bytes,
+    ) -> BoxFuture<'a, RpcResult<Reply>> {
+        // Each arm boxes its own future, so that a put does not pay for the largest of them.
+        macro_rules! to {
+            ($handler:ident) => {
+                async move { self.$handler(caller, decode(request)?).await }.boxed()
+            };
+        }
+        if let Err(refusal) = self.check_available(method, caller) {
+            return async { Err(refusal) }.boxed();
+        }
+        match method {
+            Method::Range => to!(range),
+            Method::Put => to!(put),
+            Method::DeleteRange => to!(delete_range),
+            Method::Txn => to!(txn),
+            Method::Compact => to!(compact),
+            Method::LeaseGrant => to!(lease_grant),
+            Method::LeaseRevoke => to!(lease_revoke),
+            Method::LeaseTimeToLive => to!(lease_time_to_live),
+            Method::LeaseLeases => to!(lease_leases),
+            Method::MemberAdd => to!(member_add),
+            Method::MemberRemove => to!(member_remove),
+            Method::MemberUpdate => to!(member_update),
+            Method::MemberList => to!(member_list),
+            Method::MemberPromote => to!(member_promote),
+            Method::Alarm => to!(alarm),
+            Method::Status => to!(report_status),
+            Method::Defragment => to!(defragment),
+            Method::Hash => to!(hash),
+            Method::HashKV => to!(hash_kv),
+            Method::MoveLeader => to!(move_leader),
+            Method::Downgrade => to!(downgrade),
+            _ if method.service() == Method::Authenticate.service() => {
+                auth::call(self, method, caller, request).boxed()
+            }
+            _ => async move {
+                let service = self.this.upgrade().ok_or(error::STOPPED)?;
+                concurrency::call(service, method, caller, request).await
+            }
+            .boxed(),
+        }
+    }
+
+    fn stream(
+        self: Arc<Self>,
+        method: Method,
+        caller: Caller,
+        requests: Requests,
+    ) -> BoxFuture<'static, RpcResult<Replies>> {
+        let opened = self.check_available(method, &caller).and_then(|()| {
+            let end = self.end_of_service(caller.require_leader);
+            let replies = match method {
+                Method::Watch => watch::open(self, caller, requests),
+                Method::LeaseKeepAlive => self.lease_keep_alive(caller, requests),
+                Method::Observe => concurrency::observe(self, caller, requests),
+                Method::RangeStream => {
+                    answer_one(requests, |request| self.range_stream(caller, request))
+                }
+                Method::Snapshot => answer_one(requests, |request| self.backup(caller, request)),
+                _ => return Err(RpcError::new(Code::Internal, "the method has no stream")),
+            };
+            Ok(cut_short(replies, end))
+        });
+        async { opened }.boxed()
+    }
+
+    fn probe(&self, probe: Probe) -> BoxFuture<'_, Result<(), String>> {
+        let require = |holds: bool, fault: &str| if holds { Ok(()) } else { Err(fault.to_owned()) };
+        async move {
+            match probe {
+                Probe::SerializableRead => Ok(drop(self.views.current().await)),
+                Probe::LinearizableRead => self.linearize().await.map_err(|e| e.to_string()),
+                Probe::HasLeader => require(self.status().leader != 0, "RAFT NO LEADER"),
+                Probe::NoCorruptAlarm => {
+                    let view = self.views.current().await;
+                    require(!view.has_alarm(AlarmType::Corrupt), "alarm activated: CORRUPT")
+                }
+                Probe::NoSpaceAlarm => {
+                    let view = self.views.current().await;
+                    require(!view.has_alarm(AlarmType::Nospace), "alarm activated: NOSPACE")
+                }
+                Probe::NonLearner => {
+                    require(!self.is_learner.load(Relaxed), "not supported for learner")
+                }
+                Probe::DiskResponds => self.disk_fault().map_or(Ok(()), Err),
+            }
+        }
+        .boxed()
+    }
+
+    fn versions(&self) -> BoxFuture<'_, RpcResult<Versions>> {
+        async { Ok(self.version_report(false)) }.boxed()
+    }
+}
+
+impl Member {
+    fn check_available(&self, method: Method, caller: &Caller) -> RpcResult<()> {
+        // A range is refused later, unless it turns out to be serializable.
+        if !matches!(method, Method::Status | Method::Range | Method::Snapshot) {
+            self.check_not_learner()?;
+        }
+        if caller.require_leader && self.status().leader == 0 && *self.is_leaderless.borrow() {
+            return Err(error::NO_LEADER);
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_not_learner(&self) -> RpcResult<()> {
+        if self.is_learner.load(Relaxed) { Err(error::NOT_SUPPORTED_FOR_LEARNER) } else { Ok(()) }
+    }
+
+    /// Resolves to the error with which a stream is to end.
+    fn end_of_service(&self, require_leader: bool) -> BoxFuture<'static, RpcError> {
+        // A child has a lock of its own, which each poll of the stream takes.
+        let stopping = self.stopping.child_token();
+        let mut is_leaderless = self.is_leaderless.subscribe();
+        async move {
+            tokio::select! {
+                () = stopping.cancelled() => error::STOPPED,
+                _ = is_leaderless.wait_for(|&is| is), if require_leader => error::NO_LEADER,
+            }
+        }
+        .boxed()
+    }
+}
+
+fn answer_one<
+    M: prost::Message + Default,
+    F: Future<Output = RpcResult<Replies>> + Send + 'static,
+>(
+    mut requests: Requests,
+    handle: impl FnOnce(M) -> F + Send + 'static,
+) -> Replies {
+    let opened = async move {
+        let missing = RpcError::new(Code::Internal, "the call has no request message");
+        let request = decode(requests.next().await.ok_or(missing)??)?;
+        handle(request).await
+    };
+    futures_util::TryFutureExt::try_flatten_stream(opened).boxed()
+}
+
+fn cut_short(mut replies: Replies, end: BoxFuture<'static, RpcError>) -> Replies {
+    let mut end = Some(end);
+    stream::poll_fn(move |context| {
+        let Some(waiting) = &mut end else { return None.into() };
+        if let std::task::Poll::Ready(error) = waiting.poll_unpin(context) {
+            end = None;
+            return Some(Err(error)).into();
+        }
+        replies.poll_next_unpin(context)
+    })
+    .boxed()
+}

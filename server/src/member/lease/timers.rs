@@ -1,0 +1,169 @@
+//! When each lease runs out. Only the leader keeps time; the caller supplies it.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+/// How long an overdue lease waits before its revocation is proposed again.
+const REVOKE_RETRY: Duration = Duration::from_secs(3);
+
+struct Timer {
+    ttl: i64,
+    deadline: Instant,
+    /// When `overdue` next looks at it. Renewals leave this alone, so they cost no reordering.
+    check_at: Instant,
+    /// Its deadline is the new leader's guess, not the result of a grant or renewal.
+    is_inherited: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Renewal {
+    Renewed {
+        ttl: i64,
+    },
+    /// It ran out, and its revocation is under way.
+    Overdue,
+    Unknown,
+}
+
+/// The timers of one term of leadership.
+pub(crate) struct LeaseTimers {
+    term: u64,
+    by_id: HashMap<i64, Timer>,
+    checks: BTreeSet<(Instant, i64)>,
+}
+
+fn seconds(ttl: i64) -> Duration {
+    // The cap keeps a damaged TTL from overflowing an `Instant`.
+    Duration::from_secs(ttl.clamp(0, 1 << 34) as u64)
+}
+
+impl LeaseTimers {
+    /// Nobody knows when these were last renewed, so each gets its full TTL from `from`.
+    pub(crate) fn inherit(
+        term: u64,
+        leases: impl Iterator<Item = (i64, i64)>,
+        from: Instant,
+    ) -> Self {
+        let mut timers = Self { term, by_id: HashMap::new(), checks: BTreeSet::new() };
+        for (id, ttl) in leases {
+            timers.start(id, ttl, from + seconds(ttl), true);
+        }
+        timers
+    }
+
+    pub(crate) fn term(&self) -> u64 {
+        self.term
+    }
+
+    pub(crate) fn grant(&mut self, id: i64, ttl: i64, now: Instant) {
+        self.start(id, ttl, now + seconds(ttl), false);
+    }
+
+    fn start(&mut self, id: i64, ttl: i64, deadline: Instant, is_inherited: bool) {
+        self.revoke(id);
+        self.by_id.insert(id, Timer { ttl, deadline, check_at: deadline, is_inherited });
+        self.checks.insert((deadline, id));
+    }
+
+    pub(crate) fn revoke(&mut self, id: i64) {
+        if let Some(timer) = self.by_id.remove(&id) {
+            self.checks.remove(&(timer.check_at, id));
+        }
+    }
+
+    pub(crate) fn renew(&mut self, id: i64, now: Instant) -> Renewal {
+        match self.by_id.get_mut(&id) {
+            None => Renewal::Unknown,
+            Some(timer) if timer.deadline <= now => Renewal::Overdue,
+            Some(timer) => {
+                timer.deadline = now + seconds(timer.ttl);
+                timer.is_inherited = false;
+                if timer.deadline < timer.check_at {
+                    let (ttl, deadline) = (timer.ttl, timer.deadline);
+                    self.start(id, ttl, deadline, false);
+                }
+                Renewal::Renewed { ttl: self.by_id[&id].ttl }
+            }
+        }
+    }
+
+    pub(crate) fn remaining(&self, id: i64, now: Instant) -> Option<Duration> {
+        self.by_id.get(&id).map(|timer| timer.deadline.saturating_duration_since(now))
+    }
+
+    pub(crate) fn all_remaining(&self, now: Instant) -> Vec<(i64, Duration)> {
+        let remaining = |timer: &Timer| timer.deadline.saturating_duration_since(now);
+        self.by_id.iter().map(|(&id, timer)| (id, remaining(timer))).collect()
+    }
+
+    /// Takes the previous leader's word for a lease that has not been renewed since.
+    pub(crate) fn carry_over(&mut self, id: i64, remaining: Duration, now: Instant) {
+        if let Some(timer) = self.by_id.get(&id).filter(|timer| timer.is_inherited)
+            && remaining < timer.deadline.saturating_duration_since(now)
+        {
+            self.start(id, timer.ttl, now + remaining, false);
+        }
+    }
+
+    /// Up to `limit` leases to revoke through raft, so that all members delete the same keys.
+    pub(crate) fn overdue(&mut self, now: Instant, limit: usize) -> Vec<i64> {
+        let mut overdue = Vec::new();
+        while overdue.len() < limit
+            && let Some(&(_, id)) = self.checks.first().filter(|(check_at, _)| *check_at <= now)
+        {
+            self.checks.pop_first();
+            let timer = self.by_id.get_mut(&id).expect("every check has its timer");
+            timer.check_at = if timer.deadline <= now {
+                overdue.push(id);
+                now + REVOKE_RETRY
+            } else {
+                timer.deadline
+            };
+            self.checks.insert((timer.check_at, id));
+        }
+        overdue
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn clock() -> impl Fn(u64) -> Instant {
+        let start = Instant::now();
+        move |second| start + Duration::from_secs(second)
+    }
+
+    #[test]
+    fn renewal_restarts_the_countdown_until_it_has_run_out() {
+        let at = clock();
+        let mut timers = LeaseTimers::inherit(1, [].into_iter(), at(0));
+        timers.grant(7, 10, at(0));
+        assert_eq!(timers.renew(7, at(9)), Renewal::Renewed { ttl: 10 });
+        assert_eq!(timers.overdue(at(18), 9), [0; 0]);
+        assert_eq!(timers.overdue(at(19), 9), [7]);
+        assert_eq!(timers.renew(7, at(19)), Renewal::Overdue);
+        timers.revoke(7);
+        assert_eq!(timers.renew(7, at(19)), Renewal::Unknown);
+    }
+
+    #[test]
+    fn a_lost_revocation_is_proposed_again() {
+        let at = clock();
+        let mut timers = LeaseTimers::inherit(1, [(7, 1)].into_iter(), at(0));
+        assert_eq!(timers.overdue(at(1), 9), [7]);
+        assert_eq!(timers.overdue(at(2), 9), [0; 0]);
+        assert_eq!(timers.overdue(at(4), 9), [7]);
+    }
+
+    #[test]
+    fn a_handover_shortens_only_leases_not_renewed_since() {
+        let at = clock();
+        let mut timers = LeaseTimers::inherit(2, [(1, 60), (2, 60)].into_iter(), at(0));
+        timers.renew(2, at(1));
+        timers.carry_over(1, Duration::from_secs(5), at(1));
+        timers.carry_over(2, Duration::from_secs(5), at(1));
+        assert_eq!(timers.overdue(at(6), 9), [1]);
+        assert_eq!(timers.remaining(2, at(6)), Some(Duration::from_secs(55)));
+    }
+}

@@ -1,0 +1,68 @@
+//! Keeps what lies outside the state machine in step with it.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use quorate_proto::raftpb::ConfChangeType;
+use tracing::info;
+
+use super::Member;
+use super::pipeline::ApplyObserver;
+use crate::metrics;
+use crate::state::{Effect, View};
+
+impl ApplyObserver for Member {
+    fn effect(&self, effect: Effect) {
+        match effect {
+            Effect::LeaseGranted { id, ttl } => {
+                metrics::LEASES_GRANTED.inc();
+                if let Some(timers) = &mut *self.lease_timers.lock() {
+                    timers.grant(id, ttl, Instant::now());
+                }
+            }
+            Effect::LeaseRevoked { id } => {
+                metrics::LEASES_REVOKED.inc();
+                if let Some(timers) = &mut *self.lease_timers.lock() {
+                    timers.revoke(id);
+                }
+            }
+            Effect::Compacted { revision, hash } => {
+                info!(revision, "compacted the history");
+                self.compaction_hashes.remember(revision, hash);
+                self.space.note_compaction();
+            }
+            Effect::ConfChanged { kind, id } => {
+                let change = match kind {
+                    ConfChangeType::ConfChangeAddNode => "added a voting member",
+                    ConfChangeType::ConfChangeAddLearnerNode => "added a learner",
+                    ConfChangeType::ConfChangeRemoveNode => "removed a member",
+                    ConfChangeType::ConfChangeUpdateNode => "changed a member's peer URLs",
+                };
+                info!(member = format!("{id:x}"), "{change}");
+            }
+            Effect::Auth(effect) => self.authenticator.observe(&effect),
+            Effect::AlarmsChanged | Effect::MembershipChanged | Effect::ConfChangeRejected => {}
+        }
+    }
+
+    fn batch_applied(&self, view: &View) {
+        self.authenticator.follow(view.auth());
+        self.start_lease_timers_if_leading(view);
+        self.space.follow(view, self.id);
+        metrics::KEYS.set(view.key_count() as i64);
+        metrics::CURRENT_REVISION.set(view.revision());
+        metrics::COMPACT_REVISION.set(view.compact_revision().max(0));
+    }
+
+    fn members_changed(&self, view: &View) {
+        let is_learner = view.membership().get(self.id).is_some_and(|own| own.is_learner);
+        self.is_learner.store(is_learner, Relaxed);
+        metrics::IS_LEARNER.set(is_learner.into());
+        self.follow_cluster_version(view.membership());
+    }
+
+    fn state_replaced(&self, view: &View) {
+        self.authenticator.follow_snapshot(view.auth());
+        self.space.note_compaction();
+    }
+}

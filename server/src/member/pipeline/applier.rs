@@ -1,0 +1,161 @@
+//! The thread that owns the state: it applies committed entries, publishes the view, then replies.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use quorate_proto::raftpb::Entry;
+use tokio::sync::oneshot;
+use tracing::warn;
+
+use super::checkpointer::Checkpoints;
+use super::waiter::{Waiter, answer_all};
+use super::{ApplyObserver, Pipeline, read_queue};
+use crate::metrics;
+use crate::state::{Effect, FatalEntry, State, View};
+
+/// Compacted history stays this long, so that a watcher just behind the compaction still gets it.
+const TRIM_DELAY: Duration = Duration::from_millis(100);
+
+/// History is dropped this many revisions at a time, with a pause between, so that writes go on.
+const TRIM_SLICE: usize = 256;
+const TRIM_PAUSE: Duration = Duration::from_micros(500);
+
+pub(super) enum ApplyJob {
+    Entries(Vec<Entry>),
+    /// Their read index is among the entries queued before.
+    Reads(Vec<Waiter<()>>),
+    Install(Box<State>),
+    Defragment(oneshot::Sender<Result<(), String>>),
+}
+
+pub(super) struct Applier {
+    state: State,
+    checkpoints: Checkpoints,
+    trim_at: Option<Instant>,
+    /// Trimming keeps ahead of writes by adding these to its next slice.
+    applied_since_trim: usize,
+    slow_apply: Duration,
+    pipeline: Arc<Pipeline>,
+    observer: Arc<dyn ApplyObserver>,
+}
+
+impl Applier {
+    pub(super) fn new(
+        state: State,
+        checkpoints: Checkpoints,
+        slow_apply: Duration,
+        pipeline: Arc<Pipeline>,
+        observer: Arc<dyn ApplyObserver>,
+    ) -> Self {
+        // A checkpoint may have caught a compaction half trimmed.
+        let trim_at = Some(Instant::now());
+        Self { state, checkpoints, trim_at, applied_since_trim: 0, slow_apply, pipeline, observer }
+    }
+
+    pub(super) fn view(&self) -> &View {
+        self.state.view()
+    }
+
+    pub(super) fn run(mut self, jobs: &Receiver<ApplyJob>) {
+        loop {
+            let next = match self.do_background_work(Instant::now()) {
+                Some(pause) => jobs.recv_timeout(pause),
+                None => jobs.recv().map_err(RecvTimeoutError::from),
+            };
+            match next {
+                Ok(ApplyJob::Entries(entries)) => {
+                    if let Err(error) = self.apply(&entries) {
+                        return self.pipeline.fail(error);
+                    }
+                }
+                Ok(ApplyJob::Reads(waiters)) => read_queue::admit(waiters),
+                Ok(ApplyJob::Install(state)) => self.install(*state),
+                Ok(ApplyJob::Defragment(done)) => self.checkpoints.defragment(done, Instant::now()),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        self.checkpoints.write(&self.state);
+        // Freeing millions of records one by one would only delay the exit.
+        std::mem::forget(self.state);
+    }
+
+    pub(super) fn apply(&mut self, entries: &[Entry]) -> Result<(), FatalEntry> {
+        let started = Instant::now();
+        self.pipeline.views.withdraw_if_unread();
+        let mut answers = Vec::new();
+        for entry in entries {
+            let mut waiter = None;
+            let applied = self.state.apply(entry, |request_id| {
+                waiter = self.pipeline.pending.take(request_id);
+                waiter.is_some()
+            })?;
+            answers.extend(waiter.map(|waiter| (waiter, applied.result)));
+        }
+        let mut members_changed = false;
+        for effect in self.state.take_effects() {
+            match effect {
+                Effect::Compacted { .. } => _ = self.trim_at.get_or_insert(started + TRIM_DELAY),
+                Effect::ConfChanged { .. }
+                | Effect::ConfChangeRejected
+                | Effect::MembershipChanged => members_changed = true,
+                _ => {}
+            }
+            self.observer.effect(effect);
+        }
+        self.publish(members_changed);
+        answer_all(answers);
+
+        self.checkpoints.gather(&mut self.state, started);
+        self.applied_since_trim += entries.len();
+        let took = started.elapsed();
+        if took > self.slow_apply {
+            metrics::SLOW_APPLIES.inc();
+            let (entries, index) = (entries.len(), self.view().applied_index());
+            warn!(?took, entries, index, "applying a batch of entries was slow");
+        }
+        Ok(())
+    }
+
+    fn install(&mut self, state: State) {
+        let replaced = std::mem::replace(&mut self.state, state);
+        self.observer.state_replaced(self.state.view());
+        self.publish(true);
+        self.checkpoints.state_replaced();
+        self.checkpoints.gather(&mut self.state, Instant::now());
+        self.trim_at = Some(Instant::now());
+        drop(replaced);
+    }
+
+    fn publish(&self, members_changed: bool) {
+        let (view, gauges) = (self.view(), &self.pipeline.gauges);
+        self.observer.batch_applied(view);
+        if members_changed {
+            self.observer.members_changed(view);
+        }
+        gauges.retained_bytes.store(view.retained_bytes(), Relaxed);
+        self.pipeline.views.publish(view.clone());
+        // Raft must hear of a conf change before it hears that its entry has been applied.
+        if members_changed {
+            let membership = (view.applied_index(), view.membership().clone());
+            self.pipeline.membership.send_replace(membership);
+        }
+        gauges.applied_index.store(view.applied_index(), Release);
+    }
+
+    /// Says how long the thread may sleep.
+    fn do_background_work(&mut self, now: Instant) -> Option<Duration> {
+        if self.trim_at.is_some_and(|due| due <= now) {
+            self.pipeline.views.withdraw_if_unread();
+            let more = self.state.trim(TRIM_SLICE + 2 * self.applied_since_trim.min(TRIM_SLICE));
+            self.publish(false);
+            self.checkpoints.gather(&mut self.state, now);
+            self.applied_since_trim = 0;
+            self.trim_at = more.then(|| Instant::now() + TRIM_PAUSE);
+        }
+        let until_trim = self.trim_at.map(|due| due.saturating_duration_since(now));
+        until_trim.into_iter().chain(self.checkpoints.write_if_due(&self.state, now)).min()
+    }
+}

@@ -1,0 +1,332 @@
+//! The task that feeds consensus with time, messages and proposals, and passes its work on.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use quorate_proto::raftpb::{self, Message, MessageType};
+use tokio::sync::{mpsc, watch};
+use tokio::time::MissedTickBehavior;
+use tracing::{info, warn};
+
+use super::applier::ApplyJob;
+use super::log_writer::LogJob;
+use super::read_queue::{self, ReadsInFlight};
+use super::{Command, Halt, Pipeline, ReceivedSnapshot, Resignation, snapshot_sender};
+use crate::consensus::{Consensus, RaftStatus, Settings, Work, Write};
+use crate::metrics;
+use crate::peer::{PeerEvent, Transport};
+use crate::state::{Membership, State, check};
+
+/// The most commands or events taken in before consensus gets its turn.
+const BATCH: usize = 1024;
+
+/// A write to the WAL that takes this many election timeouts counts as a stalled disk.
+const STALL_TIMEOUTS: u32 = 2;
+
+pub(super) struct Links {
+    pub transport: Transport,
+    pub to_log: Sender<LogJob>,
+    pub to_applier: Sender<ApplyJob>,
+}
+
+pub(super) struct Driver {
+    consensus: Consensus,
+    settings: Settings,
+    links: Links,
+    pipeline: Arc<Pipeline>,
+    reads: ReadsInFlight,
+    /// Writes that must be synced, by number, and when each was begun.
+    writes: VecDeque<(u64, Instant)>,
+    /// States that replace the applied one when the write of that number is durable.
+    installs: VecDeque<(u64, State)>,
+    /// The last index handed to the apply thread.
+    handed_index: u64,
+    status: RaftStatus,
+    last_leader: u64,
+    last_leader_died: bool,
+    /// The last proposal that may have gone to `last_leader`.
+    last_sent_id: u64,
+    refusal_logged_at: Option<Instant>,
+}
+
+impl Driver {
+    pub(super) fn new(
+        consensus: Consensus,
+        settings: Settings,
+        links: Links,
+        pipeline: Arc<Pipeline>,
+    ) -> Self {
+        Self {
+            handed_index: pipeline.gauges.applied_index.load(Acquire),
+            reads: ReadsInFlight::default(),
+            writes: VecDeque::new(),
+            installs: VecDeque::new(),
+            status: RaftStatus::default(),
+            last_leader: 0,
+            last_leader_died: false,
+            last_sent_id: 0,
+            refusal_logged_at: None,
+            consensus,
+            settings,
+            links,
+            pipeline,
+        }
+    }
+
+    pub(super) async fn run(
+        mut self,
+        mut commands: mpsc::Receiver<Command>,
+        mut events: mpsc::Receiver<PeerEvent>,
+    ) {
+        let pipeline = self.pipeline.clone();
+        let mut membership = pipeline.membership.subscribe();
+        membership.mark_changed();
+        let mut ticks = tokio::time::interval(self.settings.tick);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        'running: loop {
+            let (mut command, mut event, mut is_tick) = (None, None, false);
+            let deadline = self.consensus.next_deadline();
+            tokio::select! {
+                biased;
+                _ = ticks.tick() => is_tick = true,
+                Some(first) = events.recv() => event = Some(first),
+                Some(first) = commands.recv() => command = Some(first),
+                () = pipeline.wake_driver.notified() => {}
+                _ = membership.changed() => membership.mark_changed(),
+                () = sleep_until(deadline), if deadline.is_some() => {}
+            }
+            let now = Instant::now();
+            self.follow_stages(&mut membership, now);
+            let more_events = std::iter::from_fn(|| events.try_recv().ok());
+            for event in event.into_iter().chain(more_events).take(BATCH) {
+                self.on_event(event, now);
+            }
+            let more_commands = std::iter::from_fn(|| commands.try_recv().ok());
+            for command in command.into_iter().chain(more_commands).take(BATCH) {
+                if matches!(command, Command::Stop) {
+                    break 'running;
+                }
+                self.on_command(command, now);
+            }
+            if is_tick {
+                self.on_tick(now);
+            }
+            self.advance(now, None);
+        }
+        // The commit index reaches the WAL with a tick.
+        self.consensus.tick(Instant::now());
+        self.advance(Instant::now(), None);
+        self.pipeline.pending.close();
+    }
+
+    fn follow_stages(&mut self, membership: &mut watch::Receiver<(u64, Membership)>, now: Instant) {
+        let persisted = self.pipeline.gauges.persisted.load(Acquire);
+        if self.writes.front().is_some_and(|&(number, _)| number <= persisted) {
+            self.writes.retain(|&(number, _)| number > persisted);
+            while let Some((_, state)) = self.installs.pop_front_if(|(at, _)| *at <= persisted) {
+                self.handed_index = state.view().applied_index();
+                let _ = self.links.to_applier.send(ApplyJob::Install(state.into()));
+            }
+            self.consensus.persisted(persisted);
+        }
+
+        let mut applied = self.pipeline.gauges.applied_index.load(Acquire);
+        if membership.has_changed().unwrap_or(false) {
+            let (index, membership) = membership.borrow_and_update().clone();
+            self.consensus.members_changed(index, &membership.conf_state(), now);
+            let members: Vec<_> = membership.members().cloned().collect();
+            self.links.transport.set_members(&members, &membership.removed().collect::<Vec<_>>());
+            if membership.is_removed(self.settings.id) {
+                self.pipeline.halt(Halt::Removed);
+            }
+            applied = applied.max(index);
+        }
+        self.consensus.applied(applied);
+    }
+
+    fn on_event(&mut self, event: PeerEvent, now: Instant) {
+        match event {
+            PeerEvent::Messages(messages) => {
+                for message in messages {
+                    match message.r#type() {
+                        MessageType::MsgSnap => {
+                            self.refuse(message.from, &"a snapshot came without its file", now);
+                        }
+                        // Once committed, it would stop every member.
+                        MessageType::MsgProp if !message.entries.iter().all(check::entry) => {
+                            self.refuse(message.from, &"its proposal cannot be applied", now);
+                        }
+                        _ => self.step(message, now),
+                    }
+                }
+            }
+            PeerEvent::Unreachable(id) => self.consensus.peer_unreachable(id),
+            PeerEvent::Down(id) => {
+                self.last_leader_died |= id == self.status.leader;
+                self.consensus.peer_down(id, now);
+            }
+            PeerEvent::Removed => self.pipeline.halt(Halt::Removed),
+        }
+    }
+
+    fn step(&mut self, message: Message, now: Instant) {
+        let from = message.from;
+        if let Err(refusal) = self.consensus.step(message, now) {
+            self.refuse(from, &refusal, now);
+        }
+    }
+
+    fn refuse(&mut self, from: u64, reason: &dyn std::fmt::Display, now: Instant) {
+        if self.refusal_logged_at.is_none_or(|last| now - last >= Duration::from_secs(1)) {
+            self.refusal_logged_at = Some(now);
+            warn!(member = format!("{from:x}"), %reason, "refused a peer's raft message");
+        }
+    }
+
+    fn on_command(&mut self, command: Command, now: Instant) {
+        match command {
+            Command::Propose { id, proposal } => {
+                if self.status.leader != 0 && !self.consensus.is_handing_over() {
+                    self.last_sent_id = id;
+                }
+                self.consensus.propose(proposal);
+            }
+            Command::Transfer { to, reply } => _ = reply.send(self.resign(to, now)),
+            Command::MatchIndexes { of, reply } => {
+                let own = self.consensus.match_index(self.settings.id);
+                let _ = reply.send(self.consensus.match_index(of).zip(own));
+            }
+            Command::Snapshot { message, received } => {
+                let snapshot = message.snapshot.clone().unwrap_or_default();
+                self.step(*message, now);
+                self.advance(now, Some((*received, snapshot)));
+            }
+            Command::SnapshotSent { to, delivered } => self.consensus.snapshot_sent(to, delivered),
+            Command::Defragment(done) => _ = self.links.to_applier.send(ApplyJob::Defragment(done)),
+            Command::Stop => {}
+        }
+    }
+
+    fn resign(&mut self, to: Option<u64>, now: Instant) -> Option<u64> {
+        let to = to.or_else(|| self.consensus.best_successor())?;
+        if !self.consensus.is_leader() {
+            return None;
+        }
+        info!(to = format!("{to:x}"), "handing over leadership");
+        *self.pipeline.resignation.lock() =
+            Some(Resignation { term: self.status.term, to, at: now });
+        self.consensus.transfer_leadership(to);
+        Some(to)
+    }
+
+    fn on_tick(&mut self, now: Instant) {
+        self.consensus.tick(now);
+        metrics::PROPOSALS_FAILED.inc_by(self.pipeline.pending.expire(now) as u64);
+        metrics::PROPOSALS_PENDING.set(self.pipeline.pending.len() as i64);
+        let late_reads = self.pipeline.reads.expire(now) + self.reads.expire(now);
+        metrics::READ_INDEXES_FAILED.inc_by(late_reads as u64);
+
+        let patience = self.settings.election_timeout() * STALL_TIMEOUTS;
+        let is_stalled = self.writes.front().is_some_and(|&(_, begun)| now - begun > patience);
+        self.pipeline
+            .gauges
+            .disk_is_stalled
+            .send_if_modified(|stalled| std::mem::replace(stalled, is_stalled) != is_stalled);
+        if is_stalled && self.consensus.is_leader() && !self.consensus.is_handing_over() {
+            self.resign(None, now);
+        }
+    }
+
+    fn advance(&mut self, now: Instant, mut offered: Option<(ReceivedSnapshot, raftpb::Snapshot)>) {
+        loop {
+            if self.consensus.can_begin_read() && self.reads.begin(self.pipeline.reads.take()) {
+                self.consensus.begin_read();
+            }
+            let Work { write, messages, committed, confirmed_read } = self.consensus.poll(now);
+            self.follow_leadership(now);
+            self.pipeline.gauges.commit_index.store(self.consensus.commit_index(), Relaxed);
+            if let Some(write) = write {
+                self.write(write, &mut offered, now);
+            }
+            messages.into_iter().for_each(|message| self.send(message));
+            if let Some(last) = committed.last() {
+                self.handed_index = last.index;
+                let _ = self.links.to_applier.send(ApplyJob::Entries(committed));
+            }
+            if let Some(index) = confirmed_read {
+                self.reads.confirm(index);
+            }
+            self.release_reads();
+            if confirmed_read.is_none() {
+                break;
+            }
+        }
+        if let Some(unwanted) = offered {
+            tokio::task::spawn_blocking(|| drop(unwanted));
+        }
+    }
+
+    fn write(
+        &mut self,
+        write: Write,
+        offered: &mut Option<(ReceivedSnapshot, raftpb::Snapshot)>,
+        now: Instant,
+    ) {
+        let accepted = offered.take_if(|_| write.snapshot.is_some());
+        let file = accepted.map(|(ReceivedSnapshot { file, state }, snapshot)| {
+            info!(index = snapshot.metadata.index, "installing a snapshot from the leader");
+            self.installs.push_back((write.number, state));
+            Box::new((file, snapshot))
+        });
+        if write.must_sync {
+            self.writes.push_back((write.number, now));
+        }
+        let _ = self.links.to_log.send(LogJob::Write(write, file));
+    }
+
+    fn send(&self, message: Message) {
+        if message.r#type() == MessageType::MsgSnap {
+            let transport = self.links.transport.clone();
+            tokio::spawn(snapshot_sender::send(message, transport, self.pipeline.clone()));
+        } else {
+            self.links.transport.send(message);
+        }
+    }
+
+    fn release_reads(&mut self) {
+        while let Some((index, waiters)) = self.reads.take_through(self.handed_index) {
+            if index <= self.pipeline.gauges.applied_index.load(Acquire) {
+                read_queue::admit(waiters);
+            } else {
+                let _ = self.links.to_applier.send(ApplyJob::Reads(waiters));
+            }
+        }
+    }
+
+    fn follow_leadership(&mut self, now: Instant) {
+        let status = self.consensus.status();
+        if std::mem::replace(&mut self.status, status) == status {
+            return;
+        }
+        self.pipeline.gauges.term.store(status.term, Relaxed);
+        self.pipeline.status.send_replace(status);
+        if status.leader == 0 || status.leader == self.last_leader {
+            self.last_leader_died &= status.leader == 0;
+            return;
+        }
+        // A live former leader may still pass on what it was sent; a dead one cannot.
+        let died = std::mem::take(&mut self.last_leader_died);
+        let grace = if died { self.settings.tick } else { self.settings.election_timeout() * 2 };
+        self.pipeline.pending.hasten(self.last_sent_id, now + grace);
+        self.last_leader = status.leader;
+    }
+}
+
+async fn sleep_until(deadline: Option<Instant>) {
+    if let Some(deadline) = deadline {
+        tokio::time::sleep_until(deadline.into()).await;
+    }
+}

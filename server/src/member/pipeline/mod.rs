@@ -1,0 +1,229 @@
+//! The path of a write after its checks: consensus, the WAL, apply, and behind them checkpoints.
+//! Each stage has a thread; `Pipeline` is what they and the requests share.
+
+mod applier;
+mod checkpointer;
+mod driver;
+mod log_writer;
+mod pending;
+mod read_queue;
+mod snapshot_sender;
+mod stages;
+mod waiter;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
+
+use quorate_proto::{error, raftpb};
+use tokio::sync::{Notify, mpsc, oneshot, watch};
+
+use super::Views;
+use crate::consensus::{Proposal, RaftStatus};
+use crate::disk::IncomingSnapshot;
+use crate::service::RpcResult;
+use crate::state::{Effect, Membership, Outcome, State, View};
+use pending::Pending;
+use read_queue::ReadQueue;
+pub(super) use snapshot_sender::stream_from_blocking;
+pub(super) use stages::{StageSettings, Stages};
+use waiter::Waiter;
+
+/// Commands are small, or proposals, whose bytes `Pending` bounds.
+const COMMAND_SLOTS: usize = 1 << 16;
+
+/// How often a stage tries again while the disk is full.
+const DISK_FULL_RETRY: Duration = Duration::from_millis(500);
+
+/// Called on the apply thread, before readers see the change and before it is acknowledged.
+pub(super) trait ApplyObserver: Send + Sync {
+    fn effect(&self, effect: Effect);
+    fn batch_applied(&self, view: &View);
+    /// The members, their attributes or the cluster version may differ.
+    fn members_changed(&self, view: &View);
+    /// A snapshot has taken the place of entries whose effects were never seen.
+    fn state_replaced(&self, view: &View);
+}
+
+/// Why the pipeline cannot go on.
+#[derive(Clone, Debug)]
+pub(crate) enum Halt {
+    Removed,
+    Failed(Arc<str>),
+}
+
+/// A snapshot that has arrived whole and been read, but that raft has not yet accepted.
+pub(super) struct ReceivedSnapshot {
+    pub file: IncomingSnapshot,
+    pub state: State,
+}
+
+enum Command {
+    Propose {
+        id: u64,
+        proposal: Proposal,
+    },
+    /// `None` lets consensus choose. Replies with the member chosen.
+    Transfer {
+        to: Option<u64>,
+        reply: oneshot::Sender<Option<u64>>,
+    },
+    MatchIndexes {
+        of: u64,
+        reply: oneshot::Sender<Option<(u64, u64)>>,
+    },
+    Snapshot {
+        message: Box<raftpb::Message>,
+        received: Box<ReceivedSnapshot>,
+    },
+    SnapshotSent {
+        to: u64,
+        delivered: bool,
+    },
+    Defragment(oneshot::Sender<Result<(), String>>),
+    Stop,
+}
+
+/// Figures that any thread may read. Each has one writer.
+#[derive(Default)]
+pub(super) struct Gauges {
+    pub term: AtomicU64,
+    pub commit_index: AtomicU64,
+    pub applied_index: AtomicU64,
+    pub retained_bytes: AtomicU64,
+    pub store_bytes: AtomicU64,
+    pub disk_is_stalled: watch::Sender<bool>,
+    /// The number of the last durable `Write`.
+    persisted: AtomicU64,
+}
+
+/// A transfer of leadership that this member began.
+#[derive(Clone, Copy)]
+pub(super) struct Resignation {
+    pub term: u64,
+    pub to: u64,
+    pub at: Instant,
+}
+
+pub(super) struct Pipeline {
+    pub views: Views,
+    pub gauges: Gauges,
+    pub status: watch::Sender<RaftStatus>,
+    /// As of the index beside it.
+    pub membership: watch::Sender<(u64, Membership)>,
+    pub resignation: parking_lot::Mutex<Option<Resignation>>,
+    request_timeout: Duration,
+    pending: Pending,
+    reads: ReadQueue,
+    commands: mpsc::Sender<Command>,
+    wake_driver: Notify,
+    halt: watch::Sender<Option<Halt>>,
+}
+
+/// The driver's end of the command queue.
+pub(super) struct Commands(mpsc::Receiver<Command>);
+
+impl Pipeline {
+    pub(super) fn new(id: u64, view: &View, request_timeout: Duration) -> (Arc<Self>, Commands) {
+        let (commands, receiver) = mpsc::channel(COMMAND_SLOTS);
+        let pipeline = Self {
+            views: Views::new(view.clone()),
+            gauges: Gauges::default(),
+            status: watch::Sender::default(),
+            membership: watch::Sender::new((view.applied_index(), view.membership().clone())),
+            resignation: Default::default(),
+            request_timeout,
+            pending: Pending::new(id, SystemTime::now()),
+            reads: ReadQueue::default(),
+            commands,
+            wake_driver: Notify::new(),
+            halt: watch::Sender::new(None),
+        };
+        (Arc::new(pipeline), Commands(receiver))
+    }
+
+    pub(super) fn next_request_id(&self) -> u64 {
+        self.pending.next_id()
+    }
+
+    /// Proposes an entry that carries `id`, and waits until this member has applied it. After a
+    /// timeout it may still take effect.
+    pub(super) async fn submit(
+        &self,
+        id: u64,
+        kind: raftpb::EntryType,
+        payload: Vec<u8>,
+        only_in_term: Option<u64>,
+    ) -> RpcResult<Outcome> {
+        let expires = Instant::now() + self.request_timeout;
+        let room = self.pending.reserve(payload.len(), expires).await?;
+        let (waiter, outcome) = Waiter::new(expires);
+        self.pending.insert(id, waiter, room);
+        let data = Some(payload.into());
+        let entry = raftpb::Entry { r#type: kind as i32, data, ..Default::default() };
+        self.send(Command::Propose { id, proposal: Proposal { entry, expires, only_in_term } })
+            .await?;
+        outcome.await
+    }
+
+    /// Waits until this member has applied every write acknowledged anywhere before the call.
+    pub(super) async fn linearize(&self) -> RpcResult<()> {
+        let (waiter, admitted) = Waiter::new(Instant::now() + self.request_timeout);
+        if self.reads.push(waiter) {
+            self.wake_driver.notify_one();
+        }
+        admitted.await
+    }
+
+    /// Begins a transfer, and gives its target. `None` if there is nobody to take over.
+    pub(super) async fn transfer_leadership(&self, to: Option<u64>) -> RpcResult<Option<u64>> {
+        self.ask(|reply| Command::Transfer { to, reply }).await
+    }
+
+    /// How far that member's log and the leader's own are known to reach. Only a leader knows.
+    pub(super) async fn match_indexes(&self, of: u64) -> RpcResult<Option<(u64, u64)>> {
+        self.ask(|reply| Command::MatchIndexes { of, reply }).await
+    }
+
+    pub(super) async fn offer_snapshot(
+        &self,
+        message: raftpb::Message,
+        received: ReceivedSnapshot,
+    ) -> RpcResult<()> {
+        self.send(Command::Snapshot { message: message.into(), received: received.into() }).await
+    }
+
+    /// Rewrites the checkpoint store, while reads and writes go on.
+    pub(super) async fn defragment(&self) -> RpcResult<Result<(), String>> {
+        self.ask(Command::Defragment).await
+    }
+
+    pub(super) async fn halted(&self) -> Halt {
+        let mut halt = self.halt.subscribe();
+        let reason = halt.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone());
+        reason.expect("the sender lives in self")
+    }
+
+    /// The first reason stands.
+    fn halt(&self, reason: Halt) {
+        self.halt.send_modify(|halt| _ = halt.get_or_insert(reason));
+    }
+
+    fn fail(&self, error: impl std::fmt::Display) {
+        self.halt(Halt::Failed(error.to_string().into()));
+    }
+
+    pub(super) fn term(&self) -> u64 {
+        self.gauges.term.load(Relaxed)
+    }
+
+    async fn send(&self, command: Command) -> RpcResult<()> {
+        self.commands.send(command).await.map_err(|_| error::STOPPED)
+    }
+
+    async fn ask<T>(&self, command: impl FnOnce(oneshot::Sender<T>) -> Command) -> RpcResult<T> {
+        let (reply, answer) = oneshot::channel();
+        self.send(command(reply)).await?;
+        answer.await.map_err(|_| error::STOPPED)
+    }
+}

@@ -1,0 +1,35 @@
+//! What the v2 API needs from a member beyond its v3 service.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::Member;
+use crate::api::{V2Host, V2Status};
+
+impl V2Host for Member {
+    fn status(&self) -> V2Status {
+        let status = Member::status(self);
+        V2Status {
+            cluster_id: self.cluster_id,
+            member_id: self.id,
+            leader: status.leader,
+            leader_since: *self.leader_since.lock(),
+            raft_index: self.pipeline.gauges.commit_index.load(Relaxed),
+            raft_term: status.term,
+            auth_enabled: self.authenticator.latest().enabled(),
+        }
+    }
+
+    fn check_keys_allowed(&self) -> BoxFuture<'_, Result<(), String>> {
+        let verdict = self.etcd_member().map_or(Ok(()), |etcd| {
+            Err(format!(
+                "member {} ({:x}) is etcd, whose v2 store is separate from quorate's; v2 keys are \
+                 served once every member is quorate",
+                etcd.name, etcd.id
+            ))
+        });
+        async { verdict }.boxed()
+    }
+}

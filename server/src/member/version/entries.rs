@@ -1,0 +1,58 @@
+//! The entries that describe the cluster, in the form that its etcd release understands.
+
+use prost::Message;
+use quorate_proto::etcdserverpb::V2Request;
+use quorate_proto::etcdserverpb::internal_raft_request::Operation;
+use quorate_proto::membershippb::{
+    Attributes, ClusterMemberAttrSetRequest, ClusterVersionSetRequest, DowngradeInfoSetRequest,
+};
+use quorate_proto::raftpb::EntryType;
+use semver::Version;
+use tracing::info;
+
+use super::Member;
+use crate::etcd_version::minor_of;
+use crate::service::RpcResult;
+
+impl Member {
+    pub(super) async fn publish_attributes(&self) -> RpcResult<()> {
+        let name = self.config.member.name.clone();
+        let client_urls: Vec<_> =
+            self.config.client.advertise.iter().map(ToString::to_string).collect();
+        if self.needs_v2_entries() {
+            let value = serde_json::json!({ "name": name, "clientURLs": client_urls });
+            return self
+                .put_v2(format!("/0/members/{:x}/attributes", self.id), value.to_string())
+                .await;
+        }
+        let member_attributes = Some(Attributes { name, client_urls });
+        let request = ClusterMemberAttrSetRequest { member_id: self.id, member_attributes };
+        self.propose_own(None, Operation::ClusterMemberAttrSet(request)).await.map(drop)
+    }
+
+    pub(super) async fn set_cluster_version(&self, version: &Version) -> RpcResult<()> {
+        let ver = minor_of(version).to_string();
+        info!(version = ver, "setting the cluster version");
+        if self.needs_v2_entries() {
+            return self.put_v2("/0/version".into(), ver).await;
+        }
+        let request = ClusterVersionSetRequest { ver };
+        self.propose_own(None, Operation::ClusterVersionSet(request)).await.map(drop)
+    }
+
+    pub(super) async fn set_downgrade(&self, target: Option<&Version>) -> RpcResult<()> {
+        let ver = target.map(ToString::to_string).unwrap_or_default();
+        let request = DowngradeInfoSetRequest { enabled: target.is_some(), ver };
+        self.propose_own(None, Operation::DowngradeInfoSet(request)).await.map(drop)
+    }
+
+    fn needs_v2_entries(&self) -> bool {
+        self.versions.announced().minor < 5
+    }
+
+    async fn put_v2(&self, path: String, val: String) -> RpcResult<()> {
+        let id = self.pipeline.next_request_id();
+        let payload = V2Request { id, method: "PUT".into(), path, val }.encode_to_vec();
+        self.pipeline.submit(id, EntryType::EntryNormal, payload, None).await.map(drop)
+    }
+}

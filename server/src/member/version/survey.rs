@@ -1,0 +1,85 @@
+//! Asking the other members what they run.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use quorate_proto::MemberInfo;
+use semver::Version;
+
+use super::Member;
+use crate::etcd_version::{minor_of, release_for};
+use crate::member::leader::ask_member;
+
+/// A peer route that only quorate answers.
+pub(in crate::member) const HELLO_ROUTE: &str = "hello";
+
+const FOUNDER_POLL: Duration = Duration::from_millis(20);
+
+/// What a member said when it last answered.
+pub(super) struct Sighting {
+    version: Version,
+    is_etcd: bool,
+}
+
+impl Member {
+    pub(in crate::member) async fn survey(&self) {
+        let others = self.other_members();
+        let seen = join_all(others.iter().map(|member| self.sight(member))).await;
+        {
+            let mut sightings = self.versions.sightings.lock();
+            sightings.retain(|id, _| others.iter().any(|member| member.id == *id));
+            sightings.extend(seen.into_iter().flatten());
+        }
+        let membership = self.membership();
+        if super::decided_version(&membership).is_none() {
+            self.follow_cluster_version(&membership);
+        }
+    }
+
+    async fn sight(&self, member: &MemberInfo) -> Option<(u64, Sighting)> {
+        let ask = ask_member(Some(member), |url| async move {
+            let version = self.peers.version(&url).await?.server;
+            Ok((version, self.peers.extension(&url, HELLO_ROUTE, Bytes::new()).await?.is_none()))
+        });
+        let answer = tokio::time::timeout(self.config.raft.election_timeout, ask).await;
+        let (version, is_etcd) = answer.ok()?.ok()?;
+        Some((member.id, Sighting { version: version.parse().ok()?, is_etcd }))
+    }
+
+    /// etcd 3.4 and 3.7 each crash on the other's way of publishing a member, so a founder learns
+    /// who else is there before it logs anything. Once a leader exists it waits only a little.
+    pub(super) async fn wait_for_founders(&self) {
+        let mut leaderless_at = Instant::now();
+        loop {
+            self.survey().await;
+            if self.status().leader == 0 {
+                leaderless_at = Instant::now();
+            }
+            if self.versions.sightings.lock().len() == self.other_members().len()
+                || super::decided_version(&self.membership()).is_some()
+                || leaderless_at.elapsed() > self.config.raft.election_timeout
+            {
+                return;
+            }
+            tokio::time::sleep(FOUNDER_POLL.max(leaderless_at.elapsed() / 4)).await;
+        }
+    }
+
+    pub(super) fn lowest_version_seen(&self) -> Option<Version> {
+        let sightings = self.versions.sightings.lock();
+        sightings.values().filter_map(|seen| release_for(&seen.version)).min()
+    }
+
+    pub(super) fn all_members_run(&self, minor: &Version) -> bool {
+        let (others, sightings) = (self.other_members(), self.versions.sightings.lock());
+        (others.iter().map(|member| sightings.get(&member.id)))
+            .all(|seen| seen.is_some_and(|seen| minor_of(&seen.version) == *minor))
+    }
+
+    /// A member that is known to be etcd.
+    pub(in crate::member) fn etcd_member(&self) -> Option<MemberInfo> {
+        let (others, sightings) = (self.other_members(), self.versions.sightings.lock());
+        others.into_iter().find(|member| sightings.get(&member.id).is_some_and(|seen| seen.is_etcd))
+    }
+}

@@ -1,0 +1,178 @@
+//! One run of the server: bind, find the cluster, serve until told to stop.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::Duration;
+
+use quorate_proto::{MemberInfo, THREAD_STACK_BYTES};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::api::{Api, ApiSettings, Routes, V2};
+use crate::bootstrap::stored::{self, Stored};
+use crate::bootstrap::{self, Plan};
+use crate::config::{Config, ProxyMode};
+use crate::disk::{DataDir, DirSettings};
+use crate::listeners::{ClientListeners, Network};
+use crate::member::{Halt, RunningMember, local_rules, remember_joined_version};
+use crate::net::{Url, Workers};
+use crate::peer::{self, PeerClient};
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+/// Returns when the server has stopped.
+pub(crate) fn run(config: Config) -> Result<(), Failure> {
+    let run = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .thread_stack_size(THREAD_STACK_BYTES)
+            .build()?;
+        let outcome = runtime.block_on(serve(Arc::new(config)));
+        runtime.shutdown_background();
+        outcome
+    };
+    let thread = std::thread::Builder::new().name("raft".into()).stack_size(THREAD_STACK_BYTES);
+    thread.spawn(run)?.join().map_err(|_| "the server panicked")?
+}
+
+async fn serve(config: Arc<Config>) -> Result<(), Failure> {
+    let mut signals = StopSignals::new()?;
+    let network = Network::load(&config)?;
+    let clients = network.bind_clients(&config)?;
+    if config.proxy.mode != ProxyMode::Off {
+        return serve_as_proxy(&config, &network, clients, None, signals).await;
+    }
+    let peer_listeners = network.bind_peers(&config)?;
+    let dir = DataDir::open(&DirSettings::from(&config.storage))?;
+    let (stored, known) = tokio::select! {
+        () = signals.received() => return Ok(()),
+        found = find_member(&config, dir, &network) => match found? {
+            Found::Member { stored, known } => (*stored, known),
+            Found::NoPlace { peer_urls } => {
+                drop(peer_listeners);
+                return serve_as_proxy(&config, &network, clients, Some(peer_urls), signals).await;
+            }
+        },
+    };
+
+    let running = RunningMember::start(config.clone(), stored, &known, network.dialer.clone())?;
+    for listener in peer_listeners {
+        let (transport, member) = (running.transport.clone(), running.member.clone());
+        let handle = move |stream, info| {
+            peer::serve_connection(stream, info, transport.clone(), member.clone())
+        };
+        tokio::spawn(async {
+            listener.serve(&Workers::current(), Default::default(), handle).await
+        });
+    }
+    let v2 = if config.client.enable_v2 { V2::View(running.member.clone()) } else { V2::Off };
+    let mut serving = clients.attach(Api::new(running.member.clone(), (&*config).into(), v2))?;
+    serving.serve_metrics();
+
+    let in_service = async {
+        running.become_ready().await?;
+        serving.serve_clients();
+        std::future::pending::<Result<(), Failure>>().await
+    };
+    let outcome = tokio::select! {
+        failure = in_service => failure,
+        halt = running.halted() => match halt {
+            Halt::Removed => {
+                warn!(
+                    "this member has been removed from its cluster, and is stopping. To use the \
+                     machine again, add it as a new member and give it an empty --data-dir"
+                );
+                Ok(())
+            }
+            // Nothing more may be acknowledged, so there is nothing to wait for.
+            Halt::Failed(cause) => return Err(cause.to_string().into()),
+        },
+        () = signals.received() => {
+            running.resign().await;
+            Ok(())
+        }
+    };
+    let stop = async {
+        let drained = serving.drain();
+        running.end_streams();
+        drained.await;
+        running.stop().await;
+    };
+    tokio::select! {
+        () = stop => info!("stopped"),
+        () = signals.received() => {}
+    }
+    outcome
+}
+
+enum Found {
+    /// `known` are the members that a joiner has been told of.
+    Member { stored: Box<Stored>, known: Vec<MemberInfo> },
+    /// Discovery found the cluster full.
+    NoPlace { peer_urls: Vec<Url> },
+}
+
+async fn find_member(
+    config: &Config,
+    dir: Arc<DataDir>,
+    network: &Network,
+) -> Result<Found, Failure> {
+    let rules = local_rules(config);
+    let open = {
+        let dir = dir.clone();
+        move || stored::open(dir, rules)
+    };
+    if let Some(mut stored) = tokio::task::spawn_blocking(open).await?? {
+        if config.cluster.force_new {
+            stored::force_new_cluster(&mut stored)?;
+        }
+        return Ok(Found::Member { stored: stored.into(), known: Vec::new() });
+    }
+    let peers = PeerClient::new(network.dialer.clone());
+    Ok(match bootstrap::first_start(config, &network.resolver, &peers).await? {
+        Plan::Found { member_id, cluster_id, members, .. } => {
+            let stored = stored::create(dir, rules, member_id, cluster_id, &members)?.into();
+            Found::Member { stored, known: Vec::new() }
+        }
+        Plan::Join { member_id, cluster_id, members, cluster_version } => {
+            if let Some(version) = &cluster_version {
+                remember_joined_version(&dir, version)?;
+            }
+            let stored = stored::create(dir, rules, member_id, cluster_id, &[])?.into();
+            Found::Member { stored, known: members }
+        }
+        Plan::Proxy { peer_urls } => Found::NoPlace { peer_urls },
+    })
+}
+
+async fn serve_as_proxy(
+    _config: &Arc<Config>,
+    _network: &Network,
+    _clients: ClientListeners,
+    _peer_urls: Option<Vec<Url>>,
+    _signals: StopSignals,
+) -> Result<(), Failure> {
+    todo!(
+        "net: start the proxy; clients.attach(api), serve_metrics, serve_clients, signals.received, drain"
+    )
+}
+
+struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    fn new() -> std::io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn received(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        let signal = tokio::select! {
+            _ = terminate.recv() => "terminated",
+            _ = interrupt.recv() => "interrupt",
+        };
+        info!(signal, "received signal; shutting down");
+        let _not_under_systemd = sd_notify::notify(false, &[sd_notify::NotifyState::Stopping]);
+    }
+}

@@ -1,0 +1,29 @@
+//! What an operator does over a cluster's life, on real processes.
+
+mod leadership;
+mod maintenance;
+mod membership;
+mod snapshots;
+
+use quorate_harness::Client;
+use quorate_proto::RpcError;
+
+const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");
+
+/// Makes a member that misses a few dozen entries need a snapshot.
+const SHORT_LOG: [&str; 2] = ["--snapshot-count=10", "--snapshot-catchup-entries=5"];
+
+#[track_caller]
+fn assert_refused<T: std::fmt::Debug>(result: Result<T, tonic::Status>, expected: RpcError) {
+    let status = result.unwrap_err();
+    assert_eq!((status.code(), status.message()), (expected.code, &*expected.message));
+}
+
+/// Returns the last revision.
+async fn put_many(client: &Client, count: usize, value_bytes: usize) -> i64 {
+    let mut revision = 0;
+    for number in 0..count {
+        revision = client.put(format!("key-{number}"), vec![b'v'; value_bytes]).await.unwrap();
+    }
+    revision
+}
