@@ -18,3 +18,5 @@ mod proxy;
 mod server;
 mod service;
 mod state;
+
+pub use cli::main;

@@ -1,1 +1,99 @@
+//! The command line: the server, unless the first words name a subcommand.
 
+mod completions;
+mod help;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use crate::config::{self, Arguments, Command, ConfigError, Environment, SERVER};
+use crate::etcd_version::NEWEST;
+use crate::logging;
+use crate::net::BoxError;
+
+struct Subcommand {
+    command: &'static Command,
+    run: fn(Arguments, &Environment) -> Result<ExitCode, BoxError>,
+}
+
+static SUBCOMMANDS: &[Subcommand] =
+    &[Subcommand { command: &completions::COMMAND, run: completions::run }];
+
+static SERVE: Subcommand = Subcommand { command: &SERVER, run: serve };
+
+/// Exits with 2 for a command line that does not parse, and with 1 for any other failure.
+pub fn main() -> ExitCode {
+    logging::abort_on_panic();
+    let outcome = dispatch().unwrap_or_else(|error| {
+        logging::fatal(&error);
+        let is_usage = matches!(error.downcast_ref(), Some(ConfigError::Usage(_)));
+        ExitCode::from(if is_usage { 2 } else { 1 })
+    });
+    logging::flush();
+    outcome
+}
+
+fn dispatch() -> Result<ExitCode, BoxError> {
+    let as_text = |arg: std::ffi::OsString| {
+        arg.into_string().map_err(|arg| ConfigError::Usage(format!("{arg:?} is not UTF-8 text")))
+    };
+    let mut args = std::env::args_os().skip(1).map(as_text).collect::<Result<Vec<_>, _>>()?;
+    match args.first().map(String::as_str) {
+        Some("version") => args[0] = "--version".into(),
+        Some("help") => {
+            args.remove(0);
+            args.push("--help".into());
+        }
+        _ => {}
+    }
+    let Subcommand { command, run } = choose(&args)?;
+    let arguments = command.parse(&args[command.name.split_whitespace().count()..])?;
+    if arguments.wants_help {
+        return print(&help::render(command));
+    }
+    run(arguments, &std::env::vars_os().collect())
+}
+
+fn choose(args: &[String]) -> Result<&'static Subcommand, ConfigError> {
+    let Some(word) = args.first().filter(|arg| !arg.starts_with('-')) else { return Ok(&SERVE) };
+    let is_named = |subcommand: &&Subcommand| {
+        let words = subcommand.command.name.split(' ');
+        words.clone().eq(args.iter().take(words.count()))
+    };
+    SUBCOMMANDS.iter().find(is_named).ok_or_else(|| {
+        let names = || SUBCOMMANDS.iter().map(|subcommand| subcommand.command.name);
+        let family: Vec<_> = names().filter(|name| name.starts_with(&format!("{word} "))).collect();
+        ConfigError::Usage(match word.as_str() {
+            "gateway" | "grpc-proxy" => format!("there is no {word} command; use --proxy=on"),
+            _ if !family.is_empty() => format!("choose one of: {}", family.join(", ")),
+            _ => {
+                let hint = config::did_you_mean(config::nearest(word, names()));
+                format!("{word:?} is not a valid flag or command{hint}")
+            }
+        })
+    })
+}
+
+fn serve(arguments: Arguments, environment: &Environment) -> Result<ExitCode, BoxError> {
+    if arguments.values.bool("version") {
+        let version = env!("CARGO_PKG_VERSION");
+        let (os, arch) = (std::env::consts::OS, std::env::consts::ARCH);
+        // Some tools read only the first line.
+        return print(&format!(
+            "etcd Version: {NEWEST}\nquorate Version: {version}\nOS/Arch: {os}/{arch}\n"
+        ));
+    }
+    let (config, notices) = config::load(arguments, environment)?;
+    logging::start(&config.log)?;
+    notices.iter().for_each(config::Notice::log);
+    crate::server::run(config)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Unlike `print!`, it takes a reader that has gone, such as `head`, calmly.
+fn print(text: &str) -> Result<ExitCode, BoxError> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(ExitCode::SUCCESS),
+    }
+}

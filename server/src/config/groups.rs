@@ -1,10 +1,11 @@
 //! The configuration, in small groups whose values are already validated.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::net::{TlsSettings, Url};
+use crate::net::{SocketOptions, TlsSettings, Url};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -16,7 +17,7 @@ pub(crate) struct Config {
     pub limits: Limits,
     pub client: ClientConfig,
     pub peer: PeerConfig,
-    pub sockets: SocketConfig,
+    pub sockets: SocketOptions,
     pub auth: AuthConfig,
     pub proxy: ProxyConfig,
     pub log: LogConfig,
@@ -40,6 +41,7 @@ pub(crate) struct MemberConfig {
 pub(crate) struct ClusterConfig {
     pub source: ClusterSource,
     pub state: InitialState,
+    /// Salts member IDs. Under discovery it is the discovery token or URL.
     pub token: String,
     /// Zero skips the wait for this member's own names.
     pub resolve_timeout: Duration,
@@ -65,11 +67,10 @@ pub(crate) enum ClusterSource {
 }
 
 /// Each member's peer URLs, by name.
-pub(crate) type InitialCluster = std::collections::BTreeMap<String, Vec<Url>>;
+pub(crate) type InitialCluster = BTreeMap<String, Vec<Url>>;
 
 #[derive(Clone, Debug)]
 pub(crate) struct V3Discovery {
-    pub token: String,
     pub endpoints: Vec<Url>,
     pub dial_timeout: Duration,
     pub request_timeout: Duration,
@@ -173,8 +174,6 @@ pub(crate) struct ClientConfig {
     /// Allowed `Host` names on plain HTTP; empty allows all.
     pub host_whitelist: Vec<String>,
     pub keepalive: Option<Keepalive>,
-    /// `--metrics=extensive`: also export histograms of gRPC handling time.
-    pub extensive_metrics: bool,
 }
 
 /// HTTP/2 pings from the server to a client.
@@ -195,12 +194,6 @@ pub(crate) struct PeerConfig {
     pub write_timeout: Duration,
     /// The source address of connections to peers (feature gate `SetMemberLocalAddr`).
     pub local_address: Option<IpAddr>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct SocketConfig {
-    pub reuse_port: bool,
-    pub reuse_address: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -18,7 +18,7 @@ pub struct Node {
     pub client_url: String,
     pub peer_url: String,
     pub data_dir: PathBuf,
-    /// They follow the flags made from the fields above, and so override them.
+    /// They override the flags made from the fields above.
     pub flags: Vec<String>,
     pub env: Vec<(String, String)>,
     /// The files that `client` and `http` connect with.
@@ -80,14 +80,19 @@ impl Node {
     pub fn command(&self) -> Command {
         let mut command = command(&self.program);
         command.current_dir(self.dir()).envs(self.env.iter().cloned());
-        command.args([
+        let basics = [
             format!("--name={}", self.name),
             format!("--data-dir={}", self.data_dir.display()),
             format!("--listen-client-urls={}", self.client_url),
             format!("--advertise-client-urls={}", self.client_url),
             format!("--listen-peer-urls={}", self.peer_url),
             format!("--initial-advertise-peer-urls={}", self.peer_url),
-        ]);
+        ];
+        // A repeated list would add to the earlier one.
+        let is_overridden = |basic: &String| {
+            self.flags.iter().any(|flag| flag.split('=').next() == basic.split('=').next())
+        };
+        command.args(basics.iter().filter(|basic| !is_overridden(basic)));
         let names_a_cluster = |flag: &String| {
             flag.starts_with("--initial-cluster=") || flag.starts_with("--discovery")
         };

@@ -1,0 +1,74 @@
+//! Why a first start fails, and what to do about it.
+
+use std::time::Duration;
+
+use semver::Version;
+
+use crate::net::{ResolveError, TlsError};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum BootstrapError {
+    #[error(
+        "{flag}: {cause}. Gave up after {waited:?} (--resolve-timeout); \
+         publish the name in DNS or /etc/hosts, or allow more time"
+    )]
+    Unresolved { flag: &'static str, cause: ResolveError, waited: Duration },
+
+    #[error(
+        "couldn't find local name {name:?} in the initial cluster configuration, \
+         which has {listed}; correct --name or --initial-cluster"
+    )]
+    NotListed { name: String, listed: String },
+
+    #[error(
+        "--initial-advertise-peer-urls has {advertised}, but {flag} has {listed} \
+         for {name:?}; they must be the same places"
+    )]
+    Mismatch { flag: &'static str, name: String, advertised: String, listed: String },
+
+    #[error(
+        "member {id:x} has already been bootstrapped, but its --data-dir is empty. If the directory \
+         is merely not mounted, mount it. If the data is lost, run `etcdctl member remove {id:x}` \
+         and `etcdctl member add`, and start with --initial-cluster-state=existing"
+    )]
+    AlreadyBootstrapped { id: u64 },
+
+    #[error("--initial-cluster-state=existing needs a running member in --initial-cluster")]
+    NobodyToJoin,
+
+    #[error("cannot fetch cluster info from peer urls: {causes}")]
+    Unreachable { causes: String },
+
+    #[error(
+        "the cluster has no member with the peer URLs {own}; it has {running}. \
+         Run `etcdctl member add {name} --peer-urls={own}` first"
+    )]
+    NotAdded { name: String, own: String, running: String },
+
+    #[error(
+        "the cluster's members are {running}, but --initial-cluster has {listed}; \
+         list exactly the members, as `etcdctl member add` printed them"
+    )]
+    DifferentMembers { running: String, listed: String },
+
+    #[error("the cluster runs at version {found}, and this release can join one up to {newest}")]
+    ClusterTooNew { found: Version, newest: Version },
+
+    #[error(
+        "a discovery service only founds clusters; with --initial-cluster-state=existing, \
+         use --initial-cluster or --discovery-srv"
+    )]
+    DiscoveryWhileJoining,
+
+    #[error(
+        "discovery: the cluster is full with {size} members. Join it with `etcdctl member add`, \
+         use a new token for a new cluster, or set --discovery-fallback=proxy"
+    )]
+    Full { size: usize },
+
+    #[error("discovery: {0}")]
+    Discovery(String),
+
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}

@@ -1,0 +1,45 @@
+//! `--initial-cluster-state=new`.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::timeout;
+use tracing::warn;
+
+use super::{BootstrapError, Plan, ids, urls_of_others};
+use crate::config::{Config, InitialCluster};
+use crate::peer::PeerClient;
+
+/// Founders start together, and one that is asking too cannot answer yet.
+const PEER_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub(super) async fn plan(
+    config: &Config,
+    cluster: &InitialCluster,
+    peers: &PeerClient,
+) -> Result<Plan, BootstrapError> {
+    let members = ids::founders(cluster, &config.cluster.token);
+    let member_id = ids::member_id(&cluster[&config.member.name], &config.cluster.token);
+    let cluster_id = ids::cluster_id(members.iter().map(|member| member.id));
+
+    let urls = urls_of_others(config, cluster);
+    let lists = join_all(urls.iter().map(|url| timeout(PEER_TIMEOUT, peers.members(url)))).await;
+    for (url, list) in urls.iter().zip(lists) {
+        let Ok(Ok((their_cluster_id, running))) = list else { continue };
+        // Only a member that has run has published its client URLs. To start it afresh would let
+        // it vote and acknowledge as if it had promised nothing.
+        if running.iter().any(|member| member.id == member_id && !member.client_urls.is_empty()) {
+            return Err(BootstrapError::AlreadyBootstrapped { id: member_id });
+        }
+        if their_cluster_id != cluster_id {
+            warn!(
+                peer = %url,
+                local_cluster_id = %format_args!("{cluster_id:x}"),
+                remote_cluster_id = %format_args!("{their_cluster_id:x}"),
+                "cluster ID mismatch: founders need the same --initial-cluster and \
+                 --initial-cluster-token, and a later member needs --initial-cluster-state=existing"
+            );
+        }
+    }
+    Ok(Plan::Found { member_id, cluster_id, members })
+}

@@ -1,0 +1,128 @@
+//! Log lines as etcd writes them, sent to their outputs by a thread of their own.
+
+mod line;
+mod output;
+mod queue;
+mod rotation;
+#[cfg(test)]
+mod tests;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::sync::{Arc, OnceLock};
+
+use tracing::level_filters::LevelFilter;
+use tracing::{Event, Level, Metadata, Subscriber};
+use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
+
+pub(crate) use self::line::escape_controls;
+use self::line::{Line, Severity};
+use self::output::Output;
+use self::queue::Queue;
+use crate::config::{LogConfig, LogFormat, LogOutput};
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot log to {output} (--log-outputs): {cause}")]
+pub(crate) struct OutputError {
+    output: String,
+    cause: io::Error,
+}
+
+struct Logger {
+    level: LevelFilter,
+    format: LogFormat,
+    queue: Arc<Queue>,
+    reaches_console: bool,
+}
+
+static LOGGER: OnceLock<Logger> = OnceLock::new();
+
+/// Opens the outputs and routes `tracing` events to them. Only the first call has any effect.
+pub(crate) fn start(config: &LogConfig) -> Result<(), OutputError> {
+    let open = |output: &LogOutput| {
+        Output::open(output, config.rotation.as_ref())
+            .map_err(|cause| OutputError { output: output.to_string(), cause })
+    };
+    let outputs = config.outputs.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+    let for_people = outputs.iter().all(Output::is_terminal);
+    let format =
+        config.format.unwrap_or(if for_people { LogFormat::Console } else { LogFormat::Json });
+    let reaches_console = config.outputs.iter().any(|output| !matches!(output, LogOutput::File(_)));
+    let queue = Queue::start(outputs, format);
+    let logger =
+        LOGGER.get_or_init(|| Logger { level: config.level, format, queue, reaches_console });
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(logger));
+    Ok(())
+}
+
+/// Waits, for a bounded time, until everything logged so far is written. Call it before exiting.
+pub(crate) fn flush() {
+    if let Some(logger) = LOGGER.get() {
+        logger.queue.flush();
+    }
+}
+
+/// Reports why the process is about to end, whatever the log level, and never to a file alone.
+#[track_caller]
+pub(crate) fn fatal(reason: &dyn Display) {
+    let logger = LOGGER.get();
+    if let Some(logger) = logger {
+        let caller = std::panic::Location::caller();
+        let line = Line::new(Severity::Fatal, caller.file(), caller.line(), reason.to_string());
+        logger.queue.push(line.severity, line.render(logger.format));
+        logger.queue.flush();
+    }
+    if !logger.is_some_and(|logger| logger.reaches_console) {
+        let _ = writeln!(io::stderr(), "quorate: {}", escape_controls(&reason.to_string()));
+    }
+}
+
+/// A member that has lost one of its threads must not go on looking healthy.
+pub(crate) fn abort_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        let thread = std::thread::current();
+        let mut reason = format!("thread {} {panic}", thread.name().unwrap_or("without a name"));
+        let backtrace = std::backtrace::Backtrace::capture();
+        if backtrace.status() == std::backtrace::BacktraceStatus::Captured {
+            reason += &format!("\n{backtrace}");
+        }
+        fatal(&reason);
+        std::process::abort();
+    }));
+}
+
+impl<S: Subscriber> Layer<S> for &'static Logger {
+    fn enabled(&self, metadata: &Metadata<'_>, _: Context<'_, S>) -> bool {
+        self.wants(metadata)
+    }
+
+    fn register_callsite(&self, metadata: &'static Metadata<'_>) -> tracing::subscriber::Interest {
+        if self.wants(metadata) {
+            tracing::subscriber::Interest::always()
+        } else {
+            tracing::subscriber::Interest::never()
+        }
+    }
+
+    fn max_level_hint(&self) -> Option<LevelFilter> {
+        Some(self.level)
+    }
+
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let line = Line::from_event(event);
+        self.queue.push(line.severity, line.render(self.format));
+        // An error is often the last thing that a process says.
+        if line.severity == Severity::Error {
+            self.queue.flush();
+        }
+    }
+}
+
+impl Logger {
+    /// Libraries log headers and payloads at their lower levels, so only their errors get through.
+    fn wants(&self, metadata: &Metadata<'_>) -> bool {
+        let is_ours = ["quorate", "raft"].iter().any(|name| metadata.target().starts_with(name));
+        let level = *metadata.level();
+        metadata.is_event() && level <= self.level && (is_ours || level == Level::ERROR)
+    }
+}

@@ -1,0 +1,137 @@
+//! A log file that is set aside when full, under the names that etcd gives its old logs.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use flate2::write::GzEncoder;
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::config::LogRotation;
+
+const STAMP: &str = "%Y-%m-%dT%H-%M-%S%.3f";
+
+pub(super) struct LogFile {
+    path: PathBuf,
+    file: File,
+    bytes: u64,
+    rotation: Option<LogRotation>,
+    last_rotated: Timestamp,
+    /// Compresses and deletes old files while logging goes on.
+    tidying: Option<JoinHandle<()>>,
+}
+
+impl LogFile {
+    pub(super) fn open(path: &Path, rotation: Option<LogRotation>) -> io::Result<Self> {
+        if rotation.is_some() {
+            fs::create_dir_all(directory(path))?;
+        }
+        let file = open_to_append(path)?;
+        let bytes = file.metadata()?.len();
+        // A device or a pipe, such as /dev/stderr, must never be renamed.
+        let rotation =
+            rotation.filter(|_| path.symlink_metadata().is_ok_and(|meta| meta.is_file()));
+        let last_rotated = Timestamp::UNIX_EPOCH;
+        Ok(Self { path: path.into(), file, bytes, rotation, last_rotated, tidying: None })
+    }
+
+    pub(super) fn append(&mut self, line: &[u8]) -> io::Result<()> {
+        let would_overflow = |rotation: &&LogRotation| {
+            self.bytes > 0 && self.bytes + line.len() as u64 > rotation.max_bytes
+        };
+        let rotated = match self.rotation.as_ref().filter(would_overflow) {
+            Some(rotation) => self.rotate(rotation.clone()),
+            None => Ok(()),
+        };
+        self.file.write_all(line)?;
+        self.bytes += line.len() as u64;
+        rotated
+    }
+
+    fn rotate(&mut self, rotation: LogRotation) -> io::Result<()> {
+        self.finish_tidying();
+        // Names have a resolution of a millisecond, and must differ.
+        let now = Timestamp::now().max(self.last_rotated + SignedDuration::from_millis(1));
+        self.last_rotated = now;
+        let (prefix, suffix) = backup_name_parts(&self.path);
+        let backup = self.path.with_file_name(format!("{prefix}{}{suffix}", now.strftime(STAMP)));
+        match fs::rename(&self.path, backup) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+        self.file = open_to_append(&self.path)?;
+        self.bytes = 0;
+        let path = self.path.clone();
+        let tidy = move || {
+            if let Err(error) = tidy(&path, &rotation, now) {
+                tracing::warn!(path = %path.display(), %error, "cannot tidy old log files");
+            }
+        };
+        self.tidying = Some(std::thread::Builder::new().name("log-tidy".into()).spawn(tidy)?);
+        Ok(())
+    }
+
+    pub(super) fn finish_tidying(&mut self) {
+        if let Some(thread) = self.tidying.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn open_to_append(path: &Path) -> io::Result<File> {
+    OpenOptions::new().append(true).create(true).mode(0o640).open(path)
+}
+
+fn directory(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// What stands before and after the time: `etcd.log` is set aside as `etcd-<time>.log`.
+fn backup_name_parts(path: &Path) -> (String, String) {
+    let stem = path.file_stem().unwrap_or_default().display();
+    let extension = path.extension().map(|extension| format!(".{}", extension.display()));
+    (format!("{stem}-"), extension.unwrap_or_default())
+}
+
+fn tidy(path: &Path, rotation: &LogRotation, now: Timestamp) -> io::Result<()> {
+    let (prefix, suffix) = backup_name_parts(path);
+    let rotated_at = |name: &str| {
+        let stamp = name.strip_prefix(&prefix)?;
+        let stamp = stamp.strip_suffix(".gz").unwrap_or(stamp).strip_suffix(&suffix)?;
+        Offset::UTC.to_timestamp(DateTime::strptime(STAMP, stamp).ok()?).ok()
+    };
+    let mut backups = Vec::new();
+    for entry in fs::read_dir(directory(path))? {
+        let entry = entry?;
+        if let Some(time) = entry.file_name().to_str().and_then(rotated_at) {
+            backups.push((time, entry.path()));
+        }
+    }
+    backups.sort();
+    for (newer, (time, backup)) in backups.iter().rev().enumerate() {
+        let age = Duration::try_from(now.duration_since(*time)).unwrap_or_default();
+        if rotation.max_backups.is_some_and(|most| newer >= most)
+            || rotation.max_age.is_some_and(|most| most < age)
+        {
+            fs::remove_file(backup)?;
+        } else if rotation.compress && backup.extension().is_none_or(|extension| extension != "gz")
+        {
+            compress(backup)?;
+        }
+    }
+    Ok(())
+}
+
+fn compress(path: &Path) -> io::Result<()> {
+    let target = open_to_append(&path.with_added_extension("gz"))?;
+    target.set_len(0)?;
+    let mut encoder = GzEncoder::new(target, flate2::Compression::default());
+    io::copy(&mut File::open(path)?, &mut encoder)?;
+    encoder.finish()?.sync_all()?;
+    fs::remove_file(path)
+}
