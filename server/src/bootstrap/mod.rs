@@ -4,8 +4,10 @@ mod discovery;
 mod error;
 mod found;
 pub(crate) mod ids;
+pub(crate) mod import;
 mod join;
 pub(crate) mod names;
+pub(crate) mod stored;
 
 use quorate_proto::MemberInfo;
 use semver::Version;
@@ -100,35 +102,4 @@ fn urls_of_others<'a>(config: &Config, cluster: &'a InitialCluster) -> Vec<&'a U
 /// As in a flag.
 pub(crate) fn comma_separated(items: impl IntoIterator<Item: ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
-}
-pub(crate) mod stored {
-    #![allow(unused_variables)]
-    use crate::{disk::*, state::*};
-    use quorate_proto::*;
-    use std::sync::Arc;
-    pub struct Stored {
-        pub member_id: u64,
-        pub cluster_id: u64,
-        pub dir: Arc<DataDir>,
-        pub wal: quorate_wal::Wal,
-        pub store: Store,
-        pub state: State,
-        pub hard_state: raftpb::HardState,
-        pub entries: Vec<raftpb::Entry>,
-    }
-    pub fn open(d: Arc<DataDir>, r: LocalRules) -> Result<Option<Stored>, DiskError> {
-        todo!()
-    }
-    pub fn create(
-        d: Arc<DataDir>,
-        r: LocalRules,
-        a: u64,
-        b: u64,
-        f: &[MemberInfo],
-    ) -> Result<Stored, DiskError> {
-        todo!()
-    }
-    pub fn force_new_cluster(s: &mut Stored) -> Result<(), DiskError> {
-        todo!()
-    }
 }

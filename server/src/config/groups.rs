@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use crate::disk::Backend;
+use crate::disk::DirSettings;
 use crate::net::{SocketOptions, TlsSettings, Url};
 
 #[derive(Clone, Debug)]
@@ -128,10 +130,11 @@ pub(crate) struct StorageConfig {
     pub unsafe_no_fsync: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Backend {
-    Redb,
-    Sled,
+impl From<&StorageConfig> for DirSettings {
+    fn from(storage: &StorageConfig) -> Self {
+        let StorageConfig { data_dir, wal_dir, backend, unsafe_no_fsync, .. } = storage.clone();
+        Self { data_dir, wal_dir, backend, unsafe_no_fsync }
+    }
 }
 
 /// How much history automatic compaction keeps. Never zero.

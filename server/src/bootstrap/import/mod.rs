@@ -1,0 +1,176 @@
+//! Takes over the data directory of a stopped or killed etcd member.
+//!
+//! The log is continued where it is, and a checkpoint store is built from etcd's database. Until
+//! the last step, which atomically replaces that database with the guard, the directory is still
+//! etcd's: after a crash, either program can start on it, and quorate imports it afresh.
+
+mod v2;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use quorate_proto::Bucket;
+use quorate_wal::{Directory, Position, Recovered, Wal};
+use tracing::info;
+
+use super::stored::{self, raft_entry};
+use crate::disk::{DataDir, DiskError, Layout, OnPath, Store, files, snapshot};
+use crate::state::{FatalEntry, LocalRules, State};
+
+/// What an etcd member's files amount to.
+pub(crate) struct EtcdMember {
+    /// With every entry applied that the log knows to be committed.
+    pub state: State,
+    pub log: Recovered,
+    /// Whether the log has writes to v2 keys, all since deleted.
+    had_v2_keys: bool,
+}
+
+pub(super) fn run(
+    dir: &Arc<DataDir>,
+    log_dir: Arc<dyn Directory>,
+    rules: LocalRules,
+) -> Result<(Store, State), DiskError> {
+    let layout = &dir.layout;
+    let _lock = layout.lock_out_etcd()?;
+    info!(path = %layout.root.display(), "importing etcd's data directory");
+    let EtcdMember { state, log, had_v2_keys } = read(layout, &*log_dir, rules)?;
+    let (owner, applied) = (log.metadata, stored::applied(&state));
+    drop(log);
+
+    dir.prepare()?;
+    let fresh = Store::rebuild(dir, state.view())?;
+    let kept = keep_files(layout)?;
+    if had_v2_keys {
+        // No entry up to a marker is ever sent to a peer, which could not apply those writes.
+        let (mut wal, log) = Wal::open(log_dir, dir.wal_options, applied.index)?;
+        let quorate_wal::HardState { term, vote, commit } = log.hard_state;
+        let hard_state =
+            quorate_proto::raftpb::HardState { term, vote, commit: commit.max(applied.index) };
+        stored::restart_log(&mut wal, &state, hard_state)?;
+    }
+    let store = Store::establish(Arc::clone(dir), fresh, owner, true)?;
+    layout.place_guard()?;
+    info!(
+        member = %format_args!("{:x}", owner.member_id),
+        revision = state.view().revision(),
+        kept = %kept.display(),
+        "imported; etcd's files are kept until you delete them"
+    );
+    Ok((store, state))
+}
+
+/// Removes the first names of etcd's snapshot files, so that deleting the kept ones frees them.
+pub(super) fn finish(layout: &Layout) -> Result<(), DiskError> {
+    let paths = files::list(&layout.etcd_snapshots())?;
+    let is_snapshot =
+        |path: &&PathBuf| [".snap", ".snap.db"].iter().any(|end| files::name(path).ends_with(end));
+    paths.iter().filter(is_snapshot).try_for_each(|path| files::remove(path))
+}
+
+/// False for the database that etcd leaves when its very first start fails.
+pub(super) fn holds_data(layout: &Layout) -> Result<bool, DiskError> {
+    let (path, mut found) = (layout.etcd_database(), false);
+    let scanned = snapshot::for_each_row(&path, |bucket, _, _| {
+        found |= matches!(bucket, Bucket::Key | Bucket::Lease | Bucket::AuthUsers);
+        Ok(())
+    });
+    // Two meta pages, a freelist and a root without buckets take this much.
+    let is_new = fs::metadata(&path).on("read", &path)?.len() <= 32 << 10;
+    match scanned {
+        Err(DiskError::BadSnapshot { .. }) if is_new => Ok(found),
+        scanned => scanned.map(|()| found).map_err(DiskError::into_damage),
+    }
+}
+
+/// Reads an etcd member without changing a file.
+pub(crate) fn read(
+    layout: &Layout,
+    log_dir: &dyn Directory,
+    rules: LocalRules,
+) -> Result<EtcdMember, DiskError> {
+    let load = |path: &Path| snapshot::load(path, rules).map_err(DiskError::into_damage);
+    let mut loaded = load(&layout.etcd_database())?;
+    let mut index = loaded.state.view().applied_index();
+    let log_from =
+        if loaded.lists_its_members { index } else { v2::snapshot_index(layout, index)? };
+    let log = quorate_wal::read(log_dir, log_from)?;
+
+    // Killed while it installed a snapshot from its leader, etcd leaves that beside the database.
+    let received = layout.etcd_snapshots().join(format!("{:016x}.snap.db", log.marker.index));
+    if log.marker.index > index && received.exists() {
+        drop(loaded);
+        (loaded, index) = (load(&received)?, log.marker.index);
+    }
+    let snapshot::Loaded { mut state, lists_its_members } = loaded;
+    state.set_applied(index, term_at(index, &log, state.view().applied_term()));
+    let plan = stored::plan(stored::applied(&state), &log);
+    let plan = plan.map_err(|reason| DiskError::damaged(&layout.root, reason))?;
+
+    let mut v2_keys = v2::Keys::default();
+    if !lists_its_members
+        && let Some(members) = v2::members_at(index, layout, &log, rules, &mut v2_keys)?
+    {
+        snapshot::take_members(&mut state, members);
+    }
+    for entry in log.entries.iter().filter(|entry| entry.index > index && !plan.restarts_log) {
+        if entry.index > plan.hard_state.commit {
+            v2_keys.note_uncommitted(&raft_entry(entry), rules);
+            continue;
+        }
+        match state.apply(&raft_entry(entry), |_| false) {
+            Err(FatalEntry::V2Write { method, path, .. }) => {
+                v2_keys.note(&method, path);
+                state.set_applied(entry.index, entry.term);
+            }
+            applied => drop(applied.map_err(|error| DiskError::damaged(&layout.wal, error))?),
+        }
+        stored::discard_output(&mut state);
+    }
+    let had_v2_keys = v2_keys.refuse_any_left(layout)?;
+    Ok(EtcdMember { state, log, had_v2_keys })
+}
+
+/// etcd 3.4 does not store the term of its applied index, so the log's word comes first.
+fn term_at(index: u64, log: &Recovered, stored_term: u64) -> u64 {
+    let logged = log.entry(index).map(quorate_wal::Entry::position);
+    match logged.or(Some(log.marker).filter(|marker| marker.index == index)) {
+        Some(Position { term, .. }) => term,
+        None if stored_term > 0 => stored_term,
+        None => log.hard_state.term,
+    }
+}
+
+/// Gives etcd's files second names, in a directory on which etcd could start. Only the last log
+/// segment is copied, because no other file is ever written again.
+fn keep_files(layout: &Layout) -> Result<PathBuf, DiskError> {
+    let building = layout.before_import().with_added_extension("tmp");
+    files::remove(&building)?;
+    let (building, kept) = (files::Scratch::new(building.clone()), Layout::new(&building, None));
+
+    let mut segments = files::list(&layout.wal)?;
+    segments.retain(|path| files::name(path).ends_with(".wal"));
+    let tail = segments.last().cloned();
+    let snapshots = files::list(&layout.etcd_snapshots())?;
+    for (paths, dir) in [(segments, &kept.wal), (snapshots, &kept.etcd_snapshots())] {
+        files::create_dir(dir)?;
+        for from in paths {
+            let to = dir.join(files::name(&from));
+            if Some(&from) == tail.as_ref() || fs::hard_link(&from, &to).is_err() {
+                files::copy(&from, &to)?;
+            }
+        }
+        files::sync(dir)?;
+    }
+
+    // What an earlier import kept is the operator's to delete.
+    let (mut path, mut number) = (layout.before_import(), 1);
+    while path.exists() {
+        number += 1;
+        path.set_extension(number.to_string());
+    }
+    files::rename(building.path(), &path)?;
+    building.keep();
+    Ok(path)
+}

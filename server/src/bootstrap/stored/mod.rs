@@ -1,0 +1,234 @@
+//! A member as its files hold it: opened, created or made the sole member of its cluster.
+
+mod reconcile;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use prost::Message;
+use quorate_proto::MemberInfo;
+use quorate_proto::raftpb::{self, ConfChangeType, EntryType};
+use quorate_wal::{Metadata, OsDirectory, Position, Recovered, Wal};
+use tracing::{info, warn};
+
+pub(super) use self::reconcile::plan;
+pub(crate) use self::reconcile::{Plan, reconcile};
+use super::import;
+use crate::disk::{self, DataDir, DiskError, Layout, Manifest, OnPath, Owner, Store};
+use crate::state::{LocalRules, Membership, State};
+
+/// How many applied entries are handed on, so that a follower a little behind needs no snapshot.
+const HISTORY_ENTRIES: u64 = 5000;
+
+pub(crate) struct Stored {
+    pub member_id: u64,
+    pub cluster_id: u64,
+    pub dir: Arc<DataDir>,
+    pub wal: Wal,
+    pub store: Store,
+    /// As the store holds it.
+    pub state: State,
+    /// Its commit index lies between the state's applied index and the end of the log.
+    pub hard_state: raftpb::HardState,
+    /// Contiguous. Either empty, or from at most the applied index + 1 to at least that index.
+    pub entries: Vec<raftpb::Entry>,
+}
+
+/// Opens the member in `dir`, importing it first if it is etcd's. `None` if there is none yet.
+pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored>, DiskError> {
+    let layout = &dir.layout;
+    let Some(log_dir) = layout.existing_log()? else {
+        return check_unused(layout).map(|()| None);
+    };
+    let (mut store, mut state) = match layout.owner()? {
+        Owner::Etcd => import::run(&dir, log_dir.clone(), rules)?,
+        Owner::Quorate => {
+            let manifest = Manifest::read(layout)?.ok_or_else(|| layout.foreign_log())?;
+            Store::open(Arc::clone(&dir), manifest, rules)?
+        }
+    };
+    if let Some((index, path)) = layout.accepted_snapshots()?.pop() {
+        info!(index, "finishing the installation of a snapshot");
+        drop(state);
+        state = disk::load_accepted(&path, rules)?;
+        store.adopt(Store::rebuild(&dir, state.view())?)?;
+    }
+
+    let applied = applied(&state);
+    let (mut wal, log) = Wal::open(log_dir, dir.wal_options, applied.index.saturating_add(1))?;
+    if let Some(torn) = &log.torn_tail {
+        let (segment, offset, bytes) = (torn.segment.display(), torn.offset, torn.bytes);
+        warn!(%segment, offset, bytes, "dropped the remains of an interrupted write to the log");
+    }
+    let Metadata { member_id, cluster_id } = log.metadata;
+    let Plan { restarts_log, hard_state } = reconcile(layout, store.manifest(), applied, &log)?;
+    if restarts_log {
+        restart_log(&mut wal, &state, hard_state)?;
+    }
+    store.note_log_exists()?;
+    import::finish(layout)?;
+
+    let entries = if restarts_log { Vec::new() } else { entries_to_hand_on(log, applied.index) };
+    Ok(Some(Stored { member_id, cluster_id, dir, wal, store, state, hard_state, entries }))
+}
+
+/// Refuses a directory without a log, unless no member ever ran on it.
+pub(crate) fn check_unused(layout: &Layout) -> Result<(), DiskError> {
+    let was_used = match layout.owner()? {
+        Owner::Etcd => import::holds_data(layout)?,
+        Owner::Quorate => Manifest::read(layout)?.is_some_and(|manifest| manifest.has_log),
+    };
+    if was_used { Err(layout.missing_log()) } else { Ok(()) }
+}
+
+fn entries_to_hand_on(log: Recovered, applied_index: u64) -> Vec<raftpb::Entry> {
+    // Entries up to a marker need not add up to the state there: a restore writes such a log.
+    let floor = log.marker.index.max(applied_index.saturating_sub(HISTORY_ENTRIES));
+    log.entries.iter().filter(|entry| entry.index > floor).map(raft_entry).collect()
+}
+
+pub(crate) fn raft_entry(entry: &quorate_wal::Entry) -> raftpb::Entry {
+    let data = Some(entry.data.clone()).filter(|data| !data.is_empty());
+    raftpb::Entry { r#type: entry.kind, term: entry.term, index: entry.index, data }
+}
+
+pub(crate) fn applied(state: &State) -> Position {
+    Position { index: state.view().applied_index(), term: state.view().applied_term() }
+}
+
+/// Makes the log continue from `state`, and from nothing that it held before.
+pub(super) fn restart_log(
+    wal: &mut Wal,
+    state: &State,
+    hard_state: raftpb::HardState,
+) -> Result<(), DiskError> {
+    let Position { index, term } = applied(state);
+    wal.append_snapshot_marker(
+        index,
+        term,
+        &state.view().membership().conf_state().encode_to_vec(),
+    );
+    wal.append_hard_state(hard_state.term, hard_state.vote, hard_state.commit);
+    Ok(wal.sync()?)
+}
+
+/// Creates a member. Its log begins as etcd's does, with a committed entry that adds each founder.
+/// One that joins a running cluster has no founders.
+pub(crate) fn create(
+    dir: Arc<DataDir>,
+    rules: LocalRules,
+    member_id: u64,
+    cluster_id: u64,
+    founders: &[MemberInfo],
+) -> Result<Stored, DiskError> {
+    let mut founders: Vec<_> = founders.iter().collect();
+    founders.sort_by_key(|founder| founder.id);
+    let entries: Vec<_> = founders.into_iter().zip(1..).map(founding_entry).collect();
+    let commit = entries.len() as u64;
+    let hard_state = raftpb::HardState { term: commit.min(1), vote: 0, commit };
+
+    let mut stored = begin(dir, State::new(rules), Metadata { member_id, cluster_id })?;
+    for entry in &entries {
+        stored.wal.append_entry(entry.index, entry.term, entry.r#type, entry.data());
+    }
+    stored.wal.append_hard_state(hard_state.term, hard_state.vote, commit);
+    stored.wal.sync()?;
+    stored.store.note_log_exists()?;
+    Ok(Stored { hard_state, entries, ..stored })
+}
+
+fn founding_entry((founder, index): (&MemberInfo, u64)) -> raftpb::Entry {
+    let change = raftpb::ConfChange {
+        id: 0,
+        r#type: ConfChangeType::ConfChangeAddNode.into(),
+        node_id: founder.id,
+        context: Some(founder.to_json().into()),
+    };
+    let data = Some(change.encode_to_vec().into());
+    raftpb::Entry { r#type: EntryType::EntryConfChange.into(), term: 1, index, data }
+}
+
+/// Creates a founder of a new cluster that starts with the data in `state`. Its position in the
+/// log is the one that `etcdutl snapshot restore` gives, so the others may be restored by either.
+pub(crate) fn restore(
+    dir: Arc<DataDir>,
+    mut state: State,
+    owner: Metadata,
+    founders: &[MemberInfo],
+) -> Result<Stored, DiskError> {
+    let mut membership = Membership::default();
+    founders.iter().for_each(|founder| membership.insert(founder.clone()));
+    let commit = founders.len() as u64;
+    state.replace_membership(membership);
+    state.set_applied(commit, 1);
+
+    let hard_state = raftpb::HardState { term: 1, vote: 0, commit };
+    let mut stored = begin(dir, state, owner)?;
+    restart_log(&mut stored.wal, &stored.state, hard_state)?;
+    stored.store.note_log_exists()?;
+    Ok(Stored { hard_state, ..stored })
+}
+
+/// Writes all of a new member but its log, whose first sync is what brings the member into being.
+fn begin(dir: Arc<DataDir>, mut state: State, owner: Metadata) -> Result<Stored, DiskError> {
+    dir.prepare()?;
+    let log_dir = OsDirectory::open(&dir.layout.wal).on("open", &dir.layout.wal)?;
+    let wal = Wal::create(Arc::new(log_dir), dir.wal_options, owner)?;
+    dir.layout.place_guard()?;
+    let fresh = Store::rebuild(&dir, state.view())?;
+    let store = Store::establish(Arc::clone(&dir), fresh, owner, false)?;
+    discard_output(&mut state);
+    let (Metadata { member_id, cluster_id }, (hard_state, entries)) = (owner, Default::default());
+    Ok(Stored { member_id, cluster_id, dir, wal, store, state, hard_state, entries })
+}
+
+/// Keeps the data, and leaves this member as the only one and a voter.
+///
+/// The log's commit index lags, so any entry in it may have been acknowledged: all are applied.
+/// The result becomes a new checkpoint, in one atomic step, which later members get as a snapshot.
+pub(crate) fn force_new_cluster(stored: &mut Stored) -> Result<(), DiskError> {
+    let Stored { member_id, dir, state, .. } = stored;
+    let mut own = state.view().membership().get(*member_id).cloned();
+    let applied_index = state.view().applied_index();
+    for entry in stored.entries.iter().filter(|entry| entry.index > applied_index) {
+        apply_unobserved(state, entry, &dir.layout)?;
+        own = state.view().membership().get(*member_id).cloned().or(own);
+    }
+    let own =
+        own.ok_or(DiskError::NeverJoined { path: dir.layout.root.clone(), id: *member_id })?;
+
+    let (old, mut alone) = (state.view().membership(), Membership::default());
+    let others = old.members().map(|member| member.id).chain(old.removed());
+    others.filter(|id| id != member_id).for_each(|id| alone.remove(id));
+    alone.insert(MemberInfo { is_learner: false, ..own });
+    alone.set_cluster_version(old.cluster_version().cloned());
+    alone.set_downgrade(old.downgrade().cloned());
+    state.replace_membership(alone);
+
+    let (commit, term) = (state.view().applied_index() + 1, stored.hard_state.term + 1);
+    state.set_applied(commit, term);
+    discard_output(state);
+    stored.store.adopt(Store::rebuild(dir, state.view())?)?;
+    stored.hard_state = raftpb::HardState { term, vote: 0, commit };
+    stored.entries.clear();
+    restart_log(&mut stored.wal, state, stored.hard_state)
+}
+
+/// Applies an entry to a state that no member is serving.
+pub(crate) fn apply_unobserved(
+    state: &mut State,
+    entry: &raftpb::Entry,
+    layout: &Layout,
+) -> Result<(), DiskError> {
+    state.apply(entry, |_| false).map_err(|error| DiskError::damaged(&layout.wal, error))?;
+    discard_output(state);
+    Ok(())
+}
+
+/// For a state whose store will be rebuilt whole, so that its changes are of no use.
+pub(super) fn discard_output(state: &mut State) {
+    state.take_changes();
+    state.take_effects();
+}

@@ -1,0 +1,87 @@
+//! A data directory that this process has locked.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::{Backend, DiskError, IncomingSnapshot, Layout, Manifest, OnPath, Owner, files};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct DirSettings {
+    pub data_dir: PathBuf,
+    pub wal_dir: Option<PathBuf>,
+    /// `None`: the engine that the directory already has, or the default for a new one.
+    pub backend: Option<Backend>,
+    pub unsafe_no_fsync: bool,
+}
+
+pub(crate) struct DataDir {
+    pub layout: Layout,
+    pub backend: Backend,
+    pub wal_options: quorate_wal::Options,
+    /// Numbers new stores and temporary files. Starts above the live store's generation.
+    next_number: AtomicU64,
+    _locks: Vec<File>,
+}
+
+impl DataDir {
+    /// Creates the directory if need be, and locks it. Writes no file.
+    pub(crate) fn open(settings: &DirSettings) -> Result<Arc<Self>, DiskError> {
+        let layout = Layout::new(&settings.data_dir, settings.wal_dir.as_deref());
+        files::create_dir(&layout.root)?;
+        settings.wal_dir.as_deref().map(files::create_dir).transpose()?;
+        let locks = layout.lock()?;
+
+        let manifest = Manifest::read(&layout)?;
+        let holds_member = layout.owner()? == Owner::Quorate && layout.existing_log()?.is_some();
+        let backend = match (manifest.filter(|_| holds_member), settings.backend) {
+            (Some(Manifest { backend: found, .. }), Some(wanted)) if found != wanted => {
+                return Err(DiskError::OtherBackend { path: layout.root, found, wanted });
+            }
+            (Some(manifest), _) => manifest.backend,
+            (None, wanted) => wanted.unwrap_or_default(),
+        };
+        let unsafe_no_fsync = settings.unsafe_no_fsync;
+        Ok(Arc::new(Self {
+            layout,
+            backend,
+            wal_options: quorate_wal::Options { unsafe_no_fsync, ..Default::default() },
+            next_number: manifest.map_or(1, |manifest| manifest.generation.wrapping_add(1)).into(),
+            _locks: locks,
+        }))
+    }
+
+    /// Creates the member's directories, and closes them to other users. The root is left as it
+    /// is, because it may be a mount point that is not ours.
+    pub(crate) fn prepare(&self) -> Result<(), DiskError> {
+        let member = self.layout.member();
+        files::create_dir(&self.layout.checkpoints())?;
+        files::create_dir(&self.layout.wal)?;
+        if let Err(error) = fs::set_permissions(&member, Permissions::from_mode(0o700)) {
+            tracing::warn!(path = %member.display(), %error, "cannot make the directory private");
+        }
+        Ok(())
+    }
+
+    pub(super) fn next_number(&self) -> u64 {
+        self.next_number.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// A temporary file for a snapshot that a peer is sending.
+    pub(crate) fn incoming_snapshot(self: &Arc<Self>) -> Result<IncomingSnapshot, DiskError> {
+        IncomingSnapshot::create(Arc::clone(self))
+    }
+
+    pub(crate) fn read_note(&self, name: &str) -> Result<Option<Vec<u8>>, DiskError> {
+        let path = self.layout.notes().join(name);
+        files::unless_missing(fs::read(&path)).on("read", &path)
+    }
+
+    /// Replaces a small named file atomically.
+    pub(crate) fn write_note(&self, name: &str, bytes: &[u8]) -> Result<(), DiskError> {
+        files::create_dir(&self.layout.notes())?;
+        files::write_atomically(&self.layout.notes().join(name), bytes)
+    }
+}

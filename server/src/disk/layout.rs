@@ -1,0 +1,140 @@
+//! Where each file of a member lies, and whose files they are.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use quorate_wal::OsDirectory;
+
+use super::{Backend, DiskError, OnPath, files};
+
+/// Stands where etcd keeps its database. etcd cannot open it, and so refuses to start.
+const GUARD: &str = "This is a quorate data directory.\n\
+    This file keeps etcd from starting on it, which would serve old data. Do not remove it.\n\
+    To go back to etcd, replace the member or restore a snapshot.\n";
+
+/// Which program last ran on a directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Etcd,
+    /// Or nobody yet.
+    Quorate,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Layout {
+    pub root: PathBuf,
+    pub wal: PathBuf,
+}
+
+impl Layout {
+    pub(crate) fn new(data_dir: &Path, wal_dir: Option<&Path>) -> Self {
+        let wal = wal_dir.map_or_else(|| data_dir.join("member/wal"), Path::to_path_buf);
+        Self { root: data_dir.into(), wal }
+    }
+
+    pub(crate) fn member(&self) -> PathBuf {
+        self.root.join("member")
+    }
+
+    pub(crate) fn etcd_snapshots(&self) -> PathBuf {
+        self.member().join("snap")
+    }
+
+    pub(crate) fn etcd_database(&self) -> PathBuf {
+        self.etcd_snapshots().join("db")
+    }
+
+    /// Where an import keeps etcd's files, as a data directory of their own.
+    pub(crate) fn before_import(&self) -> PathBuf {
+        self.root.join("etcd-before-import")
+    }
+
+    /// Holds the manifest, the checkpoint store and received snapshots.
+    pub(crate) fn checkpoints(&self) -> PathBuf {
+        self.member().join("checkpoints")
+    }
+
+    pub(crate) fn manifest(&self) -> PathBuf {
+        self.checkpoints().join("manifest.json")
+    }
+
+    pub(crate) fn store(&self, generation: u64, backend: Backend) -> PathBuf {
+        self.checkpoints().join(format!("{generation}.{backend}"))
+    }
+
+    pub(super) fn notes(&self) -> PathBuf {
+        self.member().join("notes")
+    }
+
+    pub(super) fn accepted_snapshot(&self, index: u64) -> PathBuf {
+        self.checkpoints().join(format!("{index:016x}.snapshot"))
+    }
+
+    /// The accepted snapshots with their indexes, oldest first.
+    pub(crate) fn accepted_snapshots(&self) -> Result<Vec<(u64, PathBuf)>, DiskError> {
+        let index_of = |path: &Path| {
+            u64::from_str_radix(files::name(path).strip_suffix(".snapshot")?, 16).ok()
+        };
+        let paths = files::list(&self.checkpoints())?.into_iter();
+        Ok(paths.filter_map(|path| Some((index_of(&path)?, path))).collect())
+    }
+
+    /// The log's directory, if it holds a log.
+    pub(crate) fn existing_log(&self) -> Result<Option<Arc<OsDirectory>>, DiskError> {
+        match files::unless_missing(OsDirectory::open(&self.wal)).on("open", &self.wal)? {
+            Some(dir) if quorate_wal::exists(&dir)? => Ok(Some(Arc::new(dir))),
+            _ => Ok(None),
+        }
+    }
+
+    pub(crate) fn missing_log(&self) -> DiskError {
+        DiskError::MissingLog { data_dir: self.root.clone(), wal_dir: self.wal.clone() }
+    }
+
+    pub(crate) fn foreign_log(&self) -> DiskError {
+        DiskError::ForeignLog { data_dir: self.root.clone(), wal_dir: self.wal.clone() }
+    }
+
+    /// Decided by the one file that an import replaces last. No bbolt file is shorter than its two
+    /// meta pages, so beside a manifest a shorter one is the guard, even if it was altered.
+    pub(crate) fn owner(&self) -> Result<Owner, DiskError> {
+        const LEAST_BBOLT_BYTES: u64 = 2048;
+        let (path, mut start) = (self.etcd_database(), Vec::new());
+        let Some(file) = files::unless_missing(File::open(&path)).on("open", &path)? else {
+            return Ok(Owner::Quorate);
+        };
+        let len = file.take(LEAST_BBOLT_BYTES).read_to_end(&mut start).on("read", &path)?;
+        let is_guard = start == GUARD.as_bytes()
+            || ((len as u64) < LEAST_BBOLT_BYTES && self.manifest().exists());
+        Ok(if is_guard { Owner::Quorate } else { Owner::Etcd })
+    }
+
+    /// Makes the directory quorate's, in one atomic step.
+    pub(crate) fn place_guard(&self) -> Result<(), DiskError> {
+        files::create_dir(&self.etcd_snapshots())?;
+        files::write_atomically(&self.etcd_database(), GUARD.as_bytes())
+    }
+
+    /// Keeps other quorate processes out until the handles are dropped. Writes nothing.
+    pub(crate) fn lock(&self) -> Result<Vec<File>, DiskError> {
+        let mut dirs = vec![&self.root];
+        if self.wal.is_dir() && self.wal.canonicalize().ok() != self.root.canonicalize().ok() {
+            dirs.push(&self.wal);
+        }
+        let lock = |dir: &PathBuf| files::lock(dir)?.ok_or(DiskError::Locked { path: dir.clone() });
+        let locks = dirs.into_iter().map(lock).collect::<Result<_, _>>()?;
+        self.lock_out_etcd()?;
+        Ok(locks)
+    }
+
+    /// Takes the lock that a running etcd holds on its database.
+    pub(crate) fn lock_out_etcd(&self) -> Result<Option<File>, DiskError> {
+        if !self.etcd_database().exists() {
+            return Ok(None);
+        }
+        let lock = files::lock(&self.etcd_database())?;
+        lock.map(Some).ok_or(DiskError::HeldByEtcd { path: self.root.clone() })
+    }
+}

@@ -1,0 +1,175 @@
+//! The checkpoint store: the state's rows as of one applied index, written behind the log.
+
+mod block;
+mod engine;
+mod panics;
+mod redb_engine;
+mod rows;
+mod sled_engine;
+
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use engine::Backend;
+use quorate_proto::Bucket;
+use rows::RowStore;
+
+use super::files::{self, Scratch};
+use super::{DataDir, DiskError, Layout, Manifest};
+use crate::state::{Change, Loader, LocalRules, State, View};
+
+/// The live store of a data directory.
+pub(crate) struct Store {
+    rows: RowStore,
+    manifest: Manifest,
+    dir: Arc<DataDir>,
+}
+
+/// A store built beside the live one. Dropping it removes it.
+pub(crate) struct FreshStore {
+    rows: RowStore,
+    generation: u64,
+    applied_index: u64,
+    scratch: Scratch,
+}
+
+impl Store {
+    /// Opens the store that `manifest` names, and verifies and loads all of it.
+    pub(crate) fn open(
+        dir: Arc<DataDir>,
+        manifest: Manifest,
+        rules: LocalRules,
+    ) -> Result<(Self, State), DiskError> {
+        let path = dir.layout.store(manifest.generation, manifest.backend);
+        let (rows, state) = load(&path, manifest.backend, rules)?;
+        let store = Self { rows, manifest, dir };
+        store.remove_leftovers()?;
+        store.remove_snapshots_up_to(state.view().applied_index())?;
+        Ok((store, state))
+    }
+
+    /// Loads a store without changing it. Both engines write as they open, so this opens a copy.
+    pub(crate) fn read(
+        layout: &Layout,
+        manifest: Manifest,
+        rules: LocalRules,
+    ) -> Result<State, DiskError> {
+        let path = layout.store(manifest.generation, manifest.backend);
+        let name = format!("quorate-{:016x}", rand::random::<u64>());
+        let scratch = Scratch::new(std::env::temp_dir().join(name));
+        let copy = scratch.path().join(files::name(&path));
+        files::create_dir(scratch.path())?;
+        if path.exists() {
+            files::copy(&path, &copy)?;
+        }
+        match load(&copy, manifest.backend, rules) {
+            Err(DiskError::Damaged { reason, .. }) => Err(DiskError::Damaged { path, reason }),
+            loaded => Ok(loaded?.1),
+        }
+    }
+
+    /// Makes `fresh` the first store of a directory.
+    pub(crate) fn establish(
+        dir: Arc<DataDir>,
+        fresh: FreshStore,
+        owner: quorate_wal::Metadata,
+        has_log: bool,
+    ) -> Result<Self, DiskError> {
+        let manifest = Manifest {
+            format: Manifest::FORMAT,
+            backend: dir.backend,
+            generation: fresh.generation,
+            member_id: owner.member_id,
+            cluster_id: owner.cluster_id,
+            has_log,
+        };
+        manifest.write(&dir.layout)?;
+        fresh.scratch.keep();
+        let store = Self { rows: fresh.rows, manifest, dir };
+        store.remove_leftovers()?;
+        store.remove_snapshots_up_to(u64::MAX)?;
+        Ok(store)
+    }
+
+    pub(crate) fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    pub(crate) fn note_log_exists(&mut self) -> Result<(), DiskError> {
+        if !std::mem::replace(&mut self.manifest.has_log, true) {
+            self.manifest.write(&self.dir.layout)?;
+        }
+        Ok(())
+    }
+
+    /// Applies `changes` atomically and durably. If the disk is full, call again later with the
+    /// same changes, and any that followed them.
+    pub(crate) fn commit(&mut self, changes: &[Change]) -> Result<(), DiskError> {
+        self.rows.commit(changes)
+    }
+
+    /// The disk space that it takes.
+    pub(crate) fn size(&self) -> u64 {
+        files::size(self.rows.path())
+    }
+
+    /// Builds a store that holds `view` and no free space. The live store stays usable meanwhile.
+    pub(crate) fn rebuild(dir: &Arc<DataDir>, view: &View) -> Result<FreshStore, DiskError> {
+        let generation = dir.next_number();
+        let scratch = Scratch::new(dir.layout.store(generation, dir.backend));
+        files::remove(scratch.path())?;
+        let rows = RowStore::create(scratch.path(), dir.backend, |bucket: Bucket, add| {
+            view.for_each_row(bucket, add)
+        })?;
+        files::sync(&dir.layout.checkpoints())?;
+        Ok(FreshStore { rows, generation, applied_index: view.applied_index(), scratch })
+    }
+
+    /// Swaps `fresh` in atomically, then removes the old store and the snapshots that it covers.
+    pub(crate) fn adopt(&mut self, fresh: FreshStore) -> Result<(), DiskError> {
+        let manifest = Manifest { generation: fresh.generation, ..self.manifest };
+        let written = manifest.write(&self.dir.layout);
+        // Any other failure may have come after the rename, when the manifest already names it.
+        if !written.as_ref().is_err_and(DiskError::is_out_of_space) {
+            fresh.scratch.keep();
+        }
+        written?;
+        self.manifest = manifest;
+        let old = std::mem::replace(&mut self.rows, fresh.rows).path().to_owned();
+        files::remove(&old)?;
+        self.remove_snapshots_up_to(fresh.applied_index)
+    }
+
+    fn remove_snapshots_up_to(&self, index: u64) -> Result<(), DiskError> {
+        let accepted = self.dir.layout.accepted_snapshots()?;
+        accepted.iter().filter(|(at, _)| *at <= index).try_for_each(|(_, path)| files::remove(path))
+    }
+
+    /// Removes the half-built stores and half-received snapshots that a crash left.
+    fn remove_leftovers(&self) -> Result<(), DiskError> {
+        let is_leftover = |path: &&std::path::PathBuf| {
+            let kind = path.extension().and_then(|kind| kind.to_str()).unwrap_or_default();
+            (kind == "tmp" || kind.parse::<Backend>().is_ok()) && *path != self.rows.path()
+        };
+        let paths = files::list(&self.dir.layout.checkpoints())?;
+        paths.iter().filter(is_leftover).try_for_each(|path| files::remove(path))
+    }
+}
+
+impl FreshStore {
+    /// Catches up with changes made since its view.
+    pub(crate) fn commit(&mut self, changes: &[Change]) -> Result<(), DiskError> {
+        self.rows.commit(changes)
+    }
+}
+
+fn load(path: &Path, backend: Backend, rules: LocalRules) -> Result<(RowStore, State), DiskError> {
+    let mut loader = Loader::new(rules);
+    let rows = RowStore::open(path, backend, |bucket, key, value| {
+        loader.add(bucket, key, value).map_err(|error| DiskError::damaged(path, error))
+    })?;
+    Ok((rows, loader.finish().map_err(|error| DiskError::damaged(path, error))?))
+}

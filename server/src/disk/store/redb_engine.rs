@@ -1,0 +1,114 @@
+//! The redb engine: one file, one table.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use redb::{BackendError, Database, ReadableDatabase, ReadableTable, Table, TableDefinition};
+
+use super::engine::{Engine, Fill, Transaction, Visit};
+use crate::disk::{DiskError, OnPath, files};
+
+const BLOCKS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("blocks");
+/// Reads are served from the state in memory, so this need only hold branches and a batch.
+const CACHE_BYTES: usize = 4 << 20;
+
+pub(super) struct Redb {
+    database: Database,
+    path: PathBuf,
+}
+
+impl Redb {
+    pub(super) fn open(path: &Path) -> Result<Self, DiskError> {
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(path);
+        // Without the check, redb trusts its record of free pages, and might overwrite live ones.
+        let database = Database::builder()
+            .set_cache_size(CACHE_BYTES)
+            .set_check_integrity_on_open(true)
+            .create_with_backend(Storage(file.on("open", path)?));
+        Ok(Self { database: named(database, path)?, path: path.into() })
+    }
+}
+
+impl Engine for Redb {
+    fn scan(&self, visit: &mut Visit) -> Result<(), DiskError> {
+        let path = &self.path;
+        let table = named(named(self.database.begin_read(), path)?.open_table(BLOCKS), path)?;
+        for entry in named(table.iter(), path)? {
+            let (key, value) = named(entry, path)?;
+            visit(key.value(), value.value())?;
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, fill: &mut Fill) -> Result<(), DiskError> {
+        let path = &self.path;
+        let transaction = named(self.database.begin_write(), path)?;
+        fill(&mut Writing { table: named(transaction.open_table(BLOCKS), path)?, path })?;
+        named(transaction.commit(), path)
+    }
+}
+
+struct Writing<'a> {
+    table: Table<'a, &'static [u8], &'static [u8]>,
+    path: &'a Path,
+}
+
+impl Transaction for Writing<'_> {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, DiskError> {
+        Ok(named(self.table.get(key), self.path)?.map(|value| value.value().to_vec()))
+    }
+
+    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), DiskError> {
+        named(self.table.insert(key, value), self.path).map(drop)
+    }
+
+    fn remove(&mut self, key: &[u8]) -> Result<(), DiskError> {
+        named(self.table.remove(key), self.path).map(drop)
+    }
+}
+
+fn named<T>(result: Result<T, impl Into<redb::Error>>, path: &Path) -> Result<T, DiskError> {
+    use io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
+    result.map_err(|error| match error.into() {
+        redb::Error::Io(error)
+            if !matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) =>
+        {
+            DiskError::io("use", path, error)
+        }
+        error => DiskError::damaged(path, error),
+    })
+}
+
+/// A plain file. Unlike redb's own, it lets a failed sync be told from a failed write.
+#[derive(Debug)]
+struct Storage(File);
+
+impl redb::StorageBackend for Storage {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        Ok(self.0.read_exact_at(out, offset)?)
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        Ok(self.0.set_len(len)?)
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        Ok(self.0.sync_data().map_err(files::never_retried)?)
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        Ok(self.0.write_all_at(data, offset)?)
+    }
+}

@@ -1,0 +1,101 @@
+//! The sled engine: a directory with a log, and a file for each large value.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::engine::{Engine, Fill, Transaction, Visit};
+use crate::disk::{DiskError, OnPath, files};
+
+const CACHE_BYTES: u64 = 4 << 20;
+const CLOSE_WAIT: Duration = Duration::from_secs(10);
+
+pub(super) struct Sled {
+    database: sled::Db,
+    path: PathBuf,
+    /// sled writes each of these files once, so one sync each is enough.
+    synced_blobs: HashSet<PathBuf>,
+}
+
+impl Sled {
+    pub(super) fn open(path: &Path) -> Result<Self, DiskError> {
+        files::create_dir(path)?;
+        // sled's threads keep its log locked for a moment after it is dropped.
+        let (log, deadline) = (path.join("db"), Instant::now() + CLOSE_WAIT);
+        while log.exists() && files::lock(&log)?.is_none() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(5));
+        }
+        let database = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open();
+        Ok(Self {
+            database: named(database, path)?,
+            path: path.into(),
+            synced_blobs: HashSet::new(),
+        })
+    }
+
+    /// On Linux, sled's own flush only calls `sync_file_range`, and skips blobs and directories.
+    fn sync(&mut self) -> Result<(), DiskError> {
+        let blobs: HashSet<_> = files::list(&self.path.join("blobs"))?.into_iter().collect();
+        for path in blobs.difference(&self.synced_blobs).chain(&files::list(&self.path)?) {
+            // sled removes files in the background.
+            if let Some(file) = files::unless_missing(File::open(path)).on("open", path)? {
+                file.sync_all().map_err(files::never_retried).on("sync", path)?;
+            }
+        }
+        self.synced_blobs = blobs;
+        files::sync(&self.path)
+    }
+}
+
+impl Engine for Sled {
+    fn scan(&self, visit: &mut Visit) -> Result<(), DiskError> {
+        self.database.iter().try_for_each(|entry| {
+            let (key, value) = named(entry, &self.path)?;
+            visit(&key, &value)
+        })
+    }
+
+    fn commit(&mut self, fill: &mut Fill) -> Result<(), DiskError> {
+        let mut writing = Writing { engine: self, batch: sled::Batch::default() };
+        fill(&mut writing)?;
+        named(self.database.apply_batch(writing.batch), &self.path)?;
+        named(self.database.flush(), &self.path)?;
+        self.sync()
+    }
+}
+
+struct Writing<'a> {
+    engine: &'a Sled,
+    batch: sled::Batch,
+}
+
+impl Transaction for Writing<'_> {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, DiskError> {
+        Ok(named(self.engine.database.get(key), &self.engine.path)?.map(|value| value.to_vec()))
+    }
+
+    fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), DiskError> {
+        self.batch.insert(key, value);
+        Ok(())
+    }
+
+    fn remove(&mut self, key: &[u8]) -> Result<(), DiskError> {
+        self.batch.remove(key);
+        Ok(())
+    }
+}
+
+fn named<T>(result: sled::Result<T>, path: &Path) -> Result<T, DiskError> {
+    use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
+    result.map_err(|error| match error {
+        sled::Error::Io(error)
+            if !matches!(error.kind(), InvalidData | NotFound | UnexpectedEof) =>
+        {
+            DiskError::io("use", path, error)
+        }
+        error => DiskError::damaged(path, error),
+    })
+}
