@@ -22,6 +22,8 @@ mod range;
 mod range_stream;
 mod record;
 mod rows;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod txn;
 mod v2_store;
