@@ -47,19 +47,19 @@ pub(super) fn decode(entry: &Entry) -> Result<Payload, FatalEntry> {
 }
 
 fn decode_request(entry: &Entry, data: Bytes) -> Result<Payload, FatalEntry> {
-    let (v2_data, failure) = match InternalRaftRequest::decode(data) {
-        Ok(InternalRaftRequest { operation: Some(Operation::V2(wrapped)), .. }) => {
-            (wrapped, unreadable(entry, "it holds an unknown v2 request"))
+    // A v2 request either fails to decode as this, or its method passes for the `v2` field.
+    let failure = match InternalRaftRequest::decode(data) {
+        Ok(InternalRaftRequest { operation: None | Some(Operation::V2(_)), .. }) => {
+            unreadable(entry, "it holds an unknown operation")
         }
         Ok(InternalRaftRequest { header, id, operation: Some(operation) }) => {
             let header = header.unwrap_or_default();
             let id = if id == 0 { header.id } else { id };
             return Ok(Payload::Request(RequestHeader { id, ..header }, operation));
         }
-        Ok(_) => return Err(unreadable(entry, "it holds an unknown operation")),
-        Err(error) => (entry.data.clone().unwrap_or_default(), unreadable(entry, error)),
+        Err(error) => unreadable(entry, error),
     };
-    let Ok(request) = V2Request::decode(v2_data) else { return Err(failure) };
+    let Ok(request) = V2Request::decode(entry.data()) else { return Err(failure) };
     let operation = match (&*request.method, member_with_attributes_at(&request.path)) {
         // A quorum read, and the tick that expires v2 keys.
         ("QGET" | "SYNC", _) => return Ok(Payload::Nothing),
