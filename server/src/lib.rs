@@ -17,6 +17,9 @@ mod peer;
 mod proxy;
 mod server;
 mod service;
+#[cfg(test)]
+#[path = "../../tests/simulation/mod.rs"]
+mod simulation;
 mod state;
 
 pub use cli::main;

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use crate::api::{Api, Routes};
-use crate::config::Config;
+use crate::config::{Config, PeerConfig};
 use crate::net::{ClientTls, Dialer, Listener, Resolver, ServerTls, SocketOptions, Url, Workers};
 
 type Failure = Box<dyn Error + Send + Sync>;
@@ -30,11 +30,15 @@ impl Network {
         Ok(Self { resolver, dialer, options: SocketOptions { reuse_port, reuse_address } })
     }
 
+    pub(crate) fn peer_tls(&self, peer: &PeerConfig) -> Result<Option<ServerTls>, Failure> {
+        Ok(ServerTls::load(&peer.tls, &peer.advertise, &self.resolver)?)
+    }
+
     pub(crate) fn bind_peers(
         &self,
-        Config { peer, .. }: &Config,
+        peer: &PeerConfig,
+        tls: Option<ServerTls>,
     ) -> Result<Vec<Listener>, Failure> {
-        let tls = ServerTls::load(&peer.tls, &peer.advertise, &self.resolver)?;
         let bind = |url| Listener::bind(url, "--listen-peer-urls", tls.clone(), self.options);
         Ok(peer.listen.iter().map(bind).collect::<Result<_, _>>()?)
     }

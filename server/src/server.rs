@@ -44,21 +44,22 @@ async fn serve(config: Arc<Config>) -> Result<(), Failure> {
     if config.proxy.mode != ProxyMode::Off {
         return serve_as_proxy(&config, &network, clients, None, signals).await;
     }
-    let peer_listeners = network.bind_peers(&config)?;
+    // Only a trial: until they are served, peers are better refused than left waiting.
+    let peer_tls = network.peer_tls(&config.peer)?;
+    drop(network.bind_peers(&config.peer, peer_tls.clone())?);
     let dir = DataDir::open(&DirSettings::from(&config.storage))?;
     let (stored, known) = tokio::select! {
         () = signals.received() => return Ok(()),
         found = find_member(&config, dir, &network) => match found? {
             Found::Member { stored, known } => (*stored, known),
             Found::NoPlace { peer_urls } => {
-                drop(peer_listeners);
                 return serve_as_proxy(&config, &network, clients, Some(peer_urls), signals).await;
             }
         },
     };
 
     let running = RunningMember::start(config.clone(), stored, &known, network.dialer.clone())?;
-    for listener in peer_listeners {
+    for listener in network.bind_peers(&config.peer, peer_tls)? {
         let (transport, member) = (running.transport.clone(), running.member.clone());
         let handle = move |stream, info| {
             peer::serve_connection(stream, info, transport.clone(), member.clone())

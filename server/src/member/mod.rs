@@ -47,6 +47,8 @@ pub(crate) use pipeline::Halt;
 use pipeline::Pipeline;
 pub(crate) use version::remember_joined_version;
 pub(crate) use views::{ViewChanges, Views};
+#[cfg(test)]
+pub(crate) use {lease::LeaseTimers, lease::Renewal, pipeline::append_write};
 
 /// A reply up to this size is encoded at once; a larger one as the client reads it.
 const WHOLE_REPLY_BYTES: usize = 64 << 10;

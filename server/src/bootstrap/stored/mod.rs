@@ -13,8 +13,7 @@ use quorate_proto::raftpb::{self, ConfChangeType, EntryType};
 use quorate_wal::{Metadata, OsDirectory, Position, Recovered, Wal};
 use tracing::{info, warn};
 
-pub(super) use self::reconcile::plan;
-pub(crate) use self::reconcile::{Plan, reconcile};
+pub(crate) use self::reconcile::{Plan, plan, reconcile};
 use super::import;
 use crate::disk::{self, DataDir, DiskError, Layout, Manifest, OnPath, Owner, Store};
 use crate::state::{LocalRules, Membership, State};
@@ -83,7 +82,7 @@ pub(crate) fn check_unused(layout: &Layout) -> Result<(), DiskError> {
     if was_used { Err(layout.missing_log()) } else { Ok(()) }
 }
 
-fn entries_to_hand_on(log: Recovered, applied_index: u64) -> Vec<raftpb::Entry> {
+pub(crate) fn entries_to_hand_on(log: Recovered, applied_index: u64) -> Vec<raftpb::Entry> {
     // Entries up to a marker need not add up to the state there: a restore writes such a log.
     let floor = log.marker.index.max(applied_index.saturating_sub(HISTORY_ENTRIES));
     log.entries.iter().filter(|entry| entry.index > floor).map(raft_entry).collect()
@@ -99,7 +98,7 @@ pub(crate) fn applied(state: &State) -> Position {
 }
 
 /// Makes the log continue from `state`, and from nothing that it held before.
-pub(super) fn restart_log(
+pub(crate) fn restart_log(
     wal: &mut Wal,
     state: &State,
     hard_state: raftpb::HardState,
@@ -123,20 +122,27 @@ pub(crate) fn create(
     cluster_id: u64,
     founders: &[MemberInfo],
 ) -> Result<Stored, DiskError> {
+    let mut stored = begin(dir, State::new(rules), Metadata { member_id, cluster_id })?;
+    let (hard_state, entries) = found_log(&mut stored.wal, founders)?;
+    stored.store.note_log_exists()?;
+    Ok(Stored { hard_state, entries, ..stored })
+}
+
+pub(crate) fn found_log(
+    wal: &mut Wal,
+    founders: &[MemberInfo],
+) -> Result<(raftpb::HardState, Vec<raftpb::Entry>), DiskError> {
     let mut founders: Vec<_> = founders.iter().collect();
     founders.sort_by_key(|founder| founder.id);
     let entries: Vec<_> = founders.into_iter().zip(1..).map(founding_entry).collect();
     let commit = entries.len() as u64;
     let hard_state = raftpb::HardState { term: commit.min(1), vote: 0, commit };
-
-    let mut stored = begin(dir, State::new(rules), Metadata { member_id, cluster_id })?;
     for entry in &entries {
-        stored.wal.append_entry(entry.index, entry.term, entry.r#type, entry.data());
+        wal.append_entry(entry.index, entry.term, entry.r#type, entry.data());
     }
-    stored.wal.append_hard_state(hard_state.term, hard_state.vote, commit);
-    stored.wal.sync()?;
-    stored.store.note_log_exists()?;
-    Ok(Stored { hard_state, entries, ..stored })
+    wal.append_hard_state(hard_state.term, hard_state.vote, commit);
+    wal.sync()?;
+    Ok((hard_state, entries))
 }
 
 fn founding_entry((founder, index): (&MemberInfo, u64)) -> raftpb::Entry {

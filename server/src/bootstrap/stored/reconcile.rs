@@ -25,7 +25,7 @@ pub(crate) fn reconcile(
     plan(applied, log).map_err(|reason| DiskError::damaged(&layout.root, reason))
 }
 
-pub(in crate::bootstrap) fn plan(applied: Position, log: &Recovered) -> Result<Plan, String> {
+pub(crate) fn plan(applied: Position, log: &Recovered) -> Result<Plan, String> {
     let quorate_wal::HardState { term, vote, commit } = log.hard_state;
     let (index, first) = (applied.index, log.entries.first().map(|entry| entry.index));
 

@@ -22,7 +22,9 @@ use crate::service::{Caller, Replies, Reply, Requests, RpcResult, decode};
 use crate::state::auth::{
     authorize_lease_list, authorize_lease_renew, authorize_lease_time_to_live,
 };
-pub(super) use timers::LeaseTimers;
+pub(crate) use timers::LeaseTimers;
+#[cfg(test)]
+pub(crate) use timers::Renewal;
 
 /// Peer routes. Each body is a list of big-endian 64-bit numbers.
 pub(super) const RENEW_ROUTE: &str = "leases/renew";

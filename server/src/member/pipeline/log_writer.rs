@@ -52,7 +52,7 @@ impl LogWriter {
                     if let Some((file, snapshot)) = received.map(|boxed| *boxed) {
                         file.accept(&snapshot)?;
                     }
-                    self.append(&write);
+                    append_write(&mut self.wal, &write);
                     to_report = write.must_sync.then_some(write.number).or(to_report);
                 }
             }
@@ -67,18 +67,6 @@ impl LogWriter {
         self.pipeline.gauges.persisted.store(number, Release);
         self.pipeline.wake_driver.notify_one();
         Ok(())
-    }
-
-    /// The hard state goes last, so that its commit index never names an entry that was torn off.
-    fn append(&mut self, write: &Write) {
-        if let Some(at) = &write.snapshot {
-            self.wal.append_snapshot_marker(at.index, at.term, &at.conf_state.encode_to_vec());
-        }
-        for entry in &write.entries {
-            self.wal.append_entry(entry.index, entry.term, entry.r#type, entry.data());
-        }
-        let raftpb::HardState { term, vote, commit } = write.hard_state;
-        self.wal.append_hard_state(term, vote, commit);
     }
 
     fn until_there_is_room(
@@ -102,4 +90,16 @@ impl LogWriter {
             }
         }
     }
+}
+
+/// The hard state goes last, so that its commit index never names an entry that was torn off.
+pub(crate) fn append_write(wal: &mut Wal, write: &Write) {
+    if let Some(at) = &write.snapshot {
+        wal.append_snapshot_marker(at.index, at.term, &at.conf_state.encode_to_vec());
+    }
+    for entry in &write.entries {
+        wal.append_entry(entry.index, entry.term, entry.r#type, entry.data());
+    }
+    let raftpb::HardState { term, vote, commit } = write.hard_state;
+    wal.append_hard_state(term, vote, commit);
 }

@@ -23,6 +23,8 @@ use crate::consensus::{Proposal, RaftStatus};
 use crate::disk::IncomingSnapshot;
 use crate::service::RpcResult;
 use crate::state::{Effect, Membership, Outcome, State, View};
+#[cfg(test)]
+pub(crate) use log_writer::append_write;
 use pending::Pending;
 use read_queue::ReadQueue;
 pub(super) use snapshot_sender::stream_from_blocking;
