@@ -1,6 +1,14 @@
+//! Opens a connection to a URL, looking its host up each time.
+
+use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{ClientTls, Resolver, Stream, Url};
+use tokio::net::UnixStream;
+
+use super::{ClientTls, Resolver, Stream, Url, socket};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What to offer in a TLS handshake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,34 +23,78 @@ pub(crate) enum Alpn {
 pub(crate) struct DialError {
     url: Url,
     cause: String,
+    kind: io::ErrorKind,
 }
 
 impl DialError {
     /// The host answered that nothing listens there.
     pub(crate) fn is_refused(&self) -> bool {
-        todo!()
+        matches!(self.kind, io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound)
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Dialer;
+pub(crate) struct Dialer {
+    resolver: Resolver,
+    tls: ClientTls,
+    timeout: Duration,
+    local_ip: Option<IpAddr>,
+}
 
 impl Dialer {
-    pub(crate) fn new(_resolver: Resolver, _tls: ClientTls) -> Self {
-        Self
+    pub(crate) fn new(resolver: Resolver, tls: ClientTls) -> Self {
+        Self { resolver, tls, timeout: DEFAULT_TIMEOUT, local_ip: None }
     }
 
-    /// Bounds each of the lookup, the connection and the handshake. The default is 5 s.
-    pub(crate) fn with_timeout(self, _timeout: Duration) -> Self {
-        self
+    /// Bounds the wait for each address to take the connection. The default is 5 s.
+    pub(crate) fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// Calls out from this address, for `--feature-gates=SetMemberLocalAddr=true`.
-    pub(crate) fn with_local_ip(self, _ip: Option<std::net::IpAddr>) -> Self {
-        self
+    pub(crate) fn with_local_ip(self, local_ip: Option<IpAddr>) -> Self {
+        Self { local_ip, ..self }
     }
 
-    pub(crate) async fn dial(&self, _url: &Url, _alpn: Alpn) -> Result<Stream, DialError> {
-        todo!()
+    pub(crate) async fn dial(&self, url: &Url, alpn: Alpn) -> Result<Stream, DialError> {
+        let dial = async {
+            let stream = match url.socket_path() {
+                Some(path) => Stream::Unix(UnixStream::connect(path).await?),
+                None => self.connect(url).await?,
+            };
+            if url.is_tls() { self.tls.connect(stream, url, alpn).await } else { Ok(stream) }
+        };
+        Box::pin(dial).await.map_err(|error| DialError {
+            url: url.clone(),
+            cause: error.to_string(),
+            kind: error.kind(),
+        })
+    }
+
+    /// Says why a connection broke. In TLS 1.3 a server's refusal of our certificate comes only
+    /// after the handshake, so this too may have to name a flag.
+    pub(crate) fn explain(&self, error: &(dyn std::error::Error + 'static)) -> String {
+        self.tls.explain(error)
+    }
+
+    async fn connect(&self, url: &Url) -> io::Result<Stream> {
+        let ips = match url.ip() {
+            Some(ip) => vec![ip],
+            None => {
+                let host = if url.host().is_empty() { "localhost" } else { url.host() };
+                self.resolver.lookup_ip(host).await.map_err(io::Error::other)?
+            }
+        };
+        let mut first_error = None;
+        for ip in ips {
+            let attempt = socket::connect(socket::address(ip, url)?, self.local_ip);
+            let error = match tokio::time::timeout(self.timeout, attempt).await {
+                Ok(Ok(stream)) => return Ok(stream),
+                Ok(Err(error)) => error,
+                Err(_) => io::Error::other(format!("{ip} did not answer in {:?}", self.timeout)),
+            };
+            first_error.get_or_insert(error);
+        }
+        Err(first_error.unwrap_or_else(|| io::ErrorKind::AddrNotAvailable.into()))
     }
 }

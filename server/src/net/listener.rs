@@ -1,15 +1,19 @@
+//! Accepts connections on one URL and hands each, after any handshake, to a worker.
+
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use socket2::Socket;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
+use tracing::{error, warn};
 
-use super::{ServerTls, Stream, Url, Workers};
+use super::socket::{self, Acceptor, SocketFile};
+use super::{LogLimiter, ServerTls, SocketOptions, Stream, Url, Workers};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct SocketOptions {
-    pub reuse_port: bool,
-    pub reuse_address: bool,
-}
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ConnectionInfo {
@@ -28,31 +32,109 @@ pub(crate) struct BindError {
     cause: String,
 }
 
-pub(crate) struct Listener;
+pub(crate) struct Listener {
+    url: Url,
+    socket: Socket,
+    tls: Option<ServerTls>,
+    file: Option<SocketFile>,
+}
 
 impl Listener {
     /// Needs no runtime. `flag` is like `--listen-peer-urls`; `tls` is ignored for a plain URL.
     pub(crate) fn bind(
-        _url: &Url,
-        _flag: &str,
-        _tls: Option<ServerTls>,
-        _options: SocketOptions,
+        url: &Url,
+        flag: &str,
+        tls: Option<ServerTls>,
+        options: SocketOptions,
     ) -> Result<Self, BindError> {
-        todo!()
+        let refuse = |cause| BindError { url: url.clone(), flag: flag.into(), cause };
+        if url.is_tls() && tls.is_none() {
+            let side = if flag.contains("peer") { "peer-" } else { "" };
+            return Err(refuse(format!(
+                "TLS needs --{side}cert-file and --{side}key-file, or --{side}auto-tls"
+            )));
+        }
+        socket::raise_descriptor_limit();
+        let (socket, file) = socket::listen(url, options).map_err(|error| {
+            refuse(match error.kind() {
+                io::ErrorKind::AddrInUse => {
+                    "address already in use; stop the program that holds it, or choose another"
+                        .into()
+                }
+                io::ErrorKind::AddrNotAvailable => {
+                    "this host has no such address; use one of its own, or 0.0.0.0 for all".into()
+                }
+                _ => error.to_string(),
+            })
+        })?;
+        Ok(Self { url: url.clone(), socket, tls: tls.filter(|_| url.is_tls()), file })
     }
 
     /// `None` for a Unix socket.
     pub(crate) fn local_addr(&self) -> Option<SocketAddr> {
-        todo!()
+        self.socket.local_addr().ok()?.as_socket()
     }
 
     /// Accepts until `stop`, then closes the socket and waits for the handlers that still run.
     pub(crate) async fn serve<F: Future<Output = ()> + Send + 'static>(
         self,
-        _workers: &Workers,
-        _stop: CancellationToken,
-        _handle: impl Fn(Stream, ConnectionInfo) -> F + Clone + Send + 'static,
+        workers: &Workers,
+        stop: CancellationToken,
+        handle: impl Fn(Stream, ConnectionInfo) -> F + Clone + Send + 'static,
     ) {
-        todo!()
+        let Self { url, socket, tls, file } = self;
+        let socket = match Acceptor::register(socket, url.is_unix()) {
+            Ok(socket) => socket,
+            Err(error) => return error!(%url, %error, "cannot accept connections"),
+        };
+        let (running, mut all_ended) = mpsc::channel::<()>(1);
+        let warnings = LogLimiter::default();
+        while let Some((accepted, remote)) =
+            stop.run_until_cancelled(accept(&socket, &url, &warnings)).await
+        {
+            let (tls, stop, handle) = (tls.clone(), stop.clone(), handle.clone());
+            let running = running.clone();
+            workers.next().spawn(async move {
+                let established = stop.run_until_cancelled(establish(accepted, remote, tls)).await;
+                if let Some((stream, info)) = established.flatten() {
+                    handle(stream, info).await;
+                }
+                drop(running);
+            });
+        }
+        drop((socket, file, running));
+        all_ended.recv().await;
+    }
+}
+
+/// Outlasts errors: they are about one connection, or a shortage that passes.
+async fn accept(
+    socket: &Acceptor,
+    url: &Url,
+    warnings: &LogLimiter,
+) -> (Socket, Option<SocketAddr>) {
+    loop {
+        let error = match socket.accept().await {
+            Ok(accepted) => return accepted,
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+            Err(error) => error,
+        };
+        if warnings.admit(error.raw_os_error()).is_some() {
+            let limit = socket::descriptor_limit();
+            warn!(%url, %error, limit, "cannot accept a connection; check the limit on open files");
+        }
+        tokio::time::sleep(ACCEPT_RETRY).await;
+    }
+}
+
+async fn establish(
+    accepted: Socket,
+    remote: Option<SocketAddr>,
+    tls: Option<ServerTls>,
+) -> Option<(Stream, ConnectionInfo)> {
+    let stream = socket::adopt(accepted, remote.is_some()).ok()?;
+    match tls {
+        Some(tls) => Box::pin(tls.accept(stream, remote)).await,
+        None => Some((stream, ConnectionInfo { remote, is_tls: false, common_name: None })),
     }
 }

@@ -6,7 +6,9 @@ mod grpc_client;
 pub(crate) mod grpc_frame;
 mod http_client;
 mod listener;
+mod log_limiter;
 mod resolver;
+mod socket;
 mod stream;
 mod tls;
 mod url;
@@ -16,8 +18,10 @@ pub(crate) use body::{Body, BoxError, ReadBodyError, empty, from_stream, full, r
 pub(crate) use dialer::{Alpn, DialError, Dialer};
 pub(crate) use grpc_client::{CallError, GrpcClient};
 pub(crate) use http_client::{HttpClient, HttpError};
-pub(crate) use listener::{BindError, ConnectionInfo, Listener, SocketOptions};
+pub(crate) use listener::{BindError, ConnectionInfo, Listener};
+pub(crate) use log_limiter::LogLimiter;
 pub(crate) use resolver::{ResolveError, Resolver, SrvTarget};
+pub(crate) use socket::SocketOptions;
 pub(crate) use stream::Stream;
 pub(crate) use tls::{
     AutoTls, CipherSuite, ClientTls, ServerTls, TlsError, TlsSettings, TlsSide, TlsVersion,

@@ -13,8 +13,10 @@
 //!
 //! Whatever a test cannot go on without panics here, and a panic prints every process's log.
 
+mod certs;
 mod client;
 mod cluster;
+mod dns;
 mod http_client;
 mod node;
 mod ports;
@@ -23,8 +25,10 @@ pub mod request;
 mod target;
 mod wait;
 
+pub use certs::{Ca, CertSpec, LOOPBACK};
 pub use client::{Client, Connection, Duplex};
 pub use cluster::{Cluster, ClusterBuilder};
+pub use dns::{DnsServer, RESOLV_CONF};
 pub use http_client::{Http, HttpReply};
 pub use node::{Node, READY};
 pub use ports::free_port;

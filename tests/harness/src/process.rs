@@ -15,6 +15,8 @@ const LINES_SHOWN_ON_FAILURE: usize = 60;
 /// A command that inherits none of the `ETCD_*` variables, which a server would take for flags.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
+    // No name server is asked but a test's own.
+    command.env(crate::RESOLV_CONF, "/dev/null");
     for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ETCD"))
     {
         command.env_remove(name);

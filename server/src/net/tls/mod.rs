@@ -33,3 +33,28 @@ impl ClientTls {
         Ok(Self)
     }
 }
+
+impl ServerTls {
+    pub(super) async fn accept(
+        &self,
+        _stream: super::Stream,
+        _remote: Option<std::net::SocketAddr>,
+    ) -> Option<(super::Stream, super::ConnectionInfo)> {
+        None
+    }
+}
+
+impl ClientTls {
+    pub(super) async fn connect(
+        &self,
+        _stream: super::Stream,
+        _url: &Url,
+        _alpn: super::Alpn,
+    ) -> std::io::Result<super::Stream> {
+        Err(std::io::ErrorKind::Unsupported.into())
+    }
+
+    pub(super) fn explain(&self, error: &(dyn std::error::Error + 'static)) -> String {
+        error.to_string()
+    }
+}
