@@ -65,8 +65,9 @@ impl State {
         (self.view.applied_index, self.view.applied_term) = (index, term);
     }
 
-    /// `wanted` tells from the request ID whether anyone here waits for the result. If nobody
-    /// does, the entry has the same effect but its result is incomplete. A fatal entry has none.
+    /// `wanted` is asked once for each request, conf changes included, whether anyone here waits
+    /// for that ID. If nobody does, the entry has the same effect but its result is incomplete.
+    /// A fatal entry has no effect.
     pub(crate) fn apply(
         &mut self,
         entry: &Entry,
@@ -76,7 +77,9 @@ impl State {
         self.set_applied(entry.index, entry.term);
         let (request_id, body) = match payload {
             Payload::Nothing => (0, Ok(Body::Empty)),
-            Payload::ConfChange(change) => (change.id, self.change_conf(&change)),
+            Payload::ConfChange(change) => {
+                (change.id, self.change_conf(&change, wanted(change.id)))
+            }
             Payload::Request(header, operation) => {
                 let who = Identity::from(&header);
                 (header.id, self.apply_request(&operation, &who, wanted(header.id)))

@@ -164,14 +164,15 @@ impl State {
         Ok(())
     }
 
-    pub(super) fn change_conf(&mut self, change: &ConfChange) -> RpcResult<Body> {
+    pub(super) fn change_conf(&mut self, change: &ConfChange, wanted: bool) -> RpcResult<Body> {
         let max_learners = self.rules.max_learners;
         let result = self.edit_membership(|membership| membership.apply(change, max_learners));
         self.effects.push(match result {
             Ok(()) => Effect::ConfChanged { kind: change.r#type(), id: change.node_id },
             Err(_) => Effect::ConfChangeRejected,
         });
-        result.map(|()| Body::Members(self.view.membership.members().cloned().collect()))
+        let members = || Body::Members(self.view.membership.members().cloned().collect());
+        result.map(|()| if wanted { members() } else { Body::Empty })
     }
 
     pub(super) fn set_member_attributes(

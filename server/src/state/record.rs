@@ -114,10 +114,6 @@ impl Record {
         self.row_key().revision
     }
 
-    pub(crate) fn sub_revision(&self) -> u32 {
-        self.row_key().sub
-    }
-
     pub(crate) fn version(&self) -> i64 {
         self.field(VERSION_FIELD).0 as i64
     }

@@ -78,7 +78,12 @@ impl Node {
     ) -> Result<Applied, FatalEntry> {
         let index = self.view().applied_index() + 1;
         let entry = Entry { r#type: kind.into(), term: 1, index, data: Some(data.into()) };
-        let applied = self.state.apply(&entry, |_| wanted);
+        let mut asked_about = 0;
+        let applied = self.state.apply(&entry, |id| {
+            asked_about = id;
+            wanted
+        });
+        assert_eq!(asked_about, applied.as_ref().map_or(0, |applied| applied.request_id));
         assert_eq!(check::entry(&entry), applied.is_ok());
         applied
     }
