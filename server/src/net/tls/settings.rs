@@ -19,6 +19,7 @@ impl TlsSide {
     pub(crate) fn flag(self, name: &str) -> String {
         match (self, name) {
             (Self::Client, "cert-allowed-hostname") => "--client-cert-allowed-hostname".into(),
+            (Self::Client, "crl-file") => "--client-crl-file".into(),
             (Self::Client, _) => format!("--{name}"),
             (Self::Peer, _) => format!("--peer-{name}"),
             (Self::Discovery, "trusted-ca-file") => "--discovery-cacert".into(),
@@ -59,6 +60,19 @@ impl TlsSettings {
     /// Whether there is a certificate to listen with.
     pub(crate) fn can_serve(&self) -> bool {
         self.cert_file.is_some() || self.key_file.is_some() || self.auto_tls.is_some()
+    }
+
+    pub(super) fn is_self_signed(&self) -> bool {
+        self.auto_tls.is_some() && self.cert_file.is_none()
+    }
+
+    /// As in etcd, naming the authorities is enough to demand a certificate.
+    pub(super) fn verifies_clients(&self) -> bool {
+        self.client_cert_auth || self.trusted_ca_file.is_some()
+    }
+
+    pub(super) fn verifies_servers(&self) -> bool {
+        !self.insecure_skip_verify && !self.is_self_signed()
     }
 }
 

@@ -1,0 +1,163 @@
+//! The listening end of TLS.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustls::server::NoServerSessionStorage;
+use rustls::sign::SingleCertAndKey;
+use rustls::{ConfigBuilder, ServerConfig, WantsVerifier};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tracing::warn;
+
+use super::certificate::Certificate;
+use super::credentials::Credentials;
+use super::trust::Role;
+use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, TlsSide, address_check, advice, protocol};
+use crate::net::{ConnectionInfo, LogLimiter, Resolver, Stream, Url};
+
+const LINGER: Duration = Duration::from_secs(1);
+const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\
+    Connection: close\r\n\r\nClient sent an HTTP request to an HTTPS server. Use https:// here.\n";
+
+#[derive(Clone)]
+pub(crate) struct ServerTls(Arc<Shared>);
+
+struct Shared {
+    credentials: Arc<Credentials>,
+    builder: ConfigBuilder<ServerConfig, WantsVerifier>,
+    resolver: Resolver,
+    rejections: LogLimiter,
+}
+
+impl ServerTls {
+    /// `None` if the settings hold no certificate. Warns of `advertised` hosts it does not cover.
+    pub(crate) fn load(
+        settings: &TlsSettings,
+        advertised: &[Url],
+        resolver: &Resolver,
+    ) -> Result<Option<Self>, TlsError> {
+        let builder = protocol::builder(settings, ServerConfig::builder_with_provider)?;
+        if settings.can_serve() {
+            advice::check_flags(settings)?;
+        }
+        let credentials = Credentials::load(settings, Role::Server)?;
+        let Some(identity) = &credentials.identity else { return Ok(None) };
+        advice::check_certificate(settings, &identity.current().cert[0], advertised);
+        let (resolver, rejections) = (resolver.clone(), LogLimiter::default());
+        Ok(Some(Self(Arc::new(Shared { credentials, builder, resolver, rejections }))))
+    }
+
+    /// Runs the handshake and every check. Logs why, if it rejects the connection.
+    pub(in crate::net) async fn accept(
+        &self,
+        mut stream: Stream,
+        remote: Option<SocketAddr>,
+    ) -> Option<(Stream, ConnectionInfo)> {
+        // A connection that says nothing is a port probe, and not worth a line.
+        let first_byte = timeout(HANDSHAKE_TIMEOUT, stream.read_u8()).await.ok()?.ok()?;
+        if first_byte.is_ascii_uppercase() {
+            self.log_rejection(remote, "it spoke plain HTTP; it must use https");
+            stream.write_all(USE_HTTPS).await.ok()?;
+            close_gently(stream).await;
+            return None;
+        }
+        let handshake = timeout(HANDSHAKE_TIMEOUT, self.handshake(stream, first_byte)).await;
+        let stream = match handshake.unwrap_or(Err(("the handshake timed out".into(), None))) {
+            Ok(stream) => stream,
+            Err((reason, stream)) => {
+                self.log_rejection(remote, &reason);
+                close_gently(stream?).await;
+                return None;
+            }
+        };
+        let identified = self.identify(&stream, remote).await;
+        let common_name = identified.map_err(|reason| self.log_rejection(remote, &reason)).ok()?;
+        let info = ConnectionInfo { remote, is_tls: true, common_name };
+        Some((Stream::Tls(Box::new(stream.into())), info))
+    }
+
+    async fn handshake(
+        &self,
+        stream: Stream,
+        first_byte: u8,
+    ) -> Result<TlsStream<Stream>, (String, Option<Stream>)> {
+        let Shared { credentials, builder, .. } = &*self.0;
+        let Ok((Some(identity), verifier)) = credentials.current().await else {
+            return Err(("the server is stopping".into(), None));
+        };
+        let mut config = (builder.clone())
+            .with_client_cert_verifier(verifier.clone())
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
+        // A resumed session would skip the checks, and outlive a revocation.
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        if credentials.settings.side == TlsSide::Client {
+            config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
+        }
+        let accept = TlsAcceptor::from(Arc::new(config)).accept_with(stream, |connection| {
+            connection
+                .read_tls(&mut [first_byte].as_slice())
+                .expect("an empty buffer takes a byte");
+        });
+        accept.into_fallible().await.map_err(|(error, stream)| {
+            let reason = verifier.refusal().unwrap_or_else(|| self.explain(&error));
+            (reason, Some(stream))
+        })
+    }
+
+    fn explain(&self, error: &std::io::Error) -> String {
+        let flag = |name| self.0.credentials.settings.side.flag(name);
+        match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+            Some(rustls::Error::NoCertificatesPresented) => format!(
+                "it showed no certificate, and {} or {} demands one from a trusted authority",
+                flag("client-cert-auth"),
+                flag("trusted-ca-file")
+            ),
+            Some(rustls::Error::AlertReceived(alert)) => format!(
+                "it broke off with the alert {alert:?}; it may not trust the certificate in {}",
+                flag("cert-file")
+            ),
+            Some(rustls::Error::PeerIncompatible(why)) => format!(
+                "we share no version or cipher suite ({why:?}); \
+                 see --tls-min-version, --tls-max-version and --cipher-suites"
+            ),
+            _ => error.to_string(),
+        }
+    }
+
+    /// The CN of the client's certificate, once a peer's address has been checked against that.
+    async fn identify(
+        &self,
+        stream: &TlsStream<Stream>,
+        remote: Option<SocketAddr>,
+    ) -> Result<Option<Arc<str>>, String> {
+        let Some([der, ..]) = stream.get_ref().1.peer_certificates() else { return Ok(None) };
+        let leaf = Certificate::parse(der)?;
+        let settings = &self.0.credentials.settings;
+        let checks_address =
+            settings.side == TlsSide::Peer && !settings.skip_client_san_verification;
+        if let Some(remote) = remote.filter(|_| checks_address) {
+            address_check::check(remote.ip(), &leaf.hosts(), &self.0.resolver).await?;
+        }
+        Ok(Some(leaf.common_name()).filter(|name| !name.is_empty()).map(Arc::from))
+    }
+
+    fn log_rejection(&self, remote: Option<SocketAddr>, reason: &str) {
+        if let Some(suppressed) = self.0.rejections.admit((remote.map(|it| it.ip()), reason)) {
+            let remote = remote.map_or("a Unix socket".into(), |remote| remote.to_string());
+            let side = self.0.credentials.settings.side;
+            let endpoint = if side == TlsSide::Peer { "peer" } else { "client" };
+            warn!(remote, error = reason, suppressed, "rejected connection on {endpoint} endpoint");
+        }
+    }
+}
+
+/// Closing with input unread would reset the connection, and the caller would lose our last words.
+async fn close_gently(mut stream: Stream) {
+    let _ = stream.shutdown().await;
+    let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+}
