@@ -18,7 +18,7 @@ type Node struct {
 	// Process is the latest run.
 	*Process
 	Program, Name, ClientURL, PeerURL, DataDir string
-	// Flags follow those made from the fields above, and so override them.
+	// Flags override those made from the fields above.
 	Flags, Env []string
 	// ClientTLS is what Endpoints connect with.
 	ClientTLS *TLSFiles
@@ -75,6 +75,10 @@ func (n *Node) Spawn() {
 		"--listen-peer-urls=" + n.PeerURL,
 		"--initial-advertise-peer-urls=" + n.PeerURL,
 	}
+	// A repeated list would add to the earlier one.
+	args = slices.DeleteFunc(args, func(arg string) bool {
+		return slices.ContainsFunc(n.Flags, startsWith(arg[:strings.Index(arg, "=")+1]))
+	})
 	if !slices.ContainsFunc(n.Flags, startsWith("--initial-cluster=")) &&
 		!slices.ContainsFunc(n.Flags, startsWith("--discovery")) {
 		args = append(args, "--initial-cluster="+n.Name+"="+n.PeerURL)

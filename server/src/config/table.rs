@@ -230,6 +230,7 @@ const UNSUPPORTED: &[Flag] = &[
     warned("enable-distributed-tracing", Bool, "", "No traces are exported.")
         .aliases(&["experimental-enable-distributed-tracing"]),
     warned("discovery-proxy", Secret, "", "The discovery service is called directly."),
+    warned("config", Text, "", "A file is read only with --config-file."),
     warned("log-package-levels", Text, "", "--log-level applies to everything."),
     warned("v2-deprecation", Choice(&["not-yet", "write-only", "write-only-skip-check", "write-only-drop-data", "gone"]), "write-only",
         "Keys in etcd's v2 store are never served or dropped; --enable-v2 controls the v2 API."),
@@ -261,4 +262,17 @@ const TUNING: &[Flag] = &[
     tuning("experimental-enable-lease-checkpoint-persist", Bool),
     tuning("experimental-stop-grpc-service-on-defrag", Bool),
     tuning("experimental-txn-mode-write-with-shared-buffer", Bool),
+    // etcd has ignored these since 2.0.
+    tuning("cluster-active-size", Text),
+    tuning("cluster-remove-delay", Text),
+    tuning("cluster-sync-interval", Text),
+    tuning("max-result-buffer", Text),
+    tuning("max-retry-attempts", Text),
+    tuning("peer-election-timeout", Text),
+    tuning("peer-heartbeat-interval", Text),
+    tuning("retry-interval", Text),
+    tuning("force", Bool),
+    tuning("snapshot", Bool),
+    tuning("v", Bool),
+    tuning("vv", Bool),
 ];
