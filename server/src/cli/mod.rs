@@ -1,25 +1,38 @@
 //! The command line: the server, unless the first words name a subcommand.
 
 mod completions;
+mod display;
 mod help;
+mod inspect;
+mod snapshot;
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use crate::config::{self, Arguments, Command, ConfigError, Environment, SERVER};
 use crate::etcd_version::NEWEST;
 use crate::logging;
 use crate::net::BoxError;
+use crate::state::LocalRules;
 
 struct Subcommand {
     command: &'static Command,
     run: fn(Arguments, &Environment) -> Result<ExitCode, BoxError>,
 }
 
-static SUBCOMMANDS: &[Subcommand] =
-    &[Subcommand { command: &completions::COMMAND, run: completions::run }];
+static SUBCOMMANDS: &[Subcommand] = &[
+    Subcommand { command: &snapshot::save::COMMAND, run: snapshot::save::run },
+    Subcommand { command: &snapshot::status::COMMAND, run: snapshot::status::run },
+    Subcommand { command: &snapshot::restore::COMMAND, run: snapshot::restore::run },
+    Subcommand { command: &inspect::COMMAND, run: inspect::run },
+    Subcommand { command: &completions::COMMAND, run: completions::run },
+];
 
 static SERVE: Subcommand = Subcommand { command: &SERVER, run: serve };
+
+/// For reading files, when the member's flags are unknown: they change and refuse nothing.
+const OFFLINE_RULES: LocalRules = LocalRules { least_lease_ttl: 0, max_learners: usize::MAX };
 
 /// Exits with 2 for a command line that does not parse, and with 1 for any other failure.
 pub fn main() -> ExitCode {
@@ -88,6 +101,14 @@ fn serve(arguments: Arguments, environment: &Environment) -> Result<ExitCode, Bo
     notices.iter().for_each(config::Notice::log);
     crate::server::run(config)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The one file or directory that `command` takes.
+fn sole_path<'a>(arguments: &'a Arguments, command: &Command) -> Result<&'a Path, ConfigError> {
+    match &arguments.operands[..] {
+        [path] if !path.is_empty() => Ok(Path::new(path)),
+        _ => Err(ConfigError::Usage(format!("{} takes one {}", command.name, command.operands))),
+    }
 }
 
 /// Unlike `print!`, it takes a reader that has gone, such as `head`, calmly.

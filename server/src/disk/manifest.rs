@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use quorate_wal::Metadata;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, DiskError, Layout, OnPath, files};
@@ -37,6 +38,12 @@ impl Manifest {
             return Err(DiskError::NewerFormat { path, found, supported: Self::FORMAT });
         }
         serde_json::from_slice(&json).map(Some).map_err(damaged)
+    }
+
+    /// Refuses a log that another member wrote.
+    pub(crate) fn check_owner(&self, log: Metadata, layout: &Layout) -> Result<(), DiskError> {
+        let is_ours = (log.member_id, log.cluster_id) == (self.member_id, self.cluster_id);
+        if is_ours { Ok(()) } else { Err(layout.foreign_log()) }
     }
 
     pub(crate) fn write(&self, layout: &Layout) -> Result<(), DiskError> {

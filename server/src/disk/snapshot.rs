@@ -1,16 +1,22 @@
 //! The state as a bbolt file, which is what etcd sends as a snapshot and saves as a backup.
 
+use std::collections::HashSet;
 use std::fs::File;
-use std::io::{self, BufReader, Read, Write};
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use aws_lc_rs::digest;
+use crc32c::crc32c_append;
+use prost::Message;
 use quorate_proto::Bucket;
+use quorate_proto::mvccpb::KeyValue;
+use serde::Serialize;
 
 use super::bbolt::{self, ReadError};
 use super::{DiskError, OnPath};
-use crate::state::{Loader, LocalRules, Membership, State, V2StoreError, View};
+use crate::state::{
+    Loader, LocalRules, Membership, RowKey, STORAGE_VERSION, State, V2StoreError, View,
+};
 
 /// A backup is a snapshot followed by its SHA-256.
 pub(crate) const BACKUP_TRAILER_BYTES: u64 = 32;
@@ -40,7 +46,7 @@ pub(crate) fn write(view: &View, out: impl Write) -> io::Result<()> {
 }
 
 pub(crate) fn write_backup(view: &View, out: impl Write) -> io::Result<()> {
-    let mut hashing = Hashing::new(out);
+    let mut hashing = Hashing { out, hash: digest::Context::new(&digest::SHA256) };
     write(view, &mut hashing)?;
     hashing.out.write_all(hashing.hash.finish().as_ref())?;
     hashing.out.flush()
@@ -49,12 +55,6 @@ pub(crate) fn write_backup(view: &View, out: impl Write) -> io::Result<()> {
 struct Hashing<W> {
     out: W,
     hash: digest::Context,
-}
-
-impl<W> Hashing<W> {
-    fn new(out: W) -> Self {
-        Self { out, hash: digest::Context::new(&digest::SHA256) }
-    }
 }
 
 impl<W: Write> Write for Hashing<W> {
@@ -69,19 +69,45 @@ impl<W: Write> Write for Hashing<W> {
     }
 }
 
+/// Checks a backup's hash as its bytes go by.
+pub(crate) struct BackupHash {
+    body: digest::Context,
+    /// The last bytes so far, which may turn out to be the trailer.
+    held: Vec<u8>,
+}
+
+impl Default for BackupHash {
+    fn default() -> Self {
+        Self { body: digest::Context::new(&digest::SHA256), held: Vec::new() }
+    }
+}
+
+impl BackupHash {
+    pub(crate) fn update(&mut self, bytes: &[u8]) {
+        let kept = BACKUP_TRAILER_BYTES as usize;
+        let (passed, last) = bytes.split_at(bytes.len().saturating_sub(kept));
+        let released = (self.held.len() + last.len()).saturating_sub(kept);
+        self.body.update(self.held.drain(..released).as_slice());
+        self.body.update(passed);
+        self.held.extend_from_slice(last);
+    }
+
+    pub(crate) fn matches(self) -> bool {
+        self.body.finish().as_ref() == self.held
+    }
+}
+
 /// Checks a backup's hash. False if the file has none, as one copied from etcd's directory.
 pub(crate) fn verify_hash(path: &Path) -> Result<bool, DiskError> {
-    let file = File::open(path).on("open", path)?;
-    let len = file.metadata().on("read", path)?.len();
-    if len % 512 != BACKUP_TRAILER_BYTES {
+    let mut file = File::open(path).on("open", path)?;
+    if file.metadata().on("read", path)?.len() % 512 != BACKUP_TRAILER_BYTES {
         return Ok(false);
     }
-    let mut stated = [0; BACKUP_TRAILER_BYTES as usize];
-    file.read_exact_at(&mut stated, len - BACKUP_TRAILER_BYTES).on("read", path)?;
-    let mut body = BufReader::with_capacity(1 << 20, file.take(len - BACKUP_TRAILER_BYTES));
-    let mut hashing = Hashing::new(io::sink());
-    io::copy(&mut body, &mut hashing).on("read", path)?;
-    if hashing.hash.finish().as_ref() != stated {
+    let (mut hash, mut buffer) = (BackupHash::default(), vec![0; 256 << 10]);
+    while let len @ 1.. = file.read(&mut buffer).on("read", path)? {
+        hash.update(&buffer[..len]);
+    }
+    if !hash.matches() {
         let reason = "it does not match the SHA-256 at its end, so it was damaged after it was \
             made; use another copy or an earlier backup";
         return Err(DiskError::bad_snapshot(path, reason));
@@ -94,6 +120,18 @@ pub(crate) fn for_each_row(
     path: &Path,
     mut visit: impl FnMut(Bucket, &[u8], &[u8]) -> Result<(), String>,
 ) -> Result<(), DiskError> {
+    let read = for_each_bucket(path, |reader, stored| match Bucket::named(&stored.name) {
+        Some(bucket) => reader.rows(stored, |key, value| visit(bucket, key, value)),
+        None => Ok(()),
+    });
+    read.map(drop)
+}
+
+/// Visits every bucket of one of etcd's files, and returns how many of the file's bytes are pages.
+fn for_each_bucket(
+    path: &Path,
+    mut visit: impl FnMut(&mut bbolt::Reader, &bbolt::StoredBucket) -> Result<(), ReadError>,
+) -> Result<u64, DiskError> {
     let file = File::open(path).on("open", path)?;
     let mut read = || {
         let mut reader = bbolt::Reader::open(&file)?;
@@ -102,17 +140,49 @@ pub(crate) fn for_each_row(
         if !has(Bucket::Key) || !has(Bucket::Meta) {
             return Err(ReadError::Invalid("it is a bbolt file, but not one of etcd's".into()));
         }
-        for stored in &buckets {
-            if let Some(bucket) = Bucket::named(&stored.name) {
-                reader.rows(stored, |key, value| visit(bucket, key, value))?;
-            }
-        }
-        Ok(())
+        buckets.iter().try_for_each(|bucket| visit(&mut reader, bucket))?;
+        Ok(reader.size())
     };
     read().map_err(|error| match error {
         ReadError::Io(error) => DiskError::io("read", path, error),
         ReadError::Invalid(reason) => DiskError::bad_snapshot(path, reason),
     })
+}
+
+/// What `etcdutl snapshot status` reports, under its names.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Status {
+    /// The CRC-32C of every bucket's name and rows.
+    pub hash: u32,
+    /// That of the last row.
+    pub revision: i64,
+    pub total_key: usize,
+    pub total_size: u64,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub version: String,
+}
+
+/// Holds only the live keys in memory.
+pub(crate) fn status(path: &Path) -> Result<Status, DiskError> {
+    let (mut status, mut live) = (Status::default(), HashSet::new());
+    let total_size = for_each_bucket(path, |reader, stored| {
+        let bucket = Bucket::named(&stored.name);
+        status.hash = crc32c_append(status.hash, &stored.name);
+        reader.rows(stored, |key, value| {
+            status.hash = crc32c_append(crc32c_append(status.hash, key), value);
+            if bucket == Some(Bucket::Key) {
+                let row = RowKey::parse(key).zip(KeyValue::decode(value).ok());
+                let (row, KeyValue { key, .. }) = row.ok_or("a row of its keys is malformed")?;
+                status.revision = row.revision;
+                _ = if row.is_tombstone { live.remove(&key) } else { live.insert(key) };
+            } else if bucket == Some(Bucket::Meta) && key == STORAGE_VERSION {
+                status.version = String::from_utf8_lossy(value).into();
+            }
+            Ok(())
+        })
+    })?;
+    Ok(Status { total_key: live.len(), total_size, ..status })
 }
 
 pub(crate) struct Loaded {
@@ -124,7 +194,7 @@ pub(crate) struct Loaded {
 pub(crate) fn load(path: &Path, rules: LocalRules) -> Result<Loaded, DiskError> {
     let (mut loader, mut lists_its_members) = (Loader::new(rules), false);
     for_each_row(path, |bucket, key, value| {
-        lists_its_members |= bucket == Bucket::Meta && key == b"storageVersion";
+        lists_its_members |= bucket == Bucket::Meta && key == STORAGE_VERSION;
         loader.add(bucket, key, value).map_err(|error| error.to_string())
     })?;
     let state = loader.finish().map_err(|error| DiskError::bad_snapshot(path, error))?;

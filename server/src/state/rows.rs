@@ -9,9 +9,9 @@ use super::{Change, Membership, RowKey, State, View};
 
 pub(super) const APPLIED_INDEX: &[u8] = b"consistent_index";
 pub(super) const APPLIED_TERM: &[u8] = b"term";
-pub(super) const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
+pub(crate) const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
 pub(super) const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
-pub(super) const STORAGE_VERSION: &[u8] = b"storageVersion";
+pub(crate) const STORAGE_VERSION: &[u8] = b"storageVersion";
 const CONF_STATE: &[u8] = b"confState";
 
 pub(super) const CLUSTER_VERSION: &[u8] = b"clusterVersion";

@@ -105,8 +105,7 @@ pub(crate) fn read(
     }
     let snapshot::Loaded { mut state, lists_its_members } = loaded;
     state.set_applied(index, term_at(index, &log, state.view().applied_term()));
-    let plan = stored::plan(stored::applied(&state), &log);
-    let plan = plan.map_err(|reason| DiskError::damaged(&layout.root, reason))?;
+    let plan = stored::reconcile(layout, stored::applied(&state), &log)?;
 
     let mut v2_keys = v2::Keys::default();
     if !lists_its_members

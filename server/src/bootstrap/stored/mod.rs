@@ -13,7 +13,9 @@ use quorate_proto::raftpb::{self, ConfChangeType, EntryType};
 use quorate_wal::{Metadata, OsDirectory, Position, Recovered, Wal};
 use tracing::{info, warn};
 
-pub(crate) use self::reconcile::{Plan, plan, reconcile};
+#[cfg(test)]
+pub(crate) use self::reconcile::plan;
+pub(crate) use self::reconcile::{Plan, reconcile};
 use super::import;
 use crate::disk::{self, DataDir, DiskError, Layout, Manifest, OnPath, Owner, Store};
 use crate::state::{LocalRules, Membership, State};
@@ -62,7 +64,8 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
         warn!(%segment, offset, bytes, "dropped the remains of an interrupted write to the log");
     }
     let Metadata { member_id, cluster_id } = log.metadata;
-    let Plan { restarts_log, hard_state } = reconcile(layout, store.manifest(), applied, &log)?;
+    store.manifest().check_owner(log.metadata, layout)?;
+    let Plan { restarts_log, hard_state } = reconcile(layout, applied, &log)?;
     if restarts_log {
         restart_log(&mut wal, &state, hard_state)?;
     }

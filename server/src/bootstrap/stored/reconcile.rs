@@ -1,9 +1,9 @@
 //! Decides how a log continues from a checkpoint, whatever step a crash interrupted.
 
 use quorate_proto::raftpb;
-use quorate_wal::{Entry, Metadata, Position, Recovered};
+use quorate_wal::{Entry, Position, Recovered};
 
-use crate::disk::{DiskError, Layout, Manifest};
+use crate::disk::{DiskError, Layout};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Plan {
@@ -14,14 +14,9 @@ pub(crate) struct Plan {
 
 pub(crate) fn reconcile(
     layout: &Layout,
-    manifest: &Manifest,
     applied: Position,
     log: &Recovered,
 ) -> Result<Plan, DiskError> {
-    if log.metadata != (Metadata { member_id: manifest.member_id, cluster_id: manifest.cluster_id })
-    {
-        return Err(layout.foreign_log());
-    }
     plan(applied, log).map_err(|reason| DiskError::damaged(&layout.root, reason))
 }
 

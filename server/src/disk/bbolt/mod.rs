@@ -7,5 +7,5 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use reader::{ReadError, Reader};
+pub(crate) use reader::{ReadError, Reader, StoredBucket};
 pub(crate) use writer::{Source, size, write};

@@ -55,6 +55,11 @@ impl<'a> Reader<'a> {
         Ok(Self { file, meta, is_visited: vec![false; meta.pages as usize] })
     }
 
+    /// The bytes in its pages. The file may go on beyond them.
+    pub(crate) fn size(&self) -> u64 {
+        self.meta.pages * u64::from(self.meta.page_bytes)
+    }
+
     /// The buckets, ascending by name. Call it once.
     pub(crate) fn buckets(&mut self) -> Result<Vec<StoredBucket>, ReadError> {
         let mut buckets = Vec::new();

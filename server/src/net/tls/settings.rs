@@ -12,6 +12,8 @@ pub(crate) enum TlsSide {
     Client,
     Peer,
     Discovery,
+    /// A subcommand that takes etcdctl's flags.
+    Tool,
 }
 
 impl TlsSide {
@@ -22,6 +24,8 @@ impl TlsSide {
             (Self::Client, "crl-file") => "--client-crl-file".into(),
             (Self::Client, _) => format!("--{name}"),
             (Self::Peer, _) => format!("--peer-{name}"),
+            (Self::Tool, "trusted-ca-file") => "--cacert".into(),
+            (Self::Tool, _) => format!("--{}", name.trim_end_matches("-file")),
             (Self::Discovery, "trusted-ca-file") => "--discovery-cacert".into(),
             (Self::Discovery, _) => format!("--discovery-{}", name.trim_end_matches("-file")),
         }

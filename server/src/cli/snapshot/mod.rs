@@ -1,0 +1,5 @@
+//! `quorate snapshot save|status|restore`, with the flags of etcdctl and etcdutl.
+
+pub(super) mod restore;
+pub(super) mod save;
+pub(super) mod status;

@@ -1,0 +1,226 @@
+//! `quorate snapshot restore`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::process::ExitCode;
+use std::thread;
+
+use indicatif::ProgressBar;
+use quorate_proto::{Bucket, MemberInfo};
+use quorate_wal::Metadata;
+
+use crate::bootstrap::{ids, stored};
+use crate::cli::{OFFLINE_RULES, display, print, sole_path};
+use crate::config::{
+    self, Arguments, Command, ConfigError, Environment, Flag, Group, Kind, Values,
+};
+use crate::disk::files::{self, Scratch};
+use crate::disk::{DataDir, DirSettings, DiskError, Layout, snapshot};
+use crate::net::BoxError;
+use crate::state::{Loader, RowKey, SCHEDULED_COMPACTION, State};
+
+pub(in crate::cli) static COMMAND: Command = Command {
+    name: "snapshot restore",
+    operands: "<file>",
+    summary: "Make the data directory of one member of a new cluster from a quorate or etcd \
+        snapshot. Run it for each member, with the same file and --initial-cluster.",
+    examples: &[
+        ("A cluster of one", "quorate snapshot restore backup.db --data-dir /var/lib/quorate"),
+        (
+            "For Kubernetes, whose caches must never see the revision fall",
+            "quorate snapshot restore backup.db --bump-revision 1000000000 --mark-compacted",
+        ),
+    ],
+    groups: &[
+        Group {
+            title: "Member",
+            flags: &[
+                Flag::new("name", Kind::Text, "default", "This member's name."),
+                Flag::new(
+                    "data-dir",
+                    Kind::Path,
+                    "",
+                    "Where to restore to; <name>.etcd by default. It may exist, but not hold a member.",
+                ),
+                Flag::new("wal-dir", Kind::Path, "", "A separate directory for the log."),
+                Flag::new(
+                    "backend",
+                    Kind::Choice(&["redb", "sled"]),
+                    "redb",
+                    "The checkpoint engine.",
+                ),
+                Flag::new(
+                    "initial-advertise-peer-urls",
+                    Kind::Urls,
+                    "http://localhost:2380",
+                    "This member's peer URLs.",
+                ),
+                Flag::new(
+                    "initial-cluster",
+                    Kind::Text,
+                    "",
+                    "Every member as name=URL; this one alone by default.",
+                ),
+                Flag::new(
+                    "initial-cluster-token",
+                    Kind::Text,
+                    "etcd-cluster",
+                    "Makes the new cluster's IDs unique.",
+                ),
+            ],
+        },
+        Group {
+            title: "Data",
+            flags: &[
+                Flag::new(
+                    "bump-revision",
+                    Kind::Number(0, i64::MAX / 2),
+                    "",
+                    "Raise the revision by this much. Needs --mark-compacted.",
+                ),
+                Flag::new(
+                    "mark-compacted",
+                    Kind::Bool,
+                    "",
+                    "Compact at the raised revision, so that every watcher starts over.",
+                ),
+                Flag::new(
+                    "skip-hash-check",
+                    Kind::Bool,
+                    "",
+                    "Accept a file without a valid hash, such as a copy of etcd's member/snap/db.",
+                ),
+                Flag::new(
+                    "initial-memory-map-size",
+                    Kind::COUNT,
+                    "",
+                    "Accepted as etcdutl's, and not used.",
+                ),
+            ],
+        },
+    ],
+};
+
+pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitCode, BoxError> {
+    let (path, values) = (sole_path(&arguments, &COMMAND)?, &arguments.values);
+    let bump = values.number("bump-revision");
+    if (bump > 0) != values.bool("mark-compacted") {
+        let reason = "--bump-revision and --mark-compacted must be given together";
+        return Err(ConfigError::Usage(reason.into()).into());
+    }
+    let (owner, founders) = new_cluster(values)?;
+    let settings = DirSettings {
+        data_dir: values.path("data-dir").unwrap_or_else(|| (values.text("name") + ".etcd").into()),
+        wal_dir: values.path("wal-dir"),
+        backend: Some(values.text("backend").parse()?),
+        unsafe_no_fsync: false,
+    };
+    let layout = Layout::new(&settings.data_dir, settings.wal_dir.as_deref());
+    refuse_a_member(&layout)?;
+
+    let bar = display::progress("reading", files::size(path));
+    let state = read(path, bump, values.bool("skip-hash-check"), &bar)?;
+    let revision = state.view().revision();
+    bar.set_position(bar.length().unwrap_or_default());
+    bar.set_message("writing");
+
+    let is_new =
+        [&layout.root, &layout.wal, &layout.member()].map(|dir| (dir.clone(), !dir.exists()));
+    let dir = DataDir::open(&settings)?;
+    refuse_a_member(&layout)?;
+    // Declared after the lock, so that a failure removes them while it is still held.
+    let made: Vec<_> =
+        is_new.into_iter().filter_map(|(dir, is_new)| is_new.then(|| Scratch::new(dir))).collect();
+    stored::restore(dir.clone(), state, owner, &founders)?;
+    made.into_iter().for_each(Scratch::keep);
+
+    drop(bar);
+    print(&format!(
+        "Restored revision {revision} to {} as member {:x} of cluster {:x}\n",
+        layout.root.display(),
+        owner.member_id,
+        owner.cluster_id
+    ))
+}
+
+fn new_cluster(values: &Values) -> Result<(Metadata, Vec<MemberInfo>), ConfigError> {
+    let (name, urls) = (values.text("name"), values.urls("initial-advertise-peer-urls"));
+    let usage = |reason: String| ConfigError::Usage(format!("--initial-cluster: {reason}"));
+    let cluster = match values.optional_text("initial-cluster") {
+        Some(text) => config::parse_initial_cluster(&text).map_err(usage)?,
+        None if urls.is_empty() => return Err(usage("no member is listed".into())),
+        None => [(name.clone(), urls.clone())].into(),
+    };
+    let listed = cluster.get(&name).ok_or_else(|| usage(format!("it lacks --name {name:?}")))?;
+    let as_set = |urls: &[_]| urls.iter().map(ToString::to_string).collect::<BTreeSet<_>>();
+    if values.is_given("initial-advertise-peer-urls") && as_set(listed) != as_set(&urls) {
+        return Err(usage(format!(
+            "it gives {name:?} the URLs {:?}, but --initial-advertise-peer-urls gives {:?}",
+            as_set(listed),
+            as_set(&urls)
+        )));
+    }
+    let token = values.text("initial-cluster-token");
+    let founders = ids::founders(&cluster, &token);
+    let cluster_id = ids::cluster_id(founders.iter().map(|founder| founder.id));
+    Ok((Metadata { member_id: ids::member_id(listed, &token), cluster_id }, founders))
+}
+
+fn refuse_a_member(layout: &Layout) -> Result<(), BoxError> {
+    let holder = match layout.existing_log()? {
+        Some(_) => &layout.wal,
+        None if stored::check_unused(layout).is_err() => &layout.root,
+        None => return Ok(()),
+    };
+    Err(format!(
+        "{} already holds a member's data, which a restore never overwrites; move it aside, or \
+         choose another directory",
+        holder.display()
+    )
+    .into())
+}
+
+/// Loads the snapshot while another thread checks its hash.
+fn read(path: &Path, bump: i64, skips_hash: bool, bar: &ProgressBar) -> Result<State, DiskError> {
+    let (has_hash, state) = thread::scope(|scope| {
+        let hashing =
+            scope.spawn(|| if skips_hash { Ok(true) } else { snapshot::verify_hash(path) });
+        let state = load(path, bump, bar);
+        (hashing.join().expect("hashing does not panic"), state)
+    });
+    // A wrong hash explains any other fault best; a missing one is explained by any other fault.
+    let (has_hash, state) = (has_hash?, state?);
+    let reason = "it does not end in a SHA-256. If it was copied from etcd's data directory, pass \
+        --skip-hash-check; otherwise it is truncated";
+    if has_hash { Ok(state) } else { Err(DiskError::bad_snapshot(path, reason)) }
+}
+
+fn load(path: &Path, bump: i64, bar: &ProgressBar) -> Result<State, DiskError> {
+    let (mut loader, mut revision) = (Loader::new(OFFLINE_RULES), 1);
+    let mut unreported = 0;
+    snapshot::for_each_row(path, |bucket, key, value| {
+        let names_revision = match bucket {
+            Bucket::Key => Some(key),
+            Bucket::Meta if key == SCHEDULED_COMPACTION => Some(value),
+            _ => None,
+        };
+        revision = names_revision
+            .and_then(RowKey::parse)
+            .map_or(revision, |row| row.revision.max(revision));
+        unreported += key.len() + value.len();
+        if unreported >= 1 << 20 {
+            bar.inc(std::mem::take(&mut unreported) as u64);
+        }
+        loader.add(bucket, key, value).map_err(|error| error.to_string())
+    })?;
+    let refused = |error| DiskError::bad_snapshot(path, error);
+    if bump > 0 {
+        // The current revision is never below a compaction.
+        let raised = revision.checked_add(bump).filter(|raised| *raised < i64::MAX / 4 * 3);
+        let raised = raised
+            .ok_or_else(|| DiskError::bad_snapshot(path, "its revision is too high to raise"))?;
+        let mark = RowKey::first_of(raised).to_bytes();
+        loader.add(Bucket::Meta, SCHEDULED_COMPACTION, mark.as_ref()).map_err(refused)?;
+    }
+    loader.finish().map_err(refused)
+}
