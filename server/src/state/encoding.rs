@@ -111,22 +111,18 @@ impl Encoding {
         self.lists.extend(moved);
     }
 
-    pub(super) fn into_bytes(mut self) -> Bytes {
-        self.take_piece(usize::MAX)
-    }
-
     pub(super) fn into_pieces(mut self) -> impl Iterator<Item = Bytes> + Send + 'static {
-        iter::from_fn(move || (self.len() > 0).then(|| self.take_piece(PIECE_BYTES)))
+        iter::from_fn(move || (self.len() > 0).then(|| self.take_piece()))
     }
 
-    /// Records are not split, so one that is larger than `max_bytes` makes a larger piece.
-    fn take_piece(&mut self, max_bytes: usize) -> Bytes {
+    /// Records are not split, so one that is larger than `PIECE_BYTES` makes a larger piece.
+    fn take_piece(&mut self) -> Bytes {
         if self.lists.is_empty() {
             let sent = mem::take(&mut self.literal_sent);
             let rest = Bytes::from(mem::take(&mut self.literal));
             return if sent == 0 { rest } else { rest.slice(sent..) };
         }
-        let mut piece = Vec::with_capacity(self.len().min(max_bytes));
+        let mut piece = Vec::with_capacity(self.len().min(PIECE_BYTES));
         loop {
             let literal_end = self.lists.front().map_or(self.literal.len(), |list| list.at);
             piece.extend_from_slice(&self.literal[self.literal_sent..literal_end]);
@@ -134,7 +130,7 @@ impl Encoding {
             let Some(list) = self.lists.front_mut() else { return piece.into() };
             while let Some(record) = list.records.as_slice().first() {
                 let len = list.len_of(record);
-                if !piece.is_empty() && piece.len() + len > max_bytes {
+                if !piece.is_empty() && piece.len() + len > PIECE_BYTES {
                     return piece.into();
                 }
                 piece.reserve_exact(len);

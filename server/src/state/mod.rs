@@ -38,7 +38,7 @@ pub(crate) use key_range::KeyRange;
 pub(crate) use lease::Lease;
 pub(crate) use loader::{LoadError, Loader};
 pub(crate) use membership::Membership;
-pub(crate) use outcome::{Body, Outcome, RangeResult, TxnResult};
+pub(crate) use outcome::{Body, Outcome};
 pub(crate) use range_stream::RangeStream;
 pub(crate) use record::{Record, RowKey};
 pub(crate) use rows::{SCHEDULED_COMPACTION, STORAGE_VERSION};

@@ -66,11 +66,6 @@ impl Outcome {
         (encoding.len(), encoding.into_pieces())
     }
 
-    /// As `encode`, in one piece.
-    pub(crate) fn encode_whole(self, header: ResponseHeader) -> Bytes {
-        self.into_encoding(header).into_bytes()
-    }
-
     fn into_encoding(self, header: ResponseHeader) -> Encoding {
         let header = ResponseHeader { revision: self.revision, ..header };
         let mut out = Encoding::default();

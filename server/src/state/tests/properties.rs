@@ -120,6 +120,10 @@ fn action() -> impl Strategy<Value = Action> {
     ]
 }
 
+fn encode(outcome: Outcome) -> Vec<u8> {
+    outcome.encode(ResponseHeader::default()).1.flatten().collect()
+}
+
 fn key_value(record: &Record) -> KeyValue {
     KeyValue::decode(record.encoded()).unwrap()
 }
@@ -182,7 +186,6 @@ proptest! {
                     continue;
                 }
             };
-            let encode = |outcome: Outcome| outcome.encode_whole(ResponseHeader::default()).into();
             assert_eq!(node.run(op.clone()).map(encode), model.apply(&op), "{op:?}");
             drop(follower.request(RequestHeader::default(), op, false));
             follower.finish_trimming();
@@ -213,7 +216,7 @@ proptest! {
         let mut data = InternalRaftRequest { header: None, id: 9, operation: Some(op) }.encode_to_vec();
         damage.into_iter().for_each(|(at, byte)| *at.get_mut(&mut data) = byte);
         match node.apply(kind, data, true) {
-            Ok(applied) => drop(applied.result.map(|it| it.encode_whole(ResponseHeader::default()))),
+            Ok(applied) => drop(applied.result.map(encode)),
             Err(_) => assert_eq!(rows_of(node.view()), rows),
         }
         let rows = rows_of(node.view());
