@@ -3,10 +3,11 @@
 //! While a view is published, apply must copy every node that it changes. So on a member that
 //! nobody reads from, the view is withdrawn for the length of each batch.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwapOption;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::state::View;
@@ -18,6 +19,7 @@ struct Slot {
     view: ArcSwapOption<View>,
     interest: AtomicU8,
     published: watch::Sender<()>,
+    pins: Mutex<Vec<Weak<AtomicI64>>>,
 }
 
 #[derive(Clone)]
@@ -29,6 +31,7 @@ impl Views {
             view: ArcSwapOption::from_pointee(view),
             interest: AtomicU8::new(0),
             published: watch::Sender::new(()),
+            pins: Mutex::default(),
         }))
     }
 
@@ -70,6 +73,19 @@ impl Views {
         view
     }
 
+    /// Holds all history until the pin is moved. Its holder must never wait for a client.
+    pub(super) fn pin_history(&self) -> HistoryPin {
+        let revision = Arc::default();
+        let mut pins = self.0.pins.lock();
+        pins.retain(|pin| pin.strong_count() > 0);
+        pins.push(Arc::downgrade(&revision));
+        HistoryPin(revision)
+    }
+
+    pub(super) fn is_pinned_before(&self, revision: i64) -> bool {
+        self.0.pins.lock().iter().filter_map(Weak::upgrade).any(|pin| pin.load(Relaxed) < revision)
+    }
+
     /// For the apply thread, which must `publish` next.
     pub(super) fn withdraw_if_unread(&self) {
         if self.0.interest.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err() {
@@ -80,6 +96,15 @@ impl Views {
     pub(super) fn publish(&self, view: View) {
         self.0.view.store(Some(Arc::new(view)));
         self.0.published.send_replace(());
+    }
+}
+
+/// Delays the trimming of compacted events that its holder has yet to see.
+pub(super) struct HistoryPin(Arc<AtomicI64>);
+
+impl HistoryPin {
+    pub(super) fn move_to(&self, first_unseen: i64) {
+        self.0.store(first_unseen, Relaxed);
     }
 }
 

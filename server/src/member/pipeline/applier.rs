@@ -147,7 +147,10 @@ impl Applier {
 
     /// Says how long the thread may sleep.
     fn do_background_work(&mut self, now: Instant) -> Option<Duration> {
-        if self.trim_at.is_some_and(|due| due <= now) {
+        let is_trim_due = self.trim_at.is_some_and(|due| due <= now);
+        if is_trim_due && self.pipeline.views.is_pinned_before(self.view().compact_revision()) {
+            self.trim_at = Some(now + TRIM_PAUSE);
+        } else if is_trim_due {
             self.pipeline.views.withdraw_if_unread();
             let more = self.state.trim(TRIM_SLICE + 2 * self.applied_since_trim.min(TRIM_SLICE));
             self.publish(false);

@@ -9,6 +9,7 @@ use tokio::task::{AbortHandle, yield_now};
 use tokio::time::{Instant, sleep_until};
 
 use super::matcher::Matcher;
+use crate::member::views::HistoryPin;
 use crate::member::{Member, ViewChanges};
 
 /// The time set aside for one reply, a few times what it costs to send.
@@ -33,13 +34,13 @@ pub(super) struct Hub {
 
 impl Hub {
     pub(super) async fn of_this_thread(member: &Arc<Member>) -> Arc<Self> {
-        let changes = member.views.subscribe();
+        let (changes, pin) = (member.views.subscribe(), member.views.pin_history());
         let view = member.views.current().await;
         let member = Arc::downgrade(member);
         HUB.with_borrow_mut(|known| {
             known.upgrade().filter(|hub| hub.member.ptr_eq(&member)).unwrap_or_else(|| {
                 let matcher = Arc::new(Mutex::new(Matcher::new(view)));
-                let task = tokio::spawn(follow(matcher.clone(), changes)).abort_handle();
+                let task = tokio::spawn(follow(matcher.clone(), changes, pin)).abort_handle();
                 let hub = Arc::new(Self { matcher, member, task });
                 *known = Arc::downgrade(&hub);
                 hub
@@ -54,9 +55,12 @@ impl Drop for Hub {
     }
 }
 
-async fn follow(matcher: Arc<Mutex<Matcher>>, mut changes: ViewChanges) {
+/// The pin keeps a compaction from taking events that have not been matched, which would leave no
+/// way to tell the watchers that missed one from those that did not.
+async fn follow(matcher: Arc<Mutex<Matcher>>, mut changes: ViewChanges, pin: HistoryPin) {
     let mut pace = Pace { busy_until: Instant::now() };
     loop {
+        pin.move_to(matcher.lock().horizon() + 1);
         let view = changes.changed().await;
         matcher.lock().show(view);
         while matcher.lock().is_behind() {

@@ -8,6 +8,7 @@ mod batch;
 mod hub;
 mod intervals;
 mod matcher;
+mod notice;
 #[cfg(test)]
 mod tests;
 mod watchers;
@@ -22,7 +23,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
-use quorate_proto::etcdserverpb::{WatchCreateRequest, WatchRequest, WatchResponse};
+use quorate_proto::etcdserverpb::{WatchCreateRequest, WatchRequest};
 use tokio::task::{coop, yield_now};
 use tokio::time::{Sleep, sleep};
 
@@ -32,7 +33,8 @@ use crate::service::{Caller, Replies, Reply, Requests, RpcResult, decode};
 use crate::state::View;
 use crate::state::auth::{Identity, authorize_watch};
 use hub::Hub;
-use watchers::{Notice, Watchers, denial_reason};
+use notice::{Notice, denial_reason};
+use watchers::Watchers;
 
 const LEAST_PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -145,17 +147,11 @@ impl Session {
     }
 
     fn queue(&mut self, notices: impl IntoIterator<Item = Notice>) {
+        let max_request_bytes = self.member.config.limits.max_request_bytes;
+        let fragment_bytes = max_request_bytes.saturating_add(FRAGMENT_SLACK_BYTES);
         for notice in notices {
-            let header = Some(self.member.header(notice.revision));
-            let head = WatchResponse { header, ..notice.response };
-            let Some(events) = notice.events else {
-                self.replies.push_back(Reply::encode(&head));
-                continue;
-            };
-            metrics::WATCH_EVENTS.inc_by(events.count() as u64);
-            let max_request_bytes = self.member.config.limits.max_request_bytes;
-            let fragment_bytes = max_request_bytes.saturating_add(FRAGMENT_SLACK_BYTES);
-            events.queue_replies(head, fragment_bytes, &mut self.replies);
+            let header = |revision| self.member.header(revision);
+            notice.queue_replies(header, fragment_bytes, &mut self.replies);
         }
     }
 }

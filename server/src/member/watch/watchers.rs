@@ -8,58 +8,20 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use quorate_proto::RpcError;
+use quorate_proto::etcdserverpb::WatchCreateRequest;
 use quorate_proto::etcdserverpb::watch_create_request::FilterType;
-use quorate_proto::etcdserverpb::{WatchCreateRequest, WatchResponse};
-use quorate_proto::{RpcError, error};
 
-use super::batch::{Events, Selection};
+use super::batch::Selection;
 use super::matcher::{Matcher, News, StreamId};
+use super::notice::{NO_WATCH, Notice, denial_reason};
 use crate::member::auth::deny;
 use crate::metrics;
 use crate::state::auth::{Identity, reauthorize_watch};
 use crate::state::{KeyRange, View};
 
-/// The ID in a reply that is for no watcher, or for all.
-const NO_WATCH: i64 = -1;
-
 /// Further progress requests are dropped while this many wait.
 const MAX_PROGRESS_OWED: usize = 128;
-
-/// A reply, short of its header.
-pub(super) struct Notice {
-    pub revision: i64,
-    pub response: WatchResponse,
-    pub events: Option<Events>,
-}
-
-impl Notice {
-    fn new(revision: i64, watch_id: i64, fill: impl FnOnce(&mut WatchResponse)) -> Self {
-        let mut response = WatchResponse { watch_id, ..WatchResponse::default() };
-        fill(&mut response);
-        Self { revision, response, events: None }
-    }
-
-    fn progress(revision: i64, id: i64) -> Self {
-        Self::new(revision, id, |_| {})
-    }
-
-    fn canceled(revision: i64, id: i64, reason: String) -> Self {
-        Self::new(revision, id, |it| (it.canceled, it.cancel_reason) = (true, reason))
-    }
-
-    pub(super) fn refusal(revision: i64, reason: String) -> Self {
-        let mut notice = Self::canceled(revision, NO_WATCH, reason);
-        notice.response.created = true;
-        notice
-    }
-}
-
-/// Go clients match this whole text, and log in again for some errors.
-pub(super) fn denial_reason(denial: RpcError) -> String {
-    let told = [error::INVALID_AUTH_TOKEN, error::AUTH_OLD_REVISION, error::USER_EMPTY];
-    let error = if told.contains(&denial) { denial } else { error::PERMISSION_DENIED };
-    format!("rpc error: code = {:?} desc = {}", error.code, error.message)
-}
 
 struct Watcher {
     selection: Selection,
@@ -150,7 +112,7 @@ impl Watchers {
         self.by_id.insert(id, watcher);
         self.queue.push_back(id);
         metrics::WATCHERS.inc();
-        Notice::new(revision, id, |it| it.created = true)
+        Notice::created(revision, id)
     }
 
     fn claim_id(&mut self, wanted: i64) -> Option<i64> {
@@ -288,10 +250,7 @@ impl Watchers {
                 }
                 return notice;
             }
-            // etcd's has no revision in its header.
-            Phase::Reading | Phase::Compacted => Notice::new(0, id, |it| {
-                (it.canceled, it.compact_revision) = (true, view.compact_revision());
-            }),
+            Phase::Reading | Phase::Compacted => Notice::compacted(id, view.compact_revision()),
             Phase::Denied(denial) => {
                 Notice::canceled(view.revision(), id, denial_reason(denial.clone()))
             }
@@ -346,7 +305,6 @@ impl Watcher {
         let events = batch.events?;
         self.has_had_events = true;
         let revision = if self.is_replaying { matcher.horizon() } else { events.last_revision };
-        let notice = Notice::new(revision, id, |it| it.fragment = self.takes_fragments);
-        Some(Notice { events: Some(events), ..notice })
+        Some(Notice::events(revision, id, events, self.takes_fragments))
     }
 }
