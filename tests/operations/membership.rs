@@ -85,7 +85,7 @@ async fn changes_that_would_cost_the_quorum_or_make_no_sense_are_refused() {
     assert_refused(unknown, error::MEMBER_NOT_FOUND);
 
     let (alive, _) = (cluster[1].id().await, cluster[2].kill());
-    cluster[0].wait_for_log("lost").await;
+    cluster[0].wait_for_log("lost the stream").await;
     eventually_ok("a leader", async || client.put("color", "teal").await).await;
     assert_refused(client.cluster().member_add(add(&unused_url(), false)).await, error::UNHEALTHY);
     let removal = client.cluster().member_remove(MemberRemoveRequest { id: alive }).await;
@@ -100,8 +100,8 @@ async fn a_member_moves_to_a_new_peer_url() {
     cluster[2].stop().await;
     let update = MemberUpdateRequest { id, peer_ur_ls: vec![url.clone()] };
     cluster[0].client().cluster().member_update(update).await.unwrap();
-    cluster[2].set_flag("listen-peer-urls", &url);
-    cluster[2].set_flag("initial-advertise-peer-urls", &url);
+    cluster[2].set_flag("--listen-peer-urls", &url);
+    cluster[2].set_flag("--initial-advertise-peer-urls", &url);
     cluster[2].start().await;
     cluster[1].kill();
     let client = cluster[2].client();
@@ -113,9 +113,9 @@ async fn force_new_cluster_keeps_every_write_and_one_member() {
     let mut cluster = Cluster::of(QUORATE).start().await;
     cluster[1].client().put("color", "teal").await.unwrap();
     cluster.kill();
-    cluster[1].set_flag("force-new-cluster", true);
+    cluster[1].set_flag("--force-new-cluster", true);
     cluster[1].start().await;
-    cluster[1].set_flag("force-new-cluster", false);
+    cluster[1].set_flag("--force-new-cluster", false);
     cluster[1].restart().await;
     let client = cluster[1].client();
     assert_eq!(client.value("color").await.unwrap().unwrap(), "teal");
