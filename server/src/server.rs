@@ -69,12 +69,14 @@ async fn serve(config: Arc<Config>) -> Result<(), Failure> {
         });
     }
     let v2 = if config.client.enable_v2 { V2::View(running.member.clone()) } else { V2::Off };
-    let mut serving = clients.attach(Api::new(running.member.clone(), (&*config).into(), v2))?;
+    let api = Api::new(running.member.clone(), (&*config).into(), v2);
+    let mut serving = clients.attach(api.clone())?;
     serving.serve_metrics();
 
     let in_service = async {
         running.become_ready().await?;
         serving.serve_clients();
+        api.expire_v2_directories().await;
         std::future::pending::<Result<(), Failure>>().await
     };
     let outcome = tokio::select! {

@@ -32,4 +32,9 @@ impl Api {
         let v2 = v2::Handler::new(v2, &service, &settings);
         Arc::new(Self { service, settings, v2 })
     }
+
+    /// Deletes v2 directories as their TTLs run out. A member runs this for as long as it serves.
+    pub(crate) async fn expire_v2_directories(&self) {
+        self.v2.expire_directories().await;
+    }
 }

@@ -13,7 +13,7 @@ pub(super) async fn route(
     connection: &Connection,
     request: Request<Incoming>,
 ) -> Response<ResponseBody> {
-    if grpc::is_call(&request) && matches!(connection.routes, Routes::All | Routes::GrpcOnly) {
+    if grpc::is_call(&request) {
         return grpc::serve(connection, request).await;
     }
     // Boxed, so that a gRPC call's future does not carry room for all the other APIs.
@@ -37,7 +37,7 @@ async fn serve_http(connection: &Connection, mut request: Request<Incoming>) -> 
     let mut response = match request.uri().path().split('/').nth(1) {
         _ if request.method() == Method::OPTIONS => respond::empty(StatusCode::OK),
         Some("v3" | "v3beta" | "v3alpha") => gateway::serve(connection, request).await,
-        Some("v2") => connection.api.v2.serve(connection, request).await,
+        Some("v2") => connection.api.v2.serve(&connection.info, request).await,
         _ => observe(connection, &request.into_parts().0).await,
     };
     access::add_cors_headers(response.headers_mut(), allowed_origin);

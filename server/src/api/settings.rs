@@ -9,7 +9,6 @@ pub(super) const BODY_TIMEOUT: Duration = Duration::from_secs(300);
 #[derive(Clone, Debug)]
 pub(crate) struct ApiSettings {
     pub max_request_bytes: usize,
-    pub max_txn_ops: usize,
     pub max_concurrent_streams: u32,
     pub keepalive: Option<Keepalive>,
     pub slow_request: Duration,
@@ -24,7 +23,6 @@ impl From<&Config> for ApiSettings {
     fn from(config: &Config) -> Self {
         Self {
             max_request_bytes: config.limits.max_request_bytes,
-            max_txn_ops: config.limits.max_txn_ops,
             max_concurrent_streams: config.limits.max_concurrent_streams,
             keepalive: config.client.keepalive,
             slow_request: config.member.slow_request,

@@ -1,6 +1,6 @@
 //! What the v2 API needs from a member beyond its v3 service.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::Acquire;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -16,7 +16,7 @@ impl V2Host for Member {
             member_id: self.id,
             leader: status.leader,
             leader_since: *self.leader_since.lock(),
-            raft_index: self.pipeline.gauges.commit_index.load(Relaxed),
+            raft_index: self.pipeline.gauges.applied_index.load(Acquire),
             raft_term: status.term,
             auth_enabled: self.authenticator.latest().enabled(),
         }

@@ -107,6 +107,9 @@ metrics! {
         "etcd_network_peer_sent_failures_total", "Messages not sent to a peer.", labels ["To"];
     PEER_ROUND_TRIP_SECONDS: HistogramVec = "etcd_network_peer_round_trip_time_seconds",
         "Time for a probe of a peer.", labels ["To"], buckets(0.0001, 16);
+    APPENDS_SENT: IntCounterVec =
+        "quorate_peer_appends_sent_total", "Raft appends sent to a peer.", labels ["To"];
+    APPENDS_RECEIVED: IntCounter = "quorate_peer_appends_received_total", "Raft appends received.";
     ACTIVE_PEERS: IntGaugeVec =
         "etcd_network_active_peers", "1 while a peer is connected.", labels ["Local", "Remote"];
     SNAPSHOTS_SENT: IntCounterVec =

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use prometheus::{IntCounter, IntGauge};
-use quorate_proto::raftpb::Message;
+use quorate_proto::raftpb::{Message, MessageType};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -29,6 +29,7 @@ pub(super) struct Remote {
     pub sent_bytes: IntCounter,
     pub received_bytes: IntCounter,
     send_failures: IntCounter,
+    appends_sent: IntCounter,
     active: IntGauge,
     active_since: Mutex<Option<Instant>>,
     /// The first is the one in use.
@@ -50,6 +51,7 @@ impl Remote {
             sent_bytes: metrics::PEER_SENT_BYTES.with_label_values(&[&label]),
             received_bytes: metrics::PEER_RECEIVED_BYTES.with_label_values(&[&label]),
             send_failures: metrics::PEER_SEND_FAILURES.with_label_values(&[&label]),
+            appends_sent: metrics::APPENDS_SENT.with_label_values(&[&label]),
             active: metrics::ACTIVE_PEERS.with_label_values(&[&format!("{local_id:x}"), &label]),
             active_since: Mutex::default(),
             urls: Mutex::default(),
@@ -61,6 +63,9 @@ impl Remote {
     }
 
     pub(super) fn send(&self, message: &Message) {
+        if message.r#type() == MessageType::MsgApp {
+            self.appends_sent.inc();
+        }
         let queued = match &self.outboxes.lock()[StreamKind::Message as usize] {
             Some(outbox) => outbox.push(message),
             None => Err(NotQueued::Closed),

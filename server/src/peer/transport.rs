@@ -18,6 +18,7 @@ use super::post::{self, PostQueue};
 use super::remote::Remote;
 use super::throttle::Throttle;
 use super::{PeerError, inbound};
+use crate::metrics;
 use crate::net::{Dialer, HttpClient, Url};
 
 /// The most senders to keep a way back to that no membership names.
@@ -56,6 +57,10 @@ pub(super) struct Local {
 
 impl Local {
     pub(super) async fn report(&self, event: PeerEvent) {
+        if let PeerEvent::Messages(messages) = &event {
+            let appends = messages.iter().filter(|it| it.r#type() == raftpb::MessageType::MsgApp);
+            metrics::APPENDS_RECEIVED.inc_by(appends.count() as u64);
+        }
         // Without a receiver, every task is about to be stopped.
         let _ = self.events.send(event).await;
     }

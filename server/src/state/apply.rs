@@ -32,6 +32,15 @@ pub(crate) struct State {
     pub(super) rules: LocalRules,
     pub(super) changes: Vec<Change>,
     pub(super) effects: Vec<Effect>,
+    pub(super) tally: Tally,
+}
+
+/// How many operations of each kind have been carried out, inside txns too.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub puts: u64,
+    pub deletes: u64,
+    pub txns: u64,
 }
 
 pub(crate) struct Applied {
@@ -43,7 +52,8 @@ pub(crate) struct Applied {
 
 impl State {
     pub(crate) fn new(rules: LocalRules) -> Self {
-        Self { view: View::default(), rules, changes: Vec::new(), effects: Vec::new() }
+        let (changes, effects, tally) = Default::default();
+        Self { view: View::default(), rules, changes, effects, tally }
     }
 
     /// While a clone of it lives, applying copies the tree nodes that it changes.
@@ -54,6 +64,10 @@ impl State {
     /// What the checkpoint store lacks, apart from `meta_changes`.
     pub(crate) fn take_changes(&mut self) -> Vec<Change> {
         mem::take(&mut self.changes)
+    }
+
+    pub(crate) fn take_tally(&mut self) -> Tally {
+        mem::take(&mut self.tally)
     }
 
     pub(crate) fn take_effects(&mut self) -> Vec<Effect> {

@@ -26,6 +26,7 @@ impl State {
 
 impl Write<'_> {
     pub(super) fn put(&mut self, request: &PutRequest) -> Body {
+        self.state.tally.puts += 1;
         let previous = self.append(&request.key, |row, live| {
             let kept_value = live.filter(|_| request.ignore_value).map(Record::value);
             let key_value = KeyValue {
@@ -42,6 +43,7 @@ impl Write<'_> {
     }
 
     pub(super) fn delete_range(&mut self, request: &DeleteRangeRequest) -> Body {
+        self.state.tally.deletes += 1;
         let history = &self.state.view.history;
         let span = Span::new(&request.key, &request.range_end);
         let doomed: Vec<Record> = history.live(span, history.revision, false).cloned().collect();
@@ -56,6 +58,7 @@ impl Write<'_> {
     }
 
     pub(super) fn txn(&mut self, plan: Plan<'_>) -> Body {
+        self.state.tally.txns += 1;
         let mut responses =
             Vec::with_capacity(if self.wants_result { plan.steps.len() } else { 0 });
         for step in plan.steps {

@@ -127,7 +127,6 @@ struct Server {
 fn settings() -> ApiSettings {
     ApiSettings {
         max_request_bytes: 1536 << 10,
-        max_txn_ops: 128,
         max_concurrent_streams: u32::MAX,
         keepalive: None,
         slow_request: Duration::from_secs(1),

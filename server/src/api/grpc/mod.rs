@@ -14,8 +14,8 @@ use quorate_proto::{Code, Method, RpcError, Shape};
 
 use self::inbound::Inbound;
 use self::outbound::Outbound;
-use super::caller;
 use super::connection::Connection;
+use super::{Routes, caller};
 use crate::net::grpc_frame;
 use crate::service::RpcResult;
 
@@ -51,6 +51,10 @@ pub(super) async fn serve(
 
 async fn call(connection: &Connection, request: Request<Incoming>) -> RpcResult<Outbound> {
     let api = &connection.api;
+    if matches!(connection.routes, Routes::HttpOnly | Routes::MetricsOnly) {
+        let advice = "this port serves no gRPC: connect to one of --listen-client-urls";
+        return Err(RpcError::new(Code::Unimplemented, advice));
+    }
     // The request's head is dropped here: it would pin the buffer that it was read into.
     let (method, caller, deadline, inbound) = {
         let (head, body) = request.into_parts();

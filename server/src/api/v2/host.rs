@@ -33,6 +33,7 @@ pub(crate) struct V2Status {
     pub leader: u64,
     /// When this member first saw the present leader.
     pub leader_since: SystemTime,
+    /// The applied index: a read that follows sees every entry up to it.
     pub raft_index: u64,
     pub raft_term: u64,
     pub auth_enabled: bool,

@@ -105,6 +105,10 @@ impl Applier {
             }
             self.observer.effect(effect);
         }
+        let tally = self.state.take_tally();
+        metrics::PUTS.inc_by(tally.puts);
+        metrics::DELETES.inc_by(tally.deletes);
+        metrics::TXNS.inc_by(tally.txns);
         self.publish(members_changed);
         answer_all(answers);
 

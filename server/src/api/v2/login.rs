@@ -1,0 +1,81 @@
+//! Basic auth, as a v3 login.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use aws_lc_rs::hmac;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use parking_lot::Mutex;
+use quorate_proto::etcdserverpb::{AuthenticateRequest, AuthenticateResponse};
+use quorate_proto::{Code, Method, RpcError, error};
+
+use super::store::Store;
+use crate::service::{Caller, RpcResult};
+
+const KEEP_FOR: Duration = Duration::from_secs(60);
+const MAX_KEPT: usize = 1024;
+
+/// Keeps the token of each recent login, to spare a bcrypt check and a log entry on every request.
+/// Whether a token still holds is the service's decision, so none outlives its password.
+pub(super) struct Logins {
+    /// No password is kept, nor a digest that would be of use outside this process.
+    secret: hmac::Key,
+    tokens: Mutex<HashMap<Vec<u8>, (Arc<str>, Instant)>>,
+}
+
+impl Logins {
+    pub(super) fn new() -> Self {
+        let secret = hmac::Key::new(hmac::HMAC_SHA256, &rand::random::<[u8; 32]>());
+        Self { secret, tokens: Mutex::default() }
+    }
+
+    /// Gives a caller with Basic credentials a token instead. `renew` forces a new login.
+    pub(super) async fn resolve(&self, store: &Store, renew: bool) -> RpcResult<Store> {
+        let Some(credentials) = basic_credentials(&store.caller) else { return Ok(store.clone()) };
+        let digest = hmac::sign(&self.secret, credentials.as_bytes()).as_ref().to_vec();
+        let kept = self.tokens.lock().get(&digest).cloned();
+        let token = match kept.filter(|(_, since)| !renew && since.elapsed() < KEEP_FOR) {
+            Some((token, _)) => token,
+            None => {
+                self.tokens.lock().remove(&digest);
+                let token = log_in(store, credentials).await?;
+                let mut tokens = self.tokens.lock();
+                tokens.retain(|_, (_, since)| since.elapsed() < KEEP_FOR);
+                if tokens.len() < MAX_KEPT {
+                    tokens.insert(digest, (token.clone(), Instant::now()));
+                }
+                token
+            }
+        };
+        Ok(Store { caller: Caller { token: Some(token), ..store.caller.clone() }, ..store.clone() })
+    }
+}
+
+/// Whether a new login might get past this refusal.
+pub(super) fn is_stale_login(caller: &Caller, refusal: &RpcError) -> bool {
+    basic_credentials(caller).is_some()
+        && [error::INVALID_AUTH_TOKEN, error::AUTH_OLD_REVISION].contains(refusal)
+}
+
+fn basic_credentials(caller: &Caller) -> Option<&str> {
+    let (scheme, credentials) = caller.token.as_ref()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("basic").then_some(credentials.trim())
+}
+
+async fn log_in(store: &Store, credentials: &str) -> RpcResult<Arc<str>> {
+    let text = BASE64_STANDARD.decode(credentials).ok().and_then(|it| String::from_utf8(it).ok());
+    let (name, password) =
+        text.as_ref().and_then(|it| it.split_once(':')).ok_or(error::AUTH_FAILED)?;
+    let request = AuthenticateRequest { name: name.into(), password: password.into() };
+    let nobody = Caller { remote: store.caller.remote, ..Caller::default() };
+    match store.service.call(Method::Authenticate, &nobody, &request).await {
+        Ok(AuthenticateResponse { token, .. }) => Ok(token.into()),
+        // A user without a password. v3 tells this apart, but v2 has one answer for bad credentials.
+        Err(refusal) if refusal.code == Code::Unknown && refusal.message.starts_with("auth:") => {
+            Err(error::AUTH_FAILED)
+        }
+        Err(refusal) => Err(refusal),
+    }
+}
