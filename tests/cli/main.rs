@@ -1,5 +1,6 @@
 //! The command line, on the real binary.
 
+mod doctor;
 mod usage;
 
 use std::process::Command;

@@ -6,15 +6,16 @@ mod found;
 pub(crate) mod ids;
 pub(crate) mod import;
 mod join;
-pub(crate) mod names;
+mod names;
 pub(crate) mod stored;
+
+use std::time::Duration;
 
 use quorate_proto::MemberInfo;
 use semver::Version;
 use tracing::warn;
 
-pub(crate) use self::discovery::srv;
-use self::discovery::{Admission, Registry};
+use self::discovery::{Admission, Registry, srv};
 pub(crate) use self::error::BootstrapError;
 use self::names::Names;
 use crate::config::{ClusterSource, Config, InitialCluster, InitialState};
@@ -52,14 +53,9 @@ pub(crate) async fn first_start(
     names.wait_for_own(&config.peer.advertise).await?;
     names.warn_of_unresolved(&config.client.advertise).await;
 
-    let is_new = config.cluster.state == InitialState::New;
-    let cluster = match &config.cluster.source {
-        ClusterSource::Static(cluster) => cluster.clone(),
-        ClusterSource::Srv { domain, service_suffix } => {
-            srv::initial_cluster(config, &names, domain, service_suffix.as_deref()).await?
-        }
-        _ if !is_new => return Err(BootstrapError::DiscoveryWhileJoining),
-        _ => match Registry::new(config, resolver)?.join(config).await? {
+    let cluster = match listed_members(config, &names).await? {
+        Some(cluster) => cluster,
+        None => match Registry::new(config, resolver)?.join(config).await? {
             Admission::Founder(cluster) => cluster,
             Admission::Full(cluster) if config.cluster.fall_back_to_proxy => {
                 warn!("discovery found the cluster full; falling back to a proxy");
@@ -68,11 +64,48 @@ pub(crate) async fn first_start(
             Admission::Full(cluster) => return Err(BootstrapError::Full { size: cluster.len() }),
         },
     };
-    names.check_own_entry(config, &cluster).await?;
-    if is_new {
-        found::plan(config, &cluster, peers).await
-    } else {
-        join::plan(config, &cluster, &names, peers).await
+    plan(config, &cluster, &names, peers).await
+}
+
+/// What a first start would decide now, without waiting for DNS. `None` with a discovery service,
+/// where finding out means signing in.
+pub(crate) async fn rehearse(
+    config: &Config,
+    resolver: &Resolver,
+    peers: &PeerClient,
+) -> Result<Option<Plan>, BootstrapError> {
+    let names = Names::new(resolver, Duration::ZERO);
+    match listed_members(config, &names).await? {
+        Some(cluster) => plan(config, &cluster, &names, peers).await.map(Some),
+        None => Ok(None),
+    }
+}
+
+/// `None` if a discovery service has to be asked.
+async fn listed_members(
+    config: &Config,
+    names: &Names<'_>,
+) -> Result<Option<InitialCluster>, BootstrapError> {
+    match (&config.cluster.source, config.cluster.state) {
+        (ClusterSource::Static(cluster), _) => Ok(Some(cluster.clone())),
+        (ClusterSource::Srv { domain, service_suffix }, _) => {
+            srv::initial_cluster(config, names, domain, service_suffix.as_deref()).await.map(Some)
+        }
+        (_, InitialState::New) => Ok(None),
+        (_, InitialState::Existing) => Err(BootstrapError::DiscoveryWhileJoining),
+    }
+}
+
+async fn plan(
+    config: &Config,
+    cluster: &InitialCluster,
+    names: &Names<'_>,
+    peers: &PeerClient,
+) -> Result<Plan, BootstrapError> {
+    names.check_own_entry(config, cluster).await?;
+    match config.cluster.state {
+        InitialState::New => found::plan(config, cluster, peers).await,
+        InitialState::Existing => join::plan(config, cluster, names, peers).await,
     }
 }
 

@@ -16,14 +16,14 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const BRIEF_LOOKUP: Duration = Duration::from_secs(2);
 
 /// All waiting shares one deadline, `--resolve-timeout` after the start.
-pub(crate) struct Names<'a> {
+pub(super) struct Names<'a> {
     pub(super) resolver: &'a Resolver,
     patience: Duration,
     deadline: Instant,
 }
 
 impl<'a> Names<'a> {
-    pub(crate) fn new(resolver: &'a Resolver, patience: Duration) -> Self {
+    pub(super) fn new(resolver: &'a Resolver, patience: Duration) -> Self {
         Self { resolver, patience, deadline: Instant::now() + patience }
     }
 
@@ -45,7 +45,7 @@ impl<'a> Names<'a> {
     }
 
     /// The cluster must list this member, under its name, at the places that it advertises.
-    pub(crate) async fn check_own_entry(
+    pub(super) async fn check_own_entry(
         &self,
         config: &Config,
         cluster: &InitialCluster,
@@ -71,7 +71,7 @@ impl<'a> Names<'a> {
     }
 
     /// Whether each URL of either list has its like in the other.
-    pub(crate) async fn are_same_places(&self, left: &[Url], right: &[Url]) -> bool {
+    pub(super) async fn are_same_places(&self, left: &[Url], right: &[Url]) -> bool {
         for (urls, others) in [(left, right), (right, left)] {
             for url in urls.iter().filter(|url| !others.contains(url)) {
                 let same_scheme = others.iter().filter(|other| other.scheme() == url.scheme());

@@ -2,6 +2,7 @@
 
 mod completions;
 mod display;
+mod doctor;
 mod help;
 mod inspect;
 mod snapshot;
@@ -25,6 +26,7 @@ static SUBCOMMANDS: &[Subcommand] = &[
     Subcommand { command: &snapshot::save::COMMAND, run: snapshot::save::run },
     Subcommand { command: &snapshot::status::COMMAND, run: snapshot::status::run },
     Subcommand { command: &snapshot::restore::COMMAND, run: snapshot::restore::run },
+    Subcommand { command: &doctor::COMMAND, run: doctor::run },
     Subcommand { command: &inspect::COMMAND, run: inspect::run },
     Subcommand { command: &completions::COMMAND, run: completions::run },
 ];

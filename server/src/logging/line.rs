@@ -86,18 +86,22 @@ impl Line {
                 }
                 out.push('}');
             }
-            LogFormat::Console => {
-                let _ = write!(out, "{time:.3} {level:5} {}", escape_controls(&self.message));
-                for (name, value) in &self.fields {
-                    let _ = match value {
-                        Value::String(text) if is_one_word(text) => write!(out, " {name}={text}"),
-                        Value::String(text) => write!(out, " {name}={text:?}"),
-                        other => write!(out, " {name}={other}"),
-                    };
-                }
-            }
+            LogFormat::Console => out += &format!("{time:.3} {level:5} {}", self.text()),
         }
         out + "\n"
+    }
+
+    /// The message and the fields, for people.
+    pub(super) fn text(&self) -> String {
+        let mut out = escape_controls(&self.message).into_owned();
+        for (name, value) in &self.fields {
+            let _ = match value {
+                Value::String(text) if is_one_word(text) => write!(out, " {name}={text}"),
+                Value::String(text) => write!(out, " {name}={text:?}"),
+                other => write!(out, " {name}={other}"),
+            };
+        }
+        out
     }
 }
 

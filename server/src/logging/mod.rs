@@ -9,7 +9,7 @@ mod tests;
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber};
@@ -75,6 +75,23 @@ pub(crate) fn fatal(reason: &dyn Display) {
     if !logger.is_some_and(|logger| logger.reaches_console) {
         let _ = writeln!(io::stderr(), "quorate: {}", escape_controls(&reason.to_string()));
     }
+}
+
+/// Runs `work`, and returns the warnings that it logs on this thread instead of writing them.
+pub(crate) fn warnings_of<T>(work: impl FnOnce() -> T) -> (T, Vec<String>) {
+    struct Collector(mpsc::Sender<String>);
+
+    impl<S: Subscriber> Layer<S> for Collector {
+        fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+            if *event.metadata().level() == Level::WARN {
+                let _ = self.0.send(Line::from_event(event).text());
+            }
+        }
+    }
+
+    let (sender, warnings) = mpsc::channel();
+    let collector = tracing_subscriber::registry().with(Collector(sender));
+    (tracing::subscriber::with_default(collector, work), warnings.try_iter().collect())
 }
 
 /// A member that has lost one of its threads must not go on looking healthy.

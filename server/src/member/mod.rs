@@ -42,6 +42,7 @@ use crate::peer::{PeerClient, Transport};
 use crate::service::{Reply, RpcResult};
 use crate::state::auth::Identity;
 use crate::state::{Membership, Outcome};
+pub(crate) use auth::Authenticator;
 pub(crate) use lifecycle::{RunningMember, local_rules};
 pub(crate) use pipeline::Halt;
 use pipeline::Pipeline;

@@ -2,7 +2,7 @@
 //!
 //! Each member signs in under its ID. The first ones, in the order of creation, are the founders.
 
-pub(crate) mod srv;
+pub(super) mod srv;
 mod v2;
 mod v3;
 

@@ -7,7 +7,7 @@ use super::certificate::Certificate;
 use super::{TlsError, TlsSettings, TlsSide};
 use crate::net::Url;
 
-const NEAR_EXPIRY_SECONDS: i64 = 30 * 24 * 3600;
+pub(super) const NEAR_EXPIRY_SECONDS: i64 = 30 * 24 * 3600;
 
 /// Refuses a listener's flags if they promise a check that would not take place.
 pub(super) fn check_flags(settings: &TlsSettings) -> Result<(), TlsError> {

@@ -8,6 +8,7 @@ mod client;
 mod credentials;
 mod files;
 mod protocol;
+mod rehearsal;
 mod reload;
 mod server;
 mod settings;

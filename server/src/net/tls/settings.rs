@@ -71,7 +71,7 @@ impl TlsSettings {
     }
 
     /// As in etcd, naming the authorities is enough to demand a certificate.
-    pub(super) fn verifies_clients(&self) -> bool {
+    pub(crate) fn verifies_clients(&self) -> bool {
         self.client_cert_auth || self.trusted_ca_file.is_some()
     }
 

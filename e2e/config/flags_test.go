@@ -1,0 +1,33 @@
+package config
+
+import (
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"quorate/e2e/framework"
+)
+
+func TestEveryFlagInEtcdsHelpIsKnown(t *testing.T) {
+	t.Parallel()
+	help := framework.Run(t, framework.Command(framework.Etcd(t), "--help")).Log()
+	flags := regexp.MustCompile(`(?m)^\s+(--[a-z0-9-]+)`).FindAllStringSubmatch(help, -1)
+	require.Greater(t, len(flags), 50)
+	for _, flag := range flags {
+		run := framework.Run(t, framework.Command(framework.Quorate(t), flag[1]+"=1", "--help"))
+		require.NotContains(t, run.Log(), "unknown flag")
+	}
+}
+
+func TestBashCompletesFlagsAndChoices(t *testing.T) {
+	t.Parallel()
+	complete := func(previous, current string) string {
+		script := `source <("$0" completions bash); COMP_WORDS=(quorate "$1" "$2"); COMP_CWORD=2
+			_quorate quorate "$2" "$1"; echo "${COMPREPLY[@]}"`
+		bash := framework.Command("bash", "-c", script, framework.Quorate(t), previous, current)
+		return framework.Run(t, bash).OK()
+	}
+	require.Equal(t, "--resolve-timeout", complete("--pre-vote", "--resolve"))
+	require.Equal(t, "existing", complete("--initial-cluster-state", "e"))
+}
