@@ -1,0 +1,121 @@
+//! What a load is given: the server to measure, the settings, and clusters made from them.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use quorate_harness::{Authority, Cluster, ClusterBuilder, Node, Target, eventually_ok};
+
+use crate::data::{Data, key};
+use crate::http2::Connection;
+use crate::meter::Meter;
+use crate::report::Figure;
+use crate::traffic::Traffic;
+use crate::work::Work;
+
+pub(crate) const IN_FLIGHT: usize = 256;
+const BATCHES_IN_FLIGHT: usize = 8;
+
+#[derive(Clone)]
+pub(crate) struct Bench {
+    pub(crate) program: PathBuf,
+    pub(crate) is_etcd: bool,
+    pub(crate) flags: Vec<String>,
+    pub(crate) scale: f64,
+    pub(crate) connections: usize,
+    pub(crate) tls: bool,
+    /// These two override a load's own choice.
+    pub(crate) members: Option<usize>,
+    pub(crate) value_bytes: Option<usize>,
+}
+
+/// A running cluster, and the way to reach it.
+pub(crate) struct Servers {
+    pub(crate) cluster: Cluster,
+    /// The leader's first.
+    pub(crate) targets: Vec<Target>,
+    pub(crate) token: Option<String>,
+    connections: usize,
+    _certificates: Authority,
+}
+
+impl Bench {
+    pub(crate) fn scaled(&self, count: u64) -> u64 {
+        (count as f64 * self.scale).ceil() as u64
+    }
+
+    pub(crate) fn data(&self, keys: u64, value_bytes: usize) -> Data {
+        Data { keys: self.scaled(keys), value_bytes: self.value_bytes.unwrap_or(value_bytes) }
+    }
+
+    /// Enough to keep every connection busy.
+    pub(crate) fn in_flight(&self) -> usize {
+        IN_FLIGHT.max(self.connections)
+    }
+
+    pub(crate) async fn start(&self, members: usize, flags: &[&str]) -> Servers {
+        let mut builder: ClusterBuilder = Cluster::of(&self.program)
+            .size(self.members.unwrap_or(members))
+            .flags(flags)
+            .flags(&self.flags);
+        let authority = Authority::new("bench");
+        if self.tls {
+            let member = authority.files("member");
+            builder = builder.peer_tls(member.clone()).client_tls(member, authority.files("client"));
+        }
+        let cluster = builder.start().await;
+        let mut targets: Vec<_> = cluster.iter().map(Node::target).collect();
+        targets.rotate_left(cluster.leader().await);
+        Servers { cluster, targets, token: None, connections: self.connections, _certificates: authority }
+    }
+
+    /// A program that is installed beside the server.
+    pub(crate) fn sibling(&self, name: &str) -> PathBuf {
+        self.program.with_file_name(name)
+    }
+}
+
+impl Servers {
+    /// Up to `most` connections, spread over the targets.
+    pub(crate) async fn connect(&self, most: usize) -> Vec<Connection> {
+        let mut links = Vec::new();
+        for target in self.targets.iter().cycle().take(self.connections.min(most)) {
+            links.push(Connection::open(target, self.token.as_deref()).await);
+        }
+        links
+    }
+
+    pub(crate) fn meter(&self) -> Meter {
+        Meter::start(self.cluster.iter().map(Node::pid).collect())
+    }
+
+    pub(crate) async fn send(&self, work: Work, count: u64, in_flight: usize) -> Traffic {
+        Traffic::start(self.connect(in_flight).await, in_flight, work, count)
+    }
+
+    pub(crate) async fn measure(&self, work: Work, count: u64, in_flight: usize) -> Vec<Figure> {
+        let links = self.connect(in_flight).await;
+        let meter = self.meter();
+        let mut latencies = Traffic::start(links, in_flight, work, count).finish().await;
+        assert_eq!(latencies.count(), count);
+        meter.finish(count, &mut latencies).await
+    }
+
+    pub(crate) async fn fill(&self, data: Data) {
+        self.send(Work::Batch(data), Work::batches(data), BATCHES_IN_FLIGHT).await.finish().await;
+    }
+}
+
+/// Starts a stopped member, and times it until it serves the last key of `data`.
+pub(crate) async fn time_start(node: &mut Node, data: Data) -> Duration {
+    let started = Instant::now();
+    node.spawn();
+    // Loading a large store can outlast the harness's patience.
+    while !node.log().contains(quorate_harness::READY) {
+        assert!(node.is_running(), "the member exited");
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    let last = data.keys - 1;
+    let found = eventually_ok("a read", async || node.client().get(key(last)).await).await;
+    assert!(found.is_some_and(|found| found.value == data.value(last)), "data was lost");
+    started.elapsed()
+}

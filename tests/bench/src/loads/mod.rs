@@ -1,0 +1,89 @@
+//! The loads, by name.
+
+mod features;
+mod keys;
+mod operations;
+mod streams;
+
+use std::pin::Pin;
+
+use crate::bench::Bench;
+use crate::report::Figure;
+
+pub(crate) struct Load {
+    pub(crate) group: &'static str,
+    pub(crate) name: &'static str,
+    pub(crate) about: &'static str,
+    pub(crate) run: fn(Bench) -> Pin<Box<dyn Future<Output = Vec<Figure>>>>,
+}
+
+macro_rules! loads {
+    ($($group:literal { $($name:literal, $about:literal: $run:expr;)* })*) => {
+        pub(crate) const LOADS: &[Load] = &[$($(
+            Load { group: $group, name: $name, about: $about, run: |bench| Box::pin($run(bench)) },
+        )*)*];
+    };
+}
+
+loads! {
+    "core" {
+        "put", "3 members, 256 B puts, 256 in flight": keys::put;
+        "put-one", "3 members, one put at a time to the leader": keys::put_one;
+        "read", "3 members, linearizable reads, 256 in flight": keys::read;
+        "create", "1 member, Kubernetes-style create txns of 2 KiB": keys::create;
+        "list", "1 member, lists of 50,000 keys of 2 KiB, 4 at once": keys::list;
+        "page", "1 member, pages of 500 of those keys with the count, 4 at once": keys::page;
+        "watch", "1 member, events to 500 streams on one prefix, 16 writers": streams::fan_out;
+    }
+    "variants" {
+        "put-tls", "put, over mutual TLS": |bench| keys::put(tls(bench));
+        "read-tls", "read, over mutual TLS": |bench| keys::read(tls(bench));
+        "watch-tls", "watch, over mutual TLS": |bench| streams::fan_out(tls(bench));
+        "put-1000", "put, one in flight on each of 1,000 connections": |bench| keys::put(crowd(bench));
+        "read-1000", "read, likewise": |bench| keys::read(crowd(bench));
+        "put-5", "put, on 5 members": |bench| keys::put(five(bench));
+        "read-5", "read, on 5 members": |bench| keys::read(five(bench));
+        "put-sled", "put, with quorate on sled": |bench| keys::put(sled(bench));
+    }
+    "features" {
+        "mixed", "3 members, 16 readers beside 256 writers": keys::read_under_writes;
+        "leases", "3 members, 100,000 leases granted and kept alive": streams::leases;
+        "watches", "1 member, 100,000 watches on distinct keys": streams::distinct_watches;
+        "proxy", "1 member, directly and through a proxy (etcd's grpc-proxy)": features::proxy;
+        "auth", "3 members, auth on against off, and a burst of logins": features::auth;
+        "failover", "3 members, 500 writes/s while the leader is stopped": operations::failover;
+    }
+    "sizes" {
+        "keys-100k", "1 member, 100,000 keys of 256 B": |bench| keys::sized(bench, 100_000, 256);
+        "keys-1m", "1 member, 1,000,000 keys of 256 B": |bench| keys::sized(bench, 1_000_000, 256);
+        "keys-10m", "1 member, 10,000,000 keys of 256 B": |bench| keys::sized(bench, 10_000_000, 256);
+        "data-8g", "1 member, 8 GB in values of 8 KiB": |bench| keys::sized(bench, 1_000_000, 8192);
+    }
+    "operations" {
+        "backup", "1 member with 1 GB: save, restart and restore": operations::backup;
+        "catch-up", "3 members with 1 GB: one catches up by snapshot": operations::catch_up;
+        "maintenance", "1 member with 1 GB: 500 writes/s during maintenance": operations::maintenance;
+    }
+}
+
+/// For the loads that outgrow the default quota.
+const LARGE_QUOTA: &str = "--quota-backend-bytes=34359738368";
+
+fn tls(bench: Bench) -> Bench {
+    Bench { tls: true, ..bench }
+}
+
+fn crowd(bench: Bench) -> Bench {
+    Bench { connections: 1000, ..bench }
+}
+
+fn five(bench: Bench) -> Bench {
+    Bench { members: Some(5), ..bench }
+}
+
+fn sled(mut bench: Bench) -> Bench {
+    if !bench.is_etcd {
+        bench.flags.push("--backend=sled".into());
+    }
+    bench
+}

@@ -1,0 +1,56 @@
+//! An open loop: writes at a steady rate whether or not earlier ones have returned.
+//!
+//! A closed loop stops sending during a stall, and so hides the stall from its percentiles.
+
+use std::time::{Duration, Instant};
+
+use quorate_harness::Client;
+use tokio::task::JoinSet;
+
+use crate::report::Latencies;
+
+const INTERVAL: Duration = Duration::from_millis(2);
+const VALUE: [u8; 256] = [b'p'; 256];
+
+#[derive(Default)]
+pub(crate) struct Probed {
+    /// Of all writes, failed ones included.
+    pub(crate) latencies: Latencies,
+    pub(crate) failures: u64,
+    /// The longest time without a successful reply.
+    pub(crate) stall: Duration,
+}
+
+/// Writes through `client` for as long as `event` takes.
+pub(crate) async fn probe(client: &Client, event: impl Future<Output = ()>) -> Probed {
+    let started = Instant::now();
+    let mut writes = JoinSet::new();
+    let mut ticks = tokio::time::interval(INTERVAL);
+    let send = async {
+        loop {
+            ticks.tick().await;
+            let (client, sent_at) = (client.clone(), Instant::now());
+            writes.spawn_local(async move {
+                (client.put("probe", VALUE).await.is_ok(), sent_at, Instant::now())
+            });
+        }
+    };
+    tokio::select! {
+        () = event => {}
+        _ = send => {}
+    }
+
+    let mut probed = Probed::default();
+    let mut successes = vec![started, Instant::now()];
+    for (succeeded, sent_at, ended_at) in writes.join_all().await {
+        probed.latencies.record(ended_at - sent_at);
+        if succeeded {
+            successes.push(ended_at);
+        } else {
+            probed.failures += 1;
+        }
+    }
+    successes.sort();
+    probed.stall = successes.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or_default();
+    probed
+}

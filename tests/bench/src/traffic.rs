@@ -1,0 +1,128 @@
+//! A closed loop: a fixed number of requests in flight, each reply checked and timed.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
+use std::time::Instant;
+
+use quorate_proto::Shape;
+use tokio::task::JoinSet;
+
+use crate::http2::{Connection, Event, Outbox};
+use crate::report::Latencies;
+use crate::work::Work;
+
+pub(crate) struct Traffic {
+    progress: Rc<RefCell<Progress>>,
+    connections: JoinSet<()>,
+}
+
+struct Progress {
+    work: Work,
+    sent: u64,
+    limit: u64,
+    /// The highest revision in any reply so far.
+    revision: u64,
+    latencies: Latencies,
+}
+
+/// A request in flight.
+struct Pending {
+    nth: u64,
+    sent_at: Instant,
+    least_revision: u64,
+}
+
+impl Traffic {
+    /// Starts sending up to `limit` requests.
+    pub(crate) fn start(links: Vec<Connection>, in_flight: usize, work: Work, limit: u64) -> Self {
+        let progress =
+            Progress { work, sent: 0, limit, revision: 1, latencies: Latencies::default() };
+        let progress = Rc::new(RefCell::new(progress));
+        let mut connections = JoinSet::new();
+        let count = links.len();
+        for (index, link) in links.into_iter().enumerate() {
+            let share = (index..in_flight).step_by(count).len();
+            connections.spawn_local(drive(link, share, progress.clone()));
+        }
+        Self { progress, connections }
+    }
+
+    /// Waits for the last reply.
+    pub(crate) async fn finish(self) -> Latencies {
+        self.connections.join_all().await;
+        std::mem::take(&mut self.progress.borrow_mut().latencies)
+    }
+
+    /// Sends no more, and waits for what is in flight.
+    pub(crate) async fn stop(self) -> Latencies {
+        self.progress.borrow_mut().limit = 0;
+        self.finish().await
+    }
+}
+
+async fn drive(mut link: Connection, in_flight: usize, progress: Rc<RefCell<Progress>>) {
+    let method = progress.borrow().work.method();
+    let shared_stream = (method.shape() == Shape::TwoWay).then(|| link.outbox.call(method));
+    let mut calls = Calls { shared_stream, in_order: VecDeque::new(), by_stream: HashMap::new() };
+    for _ in 0..in_flight {
+        calls.send(&mut link.outbox, &mut progress.borrow_mut());
+    }
+    while !calls.is_idle() {
+        link.turn(|outbox, event| calls.receive(event, outbox, &mut progress.borrow_mut())).await;
+    }
+}
+
+/// One connection's requests: on one stream if the method streams, else on a stream each.
+struct Calls {
+    shared_stream: Option<u32>,
+    in_order: VecDeque<Pending>,
+    /// With the revision of the reply, once that has come; the status follows it.
+    by_stream: HashMap<u32, (Pending, Option<u64>)>,
+}
+
+impl Calls {
+    fn is_idle(&self) -> bool {
+        self.in_order.is_empty() && self.by_stream.is_empty()
+    }
+
+    fn send(&mut self, outbox: &mut Outbox, progress: &mut Progress) {
+        let Progress { work, sent: nth, limit, revision, .. } = *progress;
+        if nth >= limit {
+            return;
+        }
+        progress.sent += 1;
+        let stream = self.shared_stream.unwrap_or_else(|| outbox.call(work.method()));
+        outbox.send(stream, |out| work.encode(nth, out));
+        // Linearizability: nothing is older than a reply that came before it was sent.
+        let least_revision = revision + u64::from(work.writes());
+        let pending = Pending { nth, sent_at: Instant::now(), least_revision };
+        match self.shared_stream {
+            Some(_) => self.in_order.push_back(pending),
+            None => drop(self.by_stream.insert(stream, (pending, None))),
+        }
+    }
+
+    fn receive(&mut self, event: Event, outbox: &mut Outbox, progress: &mut Progress) {
+        let (pending, revision) = match event {
+            Event::Message { message, .. } if self.shared_stream.is_some() => {
+                let pending = self.in_order.pop_front().expect("a reply follows a request");
+                let revision = progress.work.check(pending.nth, message);
+                (pending, revision)
+            }
+            Event::Message { stream, message } => {
+                let (pending, reply) = self.by_stream.get_mut(&stream).expect("an open call");
+                assert_eq!(reply.replace(progress.work.check(pending.nth, message)), None);
+                return;
+            }
+            Event::End { stream } => {
+                let (pending, reply) = self.by_stream.remove(&stream).expect("an open call");
+                (pending, reply.expect("a reply before the status"))
+            }
+        };
+        assert!(revision >= pending.least_revision, "a stale reply, at revision {revision}");
+        progress.revision = progress.revision.max(revision);
+        progress.latencies.record(pending.sent_at.elapsed());
+        self.send(outbox, progress);
+    }
+}
