@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use quorate_harness::{Authority, Cluster, ClusterBuilder, Node, Target, eventually_ok};
+use quorate_harness::{Ca, Cluster, Node, Target, eventually_ok};
 
 use crate::data::{Data, key};
 use crate::http2::Connection;
@@ -35,7 +35,7 @@ pub(crate) struct Servers {
     pub(crate) targets: Vec<Target>,
     pub(crate) token: Option<String>,
     connections: usize,
-    _certificates: Authority,
+    _certificates: Ca,
 }
 
 impl Bench {
@@ -53,14 +53,14 @@ impl Bench {
     }
 
     pub(crate) async fn start(&self, members: usize, flags: &[&str]) -> Servers {
-        let mut builder: ClusterBuilder = Cluster::of(&self.program)
+        let mut builder = Cluster::of(&self.program)
             .size(self.members.unwrap_or(members))
             .flags(flags)
             .flags(&self.flags);
-        let authority = Authority::new("bench");
+        let authority = Ca::new("bench");
         if self.tls {
-            let member = authority.files("member");
-            builder = builder.peer_tls(member.clone()).client_tls(member, authority.files("client"));
+            let member = authority.issue("member");
+            builder = builder.peer_tls(member.clone()).client_tls(member, authority.issue("client"));
         }
         let cluster = builder.start().await;
         let mut targets: Vec<_> = cluster.iter().map(Node::target).collect();
