@@ -19,8 +19,11 @@ struct Load {
 
 impl Load {
     fn start(cluster: &Cluster) -> Self {
-        let mut load =
-            Self { acknowledged: Arc::default(), is_stopped: Arc::default(), writers: JoinSet::new() };
+        let mut load = Self {
+            acknowledged: Arc::default(),
+            is_stopped: Arc::default(),
+            writers: JoinSet::new(),
+        };
         for (writer, node) in cluster.iter().cycle().take(6).enumerate() {
             let writing = load.write(writer, node.client());
             load.writers.spawn(writing);

@@ -39,10 +39,7 @@ async fn expiry_deletes_all_keys_in_one_revision_and_never_early() {
     let client = cluster[cluster.follower().await].client();
     let before_the_grant = Instant::now();
     let lease = lease_with_keys(&client, 4, &["k/b", "k/a"]).await;
-    let from_now = WatchCreateRequest {
-        start_revision: 4,
-        ..watch_prefix("k/")
-    };
+    let from_now = WatchCreateRequest { start_revision: 4, ..watch_prefix("k/") };
     let mut watch = client.open_watch(from_now).await.unwrap();
     assert!(watch.next().await.unwrap().created);
 
@@ -87,7 +84,8 @@ async fn leases_survive_a_restart_and_still_expire(backend: &str) {
 
     for client in cluster.iter().map(|node| node.client()) {
         eventually("the short lease to expire", async || is_gone(&client, "short").await).await;
-        let left = eventually_ok("a time to live", async || time_to_live(&client, long).await).await;
+        let left =
+            eventually_ok("a time to live", async || time_to_live(&client, long).await).await;
         assert!((1..=1002).contains(&left.ttl), "{left:?}");
         assert_eq!((left.granted_ttl, left.keys), (1000, vec!["long".into()]));
         let listed = client.lease().lease_leases(LeaseLeasesRequest {}).await.unwrap().into_inner();

@@ -7,8 +7,8 @@ mod keys;
 mod leases;
 mod startup;
 
-use quorate_proto::RpcError;
 use quorate_harness::Status;
+use quorate_proto::RpcError;
 
 const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");
 

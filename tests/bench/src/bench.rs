@@ -60,12 +60,19 @@ impl Bench {
         let authority = Ca::new("bench");
         if self.tls {
             let member = authority.issue("member");
-            builder = builder.peer_tls(member.clone()).client_tls(member, authority.issue("client"));
+            builder =
+                builder.peer_tls(member.clone()).client_tls(member, authority.issue("client"));
         }
         let cluster = builder.start().await;
         let mut targets: Vec<_> = cluster.iter().map(Node::target).collect();
         targets.rotate_left(cluster.leader().await);
-        Servers { cluster, targets, token: None, connections: self.connections, _certificates: authority }
+        Servers {
+            cluster,
+            targets,
+            token: None,
+            connections: self.connections,
+            _certificates: authority,
+        }
     }
 
     /// A program that is installed beside the server.

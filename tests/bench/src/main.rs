@@ -88,7 +88,8 @@ fn benches(options: &ArgMatches) -> Vec<(&'static str, Bench)> {
         };
         Some((server, bench))
     };
-    let is_wanted = |server: &&str| options.get_one::<String>("only").is_none_or(|only| only == server);
+    let is_wanted =
+        |server: &&str| options.get_one::<String>("only").is_none_or(|only| only == server);
     ["quorate", "etcd"].into_iter().filter(is_wanted).filter_map(bench).collect()
 }
 
@@ -98,14 +99,22 @@ fn runtime() -> Runtime {
 }
 
 /// The servers alternate, so that a drift in the machine's speed touches both.
-fn measure<'a>(load: &Load, benches: &[(&'a str, Bench)], runs: usize) -> Vec<(&'a str, Vec<Figure>)> {
+fn measure<'a>(
+    load: &Load,
+    benches: &[(&'a str, Bench)],
+    runs: usize,
+) -> Vec<(&'a str, Vec<Figure>)> {
     let mut results = vec![Vec::new(); benches.len()];
     for _ in 0..runs {
         for ((_, bench), results) in benches.iter().zip(&mut results) {
             results.push(LocalSet::new().block_on(&runtime(), (load.run)(bench.clone())));
         }
     }
-    benches.iter().zip(results).map(|((server, _), runs)| (*server, report::medians(&runs))).collect()
+    benches
+        .iter()
+        .zip(results)
+        .map(|((server, _), runs)| (*server, report::medians(&runs)))
+        .collect()
 }
 
 fn main() {
@@ -114,11 +123,16 @@ fn main() {
     for (server, bench) in &benches {
         let version = quorate_harness::command(&bench.program).arg("--version").output().unwrap();
         let version = String::from_utf8_lossy(&version.stdout);
-        println!("{server}: {} ({})", bench.program.display(), version.lines().next().unwrap_or("?"));
+        println!(
+            "{server}: {} ({})",
+            bench.program.display(),
+            version.lines().next().unwrap_or("?")
+        );
     }
 
     let wanted: Vec<&String> = options.get_many("loads").unwrap().collect();
-    let is_wanted = |load: &&Load| wanted.iter().any(|&w| [load.name, load.group, "all"].contains(&&**w));
+    let is_wanted =
+        |load: &&Load| wanted.iter().any(|&w| [load.name, load.group, "all"].contains(&&**w));
     let mut records = Vec::new();
     for load in LOADS.iter().filter(is_wanted) {
         println!("\n{}: {}", load.name, load.about);

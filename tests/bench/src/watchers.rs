@@ -105,7 +105,9 @@ impl Reader {
                     let found = data.check(by_tag::<3>(event)[2].bytes);
                     match scope {
                         Scope::Prefix => assert_eq!(found.mod_revision, *last_revision + 1),
-                        Scope::EachKey => assert_eq!(by_tag::<3>(reply)[2].number, found.number + 1),
+                        Scope::EachKey => {
+                            assert_eq!(by_tag::<3>(reply)[2].number, found.number + 1)
+                        }
                     }
                     *last_revision = found.mod_revision;
                     seen += 1;

@@ -35,4 +35,5 @@ pub use ports::free_port;
 pub use process::{Process, command};
 pub use rustix::process::Signal;
 pub use target::{Io, Target, TlsFiles};
+pub use tonic::Status;
 pub use wait::{PATIENCE, eventually, eventually_ok, in_time};

@@ -7,9 +7,14 @@ use super::{FRAME_HEADER_BYTES, MESSAGE_HEADER_BYTES, Outbox, RECEIVE_WINDOW, fr
 const READ_BYTES: usize = 256 << 10;
 
 pub(crate) enum Event<'a> {
-    Message { stream: u32, message: &'a [u8] },
+    Message {
+        stream: u32,
+        message: &'a [u8],
+    },
     /// The call ended with status OK.
-    End { stream: u32 },
+    End {
+        stream: u32,
+    },
 }
 
 pub(super) struct Inbox {
@@ -50,7 +55,11 @@ impl Inbox {
         self.filled += count;
     }
 
-    pub(super) fn dispatch(&mut self, outbox: &mut Outbox, mut handle: impl FnMut(&mut Outbox, Event)) {
+    pub(super) fn dispatch(
+        &mut self,
+        outbox: &mut Outbox,
+        mut handle: impl FnMut(&mut Outbox, Event),
+    ) {
         let mut rest = &self.buffer[..self.filled];
         while let Some((header, after)) = rest.split_first_chunk::<FRAME_HEADER_BYTES>()
             && let Some((payload, after)) = after.split_at_checked(number(&header[..3]) as usize)

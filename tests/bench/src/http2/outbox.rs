@@ -5,9 +5,7 @@ use std::collections::HashMap;
 use quorate_harness::Target;
 use quorate_proto::{Method, Shape};
 
-use super::{
-    DEFAULT_WINDOW, MAX_FRAME_BYTES, MESSAGE_HEADER_BYTES, RECEIVE_WINDOW, frame, hpack,
-};
+use super::{DEFAULT_WINDOW, MAX_FRAME_BYTES, MESSAGE_HEADER_BYTES, RECEIVE_WINDOW, frame, hpack};
 
 pub(crate) struct Outbox {
     bytes: Vec<u8>,
@@ -50,7 +48,13 @@ impl Outbox {
     pub(crate) fn call(&mut self, method: Method) -> u32 {
         let id = self.next_stream;
         self.next_stream += 2;
-        write_frame(&mut self.bytes, frame::HEADERS, frame::END_HEADERS, id, self.headers.encode(method));
+        write_frame(
+            &mut self.bytes,
+            frame::HEADERS,
+            frame::END_HEADERS,
+            id,
+            self.headers.encode(method),
+        );
         let ends_with_first_message = method.shape() != Shape::TwoWay;
         self.streams.insert(id, Stream { credit: 0, backlog: Vec::new(), ends_with_first_message });
         id

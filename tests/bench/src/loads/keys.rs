@@ -76,7 +76,11 @@ pub(super) async fn sized(bench: Bench, keys: u64, value_bytes: usize) -> Vec<Fi
     node.kill();
     figures.extend([
         Figure::bytes("RSS", resident),
-        Figure::new("of 1.5x data + 150 B/revision + 64 MB", resident as f64 / allowance as f64, Unit::Fraction),
+        Figure::new(
+            "of 1.5x data + 150 B/revision + 64 MB",
+            resident as f64 / allowance as f64,
+            Unit::Fraction,
+        ),
         Figure::time("restart after kill -9", time_start(node, data).await),
         Figure::bytes("RSS after the restart", resident_bytes(node.pid())),
     ]);

@@ -109,7 +109,8 @@ pub(super) async fn maintenance(bench: Bench) -> Vec<Figure> {
     // On a thread of its own, or receiving it would delay the writes' replies.
     let (target, file) = (node.target(), node.dir().join("backup.db"));
     let snapshot = async {
-        let save = move || crate::runtime().block_on(async { save(&Client::new(target), &file).await });
+        let save =
+            move || crate::runtime().block_on(async { save(&Client::new(target), &file).await });
         tokio::task::spawn_blocking(save).await.unwrap();
     };
     [
