@@ -24,6 +24,8 @@ func Command(program string, args ...string) *exec.Cmd {
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return strings.HasPrefix(entry, "ETCD")
 	})
+	// quorate then knows only the hosts file, and asks no name server outside the test.
+	cmd.Env = append(cmd.Env, "QUORATE_RESOLV_CONF=/dev/null")
 	return cmd
 }
 
