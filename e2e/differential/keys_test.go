@@ -261,7 +261,7 @@ func (s *session) grantBriefly(grant *pb.LeaseGrantRequest) {
 	}
 	for _, server := range s.servers {
 		revoke := &pb.LeaseRevokeRequest{ID: server.lastLease}
-		server.call(s.t.Context(), root, methodFor(revoke), s.encode(revoke))
+		server.call(s.t.Context(), s.acceptedCaller(root), methodFor(revoke), s.encode(revoke))
 	}
 }
 
@@ -284,8 +284,10 @@ func (s *session) alarmSpell() {
 	}
 	s.send(alarm)
 	s.send(&pb.AlarmRequest{Alarm: pick(s, pb.AlarmType_NONE, pb.AlarmType_NOSPACE)})
+	s.alarmed = true
 	for range 10 {
 		s.keyStep()
 	}
+	s.alarmed = false
 	s.sendAs(root, &pb.AlarmRequest{Action: pb.AlarmRequest_DEACTIVATE, MemberID: 77, Alarm: alarm.Alarm})
 }

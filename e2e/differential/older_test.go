@@ -1,7 +1,121 @@
 package differential
 
-import pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+// Where etcd 3.4 to 3.6 differ from 3.7, which quorate follows.
 
-func (s *session) reasonToWithholdFromOlder(r request) string                 { return "" }
-func (s *session) reasonToWithholdWatch(create *pb.WatchCreateRequest) string { return "" }
-func (s *session) excuseOlder(r request, outcomes *[2]outcome)                {}
+import (
+	"bytes"
+	"slices"
+
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"google.golang.org/protobuf/proto"
+)
+
+func (s *session) reasonToWithholdFromOlder(r request) string {
+	if r.method == rangeStream {
+		return "RangeStream is new in 3.7"
+	}
+	if s.authEnabled && r.caller != root && hasNewPermissionRules(r.message) {
+		return "older releases let anyone make this call"
+	}
+	switch m := r.message.(type) {
+	case nil:
+		return "older releases decode with a laxer library"
+	case *pb.AlarmRequest:
+		if m.Action != pb.AlarmRequest_GET && m.Alarm == pb.AlarmType_NONE {
+			return "3.4 raises an alarm of no type"
+		}
+	case *pb.AuthRoleGrantPermissionRequest:
+		if key, end := m.Perm.GetKey(), m.Perm.GetRangeEnd(); len(key) == 0 ||
+			len(end) > 0 && string(end) != "\x00" && bytes.Compare(key, end) >= 0 {
+			return "3.4 grants a permission on an empty range"
+		}
+	case *pb.AuthStatusRequest:
+		if s.minor < 5 {
+			return "AuthStatus is new in 3.5"
+		}
+	case *pb.HashKVRequest:
+		if m.Revision != 0 && m.Revision <= s.compacted {
+			return "3.4 keeps no hashes of compactions"
+		}
+	case *pb.RangeRequest, *pb.TxnRequest:
+		if s.minor < 6 && slices.ContainsFunc(rangesIn(m), hasUndefinedSort) {
+			return "an undefined sort option crashes 3.4"
+		}
+		if txn, ok := m.(*pb.TxnRequest); ok && s.alarmed && isNested(txn) {
+			return "older releases let a nested put past a NOSPACE alarm"
+		}
+	}
+	return ""
+}
+
+func (s *session) reasonToWithholdWatch(create *pb.WatchCreateRequest) string {
+	if s.minor < 7 && create.StartRevision < 0 {
+		return "3.4 accepts a watch from a negative revision"
+	}
+	if s.minor < 5 && create.StartRevision != 0 && create.StartRevision == s.compacted {
+		return "3.4 loses a delete at the compacted revision"
+	}
+	return ""
+}
+
+func (s *session) excuseOlder(r request, outcomes *[2]outcome) {
+	// 3.7 leaves the lease out of a reply with keys only.
+	for _, o := range outcomes {
+		eachRange(r.message, o.reply, func(request *pb.RangeRequest, reply *pb.RangeResponse) {
+			for _, kv := range reply.Kvs {
+				if request.KeysOnly && kv != nil {
+					kv.Lease = 0
+				}
+			}
+		})
+		if hash, ok := o.reply.(*pb.HashKVResponse); ok && s.minor < 6 {
+			hash.HashRevision = 0
+		}
+		if alarms, ok := o.reply.(*pb.AlarmResponse); ok && s.minor < 5 {
+			alarms.Header = nil
+		}
+	}
+}
+
+func rangesIn(message proto.Message) (ranges []*pb.RangeRequest) {
+	if single, ok := message.(*pb.RangeRequest); ok {
+		return append(ranges, single)
+	}
+	for _, operation := range flatten(message.(*pb.TxnRequest)) {
+		if nested := operation.GetRequestRange(); nested != nil {
+			ranges = append(ranges, nested)
+		}
+	}
+	return ranges
+}
+
+func hasUndefinedSort(r *pb.RangeRequest) bool {
+	return pb.RangeRequest_SortOrder_name[int32(r.SortOrder)] == "" ||
+		pb.RangeRequest_SortTarget_name[int32(r.SortTarget)] == ""
+}
+
+func isNested(txn *pb.TxnRequest) bool {
+	return len(flatten(txn)) > len(txn.Success)+len(txn.Failure)
+}
+
+func hasNewPermissionRules(message proto.Message) bool {
+	switch m := message.(type) {
+	case *pb.TxnRequest:
+		return isNested(m) || slices.ContainsFunc(flatten(m), func(operation *pb.RequestOp) bool {
+			put := operation.GetRequestPut()
+			return put.GetLease() != 0 || put.GetPrevKv()
+		})
+	case *pb.LeaseGrantRequest, *pb.LeaseRevokeRequest, *pb.LeaseKeepAliveRequest, *pb.LeaseTimeToLiveRequest,
+		*pb.LeaseLeasesRequest, *pb.CompactionRequest, *pb.AlarmRequest, *pb.MemberListRequest, *pb.MoveLeaderRequest:
+		return true
+	}
+	return false
+}
+
+// 3.4 refuses a token while auth is off, where later releases ignore it.
+func (s *session) acceptedCaller(caller string) string {
+	if s.minor < 5 && !s.authEnabled {
+		return anonymous
+	}
+	return caller
+}

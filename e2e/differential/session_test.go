@@ -39,9 +39,9 @@ type session struct {
 	servers [2]*server
 	peerURL string
 	// What etcd's replies have told, from which requests are made that mostly succeed.
-	revision, compacted int64
-	memberID            uint64
-	authEnabled         bool
+	revision, compacted  int64
+	memberID             uint64
+	authEnabled, alarmed bool
 	// Whether every compaction so far, and the last one, was waited for.
 	allPhysical, lastPhysical bool
 	urlsUsed                  int
@@ -65,7 +65,7 @@ func (r request) String() string {
 	if r.message == nil {
 		return fmt.Sprintf("%s by %q, malformed: %x", r.method.Name(), r.caller, r.wire)
 	}
-	return fmt.Sprintf("%s by %q: %.2000v", r.method.Name(), r.caller, r.message)
+	return fmt.Sprintf("%s by %q: %.1500v", r.method.Name(), r.caller, r.message)
 }
 
 func newSession(t *testing.T, seed, minor int) *session {
@@ -154,6 +154,7 @@ func (s *session) encode(message proto.Message) []byte {
 }
 
 func (s *session) compare(r request) proto.Message {
+	r.caller = s.acceptedCaller(r.caller)
 	if reason := s.reasonToWithhold(r); reason != "" {
 		s.tally.withheld[reason]++
 		return nil
@@ -169,6 +170,9 @@ func (s *session) compare(r request) proto.Message {
 	ours, theirs := outcomes[quorate], outcomes[etcd]
 	if !proto.Equal(ours.reply, theirs.reply) || !proto.Equal(ours.err.Proto(), theirs.err.Proto()) {
 		s.differ(fmt.Sprint(r), ours, theirs)
+		if (ours.err == nil) != (theirs.err == nil) && r.method.Name() != "Range" {
+			s.t.FailNow() // the stores may have parted ways
+		}
 	}
 	s.tally.requests++
 	s.tally.outcomes[fmt.Sprintf("%s: %s %.60s", r.method.Name(), theirs.err.Code(), theirs.err.Message())]++

@@ -2,6 +2,7 @@ package differential
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -29,6 +30,8 @@ type watchStreams struct {
 	created map[int64]*pb.WatchCreateRequest
 	// Those that a compaction has ended, which keep their ID until they are cancelled.
 	compacted map[*pb.WatchCreateRequest]bool
+	// Whether a watch with a start revision was created since the streams last settled.
+	hasPastStart bool
 }
 
 type watchStream struct {
@@ -41,7 +44,7 @@ type watchStream struct {
 
 func (s *session) openWatches() {
 	ctx, cancel := context.WithCancel(s.t.Context())
-	w := &watchStreams{caller: s.caller(), close: cancel, created: map[int64]*pb.WatchCreateRequest{}}
+	w := &watchStreams{caller: s.acceptedCaller(s.caller()), close: cancel, created: map[int64]*pb.WatchCreateRequest{}}
 	w.compacted = map[*pb.WatchCreateRequest]bool{}
 	for side, server := range s.servers {
 		client, err := pb.NewWatchClient(server.conn).Watch(server.as(ctx, w.caller))
@@ -107,6 +110,7 @@ func (s *session) createWatch() {
 		s.tally.withheld[reason]++
 	} else if reply := s.compareOnWatches(newWatch(create)); !reply.Canceled {
 		s.watching.created[reply.WatchId] = create
+		s.watching.hasPastStart = s.watching.hasPastStart || create.StartRevision != 0
 	}
 }
 
@@ -196,11 +200,14 @@ func (s *session) settleWatches() {
 		return
 	}
 	s.awaitIdleEtcdWatchers()
-	// The refusal of an empty range follows all that a server has begun to send.
-	s.askOnWatches(newWatch(&pb.WatchCreateRequest{Key: []byte("b"), RangeEnd: []byte("a")}))
-	for _, id := range slices.Sorted(maps.Keys(w.created)) {
-		what := fmt.Sprintf("watch %d by %q: %v", id, w.caller, w.created[id])
-		for w.compareNext(s, id, what) {
+	// The refusal of an empty range follows what a server has begun to send.
+	for quietRounds := 0; quietRounds < 2; quietRounds++ {
+		s.askOnWatches(newWatch(&pb.WatchCreateRequest{Key: []byte("b"), RangeEnd: []byte("a")}))
+		for _, id := range slices.Sorted(maps.Keys(w.created)) {
+			what := fmt.Sprintf("watch %d by %q: %v", id, w.caller, w.created[id])
+			for w.compareNext(s, id, what) {
+				quietRounds = -1
+			}
 		}
 	}
 }
@@ -229,18 +236,20 @@ func (w *watchStreams) compareNext(s *session, id int64, what string) bool {
 	return true
 }
 
-// A progress request cannot tell this: old releases answer early, and new ones not always.
+// etcd serves a watch from a past revision on a timer. A progress request cannot tell when it has:
+// old releases answer early, and new ones not always.
 func (s *session) awaitIdleEtcdWatchers() {
+	if !s.watching.hasPastStart {
+		return
+	}
 	framework.Eventually(s.t, "etcd's watchers to catch up", func() error {
-		metrics := s.httpGet(s.servers[etcd].node, "/metrics")
-		for _, gauge := range []string{"slow_watcher_total", "pending_events_total"} {
-			if !strings.Contains(metrics, "\netcd_debugging_mvcc_"+gauge+" 0\n") {
-				time.Sleep(40 * time.Millisecond) // a scrape is costly, and etcd catches up every 100 ms
-				return fmt.Errorf("%s is not 0", gauge)
-			}
+		time.Sleep(40 * time.Millisecond) // a scrape is costly
+		if !strings.Contains(s.httpGet(s.servers[etcd].node, "/metrics"), "_slow_watcher_total 0\n") {
+			return errors.New("some are slow")
 		}
 		return nil
 	})
+	s.watching.hasPastStart = false
 }
 
 func (s *session) httpGet(node *framework.Node, path string) string {
