@@ -23,7 +23,7 @@ mod range_stream;
 mod record;
 mod rows;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod tree;
 mod txn;
 mod v2_store;

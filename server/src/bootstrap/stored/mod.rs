@@ -3,7 +3,7 @@
 mod reconcile;
 
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::sync::Arc;
 
@@ -148,7 +148,7 @@ pub(crate) fn found_log(
     Ok((hard_state, entries))
 }
 
-fn founding_entry((founder, index): (&MemberInfo, u64)) -> raftpb::Entry {
+pub(super) fn founding_entry((founder, index): (&MemberInfo, u64)) -> raftpb::Entry {
     let change = raftpb::ConfChange {
         id: 0,
         r#type: ConfChangeType::ConfChangeAddNode.into(),

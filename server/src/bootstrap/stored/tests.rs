@@ -1,1 +1,290 @@
+//! Whole directories, stopped at each step that a crash could interrupt.
 
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use quorate_proto::etcdserverpb::internal_raft_request::Operation;
+use quorate_proto::etcdserverpb::{InternalRaftRequest, RequestHeader};
+use tempfile::TempDir;
+
+use super::*;
+use crate::disk::{Backend, DirSettings, files, snapshot};
+use crate::state::tests::{compact, put, rows_of};
+
+pub(in crate::bootstrap) fn member(id: u64) -> MemberInfo {
+    MemberInfo { id, peer_urls: vec![format!("http://m{id}:2380")], ..MemberInfo::default() }
+}
+
+pub(in crate::bootstrap) fn entry(index: u64, term: u64, operation: Operation) -> raftpb::Entry {
+    let header = Some(RequestHeader { id: index, ..RequestHeader::default() });
+    let request = InternalRaftRequest { header, id: 0, operation: Some(operation) };
+    raftpb::Entry { r#type: 0, term, index, data: Some(request.encode_to_vec().into()) }
+}
+
+fn settings(root: &Path) -> DirSettings {
+    DirSettings { data_dir: root.into(), ..DirSettings::default() }
+}
+
+fn open_with(settings: &DirSettings) -> Result<Option<Stored>, DiskError> {
+    open(DataDir::open(settings)?, LocalRules::default())
+}
+
+pub(in crate::bootstrap) fn reopen(root: &Path) -> Stored {
+    open_with(&settings(root)).unwrap().unwrap()
+}
+
+pub(in crate::bootstrap) fn refusal(root: &Path) -> String {
+    open_with(&settings(root)).map(drop).unwrap_err().to_string()
+}
+
+/// Member 1 of three, with a put logged at index 4 and nothing applied.
+fn found(settings: &DirSettings) -> Stored {
+    let (dir, founders) = (DataDir::open(settings).unwrap(), [3, 1, 2].map(member));
+    let mut stored = create(dir, LocalRules::default(), 1, 9, &founders).unwrap();
+    log(&mut stored, entry(4, 1, put("color", "teal")));
+    stored
+}
+
+fn log(stored: &mut Stored, entry: raftpb::Entry) {
+    stored.wal.append_entry(entry.index, entry.term, entry.r#type, entry.data());
+    stored.wal.sync().unwrap();
+    stored.entries.push(entry);
+}
+
+fn checkpoint(stored: &mut Stored) {
+    stored.entries.iter().for_each(|entry| drop(stored.state.apply(entry, |_| false).unwrap()));
+    let changes = [stored.state.take_changes(), stored.state.meta_changes()].concat();
+    stored.store.commit(&changes).unwrap();
+}
+
+/// A leader's state at index 50 of term 3, and its raft snapshot.
+pub(in crate::bootstrap) fn leaders_snapshot() -> (State, raftpb::Snapshot) {
+    let mut state = State::new(LocalRules::default());
+    let founders = [1, 2, 3].map(member);
+    let later = [put("color", "red"), put("color", "blue"), compact(3)].into_iter().zip(48..);
+    let later = later.map(|(operation, index)| entry(index, 3, operation));
+    for entry in founders.iter().zip(1..).map(founding_entry).chain(later) {
+        state.set_applied(entry.index - 1, entry.term);
+        state.apply(&entry, |_| false).unwrap();
+    }
+    let membership = state.view().membership();
+    let metadata =
+        raftpb::SnapshotMetadata { conf_state: membership.conf_state(), index: 50, term: 3 };
+    let raft = raftpb::Snapshot { data: Some(membership.to_v2_json().into()), metadata };
+    (state, raft)
+}
+
+fn checkpoint_files(stored: &Stored) -> usize {
+    files::list(&stored.dir.layout.checkpoints()).unwrap().len()
+}
+
+#[test]
+fn a_member_restarts_from_its_checkpoint_and_log_on_the_engine_it_was_made_with() {
+    for (backend, other) in [(Backend::Redb, Backend::Sled), (Backend::Sled, Backend::Redb)] {
+        let temp = TempDir::new().unwrap();
+        let root = temp.path().join("a/b");
+        let mut stored = found(&DirSettings { backend: Some(backend), ..settings(&root) });
+        checkpoint(&mut stored);
+        log(&mut stored, entry(5, 1, put("color", "red")));
+        let (rows, entries) = (rows_of(stored.state.view()), stored.entries.clone());
+        assert!(refusal(&root).contains("in use by another process"));
+        drop(stored);
+
+        let error = open_with(&DirSettings { backend: Some(other), ..settings(&root) }).map(drop);
+        assert!(error.unwrap_err().to_string().contains(&format!("--backend={backend}, not")));
+        let stored = reopen(&root);
+        assert_eq!((stored.member_id, stored.cluster_id, stored.hard_state.commit), (1, 9, 4));
+        assert_eq!((rows_of(stored.state.view()), stored.entries), (rows, entries));
+        assert_eq!(fs::metadata(&root).unwrap().permissions().mode() & 0o777, 0o700);
+    }
+}
+
+#[test]
+fn a_first_start_that_is_interrupted_is_repeated_or_completed() {
+    let temp = TempDir::new().unwrap();
+    fs::create_dir(temp.path().join("lost+found")).unwrap();
+    let owner = Metadata { member_id: 5, cluster_id: 6 };
+    let start = || {
+        begin(
+            DataDir::open(&settings(temp.path())).unwrap(),
+            State::new(LocalRules::default()),
+            owner,
+        )
+    };
+    drop(start().unwrap());
+    assert!(open_with(&settings(temp.path())).unwrap().is_none());
+
+    start().unwrap().wal.sync().unwrap();
+    let stored = reopen(temp.path());
+    assert_eq!((stored.member_id, stored.entries.len(), checkpoint_files(&stored)), (5, 0, 2));
+    assert!(stored.store.manifest().has_log);
+}
+
+#[test]
+fn a_missing_or_foreign_log_and_a_newer_format_are_refused() {
+    let temp = TempDir::new().unwrap();
+    let apart = |data: &str, wal: &str| DirSettings {
+        wal_dir: Some(temp.path().join(wal)),
+        ..settings(&temp.path().join(data))
+    };
+    drop(found(&apart("data", "wal")));
+    create(DataDir::open(&apart("data2", "wal2")).unwrap(), LocalRules::default(), 2, 9, &[])
+        .unwrap();
+
+    assert!(refusal(&temp.path().join("data")).contains("pass --wal-dir"));
+    for settings in [apart("data", "wal2"), apart("empty", "wal")] {
+        assert!(matches!(open_with(&settings), Err(DiskError::ForeignLog { .. })));
+    }
+    let manifest = open_with(&apart("data", "wal")).unwrap().unwrap().dir.layout.manifest();
+    fs::write(manifest, r#"{"format": 2, "engine": "new"}"#).unwrap();
+    assert!(refusal(&temp.path().join("data")).contains("states format 2"));
+}
+
+#[test]
+fn a_crash_at_any_step_of_receiving_a_snapshot_leaves_a_member_that_starts() {
+    let (leader, raft) = leaders_snapshot();
+    for last_step in ["written", "accepted", "marked", "rebuilt", "adopted"] {
+        let temp = TempDir::new().unwrap();
+        let mut stored = found(&settings(temp.path()));
+        let mut incoming = stored.dir.incoming_snapshot().unwrap();
+        snapshot::write(leader.view(), &mut incoming).unwrap();
+        let state = incoming.load(LocalRules::default(), &raft).unwrap();
+        // A copy keeps what destructors would remove.
+        let crashed = TempDir::new().unwrap();
+        let after = |step| {
+            if step == last_step {
+                files::copy(temp.path(), crashed.path()).unwrap();
+            }
+        };
+        after("written");
+        incoming.accept(&raft).unwrap();
+        after("accepted");
+        restart_log(&mut stored.wal, &state, raftpb::HardState { term: 3, vote: 0, commit: 50 })
+            .unwrap();
+        after("marked");
+        let fresh = Store::rebuild(&stored.dir, state.view()).unwrap();
+        after("rebuilt");
+        stored.store.adopt(fresh).unwrap();
+        after("adopted");
+        assert_eq!(checkpoint_files(&stored), 2);
+
+        let mut stored = reopen(crashed.path());
+        assert_eq!(checkpoint_files(&stored), 2, "{last_step}");
+        if last_step == "written" {
+            assert_eq!((applied(&stored.state).index, stored.entries.len()), (0, 4));
+            continue;
+        }
+        assert_eq!(rows_of(stored.state.view()), rows_of(leader.view()), "{last_step}");
+        assert_eq!(
+            (stored.hard_state.term, stored.hard_state.commit, stored.entries.len()),
+            (3, 50, 0)
+        );
+        log(&mut stored, entry(51, 3, put("next", "")));
+        drop(stored);
+        assert_eq!(reopen(crashed.path()).entries, [entry(51, 3, put("next", ""))]);
+    }
+}
+
+#[test]
+fn a_bad_incoming_snapshot_leaves_nothing_and_a_damaged_accepted_one_is_not_loaded() {
+    let (temp, (leader, raft)) = (TempDir::new().unwrap(), leaders_snapshot());
+    let stored = found(&settings(temp.path()));
+    let mut bytes = Vec::new();
+    snapshot::write(leader.view(), &mut bytes).unwrap();
+    let receive = |bytes: &[u8]| {
+        let mut incoming = stored.dir.incoming_snapshot().unwrap();
+        incoming.write_all(bytes).map(|()| incoming).unwrap()
+    };
+    let mut earlier = raft.clone();
+    earlier.metadata.index = 49;
+    let v2_key = r#"{"Root":{"Children":{"1":{"Children":{"k":{"Path":"/1/k","Value":"v"}}}}}}"#;
+    let with_v2_key = raftpb::Snapshot { data: Some(v2_key.into()), ..raft.clone() };
+    for (bytes, raft, reason) in [
+        (&bytes[..9000], &raft, "truncated"),
+        (&bytes, &earlier, "index 50"),
+        (&bytes, &with_v2_key, "v2 store"),
+    ] {
+        let error = receive(bytes).load(LocalRules::default(), raft).map(drop).unwrap_err();
+        assert!(error.to_string().contains(reason), "{error}");
+        assert_eq!(checkpoint_files(&stored), 2);
+    }
+
+    receive(&bytes).accept(&raft).unwrap();
+    let (_, path) = stored.dir.layout.accepted_snapshots().unwrap().remove(0);
+    drop(stored);
+    let mut bytes = fs::read(&path).unwrap();
+    let value = bytes.windows(4).position(|bytes| bytes == b"blue").unwrap();
+    bytes[value] = b'g';
+    fs::write(&path, bytes).unwrap();
+    assert!(refusal(temp.path()).contains("0032.snapshot is damaged"));
+}
+
+#[test]
+fn forcing_a_new_cluster_keeps_every_logged_write_even_past_the_members_own_removal() {
+    let temp = TempDir::new().unwrap();
+    let mut stored = found(&settings(temp.path()));
+    let removal = raftpb::ConfChange {
+        r#type: ConfChangeType::ConfChangeRemoveNode.into(),
+        node_id: 1,
+        ..Default::default()
+    };
+    log(
+        &mut stored,
+        raftpb::Entry { r#type: 1, term: 1, index: 5, data: Some(removal.encode_to_vec().into()) },
+    );
+    log(&mut stored, entry(6, 1, put("shape", "round")));
+    force_new_cluster(&mut stored).unwrap();
+    let rows = rows_of(stored.state.view());
+    drop(stored);
+
+    let stored = reopen(temp.path());
+    let (view, membership) = (stored.state.view(), stored.state.view().membership());
+    assert_eq!((rows_of(view), view.key_count()), (rows, 2));
+    assert_eq!(
+        (membership.conf_state().voters, membership.removed().collect()),
+        (vec![1], vec![2, 3])
+    );
+    assert_eq!((stored.hard_state.commit, stored.entries.len()), (7, 0));
+}
+
+#[test]
+fn the_log_and_the_checkpoint_are_reconciled() {
+    // The checkpoint's index (its term is 2); the entries, their term, the commit index and marker.
+    for (index, entries, term, commit, marker, outcome) in [
+        (5, 1..9, 2, 3, 0, Ok(false)),
+        (5, 6..9, 2, 5, 0, Ok(false)),
+        (5, 0..0, 2, 5, 5, Ok(false)),
+        (5, 1..4, 1, 3, 0, Ok(true)),
+        (5, 1..9, 1, 3, 0, Ok(true)),
+        (5, 1..9, 1, 5, 0, Err("disagree")),
+        (5, 7..9, 2, 8, 0, Err("resumes only after 6")),
+        (5, 0..0, 2, 8, 0, Err("resumes only after 8")),
+        (5, 1..9, 2, 8, 7, Err("resumes only after 7")),
+        (5, 1..9, 2, 9, 0, Err("although 9 was committed")),
+    ] {
+        let log = Recovered {
+            entries: entries
+                .map(|index| quorate_wal::Entry { index, term, ..Default::default() })
+                .collect(),
+            hard_state: quorate_wal::HardState { term, vote: 7, commit },
+            marker: Position { index: marker, term: 2 },
+            ..Recovered::default()
+        };
+        match (plan(Position { index, term: 2 }, &log), outcome) {
+            (Ok(plan), Ok(restarts_log)) => {
+                let vote = if term == 2 { 7 } else { 0 };
+                assert_eq!(
+                    plan,
+                    Plan {
+                        restarts_log,
+                        hard_state: raftpb::HardState { term: 2, vote, commit: 5 }
+                    }
+                );
+            }
+            (Err(error), Err(reason)) => assert!(error.contains(reason), "{error}"),
+            (plan, _) => panic!("{plan:?} for {log:?}"),
+        }
+    }
+}

@@ -44,7 +44,7 @@ pub(super) struct RowStore {
     path: PathBuf,
     backend: Backend,
     /// `None` after a failed commit, which leaves either engine unusable until it is reopened.
-    engine: Option<Box<dyn Engine>>,
+    pub(super) engine: Option<Box<dyn Engine>>,
     /// Each block's key and checksum.
     blocks: BTreeMap<Vec<u8>, u32>,
     summary: Summary,

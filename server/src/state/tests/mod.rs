@@ -23,13 +23,13 @@ use quorate_proto::{Bucket, NestedTxn, RpcError, error};
 use super::*;
 
 /// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for other runs.
-pub(super) fn seeded(cases: u32) -> Config {
+pub(crate) fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
-type Rows = BTreeMap<(Bucket, Vec<u8>), Vec<u8>>;
+pub(crate) type Rows = BTreeMap<(Bucket, Vec<u8>), Vec<u8>>;
 
-fn rows_of(view: &View) -> Rows {
+pub(crate) fn rows_of(view: &View) -> Rows {
     let mut rows = Rows::new();
     for bucket in Bucket::ALL {
         let Ok(()) = view.for_each_row::<Infallible>(bucket, |key, value| {
@@ -172,20 +172,20 @@ fn leased_put(key: &str, value: &str, lease: i64) -> Operation {
     })
 }
 
-fn put(key: &str, value: &str) -> Operation {
+pub(crate) fn put(key: &str, value: &str) -> Operation {
     leased_put(key, value, 0)
 }
 
-fn delete(key: &str, range_end: &str) -> Operation {
+pub(crate) fn delete(key: &str, range_end: &str) -> Operation {
     let (key, range_end) = (bytes(key), bytes(range_end));
     Operation::DeleteRange(DeleteRangeRequest { key, range_end, prev_kv: false })
 }
 
-fn compact(revision: i64) -> Operation {
+pub(crate) fn compact(revision: i64) -> Operation {
     Operation::Compaction(CompactionRequest { revision, physical: false })
 }
 
-fn grant(id: i64, ttl: i64) -> Operation {
+pub(crate) fn grant(id: i64, ttl: i64) -> Operation {
     Operation::LeaseGrant(LeaseGrantRequest { id, ttl })
 }
 
