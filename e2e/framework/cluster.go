@@ -25,6 +25,8 @@ type Config struct {
 	Flags, Env []string
 	// Authority, if set, turns on mutual TLS for clients and between members.
 	Authority *Authority
+	// Prepare, if set, adjusts each member before its URLs are used, those added later too.
+	Prepare func(*Node)
 }
 
 // Cluster is several nodes that form one cluster.
@@ -70,6 +72,9 @@ func (c *Cluster) newMember(program string) *Node {
 	}
 	node.Flags = append(node.Flags, c.config.Flags...)
 	node.Env = slices.Clone(c.config.Env)
+	if c.config.Prepare != nil {
+		c.config.Prepare(node)
+	}
 	return node
 }
 
