@@ -261,7 +261,7 @@ func (s *session) grantBriefly(grant *pb.LeaseGrantRequest) {
 	}
 	for _, server := range s.servers {
 		revoke := &pb.LeaseRevokeRequest{ID: server.lastLease}
-		server.call(s.t.Context(), s.acceptedCaller(root), methodFor(revoke), s.encode(revoke))
+		server.call(s.t.Context(), s.acceptedCaller(root), methodFor(revoke), s.encode(revoke))()
 	}
 }
 

@@ -58,26 +58,28 @@ func (s *server) as(ctx context.Context, caller string) context.Context {
 	return ctx
 }
 
-// call sends one message. The chunks of a streamed reply are merged.
-func (s *server) call(ctx context.Context, caller string, method protoreflect.MethodDescriptor, wire []byte) outcome {
+// call sends one message, and returns a function that waits for the outcome. The chunks of a
+// streamed reply are merged.
+func (s *server) call(ctx context.Context, caller string, method protoreflect.MethodDescriptor, wire []byte) func() outcome {
 	ctx, cancel := context.WithTimeout(s.as(ctx, caller), framework.Patience)
-	defer cancel()
 	path := "/" + string(method.Parent().FullName()) + "/" + string(method.Name())
 	shape := &grpc.StreamDesc{ClientStreams: method.IsStreamingClient(), ServerStreams: true}
 	stream, err := s.conn.NewStream(ctx, shape, path, grpc.ForceCodec(rawRequests{}))
-	if err != nil {
-		return outcome{err: status.Convert(err)}
+	if err == nil {
+		// A failure here comes again from RecvMsg, with its status.
+		_ = errors.Join(stream.SendMsg(wire), stream.CloseSend())
 	}
-	// A failure here comes again from RecvMsg, with its status.
-	_ = errors.Join(stream.SendMsg(wire), stream.CloseSend())
-	reply := newMessage(method.Output())
-	for err == nil {
-		err = stream.RecvMsg(reply)
+	return func() outcome {
+		defer cancel()
+		reply := newMessage(method.Output())
+		for err == nil {
+			err = stream.RecvMsg(reply)
+		}
+		if err != io.EOF {
+			return outcome{err: status.Convert(err)}
+		}
+		return outcome{reply: reply}
 	}
-	if err != io.EOF {
-		return outcome{err: status.Convert(err)}
-	}
-	return outcome{reply: reply}
 }
 
 // rawRequests sends bytes as they are, and merges what it receives into the reply.

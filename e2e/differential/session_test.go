@@ -161,8 +161,12 @@ func (s *session) compare(r request) proto.Message {
 	}
 	s.recent = append(s.recent[max(0, len(s.recent)-recentShown):], r)
 	var outcomes [2]outcome
+	var await [2]func() outcome
 	for side, server := range s.servers {
-		outcomes[side] = server.call(s.t.Context(), r.caller, r.method, server.withOwnIDs(r))
+		await[side] = server.call(s.t.Context(), r.caller, r.method, server.withOwnIDs(r))
+	}
+	for side, server := range s.servers {
+		outcomes[side] = await[side]()
 		s.takeOwnChoices(server, r, outcomes[side].reply)
 	}
 	s.excuse(r, &outcomes)

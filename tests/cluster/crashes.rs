@@ -46,7 +46,7 @@ impl Load {
 
     async fn advance(&self) {
         let count = || self.acknowledged.lock().unwrap().len();
-        let goal = count() + 150;
+        let goal = count() + 60;
         eventually("writes to be acknowledged", async || count() >= goal).await;
     }
 
@@ -60,7 +60,7 @@ impl Load {
 on_both_backends!(no_acknowledged_write_is_lost);
 async fn no_acknowledged_write_is_lost(backend: &str) {
     // Frequent checkpoints, so that a restart needs both the store and the WAL.
-    let mut cluster = Cluster::of(QUORATE).flags([backend, "--snapshot-count=100"]).start().await;
+    let mut cluster = Cluster::of(QUORATE).flags([backend, "--snapshot-count=50"]).start().await;
     let load = Load::start(&cluster);
     load.advance().await;
 

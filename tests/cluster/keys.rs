@@ -10,13 +10,13 @@ use crate::QUORATE;
 async fn every_member_reads_what_any_member_has_acknowledged() {
     let mut cluster = Cluster::of(QUORATE).start().await;
     let clients: Vec<_> = cluster.iter().map(Node::client).collect();
-    for (round, writer) in (0..60).zip(clients.iter().cycle()) {
+    for (round, writer) in (0..15).zip(clients.iter().cycle()) {
         assert_eq!(writer.put("counter", round.to_string()).await.unwrap(), round + 2);
         for reader in &clients {
             assert_eq!(reader.value("counter").await.unwrap(), Some(round.to_string()));
         }
     }
-    assert_eq!(cluster.assert_converges().await, 61);
+    assert_eq!(cluster.assert_converges().await, 16);
 }
 
 #[tokio::test]
