@@ -26,8 +26,7 @@ impl Network {
         let resolver = Resolver::system();
         let dialer = Dialer::new(resolver.clone(), ClientTls::load(&config.peer.tls)?)
             .with_local_ip(config.peer.local_address);
-        let (reuse_port, reuse_address) = (config.sockets.reuse_port, config.sockets.reuse_address);
-        Ok(Self { resolver, dialer, options: SocketOptions { reuse_port, reuse_address } })
+        Ok(Self { resolver, dialer, options: config.sockets })
     }
 
     pub(crate) fn peer_tls(&self, peer: &PeerConfig) -> Result<Option<ServerTls>, Failure> {

@@ -19,6 +19,7 @@ use crate::listeners::{ClientListeners, Network};
 use crate::member::{Halt, RunningMember, local_rules, remember_joined_version};
 use crate::net::{Url, Workers};
 use crate::peer::{self, PeerClient};
+use crate::proxy::{self, Proxy};
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -41,7 +42,8 @@ async fn serve(config: Arc<Config>) -> Result<(), Failure> {
     let mut signals = StopSignals::new()?;
     let network = Network::load(&config)?;
     let clients = network.bind_clients(&config)?;
-    if config.proxy.mode != ProxyMode::Off {
+    let fell_back = config.cluster.fall_back_to_proxy && proxy::has_run_before(&config);
+    if config.proxy.mode != ProxyMode::Off || fell_back {
         return serve_as_proxy(&config, &network, clients, None, signals).await;
     }
     // Only a trial: until they are served, peers are better refused than left waiting.
@@ -151,15 +153,24 @@ async fn find_member(
 }
 
 async fn serve_as_proxy(
-    _config: &Arc<Config>,
-    _network: &Network,
-    _clients: ClientListeners,
-    _peer_urls: Option<Vec<Url>>,
-    _signals: StopSignals,
+    config: &Arc<Config>,
+    network: &Network,
+    clients: ClientListeners,
+    peer_urls: Option<Vec<Url>>,
+    mut signals: StopSignals,
 ) -> Result<(), Failure> {
-    todo!(
-        "net: start the proxy; clients.attach(api), serve_metrics, serve_clients, signals.received, drain"
-    )
+    let proxy = Proxy::start(config.clone(), &network.resolver, &network.dialer, peer_urls).await?;
+    let v2 = if config.client.enable_v2 { V2::Forward(proxy.clone()) } else { V2::Off };
+    let mut serving = clients.attach(Api::new(proxy.clone(), (&**config).into(), v2))?;
+    serving.serve_clients();
+    signals.received().await;
+    let drained = serving.drain();
+    proxy.end_streams();
+    tokio::select! {
+        () = drained => info!("stopped"),
+        () = signals.received() => {}
+    }
+    Ok(())
 }
 
 struct StopSignals([Signal; 2]);

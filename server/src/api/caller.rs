@@ -9,6 +9,10 @@ use crate::service::Caller;
 /// A proxy adds it, so that its clients do not gain the proxy's identity.
 pub(crate) const SKIP_COMMON_NAME: &str = "grpcgateway-accept";
 
+/// An empty user and password, which count as no credentials. A proxy sends them with `/v2`
+/// requests, because etcd's v2 takes the certificate's user unless there is some login.
+pub(crate) const NO_LOGIN: &str = "Basic Og==";
+
 /// gRPC metadata, or HTTP headers, where the gateway's `Grpc-Metadata-` prefix is optional.
 pub(super) fn identify(headers: &HeaderMap, connection: &ConnectionInfo) -> Caller {
     let (mut token, mut authorization) = (None, None);
@@ -18,7 +22,7 @@ pub(super) fn identify(headers: &HeaderMap, connection: &ConnectionInfo) -> Call
         let name = name.as_str();
         match name.strip_prefix("grpc-metadata-").unwrap_or(name) {
             "token" => token = token.or(Some(value)),
-            "authorization" => authorization = authorization.or(Some(value)),
+            "authorization" if value != NO_LOGIN => authorization = authorization.or(Some(value)),
             "hasleader" => require_leader |= value == "true",
             SKIP_COMMON_NAME => skip_common_name = true,
             _ => {}

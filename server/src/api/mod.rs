@@ -16,8 +16,8 @@ use std::sync::Arc;
 
 use crate::service::Service;
 
-pub(crate) use caller::SKIP_COMMON_NAME;
-pub(crate) use settings::{ApiSettings, Routes};
+pub(crate) use caller::{NO_LOGIN, SKIP_COMMON_NAME};
+pub(crate) use settings::{ApiSettings, BODY_TIMEOUT, Routes};
 pub(crate) use v2::{V2, V2Forwarder, V2Host, V2Status};
 
 pub(crate) struct Api {

@@ -3,7 +3,7 @@ use std::time::Duration;
 use crate::config::{Config, Keepalive};
 
 /// For the body of an HTTP request to arrive.
-pub(super) const BODY_TIMEOUT: Duration = Duration::from_secs(300);
+pub(crate) const BODY_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The part of the configuration that the client listeners use.
 #[derive(Clone, Debug)]
@@ -34,6 +34,11 @@ impl From<&Config> for ApiSettings {
 }
 
 impl ApiSettings {
+    /// For a v2 request, where form encoding can triple a value.
+    pub(crate) fn max_form_bytes(&self) -> usize {
+        self.max_request_bytes.saturating_mul(3)
+    }
+
     /// The transport takes more than the service does, so that a request just over the limit gets
     /// the service's error.
     pub(super) fn max_message_bytes(&self) -> usize {

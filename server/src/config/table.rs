@@ -65,7 +65,7 @@ const MEMBER: &[Flag] = &[
     flag("listen-peer-urls", Urls, "http://localhost:2380", "Where to listen for other members."),
     flag("initial-advertise-peer-urls", Urls, "http://localhost:2380", "Where other members reach this one."),
     flag("socket-reuse-port", Bool, "", "Set SO_REUSEPORT on listeners."),
-    flag("socket-reuse-address", Bool, "", "Set SO_REUSEADDR on listeners."),
+    flag("socket-reuse-address", Bool, "", "No effect: listeners always have SO_REUSEADDR."),
     flag("feature-gates", List, "", "Name=true or false, for InitialCorruptCheck, CompactHashCheck, LeaseCheckpoint and SetMemberLocalAddr."),
     flag("version", Bool, "", "Print the version and exit."),
 ];

@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{FutureExt, StreamExt};
 use quorate_proto::etcdserverpb::AlarmType;
 use quorate_proto::{Code, Method, RpcError, error};
 
 use super::{Member, auth, concurrency, watch};
 use crate::service::{
-    Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Versions, decode,
+    Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Versions, cut_short, decode,
 };
 
 impl Service for Member {
@@ -159,17 +159,4 @@ fn answer_one<
         handle(request).await
     };
     futures_util::TryFutureExt::try_flatten_stream(opened).boxed()
-}
-
-fn cut_short(mut replies: Replies, end: BoxFuture<'static, RpcError>) -> Replies {
-    let mut end = Some(end);
-    stream::poll_fn(move |context| {
-        let Some(waiting) = &mut end else { return None.into() };
-        if let std::task::Poll::Ready(error) = waiting.poll_unpin(context) {
-            end = None;
-            return Some(Err(error)).into();
-        }
-        replies.poll_next_unpin(context)
-    })
-    .boxed()
 }

@@ -38,17 +38,23 @@ pub(crate) struct Dialer {
     resolver: Resolver,
     tls: ClientTls,
     timeout: Duration,
+    write_timeout: Option<Duration>,
     local_ip: Option<IpAddr>,
 }
 
 impl Dialer {
     pub(crate) fn new(resolver: Resolver, tls: ClientTls) -> Self {
-        Self { resolver, tls, timeout: DEFAULT_TIMEOUT, local_ip: None }
+        Self { resolver, tls, timeout: DEFAULT_TIMEOUT, write_timeout: None, local_ip: None }
     }
 
     /// Bounds the wait for each address to take the connection. The default is 5 s.
     pub(crate) fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Drops a connection whose other end takes no data for this long. It works only on Linux.
+    pub(crate) fn with_write_timeout(self, write_timeout: Option<Duration>) -> Self {
+        Self { write_timeout, ..self }
     }
 
     /// Calls out from this address, for `--feature-gates=SetMemberLocalAddr=true`.
@@ -87,7 +93,8 @@ impl Dialer {
         };
         let mut first_error = None;
         for ip in ips {
-            let attempt = socket::connect(socket::address(ip, url)?, self.local_ip);
+            let attempt =
+                socket::connect(socket::address(ip, url)?, self.local_ip, self.write_timeout);
             let error = match tokio::time::timeout(self.timeout, attempt).await {
                 Ok(Ok(stream)) => return Ok(stream),
                 Ok(Err(error)) => error,

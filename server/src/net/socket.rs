@@ -21,7 +21,6 @@ const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct SocketOptions {
     pub reuse_port: bool,
-    pub reuse_address: bool,
 }
 
 /// Removes a Unix socket's file when dropped.
@@ -148,12 +147,20 @@ pub(super) fn adopt(socket: Socket, is_tcp: bool) -> io::Result<Stream> {
     }
 }
 
-pub(super) async fn connect(to: SocketAddr, from: Option<IpAddr>) -> io::Result<Stream> {
+pub(super) async fn connect(
+    to: SocketAddr,
+    from: Option<IpAddr>,
+    write_timeout: Option<Duration>,
+) -> io::Result<Stream> {
     let socket = if to.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     if let Some(from) = from.filter(|from| from.is_ipv4() == to.is_ipv4()) {
         socket.bind((from, 0).into())?;
     }
     let stream = socket.connect(to).await?;
+    if write_timeout.is_some() {
+        #[cfg(target_os = "linux")]
+        SockRef::from(&stream).set_tcp_user_timeout(write_timeout)?;
+    }
     // TCP connects a socket to itself if the kernel picks the port of the dead server for it.
     if stream.local_addr()? == to {
         SockRef::from(&stream).set_linger(Some(Duration::ZERO))?;

@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use futures_util::stream::BoxStream;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{FutureExt, StreamExt};
 use quorate_proto::{Code, Method, RpcError};
 
 pub(crate) use reply::Reply;
@@ -101,4 +102,21 @@ pub(crate) fn decode<M: prost::Message + Default>(message: Bytes) -> RpcResult<M
         let cause = cause.rsplit(": ").next().unwrap_or_default();
         RpcError::new(Code::Internal, format!("grpc: error unmarshalling request: {cause}"))
     })
+}
+
+/// Ends a stream with the error that `end` resolves to, if it does.
+pub(crate) fn cut_short<T: 'static, E: 'static>(
+    mut replies: BoxStream<'static, Result<T, E>>,
+    end: BoxFuture<'static, E>,
+) -> BoxStream<'static, Result<T, E>> {
+    let mut end = Some(end);
+    stream::poll_fn(move |context| {
+        let Some(waiting) = &mut end else { return None.into() };
+        if let std::task::Poll::Ready(error) = waiting.poll_unpin(context) {
+            end = None;
+            return Some(Err(error)).into();
+        }
+        replies.poll_next_unpin(context)
+    })
+    .boxed()
 }

@@ -66,7 +66,7 @@ impl View {
         settings: &ApiSettings,
     ) -> Self {
         // Escaping can make three bytes of one.
-        let max_body_bytes = settings.max_request_bytes.saturating_mul(3);
+        let max_body_bytes = settings.max_form_bytes();
         let (logins, turns, started) = (Logins::new(), Turns::new(), SystemTime::now());
         Self { service, host, logins, turns, max_body_bytes, started }
     }

@@ -38,10 +38,7 @@ pub(super) fn config(values: &mut Values) -> Result<Config, ConfigError> {
             max_concurrent_streams: values.count("max-concurrent-streams") as u32,
         },
         client: listeners::client(values, &storage.data_dir, proxy.mode)?,
-        sockets: SocketOptions {
-            reuse_port: values.bool("socket-reuse-port"),
-            reuse_address: values.bool("socket-reuse-address"),
-        },
+        sockets: SocketOptions { reuse_port: values.bool("socket-reuse-port") },
         auth: auth(values),
         log: log::log(values)?,
         storage,

@@ -20,8 +20,9 @@ impl TlsSide {
     /// This side's name for the flag that the client side calls `--<name>`.
     pub(crate) fn flag(self, name: &str) -> String {
         match (self, name) {
-            (Self::Client, "cert-allowed-hostname") => "--client-cert-allowed-hostname".into(),
-            (Self::Client, "crl-file") => "--client-crl-file".into(),
+            (Self::Client, "cert-allowed-cn" | "cert-allowed-hostname" | "crl-file") => {
+                format!("--client-{name}")
+            }
             (Self::Client, _) => format!("--{name}"),
             (Self::Peer, _) => format!("--peer-{name}"),
             (Self::Tool, "trusted-ca-file") => "--cacert".into(),

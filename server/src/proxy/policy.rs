@@ -1,0 +1,46 @@
+//! Which calls change nothing. Those pass a read-only proxy, and are safe to send twice.
+
+use bytes::Bytes;
+use prost::Message;
+use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
+use quorate_proto::etcdserverpb::{AlarmRequest, TxnRequest};
+use quorate_proto::{Code, Method, RpcError};
+
+use crate::config::ProxyMode;
+use crate::service::{RpcResult, decode};
+use crate::state::check;
+
+pub(super) const READ_ONLY: &str = "this proxy refuses every change (--proxy=readonly)";
+
+/// The request to forward.
+pub(super) fn admit(mode: ProxyMode, method: Method, mut request: Bytes) -> RpcResult<Bytes> {
+    if mode != ProxyMode::ReadOnly {
+        return Ok(request);
+    }
+    if method == Method::Txn {
+        // The member gets the txn as we understood it, not bytes that it might read another way.
+        request = decode::<TxnRequest>(request)?.encode_to_vec().into();
+    }
+    if is_read(method, &request) {
+        Ok(request)
+    } else {
+        Err(RpcError::new(Code::PermissionDenied, READ_ONLY))
+    }
+}
+
+pub(super) fn is_read(method: Method, request: &Bytes) -> bool {
+    use Method::*;
+    match method {
+        Txn => decode(request.clone()).is_ok_and(|txn| check::is_read_only(&txn)),
+        Alarm => decode(request.clone())
+            .is_ok_and(|alarm: AlarmRequest| alarm.action == AlarmAction::Get as i32),
+        Range | RangeStream | Watch | LeaseTimeToLive | LeaseLeases | MemberList | Status
+        | Hash | HashKV | Snapshot | AuthStatus | Authenticate | UserGet | UserList | RoleGet
+        | RoleList | Leader | Observe => true,
+        Put | DeleteRange | Compact | LeaseGrant | LeaseRevoke | LeaseKeepAlive | MemberAdd
+        | MemberRemove | MemberUpdate | MemberPromote | Defragment | MoveLeader | Downgrade
+        | AuthEnable | AuthDisable | UserAdd | UserDelete | UserChangePassword | UserGrantRole
+        | UserRevokeRole | RoleAdd | RoleDelete | RoleGrantPermission | RoleRevokePermission
+        | Lock | Unlock | Campaign | Proclaim | Resign => false,
+    }
+}

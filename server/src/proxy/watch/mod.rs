@@ -1,0 +1,267 @@
+//! The watches of one client's stream, kept so that another member can take them over with no gap
+//! and no repeat.
+//!
+//! The proxy hands out the client's watch IDs itself. Toward a member a watch goes by a ticket that
+//! is never used twice, so a late reply cannot be taken for another watch's.
+
+mod reply;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+
+use bytes::Bytes;
+use quorate_proto::etcdserverpb::watch_request::RequestUnion;
+use quorate_proto::etcdserverpb::{
+    ResponseHeader, WatchCancelRequest, WatchCreateRequest, WatchProgressRequest, WatchRequest,
+};
+use quorate_proto::{Code, Method, RpcError};
+
+use self::reply::WatchReply;
+use super::relay::{Conversation, Outbox};
+use crate::service::{RpcResult, decode};
+
+/// The ID in a reply that is for no watch, or for all.
+const NO_WATCH: i64 = -1;
+/// The most that a reply could hold if it came in one piece.
+const MAX_FRAGMENTED_BYTES: usize = i32::MAX as usize;
+
+type Ticket = i64;
+
+#[derive(Default)]
+pub(super) struct Watches {
+    live: BTreeMap<Ticket, Watch>,
+    /// By the client's ID. One that a member ended stays taken until the client cancels it too.
+    tickets: HashMap<i64, Ticket>,
+    last_ticket: Ticket,
+    next_id: i64,
+    /// The creations that the member has yet to answer, in order: a refusal names no watch.
+    unconfirmed: VecDeque<Ticket>,
+    /// Set while progress has been requested: the last ticket that the reply is sure to cover.
+    progress_covers: Option<Ticket>,
+    /// The client has been told of this revision, so a member that lags must report no less.
+    told_revision: i64,
+    /// For the replies that the proxy makes up.
+    header: Option<ResponseHeader>,
+}
+
+struct Watch {
+    /// As the client sent it.
+    request: WatchCreateRequest,
+    /// `None` until the client has been told that the watch exists.
+    id: Option<i64>,
+    /// The first revision that the client has not heard of.
+    next: i64,
+    /// The member was asked to start one revision before this; those events are repeats.
+    overlap_until: Option<i64>,
+    /// Held back until the last arrives, so that the client never holds half of a reply.
+    fragments: Vec<WatchReply>,
+}
+
+impl Conversation for Watches {
+    const METHOD: Method = Method::Watch;
+
+    /// What follows a creation may name the new watch, so it waits until that has its ID.
+    fn takes_request(&self) -> bool {
+        self.unconfirmed.is_empty()
+    }
+
+    fn on_request(&mut self, request: Bytes, out: &mut Outbox) -> RpcResult<()> {
+        // A copy, or each watch would keep one of the connection's read buffers alive.
+        match decode::<WatchRequest>(Bytes::copy_from_slice(&request))?.request_union {
+            Some(RequestUnion::CreateRequest(request)) => {
+                let next = request.start_revision;
+                let fragments = Vec::new();
+                self.create(Watch { request, id: None, next, overlap_until: None, fragments }, out);
+            }
+            Some(RequestUnion::CancelRequest(WatchCancelRequest { watch_id })) => {
+                if let Some(ticket) = self.tickets.remove(&watch_id) {
+                    self.end(ticket, out);
+                    let header = self.header;
+                    out.tell(&WatchReply {
+                        header,
+                        watch_id,
+                        canceled: true,
+                        ..Default::default()
+                    });
+                }
+            }
+            Some(RequestUnion::ProgressRequest(_)) => self.request_progress(out),
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn on_reply(&mut self, reply: Bytes, out: &mut Outbox) -> RpcResult<()> {
+        let reply: WatchReply = decode(reply)?;
+        if reply.revision() >= self.header.map_or(0, |header| header.revision) {
+            self.header = reply.header;
+        }
+        if reply.created {
+            return self.on_created(reply, out);
+        }
+        if reply.watch_id == NO_WATCH {
+            self.on_progress_of_all(&reply, out);
+        } else if reply.canceled {
+            self.on_canceled(reply, out);
+        } else {
+            self.on_news(reply, out)?;
+        }
+        Ok(())
+    }
+
+    fn resume(&mut self, out: &mut Outbox) {
+        self.unconfirmed.clear();
+        for mut watch in std::mem::take(&mut self.live).into_values() {
+            // A member reports no progress while a watch starts beyond its latest revision, as one
+            // that had caught up would. So the new member starts at a revision that exists.
+            let has_begun = watch.next > watch.request.start_revision.max(1);
+            watch.overlap_until = has_begun.then_some(watch.next);
+            self.create(watch, out);
+        }
+        if self.progress_covers.take().is_some() {
+            self.request_progress(out);
+        }
+    }
+
+    fn is_complete(&self) -> bool {
+        false
+    }
+}
+
+impl Watches {
+    fn create(&mut self, mut watch: Watch, out: &mut Outbox) {
+        self.last_ticket += 1;
+        let request = WatchCreateRequest {
+            watch_id: self.last_ticket,
+            start_revision: watch.next - i64::from(watch.overlap_until.is_some()),
+            // Moves an idle watch along, so that its place is not compacted before it resumes.
+            progress_notify: true,
+            ..watch.request.clone()
+        };
+        ask(out, RequestUnion::CreateRequest(request));
+        watch.fragments.clear();
+        self.tickets.extend(watch.id.map(|id| (id, self.last_ticket)));
+        self.unconfirmed.push_back(self.last_ticket);
+        self.live.insert(self.last_ticket, watch);
+    }
+
+    fn end(&mut self, ticket: Ticket, out: &mut Outbox) -> Option<Watch> {
+        let watch = self.live.remove(&ticket)?;
+        ask(out, RequestUnion::CancelRequest(WatchCancelRequest { watch_id: ticket }));
+        Some(watch)
+    }
+
+    fn request_progress(&mut self, out: &mut Outbox) {
+        self.progress_covers.get_or_insert(self.last_ticket);
+        ask(out, RequestUnion::ProgressRequest(WatchProgressRequest {}));
+    }
+
+    fn on_created(&mut self, mut reply: WatchReply, out: &mut Outbox) -> RpcResult<()> {
+        let Some(ticket) = self.unconfirmed.pop_front() else { return Ok(()) };
+        let Some(watch) = self.live.get_mut(&ticket) else { return Ok(()) };
+        let wanted = watch.request.watch_id;
+        match (watch.id, reply.canceled) {
+            (Some(_), false) => return Ok(()),
+            // Most likely the token has expired. A client whose stream breaks logs in and resumes.
+            (Some(_), true) => {
+                let text = format!("proxy: a watch cannot resume: {}", reply.cancel_reason);
+                return Err(RpcError::new(Code::Unavailable, text));
+            }
+            (None, true) => {
+                self.live.remove(&ticket);
+                reply.watch_id = NO_WATCH;
+            }
+            (None, false) if wanted != 0 && self.tickets.contains_key(&wanted) => {
+                self.end(ticket, out);
+                (reply.watch_id, reply.canceled) = (NO_WATCH, true);
+                reply.cancel_reason = "mvcc: duplicate watch ID provided on the WatchStream".into();
+            }
+            (None, false) => {
+                reply.watch_id = wanted;
+                if wanted == 0 {
+                    let mut free = (self.next_id..).filter(|id| !self.tickets.contains_key(id));
+                    reply.watch_id = free.next().unwrap_or_default();
+                    self.next_id = reply.watch_id + 1;
+                }
+                watch.id = Some(reply.watch_id);
+                if watch.next == 0 {
+                    watch.next = reply.next_revision();
+                }
+                self.tickets.insert(reply.watch_id, ticket);
+            }
+        }
+        out.tell(&reply);
+        Ok(())
+    }
+
+    fn on_canceled(&mut self, reply: WatchReply, out: &mut Outbox) {
+        let Some(mut watch) = self.end(reply.watch_id, out) else { return };
+        let only_overlap_is_lost = watch.overlap_until.take() == Some(reply.compact_revision);
+        match watch.id {
+            _ if only_overlap_is_lost => self.create(watch, out),
+            Some(watch_id) => out.tell(&WatchReply { watch_id, ..reply }),
+            None => {}
+        }
+    }
+
+    /// Events, or the progress of one watch.
+    fn on_news(&mut self, mut reply: WatchReply, out: &mut Outbox) -> RpcResult<()> {
+        let Some(watch @ &mut Watch { id: Some(id), .. }) = self.live.get_mut(&reply.watch_id)
+        else {
+            return Ok(());
+        };
+        reply.watch_id = id;
+        if reply.events.is_empty() && watch.fragments.is_empty() {
+            if reply.next_revision() >= watch.next {
+                watch.next = reply.next_revision();
+                if watch.request.progress_notify {
+                    out.tell(&reply);
+                }
+            }
+            return Ok(());
+        }
+        let is_last = !reply.fragment;
+        if let Some(first_new) = watch.overlap_until {
+            reply.drop_events_before(first_new)?;
+        }
+        if !reply.events.is_empty() || !watch.fragments.is_empty() {
+            watch.fragments.push(reply);
+        }
+        if !is_last {
+            let held = watch.fragments.iter().map(prost::Message::encoded_len).sum::<usize>();
+            let too_large =
+                || RpcError::new(Code::ResourceExhausted, "proxy: a reply is too large");
+            return if held > MAX_FRAGMENTED_BYTES { Err(too_large()) } else { Ok(()) };
+        }
+        for fragment in watch.fragments.drain(..) {
+            if let Some(revision) = fragment.last_event_revision()? {
+                watch.next = revision.saturating_add(1);
+                self.told_revision = self.told_revision.max(revision);
+            }
+            out.tell(&fragment);
+        }
+        Ok(())
+    }
+
+    fn on_progress_of_all(&mut self, reply: &WatchReply, out: &mut Outbox) {
+        // With a watch that is being made anew, the member does not speak for all of the client's.
+        let is_resuming = |ticket| self.live.get(ticket).is_some_and(|watch| watch.id.is_some());
+        if self.unconfirmed.iter().any(is_resuming) {
+            return self.request_progress(out);
+        }
+        let covered = self.progress_covers.take().unwrap_or_default();
+        if reply.revision() < self.told_revision {
+            return;
+        }
+        self.told_revision = reply.revision();
+        for (_, watch) in self.live.range_mut(..=covered).filter(|(_, watch)| watch.id.is_some()) {
+            watch.next = watch.next.max(reply.next_revision());
+        }
+        out.tell(reply);
+    }
+}
+
+fn ask(out: &mut Outbox, request: RequestUnion) {
+    out.ask(&WatchRequest { request_union: Some(request) });
+}

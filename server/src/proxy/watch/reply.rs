@@ -1,0 +1,54 @@
+//! `WatchResponse` with its events left encoded, since the proxy needs only their revisions.
+
+use bytes::Bytes;
+use quorate_proto::etcdserverpb::ResponseHeader;
+use quorate_proto::mvccpb::Event;
+
+use crate::service::{RpcResult, decode};
+
+#[derive(Clone, PartialEq, prost::Message)]
+pub(super) struct WatchReply {
+    #[prost(message, optional, tag = "1")]
+    pub header: Option<ResponseHeader>,
+    #[prost(int64, tag = "2")]
+    pub watch_id: i64,
+    #[prost(bool, tag = "3")]
+    pub created: bool,
+    #[prost(bool, tag = "4")]
+    pub canceled: bool,
+    #[prost(int64, tag = "5")]
+    pub compact_revision: i64,
+    #[prost(string, tag = "6")]
+    pub cancel_reason: String,
+    #[prost(bool, tag = "7")]
+    pub fragment: bool,
+    #[prost(bytes = "bytes", repeated, tag = "11")]
+    pub events: Vec<Bytes>,
+}
+
+impl WatchReply {
+    pub(super) fn revision(&self) -> i64 {
+        self.header.map_or(0, |header| header.revision)
+    }
+
+    pub(super) fn next_revision(&self) -> i64 {
+        self.revision().saturating_add(1)
+    }
+
+    pub(super) fn last_event_revision(&self) -> RpcResult<Option<i64>> {
+        self.events.last().map(revision_of).transpose()
+    }
+
+    pub(super) fn drop_events_before(&mut self, revision: i64) -> RpcResult<()> {
+        let mut old = 0;
+        while old < self.events.len() && revision_of(&self.events[old])? < revision {
+            old += 1;
+        }
+        self.events.drain(..old);
+        Ok(())
+    }
+}
+
+fn revision_of(event: &Bytes) -> RpcResult<i64> {
+    Ok(decode::<Event>(event.clone())?.kv.map_or(0, |kv| kv.mod_revision))
+}
