@@ -20,6 +20,7 @@ mod service;
 #[cfg(test)]
 #[path = "../../tests/simulation/mod.rs"]
 mod simulation;
+mod startup;
 mod state;
 
 pub use cli::main;

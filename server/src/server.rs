@@ -11,15 +11,13 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::api::{Api, ApiSettings, Routes, V2};
-use crate::bootstrap::stored::{self, Stored};
-use crate::bootstrap::{self, Plan};
 use crate::config::{Config, ProxyMode};
-use crate::disk::{DataDir, DirSettings};
 use crate::listeners::{ClientListeners, Network};
-use crate::member::{Halt, RunningMember, local_rules, remember_joined_version};
+use crate::member::{Halt, RunningMember};
 use crate::net::{Url, Workers};
-use crate::peer::{self, PeerClient};
+use crate::peer;
 use crate::proxy::{self, Proxy};
+use crate::startup::{Found, find_member};
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -48,11 +46,11 @@ async fn serve(config: Arc<Config>) -> Result<(), Failure> {
     }
     // Only a trial: until they are served, peers are better refused than left waiting.
     let peer_tls = network.peer_tls(&config.peer)?;
-    drop(network.bind_peers(&config.peer, peer_tls.clone())?);
-    let dir = DataDir::open(&DirSettings::from(&config.storage))?;
+    let bind_peers = || network.bind_peers(&config.peer, peer_tls.clone());
+    drop(bind_peers()?);
     let (stored, known) = tokio::select! {
         () = signals.received() => return Ok(()),
-        found = find_member(&config, dir, &network) => match found? {
+        found = find_member(&config, &network, bind_peers) => match found? {
             Found::Member { stored, known } => (*stored, known),
             Found::NoPlace { peer_urls } => {
                 return serve_as_proxy(&config, &network, clients, Some(peer_urls), signals).await;
@@ -61,7 +59,7 @@ async fn serve(config: Arc<Config>) -> Result<(), Failure> {
     };
 
     let running = RunningMember::start(config.clone(), stored, &known, network.dialer.clone())?;
-    for listener in network.bind_peers(&config.peer, peer_tls)? {
+    for listener in bind_peers()? {
         let (transport, member) = (running.transport.clone(), running.member.clone());
         let handle = move |stream, info| {
             peer::serve_connection(stream, info, transport.clone(), member.clone())
@@ -110,46 +108,6 @@ async fn serve(config: Arc<Config>) -> Result<(), Failure> {
         () = signals.received() => {}
     }
     outcome
-}
-
-enum Found {
-    /// `known` are the members that a joiner has been told of.
-    Member { stored: Box<Stored>, known: Vec<MemberInfo> },
-    /// Discovery found the cluster full.
-    NoPlace { peer_urls: Vec<Url> },
-}
-
-async fn find_member(
-    config: &Config,
-    dir: Arc<DataDir>,
-    network: &Network,
-) -> Result<Found, Failure> {
-    let rules = local_rules(config);
-    let open = {
-        let dir = dir.clone();
-        move || stored::open(dir, rules)
-    };
-    if let Some(mut stored) = tokio::task::spawn_blocking(open).await?? {
-        if config.cluster.force_new {
-            stored::force_new_cluster(&mut stored)?;
-        }
-        return Ok(Found::Member { stored: stored.into(), known: Vec::new() });
-    }
-    let peers = PeerClient::new(network.dialer.clone());
-    Ok(match bootstrap::first_start(config, &network.resolver, &peers).await? {
-        Plan::Found { member_id, cluster_id, members, .. } => {
-            let stored = stored::create(dir, rules, member_id, cluster_id, &members)?.into();
-            Found::Member { stored, known: Vec::new() }
-        }
-        Plan::Join { member_id, cluster_id, members, cluster_version } => {
-            if let Some(version) = &cluster_version {
-                remember_joined_version(&dir, version)?;
-            }
-            let stored = stored::create(dir, rules, member_id, cluster_id, &[])?.into();
-            Found::Member { stored, known: members }
-        }
-        Plan::Proxy { peer_urls } => Found::NoPlace { peer_urls },
-    })
 }
 
 async fn serve_as_proxy(

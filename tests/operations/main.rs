@@ -3,6 +3,7 @@
 mod leadership;
 mod maintenance;
 mod membership;
+mod self_join;
 mod snapshots;
 
 use quorate_harness::Client;

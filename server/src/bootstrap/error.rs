@@ -55,8 +55,8 @@ pub(crate) enum BootstrapError {
     ClusterTooNew { found: Version, newest: Version },
 
     #[error(
-        "a discovery service only founds clusters; with --initial-cluster-state=existing, \
-         use --initial-cluster or --discovery-srv"
+        "a discovery service only founds clusters; with --initial-cluster-state=existing \
+         or auto, use --initial-cluster or --discovery-srv"
     )]
     DiscoveryWhileJoining,
 

@@ -1,5 +1,6 @@
 //! How a member comes to be: from its data directory, or by founding or joining a cluster.
 
+pub(crate) mod auto;
 mod discovery;
 mod error;
 mod found;
@@ -49,10 +50,7 @@ pub(crate) async fn first_start(
     resolver: &Resolver,
     peers: &PeerClient,
 ) -> Result<Plan, BootstrapError> {
-    let names = Names::new(resolver, config.cluster.resolve_timeout);
-    names.wait_for_own(&config.peer.advertise).await?;
-    names.warn_of_unresolved(&config.client.advertise).await;
-
+    let names = resolve_own(config, resolver).await?;
     let cluster = match listed_members(config, &names).await? {
         Some(cluster) => cluster,
         None => match Registry::new(config, resolver)?.join(config).await? {
@@ -67,8 +65,32 @@ pub(crate) async fn first_start(
     plan(config, &cluster, &names, peers).await
 }
 
+/// Whom to ask with `--initial-cluster-state=auto`, where a member that is not listed can join.
+pub(crate) async fn members_to_ask(
+    config: &Config,
+    resolver: &Resolver,
+) -> Result<InitialCluster, BootstrapError> {
+    let names = resolve_own(config, resolver).await?;
+    let cluster =
+        listed_members(config, &names).await?.ok_or(BootstrapError::DiscoveryWhileJoining)?;
+    if cluster.contains_key(&config.member.name) {
+        names.check_own_entry(config, &cluster).await?;
+    }
+    Ok(cluster)
+}
+
+async fn resolve_own<'a>(
+    config: &Config,
+    resolver: &'a Resolver,
+) -> Result<Names<'a>, BootstrapError> {
+    let names = Names::new(resolver, config.cluster.resolve_timeout);
+    names.wait_for_own(&config.peer.advertise).await?;
+    names.warn_of_unresolved(&config.client.advertise).await;
+    Ok(names)
+}
+
 /// What a first start would decide now, without waiting for DNS. `None` with a discovery service,
-/// where finding out means signing in.
+/// where finding out means signing in, and where the other members decide it.
 pub(crate) async fn rehearse(
     config: &Config,
     resolver: &Resolver,
@@ -76,8 +98,10 @@ pub(crate) async fn rehearse(
 ) -> Result<Option<Plan>, BootstrapError> {
     let names = Names::new(resolver, Duration::ZERO);
     match listed_members(config, &names).await? {
-        Some(cluster) => plan(config, &cluster, &names, peers).await.map(Some),
-        None => Ok(None),
+        Some(cluster) if config.cluster.state != InitialState::Auto => {
+            plan(config, &cluster, &names, peers).await.map(Some)
+        }
+        _ => Ok(None),
     }
 }
 
@@ -92,7 +116,7 @@ async fn listed_members(
             srv::initial_cluster(config, names, domain, service_suffix.as_deref()).await.map(Some)
         }
         (_, InitialState::New) => Ok(None),
-        (_, InitialState::Existing) => Err(BootstrapError::DiscoveryWhileJoining),
+        _ => Err(BootstrapError::DiscoveryWhileJoining),
     }
 }
 
@@ -103,9 +127,10 @@ async fn plan(
     peers: &PeerClient,
 ) -> Result<Plan, BootstrapError> {
     names.check_own_entry(config, cluster).await?;
-    match config.cluster.state {
-        InitialState::New => found::plan(config, cluster, peers).await,
-        InitialState::Existing => join::plan(config, cluster, names, peers).await,
+    if config.cluster.state == InitialState::New {
+        found::plan(config, cluster, peers).await
+    } else {
+        join::plan(config, cluster, names, peers).await
     }
 }
 

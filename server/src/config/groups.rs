@@ -58,6 +58,8 @@ pub(crate) struct ClusterConfig {
 pub(crate) enum InitialState {
     New,
     Existing,
+    /// Ask the listed members which of the two it is.
+    Auto,
 }
 
 #[derive(Clone, Debug)]

@@ -73,7 +73,7 @@ const MEMBER: &[Flag] = &[
 #[rustfmt::skip]
 const CLUSTER: &[Flag] = &[
     flag("initial-cluster", Text, "", "Every member as name=peer-URL, comma-separated. Without it, this member alone."),
-    flag("initial-cluster-state", Choice(&["new", "existing"]), "new", "Found a cluster, or join one. Ignored once there is data."),
+    flag("initial-cluster-state", Choice(&["new", "existing", "auto"]), "new", "Found a cluster, join one, or ask the listed members which. Ignored once there is data."),
     flag("initial-cluster-token", Text, "etcd-cluster", "Makes the IDs of a new cluster differ from another's."),
     flag("resolve-timeout", Duration, "30s", "How long a first start waits for its own peer names in DNS; 0 skips the wait."),
     flag("strict-reconfig-check", Bool, "true", "Refuse membership changes that would lose quorum."),

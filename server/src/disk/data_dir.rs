@@ -17,6 +17,24 @@ pub(crate) struct DirSettings {
     pub unsafe_no_fsync: bool,
 }
 
+impl DirSettings {
+    /// Moves a member's files out of the way, keeping them, and says where they went.
+    pub(crate) fn set_aside(&self) -> Result<PathBuf, DiskError> {
+        let layout = Layout::new(&self.data_dir, self.wal_dir.as_deref());
+        let _locks = layout.lock()?;
+        let name = format!("damaged-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.fZ"));
+        let aside = layout.root.join(&name);
+        files::rename(&layout.member(), &aside)?;
+        // A --wal-dir may be a mount point, so only its contents can move.
+        for segment in files::list(&layout.wal)?.iter().filter(|path| path.is_file()) {
+            files::create_dir(&layout.wal.join(&name))?;
+            files::rename(segment, &layout.wal.join(&name).join(files::name(segment)))?;
+            files::sync(&layout.wal)?;
+        }
+        Ok(aside)
+    }
+}
+
 pub(crate) struct DataDir {
     pub layout: Layout,
     pub backend: Backend,
@@ -77,6 +95,14 @@ impl DataDir {
     pub(crate) fn read_note(&self, name: &str) -> Result<Option<Vec<u8>>, DiskError> {
         let path = self.layout.notes().join(name);
         files::unless_missing(fs::read(&path)).on("read", &path)
+    }
+
+    pub(crate) fn remove_note(&self, name: &str) -> Result<(), DiskError> {
+        if self.read_note(name)?.is_none() {
+            return Ok(());
+        }
+        files::remove(&self.layout.notes().join(name))?;
+        files::sync(&self.layout.notes())
     }
 
     /// Replaces a small named file atomically.

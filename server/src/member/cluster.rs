@@ -59,7 +59,7 @@ impl Member {
         }
     }
 
-    async fn add(&self, member: &MemberInfo) -> RpcResult<Vec<MemberInfo>> {
+    pub(super) async fn add(&self, member: &MemberInfo) -> RpcResult<Vec<MemberInfo>> {
         self.check_strictly(|voters| reconfig::check_add(voters, member.is_learner)).await?;
         let kind = if member.is_learner {
             ConfChangeType::ConfChangeAddLearnerNode
@@ -79,7 +79,7 @@ impl Member {
         Ok(Reply::encode(&pb::MemberRemoveResponse { header: self.cluster_header(), members }))
     }
 
-    async fn remove(&self, id: u64) -> RpcResult<Vec<MemberInfo>> {
+    pub(super) async fn remove(&self, id: u64) -> RpcResult<Vec<MemberInfo>> {
         let membership = self.membership();
         if membership.conf_state().voters == [id] {
             return Err(error::MEMBER_NOT_ENOUGH_STARTED);
@@ -161,7 +161,7 @@ impl Member {
         })
     }
 
-    fn is_connected(&self, id: u64) -> bool {
+    pub(super) fn is_connected(&self, id: u64) -> bool {
         id == self.id || self.transport.active_since(id).is_some()
     }
 
@@ -186,7 +186,7 @@ impl Member {
     }
 }
 
-fn parse_peer_urls(texts: &[String]) -> RpcResult<Vec<Url>> {
+pub(super) fn parse_peer_urls(texts: &[String]) -> RpcResult<Vec<Url>> {
     let mut urls = (texts.iter().map(|text| text.trim().parse::<Url>()))
         .collect::<Result<Vec<_>, _>>()
         .inspect_err(|error| warn!(%error, "refused a member's peer URLs"))

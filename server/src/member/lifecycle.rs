@@ -99,7 +99,8 @@ impl RunningMember {
         if self.member.config.checks.at_start {
             self.member.check_at_start().await?;
         }
-        Ok(self.member.introduce_self().await?)
+        self.member.introduce_self().await?;
+        Ok(self.member.promote_self_if_self_joined().await?)
     }
 
     pub(crate) async fn halted(&self) -> Halt {

@@ -17,6 +17,7 @@ mod peer_host;
 mod pipeline;
 mod quota;
 mod reconfig;
+mod self_join;
 mod v2_host;
 mod version;
 mod views;

@@ -17,6 +17,7 @@ use super::lease::{HANDOVER_ROUTE, RENEW_ROUTE, pack, unpack};
 use super::pipeline::ReceivedSnapshot;
 use super::version::HELLO_ROUTE;
 use super::{Member, local_rules};
+use crate::bootstrap::auto::protocol::{JOIN_ROUTE, PROMOTE_ROUTE, STANDING_ROUTE};
 use crate::net::ConnectionInfo;
 use crate::peer::{PeerHost, SnapshotBody};
 use crate::service::{Caller, RpcResult, Versions};
@@ -89,13 +90,16 @@ impl PeerHost for Member {
         &'a self,
         path: &'a str,
         body: Bytes,
-        _connection: &'a ConnectionInfo,
+        connection: &'a ConnectionInfo,
     ) -> BoxFuture<'a, Option<RpcResult<Bytes>>> {
         async move {
             Some(match path {
                 HELLO_ROUTE => Ok(Bytes::from_static(env!("CARGO_PKG_VERSION").as_bytes())),
                 RENEW_ROUTE => self.renew_here(&unpack(body)).await.map(|ttls| pack(&ttls)),
                 HANDOVER_ROUTE => self.take_over_leases(&unpack(body)).await.map(|()| Bytes::new()),
+                STANDING_ROUTE => Ok(self.standing().await),
+                JOIN_ROUTE => Ok(self.consider_application(&body, connection).await),
+                PROMOTE_ROUTE => self.promote_applicant(&body, connection).await,
                 _ => return None,
             })
         }

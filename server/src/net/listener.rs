@@ -20,6 +20,8 @@ pub(crate) struct ConnectionInfo {
     /// `None` on a Unix socket.
     pub remote: Option<SocketAddr>,
     pub is_tls: bool,
+    /// The client showed a certificate that passed every check.
+    pub has_certificate: bool,
     /// The CN of the client's certificate, if it showed one that passed every check.
     pub common_name: Option<Arc<str>>,
 }
@@ -135,6 +137,6 @@ async fn establish(
     let stream = socket::adopt(accepted, remote.is_some()).ok()?;
     match tls {
         Some(tls) => Box::pin(tls.accept(stream, remote)).await,
-        None => Some((stream, ConnectionInfo { remote, is_tls: false, common_name: None })),
+        None => Some((stream, ConnectionInfo { remote, ..Default::default() })),
     }
 }

@@ -24,6 +24,7 @@ use std::time::Duration;
 
 pub(crate) use client::{PeerClient, PeerError};
 pub(crate) use host::{PeerHost, SnapshotBody};
+pub(crate) use path::EXTENSION as EXTENSION_PATH;
 pub(crate) use routes::serve_connection;
 pub(crate) use transport::{PeerEvent, Transport, TransportSettings};
 
@@ -46,5 +47,5 @@ mod path {
     pub(super) const RENEW_LEASE: &str = "/leases";
     pub(super) const LEASE_TIME_TO_LIVE: &str = "/leases/internal";
     pub(super) const DOWNGRADE_ENABLED: &str = "/downgrade/enabled";
-    pub(super) const EXTENSION: &str = "/quorate/";
+    pub(crate) const EXTENSION: &str = "/quorate/";
 }

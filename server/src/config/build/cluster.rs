@@ -32,10 +32,14 @@ pub(super) fn cluster(values: &mut Values, own_urls: &[Url]) -> Result<ClusterCo
             (ClusterSource::Static(listed(values)?.unwrap_or_else(alone)), "initial-cluster-token")
         }
     };
-    let is_new = values.text("initial-cluster-state") == "new";
+    let state = match values.text("initial-cluster-state").as_str() {
+        "new" => InitialState::New,
+        "existing" => InitialState::Existing,
+        _ => InitialState::Auto,
+    };
     Ok(ClusterConfig {
         source,
-        state: if is_new { InitialState::New } else { InitialState::Existing },
+        state,
         token: values.text(token_flag),
         resolve_timeout: values.duration("resolve-timeout"),
         fall_back_to_proxy: values.text("discovery-fallback") == "proxy",

@@ -79,7 +79,7 @@ fn a_bad_command_line_names_the_fault() {
         ("--name --client-cert-auth", "--name needs a value"),
         ("--client-cert-auth false", r#""false" is not a valid flag; write --flag=false"#),
         ("--pre-vote=maybe", r#"--pre-vote: "maybe" is not true or false"#),
-        ("--initial-cluster-state=old", r#""old" is not one of new, existing"#),
+        ("--initial-cluster-state=old", r#""old" is not one of new, existing, auto"#),
         ("--resolve-timeout=30", "not a duration with a unit"),
         ("--max-txn-ops=-1", "the least is 0"),
         ("--max-learners=4294967296", "the most is 4294967295"),

@@ -1,8 +1,8 @@
 //! Turns an engine's panic on a damaged file into a report that names the file.
 
-use std::cell::RefCell;
+use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Once;
 
 use crate::disk::DiskError;
@@ -10,11 +10,10 @@ use crate::disk::DiskError;
 const REASON: &str = "the storage engine cannot make sense of it";
 
 thread_local! {
-    static READING: RefCell<Option<PathBuf>> = const { RefCell::new(None) };
+    static IS_READING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `read`. If it panics, the result is an error or, in a build that cannot unwind, the same
-/// message and an ordinary exit.
+/// Runs `read`. If it panics, the result is an error, where any other panic ends the process.
 pub(super) fn blame_file<T>(
     path: &Path,
     read: impl FnOnce() -> Result<T, DiskError>,
@@ -23,18 +22,13 @@ pub(super) fn blame_file<T>(
     HOOK.call_once(|| {
         let previous = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            match READING.try_with(RefCell::take).ok().flatten() {
-                Some(path) if cfg!(panic = "abort") => {
-                    eprintln!("{}", DiskError::damaged(&path, REASON));
-                    std::process::exit(1);
-                }
-                Some(_) => {}
-                None => previous(info),
+            if !IS_READING.try_with(Cell::get).unwrap_or(false) {
+                previous(info);
             }
         }));
     });
-    READING.set(Some(path.into()));
+    IS_READING.set(true);
     let result = panic::catch_unwind(AssertUnwindSafe(read));
-    READING.set(None);
+    IS_READING.set(false);
     result.unwrap_or_else(|_| Err(DiskError::damaged(path, REASON)))
 }

@@ -76,7 +76,8 @@ impl ServerTls {
         };
         let identified = self.identify(&stream, remote).await;
         let common_name = identified.map_err(|reason| self.log_rejection(remote, &reason)).ok()?;
-        let info = ConnectionInfo { remote, is_tls: true, common_name };
+        let has_certificate = stream.get_ref().1.peer_certificates().is_some();
+        let info = ConnectionInfo { remote, is_tls: true, has_certificate, common_name };
         Some((Stream::Tls(Box::new(stream.into())), info))
     }
 

@@ -1,0 +1,220 @@
+//! `--initial-cluster-state=auto`: a member without data asks the others what to do.
+
+mod decision;
+mod lobby;
+pub(crate) mod protocol;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::info;
+
+use self::decision::{Decider, Decision};
+use self::lobby::Lobby;
+use self::protocol::{Application, Founder, Standing, Verdict, to_json};
+use self::protocol::{FOUNDERS_NOTE, JOIN_ROUTE, SELF_JOINED_NOTE, STANDING_ROUTE};
+use super::{Plan, comma_separated, ids};
+use crate::config::{Config, InitialCluster};
+use crate::disk::{DataDir, DiskError};
+use crate::net::{Listener, Url};
+use crate::peer::PeerClient;
+
+const NONCE_NOTE: &str = "nonce";
+
+/// Several times as long as running members wait between dials.
+const ROUND_INTERVAL: Duration = Duration::from_millis(400);
+const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
+const JOIN_TIMEOUT: Duration = Duration::from_secs(30);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
+
+/// The other members of `--initial-cluster`, and how to ask them.
+pub(crate) struct Others<'a> {
+    config: &'a Config,
+    cluster: &'a InitialCluster,
+    peers: &'a PeerClient,
+    last_logged: Option<(String, Instant)>,
+}
+
+impl<'a> Others<'a> {
+    pub(crate) fn new(
+        config: &'a Config,
+        cluster: &'a InitialCluster,
+        peers: &'a PeerClient,
+    ) -> Self {
+        Self { config, cluster, peers, last_logged: None }
+    }
+
+    fn listed(&self) -> Vec<(&'a String, &'a Vec<Url>)> {
+        self.cluster.iter().filter(|(name, _)| **name != self.config.member.name).collect()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.listed().is_empty()
+    }
+
+    /// Waits for as long as it takes, and answers the others on `listeners` meanwhile.
+    pub(crate) async fn plan(
+        mut self,
+        dir: &DataDir,
+        listeners: Vec<Listener>,
+    ) -> Result<Plan, DiskError> {
+        let (token, listed) = (&self.config.cluster.token, self.listed());
+        let members = ids::founders(self.cluster, token);
+        let cluster_id = ids::cluster_id(members.iter().map(|member| member.id));
+        let own_entry = self.cluster.get(&self.config.member.name);
+        let member_id = ids::member_id(own_entry.unwrap_or(&self.config.peer.advertise), token);
+        let own = Founder { id: member_id, nonce: nonce(dir)? };
+        let lobby = Lobby::open(listeners, &Standing::Empty { founder: own.clone(), cluster_id });
+        let mut decider = Decider::new(own_entry.map(|_| own.clone()), cluster_id);
+        let plan = loop {
+            let answers = self.ask_standings().await;
+            let ids = listed.iter().map(|(_, urls)| ids::member_id(urls, token));
+            let round: Vec<_> = ids.zip(answers.iter().map(|answer| answer.clone().ok())).collect();
+            let (decision, was_dialed) = (decider.decide(&round), lobby.was_dialed());
+            let runs = |answer| matches!(answer, &Ok(Standing::Running { .. }));
+            match decision {
+                Decision::Found(_) if was_dialed && !answers.iter().any(runs) => {
+                    self.log_wait(
+                        "a member that --initial-cluster does not list is running; list it".into(),
+                    );
+                }
+                Decision::Found(founders) => {
+                    info!("founding a new cluster: every member was empty");
+                    dir.write_note(FOUNDERS_NOTE, &to_json(&founders))?;
+                    break Plan::Found { member_id, cluster_id, members };
+                }
+                Decision::Join(running) => {
+                    let hosts = running.into_iter().map(|position| listed[position]);
+                    if let Some(plan) = self.apply(hosts.collect(), &own.nonce, dir).await? {
+                        break plan;
+                    }
+                }
+                Decision::Wait(missing) if missing.is_empty() && own_entry.is_some() => {}
+                Decision::Wait(missing) if missing.is_empty() => {
+                    self.log_wait(
+                        "the members of --initial-cluster have not founded it yet".into(),
+                    );
+                }
+                Decision::Wait(missing) => {
+                    let other = "it has another --initial-cluster or --initial-cluster-token";
+                    let why =
+                        |at: usize| answers[at].as_ref().map_or_else(String::as_str, |_| other);
+                    let each =
+                        missing.into_iter().map(|at| format!("{} ({})", listed[at].0, why(at)));
+                    self.log_wait(format!(
+                        "no answer as an empty member from {}",
+                        comma_separated(each)
+                    ));
+                }
+            }
+            sleep(ROUND_INTERVAL).await;
+        };
+        lobby.close().await;
+        Ok(plan)
+    }
+
+    async fn apply(
+        &mut self,
+        hosts: Vec<(&String, &Vec<Url>)>,
+        nonce: &str,
+        dir: &DataDir,
+    ) -> Result<Option<Plan>, DiskError> {
+        let application = to_json(&Application {
+            name: self.config.member.name.clone(),
+            peer_urls: self.config.peer.advertise.iter().map(Url::to_string).collect(),
+            nonce: nonce.into(),
+        });
+        let mut refusals = Vec::new();
+        for (host, urls) in hosts {
+            match self.ask(urls, JOIN_ROUTE, &application, JOIN_TIMEOUT).await {
+                Ok(Verdict::Admitted { member_id, cluster_id, members, version }) => {
+                    info!(through = host, "joining the running cluster as a learner");
+                    dir.write_note(SELF_JOINED_NOTE, member_id.to_string().as_bytes())?;
+                    let cluster_version = version.parse().ok();
+                    return Ok(Some(Plan::Join {
+                        member_id,
+                        cluster_id,
+                        members,
+                        cluster_version,
+                    }));
+                }
+                Ok(Verdict::NotNow { reason }) | Err(reason) => {
+                    refusals.push(format!("{host} ({reason})"))
+                }
+            }
+        }
+        self.log_wait(format!("not admitted by {}", comma_separated(refusals)));
+        Ok(None)
+    }
+
+    /// Waits until the others have shown that they can commit without this member.
+    pub(crate) async fn wait_for_quorum(&mut self) {
+        let has_quorum = |answer| matches!(answer, Ok(Standing::Running { has_quorum: true, .. }));
+        while !self.ask_standings().await.into_iter().any(has_quorum) {
+            self.log_wait(
+                "the other members have no quorum, so the damaged files stay in place".into(),
+            );
+            sleep(ROUND_INTERVAL).await;
+        }
+    }
+
+    async fn ask_standings(&self) -> Vec<Result<Standing, String>> {
+        let (listed, question) = (self.listed(), Bytes::new());
+        join_all(
+            listed
+                .iter()
+                .map(|(_, urls)| self.ask(urls, STANDING_ROUTE, &question, QUESTION_TIMEOUT)),
+        )
+        .await
+    }
+
+    async fn ask<Answer: DeserializeOwned>(
+        &self,
+        urls: &[Url],
+        route: &str,
+        body: &Bytes,
+        patience: Duration,
+    ) -> Result<Answer, String> {
+        let mut failure = String::new();
+        for url in urls {
+            failure = match timeout(patience, self.peers.extension(url, route, body.clone())).await
+            {
+                Ok(Ok(Some(answer))) => {
+                    return serde_json::from_slice(&answer)
+                        .map_err(|error| format!("{url}: {error}"));
+                }
+                Ok(Ok(None)) => format!("{url} is etcd, which cannot admit a member that way"),
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => format!("{url} did not answer in {patience:?}"),
+            };
+        }
+        Err(failure)
+    }
+
+    fn log_wait(&mut self, reason: String) {
+        let is_known =
+            |(last, at): &(String, Instant)| *last == reason && at.elapsed() < REMINDER_INTERVAL;
+        if !self.last_logged.as_ref().is_some_and(is_known) {
+            info!(reason, "waiting for the other members");
+            self.last_logged = Some((reason, Instant::now()));
+        }
+    }
+}
+
+/// Kept in the directory, so that a founder that restarts before it has a log is still a founder.
+fn nonce(dir: &DataDir) -> Result<String, DiskError> {
+    if let Some(kept) = dir.read_note(NONCE_NOTE)? {
+        return Ok(String::from_utf8_lossy(&kept).into());
+    }
+    let nonce = format!("{:032x}", rand::random::<u128>());
+    dir.write_note(NONCE_NOTE, nonce.as_bytes())?;
+    Ok(nonce)
+}
+
+/// Call before anything can be logged: the nonce vouches that nothing has been.
+pub(crate) fn retire_nonce(dir: &DataDir) -> Result<(), DiskError> {
+    dir.remove_note(NONCE_NOTE)
+}

@@ -1,0 +1,123 @@
+//! A running member's side of `--initial-cluster-state=auto`: it admits members that have no data,
+//! and finishes its own admission.
+
+use bytes::Bytes;
+use quorate_proto::{Code, MemberInfo, RpcError, error};
+use tracing::info;
+
+use super::Member;
+use crate::bootstrap::auto::protocol::{Application, Founder, Standing, Verdict, to_json};
+use crate::bootstrap::auto::protocol::{FOUNDERS_NOTE, PROMOTE_ROUTE, SELF_JOINED_NOTE};
+use crate::bootstrap::ids;
+use crate::disk::DiskError;
+use crate::net::ConnectionInfo;
+use crate::peer::PeerError;
+use crate::service::RpcResult;
+
+impl Member {
+    pub(super) async fn standing(&self) -> Bytes {
+        let patience = self.config.raft.election_timeout;
+        let has_quorum = self.status().leader != 0
+            && matches!(tokio::time::timeout(patience, self.linearize()).await, Ok(Ok(())));
+        let note = self.dir.read_note(FOUNDERS_NOTE).ok().flatten().unwrap_or_default();
+        let mut founders: Vec<Founder> = serde_json::from_slice(&note).unwrap_or_default();
+        let membership = self.membership();
+        founders.retain(|founder| !membership.is_removed(founder.id));
+        to_json(&Standing::Running { founders, has_quorum })
+    }
+
+    pub(super) async fn consider_application(&self, body: &[u8], from: &ConnectionInfo) -> Bytes {
+        let verdict = self.admit_applicant(body, from).await;
+        to_json(&verdict.unwrap_or_else(|refusal| Verdict::NotNow { reason: refusal.to_string() }))
+    }
+
+    /// Every step can be repeated. A learner has no vote, so adding one costs no quorum.
+    async fn admit_applicant(&self, body: &[u8], from: &ConnectionInfo) -> RpcResult<Verdict> {
+        let Application { name, peer_urls, nonce } =
+            serde_json::from_slice(body).map_err(|error| refusal(error.to_string()))?;
+        let urls = super::cluster::parse_peer_urls(&peer_urls)?;
+        let peer_urls: Vec<_> = urls.iter().map(ToString::to_string).collect();
+        self.check_may_self_join(from).await?;
+
+        let member_id = ids::member_id(&urls, &nonce);
+        let membership = self.membership();
+        if membership.is_removed(member_id) {
+            return Err(refusal("it was removed before it started; empty its --data-dir"));
+        }
+        if membership.get(member_id).is_none() {
+            let is_former = |member: &&MemberInfo| {
+                member.name == name || member.peer_urls.iter().any(|url| peer_urls.contains(url))
+            };
+            for former in membership.members().filter(is_former) {
+                if self.is_connected(former.id) {
+                    let id = former.id;
+                    return Err(refusal(format!("member {id:x} runs with that name or peer URL")));
+                }
+                info!(
+                    name,
+                    former = format!("{:x}", former.id),
+                    "replacing a member that lost its data"
+                );
+                self.remove(former.id).await?;
+            }
+            self.add(&MemberInfo {
+                id: member_id,
+                peer_urls,
+                is_learner: true,
+                ..Default::default()
+            })
+            .await?;
+        }
+        let members = self.membership().members().cloned().collect();
+        let version = self.version_report(false).cluster;
+        Ok(Verdict::Admitted { member_id, cluster_id: self.cluster_id, members, version })
+    }
+
+    pub(super) async fn promote_applicant(
+        &self,
+        body: &[u8],
+        from: &ConnectionInfo,
+    ) -> RpcResult<Bytes> {
+        let id = serde_json::from_slice(body).map_err(|_| error::MEMBER_NOT_FOUND)?;
+        self.check_may_self_join(from).await?;
+        self.promote_here(id).await.map(|_| Bytes::new())
+    }
+
+    /// It also shows that the cluster has a quorum without the caller.
+    async fn check_may_self_join(&self, from: &ConnectionInfo) -> RpcResult<()> {
+        self.linearize().await.map_err(|_| refusal("the cluster has no quorum"))?;
+        if self.views.current().await.auth().enabled() && !from.has_certificate {
+            return Err(refusal(
+                "with auth on, joining takes a peer certificate; set --peer-client-cert-auth on \
+                 all members, or add the member as root",
+            ));
+        }
+        Ok(())
+    }
+
+    /// A learner that an operator added stays one.
+    pub(super) async fn promote_self_if_self_joined(&self) -> Result<(), DiskError> {
+        if self.dir.read_note(SELF_JOINED_NOTE)? != Some(self.id.to_string().into_bytes()) {
+            return Ok(());
+        }
+        while self.check_not_learner().is_err() {
+            let there = |url| async move {
+                let answer = self.peers.extension(&url, PROMOTE_ROUTE, to_json(&self.id)).await?;
+                match answer {
+                    Some(_) => Ok::<_, PeerError>(()),
+                    None => self.peers.promote(&url, self.id, None).await.map(drop),
+                }
+            };
+            if let Err(error) = self.on_leader(|| async { Ok(()) }, there).await {
+                info!(%error, "waiting to be promoted");
+                tokio::time::sleep(self.config.raft.election_timeout / 2).await;
+            }
+            let _retried = self.linearize().await;
+        }
+        Ok(())
+    }
+}
+
+fn refusal(reason: impl Into<std::borrow::Cow<'static, str>>) -> RpcError {
+    RpcError::new(Code::FailedPrecondition, reason)
+}

@@ -1,0 +1,97 @@
+//! From a data directory, with or without data, to a member that can run.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use quorate_proto::MemberInfo;
+use tracing::{error, warn};
+
+use crate::bootstrap::auto::{self, Others};
+use crate::bootstrap::stored::{self, Stored};
+use crate::bootstrap::{self, Plan};
+use crate::config::{Config, InitialState};
+use crate::disk::{DataDir, DirSettings, DiskError};
+use crate::listeners::Network;
+use crate::member::{local_rules, remember_joined_version};
+use crate::net::{Listener, Url};
+use crate::peer::PeerClient;
+
+type Failure = Box<dyn Error + Send + Sync>;
+
+pub(crate) enum Found {
+    /// `known` are the members that a joiner has been told of.
+    Member { stored: Box<Stored>, known: Vec<MemberInfo> },
+    /// Discovery found the cluster full.
+    NoPlace { peer_urls: Vec<Url> },
+}
+
+pub(crate) async fn find_member(
+    config: &Config,
+    network: &Network,
+    bind_peers: impl Fn() -> Result<Vec<Listener>, Failure>,
+) -> Result<Found, Failure> {
+    let settings = DirSettings::from(&config.storage);
+    let peers = PeerClient::new(network.dialer.clone());
+    let is_auto = config.cluster.state == InitialState::Auto;
+    match reopen(config, settings.clone()).await? {
+        Ok(Some(stored)) => return Ok(Found::Member { stored: stored.into(), known: Vec::new() }),
+        Ok(None) => {}
+        Err(damage) if is_auto && damage.is_damage() && !config.cluster.force_new => {
+            let cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
+            let mut others = Others::new(config, &cluster, &peers);
+            if others.is_empty() {
+                return Err(damage.into());
+            }
+            error!(%damage, "this member's files are damaged; it will rejoin with a new copy");
+            others.wait_for_quorum().await;
+            let path = settings.set_aside()?;
+            warn!(path = %path.display(), "set the damaged files aside; delete them when done");
+        }
+        Err(error) => return Err(error.into()),
+    }
+
+    let dir = DataDir::open(&settings)?;
+    let plan = if is_auto {
+        let cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
+        Others::new(config, &cluster, &peers).plan(&dir, bind_peers()?).await?
+    } else {
+        bootstrap::first_start(config, &network.resolver, &peers).await?
+    };
+    Ok(carry_out(plan, config, dir)?)
+}
+
+async fn reopen(
+    config: &Config,
+    settings: DirSettings,
+) -> Result<Result<Option<Stored>, DiskError>, Failure> {
+    let (rules, force_new) = (local_rules(config), config.cluster.force_new);
+    let open = move || {
+        let Some(mut stored) = stored::open(DataDir::open(&settings)?, rules)? else {
+            return Ok(None);
+        };
+        auto::retire_nonce(&stored.dir)?;
+        if force_new {
+            stored::force_new_cluster(&mut stored)?;
+        }
+        Ok(Some(stored))
+    };
+    Ok(tokio::task::spawn_blocking(open).await?)
+}
+
+fn carry_out(plan: Plan, config: &Config, dir: Arc<DataDir>) -> Result<Found, DiskError> {
+    let (member_id, cluster_id, founders, known) = match plan {
+        Plan::Found { member_id, cluster_id, members } => {
+            (member_id, cluster_id, members, Vec::new())
+        }
+        Plan::Join { member_id, cluster_id, members, cluster_version } => {
+            if let Some(version) = &cluster_version {
+                remember_joined_version(&dir, version)?;
+            }
+            (member_id, cluster_id, Vec::new(), members)
+        }
+        Plan::Proxy { peer_urls } => return Ok(Found::NoPlace { peer_urls }),
+    };
+    let stored = stored::create(dir, local_rules(config), member_id, cluster_id, &founders)?;
+    auto::retire_nonce(&stored.dir)?;
+    Ok(Found::Member { stored: stored.into(), known })
+}

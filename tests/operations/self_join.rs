@@ -1,0 +1,133 @@
+//! `--initial-cluster-state=auto`.
+
+use std::fs;
+
+use quorate_harness::{Ca, Cluster, ClusterBuilder, Node, eventually_ok};
+use quorate_proto::etcdserverpb::{
+    AuthEnableRequest, AuthUserAddRequest, AuthUserGrantRoleRequest,
+};
+
+use crate::{QUORATE, put_many};
+
+fn auto() -> ClusterBuilder {
+    Cluster::of(QUORATE).flags(["--initial-cluster-state=auto", "--bcrypt-cost=4"])
+}
+
+fn wipe(node: &mut Node) {
+    node.kill();
+    fs::remove_dir_all(&node.data_dir).unwrap();
+}
+
+async fn assert_voters(cluster: &mut Cluster, count: usize) {
+    cluster.assert_converges().await;
+    let members = cluster.client(0).members().await.unwrap();
+    assert_eq!(
+        members.iter().map(|member| member.is_learner).collect::<Vec<_>>(),
+        vec![false; count]
+    );
+}
+
+#[tokio::test]
+async fn no_cluster_forms_until_every_member_is_there_and_empty() {
+    let mut cluster = auto().build();
+    cluster[0].spawn();
+    cluster[1].spawn();
+    for member in 0..2 {
+        cluster[member].wait_for_log("m2 (").await;
+        assert!(!cluster[member].log().contains("founding"));
+    }
+    cluster.start().await;
+    assert!(cluster.iter().all(|node| node.log().contains("founding a new cluster")));
+    assert_voters(&mut cluster, 3).await;
+}
+
+#[tokio::test]
+async fn a_wiped_member_replaces_itself_and_a_restarted_one_does_not() {
+    let mut cluster = auto().start().await;
+    cluster[0].client().put("color", "teal").await.unwrap();
+    for member in 0..3 {
+        let former = cluster[member].id().await;
+        wipe(&mut cluster[member]);
+        cluster[member].start().await;
+        let id = cluster[member].id().await;
+        assert_ne!(id, former);
+        cluster[member].restart().await;
+        assert_eq!(cluster[member].id().await, id);
+    }
+    assert_eq!(cluster[2].client().value("color").await.unwrap().unwrap(), "teal");
+    assert_voters(&mut cluster, 3).await;
+}
+
+#[tokio::test]
+async fn wiped_members_wait_rather_than_outvote_the_survivor() {
+    let mut cluster = auto().start().await;
+    cluster[0].client().put("color", "teal").await.unwrap();
+    cluster.kill();
+    for member in 1..3 {
+        wipe(&mut cluster[member]);
+        cluster[member].spawn();
+    }
+    cluster[1].wait_for_log("m0 (").await;
+    cluster[0].set_flag("--force-new-cluster", true);
+    cluster.start().await;
+    assert_eq!(cluster[2].client().value("color").await.unwrap().unwrap(), "teal");
+    assert_voters(&mut cluster, 3).await;
+}
+
+#[tokio::test]
+async fn a_member_that_is_not_listed_adds_itself() {
+    let cluster = auto().size(1).start().await;
+    let mut extra = Node::new(QUORATE, "extra");
+    extra.set_flag("--initial-cluster", cluster.initial_cluster());
+    extra.set_flag("--initial-cluster-state", "auto");
+    extra.start().await;
+    extra.client().put("color", "teal").await.unwrap();
+    assert_eq!(cluster[0].client().members().await.unwrap().len(), 2);
+}
+
+#[tokio::test]
+async fn damaged_files_are_set_aside_only_once_the_others_have_quorum() {
+    let mut cluster = auto().start().await;
+    put_many(&cluster[0].client(), 20, 100).await;
+    cluster.assert_converges().await;
+    cluster.kill();
+    let segment = cluster[2].data_dir.join("member/wal/0000000000000000-0000000000000000.wal");
+    let mut bytes = fs::read(&segment).unwrap();
+    bytes[1500] ^= 0xff;
+    fs::write(&segment, &bytes).unwrap();
+
+    cluster[2].spawn();
+    cluster[2].wait_for_log("the damaged files stay in place").await;
+    assert_eq!(fs::read(&segment).unwrap(), bytes);
+    cluster.start().await;
+    assert!(cluster[2].log().contains("set the damaged files aside"));
+    assert_voters(&mut cluster, 3).await;
+}
+
+#[tokio::test]
+async fn with_auth_on_joining_takes_a_peer_certificate() {
+    let authority = Ca::new("peers");
+    for has_certificate in [false, true] {
+        let mut cluster =
+            if has_certificate { auto().peer_tls(authority.issue("member")) } else { auto() }
+                .start()
+                .await;
+        let mut auth = cluster[0].client().auth();
+        let root =
+            AuthUserAddRequest { name: "root".into(), password: "pw".into(), ..Default::default() };
+        auth.user_add(root).await.unwrap();
+        let grant = AuthUserGrantRoleRequest { user: "root".into(), role: "root".into() };
+        auth.user_grant_role(grant).await.unwrap();
+        auth.auth_enable(AuthEnableRequest {}).await.unwrap();
+
+        wipe(&mut cluster[2]);
+        cluster[2].spawn();
+        if has_certificate {
+            let client = cluster[2].client();
+            cluster[2].wait_until_ready().await;
+            eventually_ok("a login", async || client.login("root", "pw").await).await;
+        } else {
+            cluster[2].wait_for_log("joining takes a peer certificate").await;
+        }
+    }
+}
