@@ -175,8 +175,8 @@ pub(super) async fn exchange(
     request: Request<Body>,
     max_answer_bytes: usize,
 ) -> Result<Answer, PeerError> {
-    let response = http.request(url, request).await.map_err(|cause| PeerError::at(url, cause))?;
-    let (head, body) = response.into_parts();
+    let response = http.request(url, request).await;
+    let (head, body) = response.map_err(|cause| PeerError::Failed(cause.to_string()))?.into_parts();
     let body = net::read_limited(body, max_answer_bytes).await;
     Ok(Response::from_parts(head, body.map_err(|cause| PeerError::at(url, cause))?))
 }

@@ -40,6 +40,15 @@ enum Fault {
     Message(#[from] BadMessage),
 }
 
+impl Fault {
+    fn at(&self, url: &Url) -> String {
+        match self {
+            Self::Dial(names_the_url) => names_the_url.to_string(),
+            _ => format!("{url}: {self}"),
+        }
+    }
+}
+
 pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
     let mut pause = Duration::ZERO;
     // Counted from the loss of a stream until the peer is reported down.
@@ -56,11 +65,7 @@ pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
                 peer.set_active(true);
                 let Err(fault) = receive(&local, &peer, stream).await;
                 peer.set_active(false);
-                peer.warn(
-                    &peer.receive_log,
-                    "lost the stream from a peer",
-                    format!("{url}: {fault}"),
-                );
+                peer.warn(&peer.receive_log, "lost the stream from a peer", fault.at(&url));
                 refusals = Some(0);
                 if opened.elapsed() >= LONGEST_PAUSE {
                     pause = Duration::ZERO;
@@ -68,7 +73,7 @@ pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
             }
             Err(fault) => {
                 peer.url_failed(&url);
-                peer.warn(&peer.receive_log, "cannot connect to a peer", format!("{url}: {fault}"));
+                peer.warn(&peer.receive_log, "cannot connect to a peer", fault.at(&url));
                 let is_refused = matches!(&fault, Fault::Dial(error) if error.is_refused());
                 refusals = refusals.map(|count| if is_refused { count + 1 } else { 0 });
                 if refusals.take_if(|count| is_refused && *count >= peer.url_count()).is_some() {

@@ -21,6 +21,7 @@ pub(super) struct Remote {
     pub id: u64,
     /// The ID as logs and metrics show it.
     pub label: String,
+    local_label: String,
     /// Ends the tasks that work for this peer.
     pub stop: CancellationToken,
     pub posts: PostQueue,
@@ -42,7 +43,7 @@ pub(super) struct Remote {
 
 impl Remote {
     pub(super) fn new(id: u64, local_id: u64, posts: PostQueue, stop: CancellationToken) -> Self {
-        let label = format!("{id:x}");
+        let (label, local_label) = (format!("{id:x}"), format!("{local_id:x}"));
         Self {
             id,
             stop,
@@ -52,13 +53,14 @@ impl Remote {
             received_bytes: metrics::PEER_RECEIVED_BYTES.with_label_values(&[&label]),
             send_failures: metrics::PEER_SEND_FAILURES.with_label_values(&[&label]),
             appends_sent: metrics::APPENDS_SENT.with_label_values(&[&label]),
-            active: metrics::ACTIVE_PEERS.with_label_values(&[&format!("{local_id:x}"), &label]),
+            active: metrics::ACTIVE_PEERS.with_label_values(&[&local_label, &label]),
             active_since: Mutex::default(),
             urls: Mutex::default(),
             outboxes: Mutex::default(),
             receive_log: Throttle::default(),
             send_log: Throttle::default(),
             label,
+            local_label,
         }
     }
 
@@ -96,7 +98,16 @@ impl Remote {
     pub(super) fn retire(&self) {
         self.stop.cancel();
         self.outboxes.lock().iter().flatten().for_each(|outbox| outbox.finish());
-        self.set_active(false);
+        // Otherwise every ID that ever called would stay in the metrics.
+        let by_peer = [
+            &metrics::PEER_SENT_BYTES,
+            &metrics::PEER_RECEIVED_BYTES,
+            &metrics::PEER_SEND_FAILURES,
+            &metrics::APPENDS_SENT,
+        ];
+        by_peer.iter().for_each(|counters| _ = counters.remove_label_values(&[&self.label]));
+        let _ = metrics::PEER_ROUND_TRIP_SECONDS.remove_label_values(&[&self.label]);
+        let _ = metrics::ACTIVE_PEERS.remove_label_values(&[&self.local_label, &self.label]);
     }
 
     pub(super) fn active_since(&self) -> Option<Instant> {
