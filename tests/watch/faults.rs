@@ -1,6 +1,5 @@
-//! Slow clients, lost leaders and members that fall behind.
+//! Slow clients, departed clients and lost leaders.
 
-use futures_util::future::join_all;
 use quorate_harness::request::watch_prefix;
 use quorate_harness::{Cluster, eventually};
 use quorate_proto::error;
@@ -57,27 +56,6 @@ async fn watchers_go_with_their_stream() {
     assert_eq!(gauge(&node, WATCHERS).await, 2000.0);
     drop(stream);
     eventually("the watchers to go", async || gauge(&node, WATCHERS).await == 0.0).await;
-}
-
-#[tokio::test]
-async fn a_quiet_watcher_outlives_compactions_under_fan_out() {
-    let (_node, client) = single(&[]).await;
-    let mut quiet = Stream::open(&client, watch_prefix("quiet")).await;
-    let mut crowd = Stream::open(&client, watch_prefix("k")).await;
-    (0..2000).for_each(|_| crowd.send(RequestUnion::CreateRequest(watch_prefix("k"))));
-    let churn = async {
-        for _ in 0..5 {
-            let written = join_all((0..8).map(|_| client.put("k", "v"))).await;
-            client.compact(written.into_iter().map(Result::unwrap).max().unwrap()).await.unwrap();
-        }
-    };
-    tokio::select! {
-        () = churn => {}
-        () = async { loop { crowd.next().await; } } => {}
-    }
-    drop(crowd);
-    let written = client.put("quiet", "v").await.unwrap();
-    assert_eq!(revisions(&quiet.events(1).await), [written]);
 }
 
 #[tokio::test]

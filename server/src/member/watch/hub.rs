@@ -57,7 +57,11 @@ impl Drop for Hub {
 
 /// The pin keeps a compaction from taking events that have not been matched, which would leave no
 /// way to tell the watchers that missed one from those that did not.
-async fn follow(matcher: Arc<Mutex<Matcher>>, mut changes: ViewChanges, pin: HistoryPin) {
+pub(super) async fn follow(
+    matcher: Arc<Mutex<Matcher>>,
+    mut changes: ViewChanges,
+    pin: HistoryPin,
+) {
     let mut pace = Pace { busy_until: Instant::now() };
     loop {
         pin.move_to(matcher.lock().horizon() + 1);

@@ -1,12 +1,13 @@
-//! The interval map and the pacing, each alone.
+//! The interval map and the hub, each alone.
 
 use std::time::Duration;
 
 use proptest::prelude::*;
 use tokio::time::Instant;
 
-use super::bytes;
-use crate::member::watch::hub::Pace;
+use super::*;
+use crate::member::Views;
+use crate::member::watch::hub::{Pace, follow};
 use crate::member::watch::intervals::Intervals;
 use crate::state::KeyRange;
 
@@ -48,4 +49,24 @@ fn only_sustained_fan_out_is_held_back() {
     let later = start + Duration::from_secs(1);
     assert_eq!(pace.hold_until(500, later), None, "after a rest");
     assert!(pace.hold_until(usize::MAX, later).unwrap() <= later + Duration::from_millis(50));
+}
+
+#[tokio::test]
+async fn history_is_pinned_until_it_has_been_matched() {
+    let mut rig = Rig::new();
+    let views = Views::new(rig.state.view().clone());
+    let matcher = Arc::new(parking_lot::Mutex::new(Matcher::new(rig.view())));
+    let hub = tokio::spawn(follow(matcher.clone(), views.subscribe(), views.pin_history()));
+    rig.put("k", "1");
+    let last = rig.put("k", "2");
+    tokio::task::yield_now().await;
+    assert!(views.is_pinned_before(last));
+
+    views.publish(rig.state.view().clone());
+    quorate_harness::eventually("a match", async || !views.is_pinned_before(last)).await;
+    assert_eq!(matcher.lock().horizon(), last);
+
+    hub.abort();
+    hub.await.unwrap_err();
+    assert!(!views.is_pinned_before(i64::MAX));
 }
