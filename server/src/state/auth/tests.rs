@@ -1,1 +1,0 @@
-//! Tests of users, roles and the permission check.

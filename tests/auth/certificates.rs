@@ -1,0 +1,1 @@
+//! Identity from the CN of a client certificate.
