@@ -31,7 +31,10 @@ async fn ended<T>(call: JoinHandle<T>) -> T {
 }
 
 async fn unlock(client: &Client, key: Bytes) {
-    eventually_ok("an unlock", async || client.lock().unlock(UnlockRequest { key: key.clone() }).await).await;
+    eventually_ok("an unlock", async || {
+        client.lock().unlock(UnlockRequest { key: key.clone() }).await
+    })
+    .await;
 }
 
 async fn line_is(client: &Client, length: i64) {
@@ -94,7 +97,10 @@ async fn a_waiter_that_hangs_up_or_loses_its_lease_leaves_the_line() {
     line_is(&ann, 3).await;
     ann.lease().lease_revoke(LeaseRevokeRequest { id: expiring }).await.unwrap();
     assert_refused(ended(expires).await, &refusal("mutex: session is expired"));
-    assert_refused(ended(lock(&ann, expiring)).await, &refusal("etcdserver: requested lease not found"));
+    assert_refused(
+        ended(lock(&ann, expiring)).await,
+        &refusal("etcdserver: requested lease not found"),
+    );
 
     assert!(!waits.is_finished());
     ann.lease().lease_revoke(LeaseRevokeRequest { id: holder }).await.unwrap();
@@ -131,7 +137,8 @@ async fn an_observer_sees_each_leader_and_proclamation() {
     let [one, two] = leases(&client).await;
     let first = ended(campaign(&client, one, "one")).await.unwrap();
     let mut observed = service.observe(name.clone()).await.unwrap().into_inner();
-    let mut next = async || in_time("news", observed.message()).await.unwrap().unwrap().kv.unwrap().value;
+    let mut next =
+        async || in_time("news", observed.message()).await.unwrap().unwrap().kv.unwrap().value;
     assert_eq!(next().await, "one");
     let waiting = campaign(&client, two, "two");
     line_is(&client, 2).await;

@@ -34,7 +34,8 @@ pub async fn grpc(node: &Node, token: Option<&str>, method: Method, request: &Va
         .body(tonic::body::Body::new(StreamBody::new(frames)));
 
     let client = node.client();
-    let mut connection = token.map_or(client.clone(), |token| client.with_token(token)).connection();
+    let mut connection =
+        token.map_or(client.clone(), |token| client.with_token(token)).connection();
     poll_fn(|context| connection.poll_ready(context)).await.unwrap();
     let (head, mut body) = connection.call(request.unwrap()).await.unwrap().into_parts();
     let (mut status, mut received) = (Status::from_header_map(&head.headers), Vec::new());
@@ -59,10 +60,12 @@ pub async fn gateway(node: &Node, token: Option<&str>, route: &str, request: &Va
     let reply = http.open("POST", &format!("/v3/{route}"), request.to_string()).await.unwrap();
     let (mut body, mut received) = (reply.into_body(), Vec::new());
     let reply = loop {
-        let frame = in_time(route, body.frame()).await;
-        let frame = frame.unwrap_or_else(|| panic!("{route}: {}", received.escape_ascii())).unwrap();
+        let ended = RpcError::new(Code::Ok, "the reply ended early");
+        let frame = in_time(route, body.frame()).await.ok_or(ended)?.unwrap();
         received.extend(frame.data_ref().into_iter().flatten());
-        if let Some(Ok(reply)) = serde_json::Deserializer::from_slice(&received).into_iter::<Value>().next() {
+        if let Some(Ok(reply)) =
+            serde_json::Deserializer::from_slice(&received).into_iter::<Value>().next()
+        {
             break reply;
         }
     };

@@ -52,7 +52,8 @@ async fn a_revoked_permission_changed_password_or_deleted_user_ends_all_access()
     let root = enable_auth(&mut cluster).await;
     assert_shuts_out(&cluster, revoke_team_prefix(&root), error::PERMISSION_DENIED).await;
     grant_team_prefix(&root).await;
-    assert_shuts_out(&cluster, change_password(&root, "ann", "ann"), error::INVALID_AUTH_TOKEN).await;
+    assert_shuts_out(&cluster, change_password(&root, "ann", "ann"), error::INVALID_AUTH_TOKEN)
+        .await;
     assert_shuts_out(&cluster, delete_user(&root, "ann"), error::INVALID_AUTH_TOKEN).await;
 }
 
@@ -112,7 +113,8 @@ async fn assert_enforces_the_setup(client: &Client) {
 async fn users_and_roles_survive_a_crash_and_a_clean_stop() {
     let mut cluster = members(1).start().await;
     let root = enable_auth(&mut cluster).await;
-    let status = async || root.auth().auth_status(pb::AuthStatusRequest {}).await.unwrap().into_inner();
+    let status =
+        async || root.auth().auth_status(pb::AuthStatusRequest {}).await.unwrap().into_inner();
     let revision = status().await.auth_revision;
     cluster[0].restart().await;
     assert_enforces_the_setup(&cluster[0].client()).await;

@@ -21,7 +21,8 @@ pub fn members(count: usize) -> ClusterBuilder {
 }
 
 pub async fn start_with_jwt(builder: ClusterBuilder) -> Cluster {
-    let mut cluster = builder.flag("--auth-token=jwt,sign-method=HS256,priv-key=jwt.key,ttl=1h").build();
+    let mut cluster =
+        builder.flag("--auth-token=jwt,sign-method=HS256,priv-key=jwt.key,ttl=1h").build();
     for node in cluster.iter() {
         std::fs::write(node.dir().join("jwt.key"), JWT_SECRET).unwrap();
     }
@@ -56,7 +57,8 @@ pub async fn token(cluster: &Cluster, user: &str) -> String {
 }
 
 pub async fn add_user(root: &Client, name: &str) {
-    let user = pb::AuthUserAddRequest { name: name.into(), password: name.into(), ..Default::default() };
+    let user =
+        pb::AuthUserAddRequest { name: name.into(), password: name.into(), ..Default::default() };
     root.auth().user_add(user).await.unwrap();
 }
 

@@ -149,7 +149,8 @@ impl Table {
             ("ann", Some(ann.await), Needs::Permission, error::PERMISSION_DENIED),
             ("root", Some(root.await), Needs::Root, error::PERMISSION_DENIED),
         ];
-        let callers = callers.map(|(name, token, has, refusal)| Caller { name, token, has, refusal });
+        let callers =
+            callers.map(|(name, token, has, refusal)| Caller { name, token, has, refusal });
         Self { cluster, callers: callers.into() }
     }
 
@@ -157,10 +158,14 @@ impl Table {
     async fn fill_lease(&self) -> Value {
         let root = self.cluster.client(0);
         root.lease().lease_grant(pb::LeaseGrantRequest { id: LEASE, ttl: 600 }).await.unwrap();
-        root.kv().put(pb::PutRequest { lease: LEASE, ..request::put("team/leased", "") }).await.unwrap();
+        root.kv()
+            .put(pb::PutRequest { lease: LEASE, ..request::put("team/leased", "") })
+            .await
+            .unwrap();
         let campaign = json!({"name": BASE64_STANDARD.encode("team/vote"), "lease": LEASE});
         let token = self.callers.last().unwrap().token.as_deref();
-        doors::grpc(&self.cluster[0], token, Method::Campaign, &campaign).await.unwrap()["leader"].take()
+        doors::grpc(&self.cluster[0], token, Method::Campaign, &campaign).await.unwrap()["leader"]
+            .take()
     }
 
     /// Tries every row as every caller, over gRPC and then the gateway.
@@ -181,7 +186,8 @@ impl Table {
                         true => doors::gateway(door, token, row.route, &row.request).await,
                         false => doors::grpc(door, token, row.method, &row.request).await,
                     };
-                    let expected = if is_let_in { row.result.clone() } else { Err(caller.refusal.clone()) };
+                    let expected =
+                        if is_let_in { row.result.clone() } else { Err(caller.refusal.clone()) };
                     if !is_expected(row.method, &answer, &expected) {
                         let (route, name) = (row.route, caller.name);
                         wrong.push(format!("{route}, gateway {is_gateway}, {name}: {answer:?}"));
@@ -200,7 +206,9 @@ impl Table {
 fn is_expected(method: Method, answer: &Answer, expected: &Result<(), RpcError>) -> bool {
     let reason = |reply: &Value| reply.get("cancel_reason").or(reply.get("cancelReason")).cloned();
     match (answer, expected) {
-        (Ok(reply), expected) => reason(reply) == expected.as_ref().err().map(|it| cancel_reason(it).into()),
+        (Ok(reply), expected) => {
+            reason(reply) == expected.as_ref().err().map(|it| cancel_reason(it).into())
+        }
         (Err(error), Err(expected)) if method.service().starts_with("v3") => {
             *error == RpcError { code: Code::Unknown, ..expected.clone() }
         }

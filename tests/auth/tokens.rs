@@ -17,7 +17,7 @@ async fn a_stream_that_outlives_its_token_keeps_its_watches_but_gets_no_more() {
     enable_auth(&mut cluster).await;
     let client = cluster[0].client();
     // On a busy machine the token may run out even before its first use.
-    let mut watch = eventually_ok("a watch", async || {
+    let watch = eventually_ok("a watch", async || {
         let ann = client.login("ann", "ann").await.unwrap();
         let mut watch = ann.open_watch(watch_prefix("team/")).await.unwrap();
         let created = watch.next().await.unwrap();
@@ -31,7 +31,8 @@ async fn a_stream_that_outlives_its_token_keeps_its_watches_but_gets_no_more() {
     assert_eq!((refused.created, refused.canceled, refused.watch_id), (true, true, -1));
     assert_eq!(refused.cancel_reason, cancel_reason(&error::INVALID_AUTH_TOKEN));
 
-    eventually_ok("a put", async || client.login("ann", "ann").await?.put("team/a", "1").await).await;
+    eventually_ok("a put", async || client.login("ann", "ann").await?.put("team/a", "1").await)
+        .await;
     assert_eq!(watch.next().await.unwrap().events.len(), 1);
 }
 
@@ -44,7 +45,10 @@ async fn a_jwt_is_old_after_any_change_and_dead_after_a_new_password() {
     root.login("root", "root").await.unwrap().put("a", "1").await.unwrap();
 
     change_password(&root, "root", "new").await;
-    assert_refused(root.auth().user_list(pb::AuthUserListRequest {}).await, &error::AUTH_OLD_REVISION);
+    assert_refused(
+        root.auth().user_list(pb::AuthUserListRequest {}).await,
+        &error::AUTH_OLD_REVISION,
+    );
     assert_refused(root.authenticate("root", "root").await, &error::AUTH_FAILED);
 }
 
@@ -55,7 +59,8 @@ async fn a_new_token_or_grant_works_at_once_on_every_member() {
     let clients: Vec<_> = cluster.iter().map(|node| node.client()).collect();
     for round in 0..12 {
         let token = clients[round % 3].authenticate("ann", "ann").await.unwrap();
-        let puts = clients.iter().map(async |it| it.with_token(&token).put("team/a", "").await.unwrap());
+        let puts =
+            clients.iter().map(async |it| it.with_token(&token).put("team/a", "").await.unwrap());
         join_all(puts).await;
 
         revoke_team_prefix(&root).await;
@@ -135,7 +140,8 @@ async fn logins_are_refused_as_etcd_refuses_them() {
     let text = "auth: authentication failed, password was given for no password user";
     assert_refused(root.authenticate("robot", "").await, &RpcError::new(Code::Unknown, text));
 
-    let user = pb::AuthUserAddRequest { name: "x".into(), password: "p".repeat(73), ..Default::default() };
+    let user =
+        pb::AuthUserAddRequest { name: "x".into(), password: "p".repeat(73), ..Default::default() };
     let too_long = RpcError::new(Code::Unknown, "bcrypt: password length exceeds 72 bytes");
     assert_refused(root.auth().user_add(user).await, &too_long);
 
@@ -149,7 +155,8 @@ async fn the_log_names_a_denial_and_no_file_holds_a_password() {
     let root = enable_auth(&mut cluster).await;
     change_password(&root, "bob", "open sesame").await;
     let token = root.authenticate("bob", "open sesame").await.unwrap();
-    let denied = root.with_token(&token).range(quorate_harness::request::get_prefix("team\n/")).await;
+    let denied =
+        root.with_token(&token).range(quorate_harness::request::get_prefix("team\n/")).await;
     assert_refused(denied, &error::PERMISSION_DENIED);
 
     let line = cluster[0].process().wait_for_log("request denied").await;

@@ -54,6 +54,10 @@ impl Member {
         caller: &Caller,
         method: Method,
     ) -> RpcResult<Identity> {
+        // Apply checks none of these calls again, so a role that was just revoked must show here.
+        if self.authenticator.latest().enabled() {
+            self.catch_up().await;
+        }
         Ok(self.admit(caller, |view, who| authorize_admin(view, who, method.name())).await?.0)
     }
 
@@ -94,7 +98,7 @@ impl Member {
 
     /// Without a leader, what this member has applied must do.
     async fn catch_up(&self) {
-        if self.raft_status().borrow().leader != 0 {
+        if self.status().leader != 0 {
             let _ = tokio::time::timeout(CATCH_UP, self.linearize()).await;
         }
     }

@@ -18,7 +18,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// The TTL of the lease that etcd grants to a caller who names none.
 const DEFAULT_LEASE_SECONDS: i64 = 60;
 
-pub(super) type Events = BoxStream<'static, (Option<pb::ResponseHeader>, Event)>;
+pub(super) type Events = BoxStream<'static, RpcResult<(Option<pb::ResponseHeader>, Event)>>;
 
 #[derive(Clone)]
 pub(super) struct Client {
@@ -77,7 +77,7 @@ impl Client {
         Ok(self.call::<pb::LeaseGrantResponse>(Method::LeaseGrant, &grant).await?.id)
     }
 
-    /// The events of these watches. It ends when one breaks, as by compaction, and the caller's
+    /// The events of these watches. It ends when one is cancelled, as by compaction, and the caller's
     /// next read either recovers or finds the cause.
     pub(super) async fn watch(&self, watches: Vec<pb::WatchCreateRequest>) -> RpcResult<Events> {
         let requests = stream::iter(watches).map(|watch| {
@@ -86,20 +86,16 @@ impl Client {
         });
         let replies =
             self.service.clone().stream(Method::Watch, self.caller.clone(), requests.boxed());
-        let responses = stream::unfold(replies.await?, |mut replies| async {
-            let response = replies.try_next().await.ok().flatten();
-            match response.map(|reply| decode::<pb::WatchResponse>(reply.into_bytes())) {
-                Some(Ok(response)) if !response.canceled => Some((response, replies)),
-                _ => {
-                    tokio::time::sleep(RETRY_PAUSE).await;
-                    None
-                }
+        let responses = stream::try_unfold(replies.await?, |mut replies| async {
+            let reply = replies.try_next().await?.ok_or(error::STOPPED)?;
+            let pb::WatchResponse { header, events, canceled, .. } = decode(reply.into_bytes())?;
+            if canceled {
+                tokio::time::sleep(RETRY_PAUSE).await;
+                return RpcResult::Ok(None);
             }
+            Ok(Some((stream::iter(events).map(move |event| Ok((header, event))), replies)))
         });
-        let events = responses.flat_map(|pb::WatchResponse { header, events, .. }| {
-            stream::iter(events).map(move |event| (header, event))
-        });
-        Ok(events.boxed())
+        Ok(responses.try_flatten().boxed())
     }
 }
 

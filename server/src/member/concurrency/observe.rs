@@ -1,6 +1,6 @@
 //! Following an election: each leader, and each value that it proclaims.
 
-use futures_util::stream::{self, Stream, StreamExt};
+use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 use quorate_proto::etcdserverpb::{ResponseHeader, WatchCreateRequest};
 use quorate_proto::mvccpb::{KeyValue, event::EventType};
 use quorate_proto::v3electionpb::LeaderResponse;
@@ -26,7 +26,7 @@ struct Observer {
 impl Observer {
     async fn next(&mut self) -> RpcResult<LeaderResponse> {
         loop {
-            let event = self.events.next().await;
+            let event = self.events.try_next().await?;
             let news = match event.filter(|(_, event)| event.r#type() == EventType::Put) {
                 Some((header, event)) => {
                     let revision = event.kv.as_ref().map_or(0, |kv| kv.mod_revision);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::TryStreamExt;
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::compare::TargetUnion;
 use quorate_proto::etcdserverpb::range_request::{SortOrder, SortTarget};
@@ -117,7 +117,8 @@ impl Queue {
                 filters: vec![FilterType::Noput.into()],
                 ..watch_after(key, found.header)
             });
-            let _ = timeout(RECHECK, self.client.watch(deletions.into()).await?.next()).await;
+            let mut deletions = self.client.watch(deletions.into()).await?;
+            timeout(RECHECK, deletions.try_next()).await.unwrap_or(Ok(None))?;
         }
     }
 

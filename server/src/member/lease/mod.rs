@@ -21,6 +21,7 @@ use crate::peer::PeerError;
 use crate::service::{Caller, Replies, Reply, Requests, RpcResult, decode};
 use crate::state::auth::{
     authorize_lease_list, authorize_lease_renew, authorize_lease_time_to_live,
+    authorize_listed_keys,
 };
 pub(crate) use timers::LeaseTimers;
 #[cfg(test)]
@@ -118,12 +119,8 @@ impl Member {
         caller: &Caller,
         request: LeaseTimeToLiveRequest,
     ) -> RpcResult<Reply> {
-        let admit = || {
-            self.admit(caller, |view, who| {
-                authorize_lease_time_to_live(view, who, request.id, request.keys)
-            })
-        };
-        admit().await?;
+        let LeaseTimeToLiveRequest { id, keys } = request;
+        self.admit(caller, |view, who| authorize_lease_time_to_live(view, who, id, keys)).await?;
         let there = |url| async move { self.peers.lease_time_to_live(&url, request).await };
         let mut response = match self.on_leader(|| self.time_to_live_here(request), there).await {
             Err(refusal) if refusal == error::LEASE_NOT_FOUND => {
@@ -132,10 +129,7 @@ impl Member {
             answer => answer?,
         };
         // The leader may have listed keys that this member had not yet seen attached.
-        if !response.keys.is_empty() && self.views.current().await.auth().enabled() {
-            self.linearize().await?;
-            admit().await?;
-        }
+        self.admit(caller, |view, who| authorize_listed_keys(view, who, &response.keys)).await?;
         response.header = Some(self.current_header().await);
         Ok(Reply::encode(&response))
     }

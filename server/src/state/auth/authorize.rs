@@ -34,15 +34,8 @@ pub(crate) type Verdict = Result<(), Denial>;
 /// release would let it through.
 pub(crate) fn authorize(view: &View, who: &Identity, operation: &Operation) -> Verdict {
     check(view, who, name(operation), |check| {
-        let version = view.membership().cluster_version();
-        let rules = if predates(version, 5) {
-            Rules::Etcd34
-        } else if predates(version, 7) {
-            Rules::Etcd35
-        } else {
-            Rules::Etcd37
-        };
-        Check { rules, ..check }.entry(operation)
+        let as_in_3_4 = predates(view.membership().cluster_version(), 5);
+        Check { as_in_3_4, ..check }.entry(operation)
     })
 }
 
@@ -119,6 +112,13 @@ pub(crate) fn authorize_lease_time_to_live(
     })
 }
 
+/// For the keys that the leader lists for a lease, which need not be those in `view`.
+pub(crate) fn authorize_listed_keys(view: &View, who: &Identity, keys: &[Bytes]) -> Verdict {
+    check(view, who, "LeaseTimeToLive", |check| {
+        check.admin().or_else(|_| keys.iter().try_for_each(|key| check.keys(Read, key, &[])))
+    })
+}
+
 pub(crate) fn authorize_lease_list(view: &View, who: &Identity) -> Verdict {
     check(view, who, "LeaseLeases", |check| {
         check.user()?;
@@ -148,16 +148,6 @@ fn check<'a>(
     decide(Check { view: Some(view), ..Check::new(view.auth(), who, operation) })
 }
 
-/// What etcd's releases check when they apply an entry that another member proposed.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Rules {
-    /// 3.4.23 looks at neither nested txns nor the lease and `prev_kv` of a txn's puts.
-    Etcd34,
-    /// 3.5 and 3.6, like 3.4, drop a txn's top-level ranges first.
-    Etcd35,
-    Etcd37,
-}
-
 #[derive(Clone, Copy)]
 struct Check<'a> {
     auth: &'a AuthState,
@@ -166,12 +156,13 @@ struct Check<'a> {
     who: &'a Identity,
     user: Option<&'a User>,
     operation: &'static str,
-    rules: Rules,
+    /// etcd 3.4.23 looks at neither nested txns nor the lease and `prev_kv` of a txn's puts.
+    as_in_3_4: bool,
 }
 
 impl<'a> Check<'a> {
     fn new(auth: &'a AuthState, who: &'a Identity, operation: &'static str) -> Self {
-        Self { auth, view: None, who, user: auth.user(who.name()), operation, rules: Rules::Etcd37 }
+        Self { auth, view: None, who, user: auth.user(who.name()), operation, as_in_3_4: false }
     }
 
     fn request(&self, operation: &Operation) -> Verdict {
@@ -231,17 +222,13 @@ impl<'a> Check<'a> {
             self.keys(Read, &compare.key, &compare.range_end)?;
         }
         let mut requests = txn.success.iter().chain(&txn.failure).flat_map(|op| &op.request);
-        requests.try_for_each(|request| match (request, self.rules) {
-            (Request::RequestRange(range), Rules::Etcd37) => {
-                self.keys(Read, &range.key, &range.range_end)
-            }
-            (Request::RequestRange(_), _) | (Request::RequestTxn(_), Rules::Etcd34) => Ok(()),
-            (Request::RequestPut(put), Rules::Etcd34) => self.keys(Write, &put.key, &[]),
-            (Request::RequestPut(put), _) => self.put(put),
-            (Request::RequestDeleteRange(delete), _) => self.delete(delete),
-            (Request::RequestTxn(nested), _) => {
-                Self { rules: Rules::Etcd37, ..*self }.txn(&nested.0)
-            }
+        requests.try_for_each(|request| match request {
+            Request::RequestPut(put) if self.as_in_3_4 => self.keys(Write, &put.key, &[]),
+            Request::RequestTxn(_) if self.as_in_3_4 => Ok(()),
+            Request::RequestRange(range) => self.keys(Read, &range.key, &range.range_end),
+            Request::RequestPut(put) => self.put(put),
+            Request::RequestDeleteRange(delete) => self.delete(delete),
+            Request::RequestTxn(nested) => self.txn(&nested.0),
         })
     }
 
@@ -259,7 +246,7 @@ impl<'a> Check<'a> {
     }
 
     fn leased_keys(&self, access: Access, lease: i64) -> Verdict {
-        if self.user.is_some_and(|user| user.is_root) && self.rules != Rules::Etcd34 {
+        if self.user.is_some_and(|user| user.is_root) && !self.as_in_3_4 {
             return Ok(());
         }
         let view = self.view.ok_or_else(|| self.deny(error::PERMISSION_DENIED, &[], &[]))?;

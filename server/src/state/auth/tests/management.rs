@@ -50,7 +50,8 @@ fn each_operation_gives_etcd_s_error_and_revision() {
 #[test]
 fn a_grant_replaces_only_the_first_permission_at_its_key() {
     use Type::{Read, Write};
-    let grants = [(Read, "b", ""), (Read, "a", "c"), (Read, "a", "d"), (Write, "a", "c"), (Write, "a", "d")];
+    let grants =
+        [(Read, "b", ""), (Read, "a", "c"), (Read, "a", "d"), (Write, "a", "c"), (Write, "a", "d")];
     let fixture = Fixture::granting("3.7.0", &grants);
     let get = Operation::AuthRoleGet(pb::AuthRoleGetRequest { role: "team".into() });
     let held = [(Write, "a", "c"), (Read, "a", "d"), (Write, "a", "d"), (Read, "b", "")];
@@ -77,8 +78,14 @@ fn rows_are_etcd_s_and_match_the_changes_and_load_again() {
     }
     assert_eq!(stored[&(Bucket::Auth, b"authEnabled".into())], [1]);
     assert_eq!(stored[&(Bucket::Auth, b"authRevision".into())], 12_u64.to_be_bytes());
-    assert_eq!(stored[&(Bucket::AuthUsers, b"ann".into())], b"\n\x03ann\x12\x04hash\x1a\x04team\"\0");
-    assert_eq!(stored[&(Bucket::AuthRoles, b"team".into())], b"\n\x04team\x12\x08\x08\x01\x12\x01a\x1a\x01b");
+    assert_eq!(
+        stored[&(Bucket::AuthUsers, b"ann".into())],
+        b"\n\x03ann\x12\x04hash\x1a\x04team\"\0"
+    );
+    assert_eq!(
+        stored[&(Bucket::AuthRoles, b"team".into())],
+        b"\n\x04team\x12\x08\x08\x01\x12\x01a\x1a\x01b"
+    );
 
     let mut loaded = AuthState::default();
     for bucket in BUCKETS {
@@ -97,7 +104,11 @@ fn a_plain_password_is_hashed_alike_on_every_member() {
     let hash_on_a_member = || {
         let mut fixture = Fixture::new("3.4.0");
         let (name, password) = ("ann".into(), "sesame".into());
-        fixture.must(Operation::AuthUserAdd(pb::AuthUserAddRequest { name, password, ..Default::default() }));
+        fixture.must(Operation::AuthUserAdd(pb::AuthUserAddRequest {
+            name,
+            password,
+            ..Default::default()
+        }));
         fixture.auth().user("ann").unwrap().password_hash().unwrap().clone()
     };
     let hash = hash_on_a_member();

@@ -49,15 +49,18 @@ impl Fixture {
     }
 
     fn apply_as(&mut self, who: &Identity, operation: Operation) -> Result<Body, RpcError> {
-        let request =
-            pb::InternalRaftRequest { header: Some(who.header(1)), id: 0, operation: Some(operation) };
+        let request = pb::InternalRaftRequest {
+            header: Some(who.header(1)),
+            id: 0,
+            operation: Some(operation),
+        };
         let entry = raftpb::Entry {
             index: self.view().applied_index() + 1,
             term: 1,
-            data: request.encode_to_vec().into(),
+            data: Some(request.encode_to_vec().into()),
             ..Default::default()
         };
-        self.0.apply(&entry).unwrap().result.map(|outcome| outcome.body)
+        self.0.apply(&entry, |_| false).unwrap().result.map(|outcome| outcome.body)
     }
 
     fn apply(&mut self, operation: Operation) -> Result<(), RpcError> {
@@ -111,11 +114,17 @@ fn delete_role(role: &str) -> Operation {
 }
 
 fn grant_role(user: &str, role: &str) -> Operation {
-    Operation::AuthUserGrantRole(pb::AuthUserGrantRoleRequest { user: user.into(), role: role.into() })
+    Operation::AuthUserGrantRole(pb::AuthUserGrantRoleRequest {
+        user: user.into(),
+        role: role.into(),
+    })
 }
 
 fn revoke_role(user: &str, role: &str) -> Operation {
-    Operation::AuthUserRevokeRole(pb::AuthUserRevokeRoleRequest { name: user.into(), role: role.into() })
+    Operation::AuthUserRevokeRole(pb::AuthUserRevokeRoleRequest {
+        name: user.into(),
+        role: role.into(),
+    })
 }
 
 fn permission(kind: Type, key: &str, range_end: &str) -> Permission {

@@ -45,7 +45,8 @@ fn nested(inner: pb::TxnRequest) -> pb::TxnRequest {
 }
 
 fn comparing(key: &str, range_end: &str) -> pb::TxnRequest {
-    let compare = pb::Compare { key: bytes(key), range_end: bytes(range_end), ..Default::default() };
+    let compare =
+        pb::Compare { key: bytes(key), range_end: bytes(range_end), ..Default::default() };
     pb::TxnRequest { compare: vec![compare], ..Default::default() }
 }
 
@@ -92,7 +93,11 @@ fn requests_get_the_latest_rules_and_entries_those_of_their_version() {
         let ann = fixture.user("ann");
         for (operation, since) in &forbidden {
             let context = format!("3.{minor}: {operation:?}");
-            assert_eq!(plain(authorize_request(fixture.view(), &ann, operation)), DENIED, "{context}");
+            assert_eq!(
+                plain(authorize_request(fixture.view(), &ann, operation)),
+                DENIED,
+                "{context}"
+            );
             assert!(!is_plainly_permitted(fixture.auth(), &ann, operation), "{context}");
             let applied = fixture.apply_as(&ann, operation.clone()).map(drop);
             assert_eq!(applied, if minor >= *since { DENIED } else { Ok(()) }, "{context}");
@@ -112,6 +117,7 @@ fn a_lease_is_as_private_as_its_keys() {
     assert_eq!(plain(authorize_lease_time_to_live(view, ann, READ_ONLY_LEASE, true)), Ok(()));
     assert_eq!(plain(authorize_lease_time_to_live(view, ann, FOREIGN_LEASE, true)), DENIED);
     assert_eq!(plain(authorize_lease_time_to_live(view, ann, FOREIGN_LEASE, false)), Ok(()));
+    assert_eq!(plain(authorize_listed_keys(view, ann, &[bytes("r"), bytes("secret")])), DENIED);
     assert_eq!(plain(authorize_lease_list(view, ann)), DENIED);
     assert_eq!(plain(authorize_lease_list(view, root)), Ok(()));
 }
