@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -29,17 +30,22 @@ func (e Endpoints) As(user, password string) Endpoints {
 // Client is the official Go client. It is closed with the test.
 func (e Endpoints) Client() *clientv3.Client {
 	e.T.Helper()
-	client, err := clientv3.New(clientv3.Config{
+	client, err := e.connect(Patience)
+	require.NoError(e.T, err)
+	e.T.Cleanup(func() { client.Close() })
+	return client
+}
+
+// connect also logs in, which fails during a change of leader.
+func (e Endpoints) connect(timeout time.Duration) (*clientv3.Client, error) {
+	return clientv3.New(clientv3.Config{
 		Endpoints:   e.URLs,
 		TLS:         e.TLS.ClientConfig(e.T),
 		Username:    e.User,
 		Password:    e.Password,
-		DialTimeout: Patience,
+		DialTimeout: timeout,
 		Logger:      zap.NewNop(),
 	})
-	require.NoError(e.T, err)
-	e.T.Cleanup(func() { client.Close() })
-	return client
 }
 
 // HTTP is a client that presents the endpoints' certificate.

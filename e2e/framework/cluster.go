@@ -129,7 +129,10 @@ func (c *Cluster) ask(node *Node, call func(context.Context, *clientv3.Client) e
 	if c.RootPassword != "" {
 		endpoints = endpoints.As("root", c.RootPassword)
 	}
-	client := endpoints.Client()
+	client, err := endpoints.connect(attemptTimeout)
+	if err != nil {
+		return err
+	}
 	defer client.Close()
 	ctx, cancel := context.WithTimeout(c.t.Context(), attemptTimeout)
 	defer cancel()
