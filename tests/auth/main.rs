@@ -7,3 +7,4 @@ mod revocation;
 mod setup;
 mod table;
 mod tokens;
+mod v2;

@@ -51,7 +51,7 @@ async fn a_revoked_permission_changed_password_or_deleted_user_ends_all_access()
     let mut cluster = members(3).start().await;
     let root = enable_auth(&mut cluster).await;
     assert_shuts_out(&cluster, revoke_team_prefix(&root), error::PERMISSION_DENIED).await;
-    grant_team_prefix(&root).await;
+    grant_prefix(&root, "team/").await;
     assert_shuts_out(&cluster, change_password(&root, "ann", "ann"), error::INVALID_AUTH_TOKEN)
         .await;
     assert_shuts_out(&cluster, delete_user(&root, "ann"), error::INVALID_AUTH_TOKEN).await;

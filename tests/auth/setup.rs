@@ -38,7 +38,7 @@ pub async fn enable_auth(cluster: &mut Cluster) -> Client {
         add_user(&client, user).await;
     }
     client.auth().role_add(pb::AuthRoleAddRequest { name: "team".into() }).await.unwrap();
-    grant_team_prefix(&client).await;
+    grant_prefix(&client, "team/").await;
     for (user, role) in [("root", "root"), ("ann", "team")] {
         let grant = pb::AuthUserGrantRoleRequest { user: user.into(), role: role.into() };
         client.auth().user_grant_role(grant).await.unwrap();
@@ -72,8 +72,9 @@ pub async fn change_password(root: &Client, name: &str, password: &str) {
     root.auth().user_change_password(change).await.unwrap();
 }
 
-pub async fn grant_team_prefix(root: &Client) {
-    let (key, range_end) = (bytes("team/"), prefix_end("team/"));
+/// Lets the role `team` read and write there.
+pub async fn grant_prefix(root: &Client, prefix: &str) {
+    let (key, range_end) = (bytes(prefix), prefix_end(prefix));
     let perm = Some(Permission { perm_type: Type::Readwrite.into(), key, range_end });
     let grant = pb::AuthRoleGrantPermissionRequest { name: "team".into(), perm };
     root.auth().role_grant_permission(grant).await.unwrap();

@@ -66,7 +66,7 @@ async fn a_new_token_or_grant_works_at_once_on_every_member() {
         revoke_team_prefix(&root).await;
         let ann = clients[round % 3].with_token(&token);
         assert_refused(ann.get("team/a").await, &error::PERMISSION_DENIED);
-        grant_team_prefix(&root).await;
+        grant_prefix(&root, "team/").await;
         ann.put("team/a", "").await.unwrap();
     }
     // An index that the log will never reach is no reason to wait.
