@@ -22,7 +22,8 @@ pub(crate) struct ConnectionInfo {
     pub is_tls: bool,
     /// The client showed a certificate that passed every check.
     pub has_certificate: bool,
-    /// The CN of the client's certificate, if it showed one that passed every check.
+    /// The CN of the client's certificate, if it showed one that passed every check. On the client
+    /// port that takes `--client-cert-auth`.
     pub common_name: Option<Arc<str>>,
 }
 

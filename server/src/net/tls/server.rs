@@ -144,7 +144,9 @@ impl ServerTls {
         if let Some(remote) = remote.filter(|_| checks_address) {
             address_check::check(remote.ip(), &leaf.hosts(), &self.0.resolver).await?;
         }
-        Ok(Some(leaf.common_name()).filter(|name| !name.is_empty()).map(Arc::from))
+        // As in etcd, a trusted CA alone admits clients but does not make them users.
+        let names_them = settings.side == TlsSide::Peer || settings.client_cert_auth;
+        Ok(Some(leaf.common_name()).filter(|name| names_them && !name.is_empty()).map(Arc::from))
     }
 
     fn log_rejection(&self, remote: Option<SocketAddr>, reason: &str) {
