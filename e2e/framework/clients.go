@@ -79,6 +79,7 @@ func (e Endpoints) EtcdctlV2(args ...string) *Process {
 func (e Endpoints) EtcdctlV2Command(args ...string) *exec.Cmd {
 	e.T.Helper()
 	flags := e.flags("--ca-file=", "--cert-file=", "--key-file=", "--username=")
+	flags = append(flags, "--timeout="+Patience.String(), "--total-timeout="+Patience.String())
 	cmd := Command(Program(e.T, "etcdctl"), append(flags, args...)...)
 	cmd.Env = append(cmd.Env, "ETCDCTL_API=2")
 	return cmd

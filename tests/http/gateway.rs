@@ -37,6 +37,8 @@ async fn a_limited_range_counts_every_key_in_any_spelling() {
         let expected = json!({"header": null, "kvs": [kv("n1", "2"), kv("n2", "3")], "more": true, "count": "4"});
         assert_eq!(reply, expected);
     }
+    call(&http, "/v3/kv/put", json!({"key": "-_8="})).await;
+    assert!(node.client().get([0xfb, 0xff]).await.unwrap().is_some());
     let nothing = call(&http, "/v3/kv/range", json!({"key": b64("absent")})).await;
     assert_eq!(Vec::from_iter(nothing.as_object().unwrap().keys()), ["header"]);
     assert_eq!(
