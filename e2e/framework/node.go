@@ -63,10 +63,8 @@ func (n *Node) SecurePeers(files *TLSFiles) {
 	n.Flags = append(n.Flags, files.ServerFlags("peer-")...)
 }
 
-// Spawn starts a process without waiting for it, as members that need each other must.
-func (n *Node) Spawn() {
-	n.t.Helper()
-	require.False(n.t, n.Running(), "%s is already running", n.Name)
+// Args is the command line that Spawn uses.
+func (n *Node) Args() []string {
 	args := []string{
 		"--name=" + n.Name,
 		"--data-dir=" + n.DataDir,
@@ -83,7 +81,14 @@ func (n *Node) Spawn() {
 		!slices.ContainsFunc(n.Flags, startsWith("--discovery")) {
 		args = append(args, "--initial-cluster="+n.Name+"="+n.PeerURL)
 	}
-	cmd := Command(n.Program, append(args, n.Flags...)...)
+	return append(args, n.Flags...)
+}
+
+// Spawn starts a process without waiting for it, as members that need each other must.
+func (n *Node) Spawn() {
+	n.t.Helper()
+	require.False(n.t, n.Running(), "%s is already running", n.Name)
+	cmd := Command(n.Program, n.Args()...)
 	cmd.Dir = n.t.TempDir()
 	cmd.Env = append(cmd.Env, n.Env...)
 	n.Process = Start(n.t, cmd)

@@ -56,8 +56,8 @@ async fn kubeadms_manifest_starts_without_a_warning() {
     node.secure_clients(&ca.issue("server"), &ca.issue("kube-etcd-healthcheck-client"));
     node.secure_peers(&ca.issue("peer"));
     let metrics = format!("http://127.0.0.1:{}", free_port());
-    let on_ipv6 = format!("https://[::1]:{}", port_of(&node.client_url));
-    node.set_flag("--listen-client-urls", format!("{},{on_ipv6}", node.client_url));
+    let port = port_of(&node.client_url);
+    node.set_flag("--listen-client-urls", format!("https://[::0:0]:{port}"));
     node.set_flag("--listen-metrics-urls", &metrics);
     node.flags.extend(
         [
@@ -72,7 +72,11 @@ async fn kubeadms_manifest_starts_without_a_warning() {
     );
     node.start().await;
 
-    Client::new(Target::new(on_ipv6, node.client_tls.clone())).put("k", "v").await.unwrap();
+    for host in ["[::1]", "127.0.0.1"] {
+        let target = Target::new(format!("https://{host}:{port}"), node.client_tls.clone());
+        assert_eq!(Http::new(target.clone()).get("/health").await.json()["health"], "true");
+        Client::new(target).put("k", "v").await.unwrap();
+    }
     let probes = Http::new(Target::new(metrics, None));
     for path in ["/livez", "/readyz", "/health?exclude=NOSPACE&serializable=true"] {
         assert_eq!(probes.get(path).await.status, 200, "{path}");

@@ -98,8 +98,14 @@ pub(super) fn parse(bytes: &[u8], file_name: &str) -> Result<Values, ConfigError
     if text.contains('\0') {
         refuse!("{file_name} holds NUL bytes; save it as UTF-8 text");
     }
+    // Pasted from a web page, it looks like a space but neither indents nor ends a key.
+    let is_bare_in =
+        |line: &str| line.split(['#', '"', '\'']).take(1).any(|it| it.contains('\u{a0}'));
+    if let Some((_, line)) = text.lines().zip(1..).find(|(line, _)| is_bare_in(line)) {
+        refuse!("{file_name}, line {line}: replace the no-break space with a plain one");
+    }
     match yaml::parse(&text) {
-        Ok(Node::Empty) => {}
+        Ok(Node::Empty) => file.values.warn(format!("{file_name} is empty; using every default")),
         Ok(Node::Map(entries)) => file.read_section("", &entries)?,
         Ok(_) => refuse!("{file_name} must hold YAML lines of the form `name: value`"),
         Err(error) => refuse!("{file_name}, {error}"),

@@ -35,7 +35,6 @@ pub(crate) struct MemberConfig {
     pub slow_apply: Duration,
     /// A unary request that takes longer than this is logged.
     pub slow_request: Duration,
-    pub downgrade_check_interval: Duration,
 }
 
 /// How a member without data finds its cluster, and the rules for changing that cluster.

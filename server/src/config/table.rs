@@ -65,7 +65,6 @@ const MEMBER: &[Flag] = &[
     flag("listen-peer-urls", Urls, "http://localhost:2380", "Where to listen for other members."),
     flag("initial-advertise-peer-urls", Urls, "http://localhost:2380", "Where other members reach this one."),
     flag("socket-reuse-port", Bool, "", "Set SO_REUSEPORT on listeners."),
-    flag("socket-reuse-address", Bool, "", "No effect: listeners always have SO_REUSEADDR."),
     flag("feature-gates", List, "", "Name=true or false, for InitialCorruptCheck, CompactHashCheck, LeaseCheckpoint and SetMemberLocalAddr."),
     flag("version", Bool, "", "Print the version and exit."),
 ];
@@ -79,8 +78,6 @@ const CLUSTER: &[Flag] = &[
     flag("strict-reconfig-check", Bool, "true", "Refuse membership changes that would lose quorum."),
     flag("max-learners", U32, "1", "The most learners at a time. Must match on all members.")
         .aliases(&["experimental-max-learners"]),
-    flag("downgrade-check-time", Duration, "5s", "How often the leader checks whether a downgrade is done.")
-        .aliases(&["experimental-downgrade-check-time"]),
 ];
 
 #[rustfmt::skip]
@@ -151,8 +148,6 @@ const TLS_VERSIONS: Kind = Choice(&["", "TLS1.2", "TLS1.3"]);
 const TLS: &[Flag] = &[
     flag("cert-file", Path, "", "The certificate for clients."),
     flag("key-file", Path, "", "Its key."),
-    flag("client-cert-file", Path, "", "A separate certificate for calling client URLs."),
-    flag("client-key-file", Path, "", "Its key."),
     flag("trusted-ca-file", Path, "", "The CAs that sign clients' certificates."),
     flag("client-cert-auth", Bool, "", "Demand a certificate of clients, and take its CN as the user."),
     flag("client-crl-file", Path, "", "Revoked client certificates."),
@@ -250,6 +245,10 @@ const TUNING: &[Flag] = &[
     tuning("compaction-sleep-interval", Duration).aliases(&["experimental-compaction-sleep-interval"]),
     tuning("memory-mlock", Bool).aliases(&["experimental-memory-mlock"]),
     tuning("max-snapshots", COUNT),
+    tuning("socket-reuse-address", Bool),
+    tuning("downgrade-check-time", Duration).aliases(&["experimental-downgrade-check-time"]),
+    tuning("client-cert-file", Path),
+    tuning("client-key-file", Path),
     tuning("grpc-keepalive-min-time", Duration),
     tuning("discovery-keepalive-time", Duration),
     tuning("discovery-keepalive-timeout", Duration),

@@ -1,14 +1,17 @@
 use std::fs;
 use std::io::Read;
 use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::time::Duration;
+
+use tracing::level_filters::LevelFilter;
 
 use super::line::{Line, Severity};
 use super::output::Output;
 use super::queue::{MAX_BACKLOG_BYTES, Queue};
 use super::rotation::LogFile;
-use crate::config::{LogFormat, LogRotation};
+use crate::config::{LogConfig, LogFormat, LogOutput, LogRotation};
 
 fn line(message: &str, key: &str) -> Line {
     let mut line = Line::new(Severity::Warn, "server/src/member/apply.rs", 7, message.into());
@@ -120,4 +123,28 @@ fn rotation_deletes_aged_backups_and_nothing_else() {
     fs::write(dir.path().join("etcd-audit.log"), "another's").unwrap();
     let files = rotate(dir.path(), |rotation| rotation.max_age = Some(Duration::from_secs(86_400)));
     assert_eq!(texts(&files), ["1\n2\n", "3\n4\n", "another's", "5\n"]);
+}
+
+#[test]
+fn a_panic_on_any_thread_is_logged_and_aborts() {
+    const IN_CHILD: &str = "QUORATE_TEST_PANIC";
+    if std::env::var_os(IN_CHILD).is_some() {
+        let outputs = vec![LogOutput::Stderr];
+        super::start(&LogConfig { level: LevelFilter::OFF, format: None, outputs, rotation: None })
+            .unwrap();
+        super::abort_on_panic();
+        std::thread::spawn(|| panic!("broken invariant")).join().unwrap_err();
+        return;
+    }
+    let dir = tempfile::tempdir().unwrap();
+    let child = std::process::Command::new(std::env::current_exe().unwrap())
+        .args(["--exact", "logging::tests::a_panic_on_any_thread_is_logged_and_aborts"])
+        .envs([(IN_CHILD, "1"), ("RUST_BACKTRACE", "0")])
+        .current_dir(&dir)
+        .output()
+        .unwrap();
+    assert_eq!(child.status.signal(), Some(rustix::process::Signal::ABORT.as_raw()));
+    let line: serde_json::Value = serde_json::from_slice(&child.stderr).unwrap();
+    assert_eq!(line["level"], "fatal");
+    assert!(line["msg"].as_str().unwrap().ends_with("broken invariant"), "{line}");
 }

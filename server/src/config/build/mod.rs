@@ -71,7 +71,6 @@ fn restore_zeroed_defaults(values: &mut Values) {
         "watch-progress-notify-interval",
         "warning-apply-duration",
         "warning-unary-request-duration",
-        "downgrade-check-time",
         "auto-compaction-retention",
         "auth-token-ttl",
         "self-signed-cert-validity",
@@ -107,7 +106,6 @@ fn member(values: &mut Values, gates: &Gates) -> MemberConfig {
         lease_checkpoint: gates.lease_checkpoint,
         slow_apply: values.duration("warning-apply-duration"),
         slow_request: values.duration("warning-unary-request-duration"),
-        downgrade_check_interval: values.duration("downgrade-check-time"),
     }
 }
 

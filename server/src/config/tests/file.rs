@@ -100,6 +100,7 @@ fn doubtful_keys_are_named() {
     for (yaml, expected) in [
         ("name: a\ndata_dir: d", "data_dir (etcd.yml, line 2); did you mean data-dir?"),
         ("peer-transport-security:\n  client-cert-aut: true", "did you mean client-cert-auth?"),
+        ("# nothing", "etcd.yml is empty"),
         ("client-transport-securty: {}", "did you mean client-transport-security?"),
         ("name: a\nname: b", "name (etcd.yml, line 2) overrides name (etcd.yml, line 1)"),
     ] {
@@ -119,6 +120,7 @@ fn a_bad_file_names_the_place() {
         ("ETCD_NAME=a", "must hold YAML lines"),
         ("name: a\n---\nname: b", "second document"),
         ("name: a\0\nclient-cert-auth: true", "NUL"),
+        ("# \u{a0}\nname:\u{a0}a", "line 2: replace the no-break space"),
         ("a: &a [*a]", "refers to itself"),
         (&"- ".repeat(100_000), "too deep"),
         (&format!("k0: &k0 x\n{laughs}"), "too many values"),
