@@ -116,3 +116,22 @@ async fn v3_discovery_logs_in() {
     node.start().await;
     assert!(!node.log().contains("hunter2"));
 }
+
+#[tokio::test]
+async fn v2_discovery_falls_back_to_a_proxy() {
+    let service = Node::single(QUORATE, &[]).await;
+    let size = service.http().send("PUT", "/v2/keys/t/_config/size?value=2", "").await;
+    assert_eq!(size.status, 201);
+    let flags = [format!("--discovery={}/v2/keys/t", service.client_url)];
+    let mut cluster = founders(&flags);
+    cluster.start().await;
+    assert_is_one_cluster(&cluster).await;
+
+    let mut latecomer = outsider(&flags);
+    latecomer.set_flag("--discovery-fallback", "proxy");
+    latecomer.start().await;
+    let read =
+        quorate_harness::eventually_ok("a read", async || latecomer.client().value("k").await);
+    assert_eq!(read.await.unwrap(), "v");
+    assert_eq!(latecomer.client().members().await.unwrap().len(), 2);
+}
