@@ -1,0 +1,147 @@
+//! Members played by the test, which can count what reaches them and fail at a chosen moment.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::{Request, Response};
+use http_body::Frame;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use prost::Message;
+use quorate_harness::request::{self, Op};
+use quorate_harness::{Node, eventually};
+use quorate_proto::Code;
+use quorate_proto::etcdserverpb::{SnapshotRequest, SnapshotResponse};
+use tokio::net::TcpListener;
+
+use crate::QUORATE;
+
+const PIECE_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+struct Counts {
+    /// Calls that were read whole and then dropped without an answer.
+    swallowed: AtomicUsize,
+    streamed_bytes: AtomicUsize,
+}
+
+/// A proxy in front of two members that swallow most calls, and stream some without end.
+async fn start(flags: &[&str]) -> (Node, Arc<Counts>) {
+    let (counts, mut listeners) = (Arc::<Counts>::default(), Vec::new());
+    for _ in 0..2 {
+        listeners.push(TcpListener::bind("127.0.0.1:0").await.unwrap());
+    }
+    let urls =
+        Vec::from_iter(listeners.iter().map(|it| format!("http://{}", it.local_addr().unwrap())));
+    let members = urls.iter().zip(1..).map(|(url, id)| {
+        serde_json::json!({"id": id, "name": id.to_string(), "peerURLs": [url], "clientURLs": [url]})
+    });
+    let members = Bytes::from(serde_json::Value::from_iter(members).to_string());
+    for listener in listeners {
+        let (counts, members) = (counts.clone(), members.clone());
+        let service =
+            hyper::service::service_fn(move |it| answer(it, counts.clone(), members.clone()));
+        tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let (server, service) = (auto::Builder::new(TokioExecutor::new()), service.clone());
+                tokio::spawn(async move {
+                    server.serve_connection(TokioIo::new(stream), service).await
+                });
+            }
+        });
+    }
+    let mut proxy = Node::new(QUORATE, "proxy");
+    proxy.flags = vec!["--proxy=on".into(), format!("--initial-cluster=1={}", urls[0])];
+    proxy.flags.extend(flags.iter().map(|&flag| flag.to_owned()));
+    proxy.start().await;
+    eventually("the proxy to be live", async || proxy.http().get("/livez").await.status == 200)
+        .await;
+    (proxy, counts)
+}
+
+async fn answer(
+    request: Request<Incoming>,
+    counts: Arc<Counts>,
+    members: Bytes,
+) -> Result<Response<UnsyncBoxBody<Bytes, Infallible>>, &'static str> {
+    let (head, body) = request.into_parts();
+    let is_ping = body.collect().await.map_err(|_| "hung up")?.to_bytes() == [0; 5].as_slice();
+    let reply = Response::builder().header("x-etcd-cluster-id", "1");
+    let reply = match head.uri.path() {
+        "/members" => reply.body(Full::new(members).boxed_unsync()),
+        "/etcdserverpb.KV/Range" if is_ping => {
+            reply.header("grpc-status", "3").body(Default::default())
+        }
+        "/etcdserverpb.Maintenance/Snapshot" | "/v2/keys/endless" => {
+            let piece =
+                SnapshotResponse { blob: vec![0; PIECE_BYTES].into(), ..Default::default() };
+            let len = (piece.encoded_len() as u32).to_be_bytes();
+            let piece = Bytes::from([&[0], &len[..], &piece.encode_to_vec()].concat());
+            let pieces = stream::repeat(piece).map(move |piece| {
+                counts.streamed_bytes.fetch_add(piece.len(), SeqCst);
+                Ok(Frame::data(piece))
+            });
+            reply.body(StreamBody::new(pieces).boxed_unsync())
+        }
+        "/v2/keys/slow" => std::future::pending().await,
+        _ => {
+            counts.swallowed.fetch_add(1, SeqCst);
+            return Err("swallowed");
+        }
+    };
+    Ok(reply.unwrap())
+}
+
+#[tokio::test]
+async fn a_write_that_was_sent_is_never_sent_again() {
+    let (proxy, counts) = start(&[]).await;
+    let (client, http) = (proxy.client(), proxy.http());
+    let times_sent = || counts.swallowed.swap(0, SeqCst);
+    let txn = |op| client.txn(request::txn([op]));
+
+    assert_eq!(
+        (client.put("k", "v").await.unwrap_err().code(), times_sent()),
+        (Code::Unavailable, 1)
+    );
+    assert_eq!((txn(request::delete("k").op()).await.is_err(), times_sent()), (true, 1));
+    assert_eq!((http.send("PUT", "/v2/keys/k", "").await.status.as_u16(), times_sent()), (503, 1));
+
+    assert_eq!((client.get("k").await.unwrap_err().code(), times_sent()), (Code::Unavailable, 2));
+    assert_eq!((txn(request::get("k").op()).await.is_err(), times_sent()), (true, 2));
+    assert_eq!((http.get("/v2/keys/k").await.status.as_u16(), times_sent()), (503, 2));
+}
+
+#[tokio::test]
+async fn a_slow_client_holds_the_member_back_and_nobody_else() {
+    const SOCKET_BUFFERS: usize = 64 << 20;
+    let (proxy, counts) = start(&[]).await;
+    let _grpc = proxy.client().maintenance().snapshot(SnapshotRequest {}).await.unwrap();
+    let _v2 = proxy.http().open("GET", "/v2/keys/endless", "").await.unwrap();
+    let mut streamed = 0;
+    eventually("the members to stall", async || {
+        tokio::time::sleep(Duration::from_millis(300)).await;
+        let before = std::mem::replace(&mut streamed, counts.streamed_bytes.load(SeqCst));
+        assert!(streamed < SOCKET_BUFFERS, "the proxy took {streamed} bytes");
+        streamed == before
+    })
+    .await;
+    let mut other = proxy.client().maintenance().snapshot(SnapshotRequest {}).await.unwrap();
+    for _ in 0..50 {
+        assert_eq!(other.get_mut().message().await.unwrap().unwrap().blob.len(), PIECE_BYTES);
+    }
+}
+
+#[tokio::test]
+async fn the_read_timeout_bounds_the_wait_for_a_reply() {
+    let (proxy, _) = start(&["--proxy-read-timeout=200"]).await;
+    let reply = proxy.http().get("/v2/keys/slow").await;
+    assert!(reply.status == 503 && reply.text().contains("--proxy-read-timeout"), "{reply:?}");
+}

@@ -1,0 +1,78 @@
+//! Listeners, names and TLS, on real processes.
+
+mod checks;
+mod listeners;
+mod peers;
+mod reload;
+mod startup;
+
+use quorate_harness::{Ca, Http, Node, Target, TlsFiles, free_port};
+
+const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");
+
+/// A member, not yet started, with mutual TLS on its client, peer and metrics ports.
+struct Secured {
+    node: Node,
+    metrics_url: String,
+}
+
+impl Secured {
+    fn new(ca: &Ca, files: &TlsFiles) -> Self {
+        let mut node = Node::new(QUORATE, "solo");
+        node.secure_clients(files, &ca.issue("client"));
+        node.secure_peers(files);
+        let metrics_url = format!("https://127.0.0.1:{}", free_port());
+        node.set_flag("--listen-metrics-urls", &metrics_url);
+        Self { node, metrics_url }
+    }
+
+    async fn start(ca: &Ca, files: &TlsFiles, flags: &[String]) -> Self {
+        let mut secured = Self::new(ca, files);
+        secured.node.flags.extend_from_slice(flags);
+        secured.node.start().await;
+        secured
+    }
+
+    /// Whether the client, metrics and peer ports answer the holder of these files.
+    async fn answers(&self, files: &TlsFiles) -> [bool; 3] {
+        [
+            answers(&self.node.client_url, "/version", files).await,
+            answers(&self.metrics_url, "/metrics", files).await,
+            answers(&self.node.peer_url, "/version", files).await,
+        ]
+    }
+
+    async fn assert_admits(&self, files: &TlsFiles) {
+        assert_eq!(self.answers(files).await, [true; 3]);
+    }
+
+    /// Every port refuses, and both sides log the caller's address and this reason.
+    async fn assert_refuses(&mut self, files: &TlsFiles, reason: &str) {
+        assert_eq!(self.answers(files).await, [false; 3], "{reason}");
+        for side in ["client endpoint", "peer endpoint"] {
+            wait_for_line(&self.node, &[side, "127.0.0.1:", reason]).await;
+        }
+    }
+}
+
+async fn answers(url: &str, path: &str, files: &TlsFiles) -> bool {
+    let http = Http::new(Target::new(url, Some(files.clone())));
+    let reply = quorate_harness::in_time(url, http.try_send("GET", path, "")).await;
+    reply.is_ok_and(|reply| reply.status.is_success())
+}
+
+async fn wait_for_line(node: &Node, parts: &[&str]) {
+    quorate_harness::eventually(&format!("a log line with {parts:?}"), async || {
+        node.log().lines().any(|line| parts.iter().all(|part| line.contains(part)))
+    })
+    .await;
+}
+
+/// The same certificate and key, trusting another authority.
+fn trusting(ca: &Ca, files: TlsFiles) -> TlsFiles {
+    TlsFiles { ca: ca.file(), ..files }
+}
+
+fn cert_and_key(files: &TlsFiles) -> (std::path::PathBuf, std::path::PathBuf) {
+    files.identity.clone().unwrap()
+}
