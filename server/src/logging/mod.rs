@@ -44,9 +44,7 @@ pub(crate) fn start(config: &LogConfig) -> Result<(), OutputError> {
             .map_err(|cause| OutputError { output: output.to_string(), cause })
     };
     let outputs = config.outputs.iter().map(open).collect::<Result<Vec<_>, _>>()?;
-    let for_people = outputs.iter().all(Output::is_terminal);
-    let format =
-        config.format.unwrap_or(if for_people { LogFormat::Console } else { LogFormat::Json });
+    let format = config.format;
     let reaches_console = config.outputs.iter().any(|output| !matches!(output, LogOutput::File(_)));
     let queue = Queue::start(outputs, format);
     let logger =

@@ -24,9 +24,8 @@ pub(super) fn log(values: &mut Values) -> Result<LogConfig, ConfigError> {
             level => level.parse().unwrap_or(LevelFilter::OFF),
         },
         format: match values.text("log-format").as_str() {
-            "json" => Some(LogFormat::Json),
-            "console" => Some(LogFormat::Console),
-            _ => None,
+            "console" => LogFormat::Console,
+            _ => LogFormat::Json,
         },
         outputs,
         rotation,
