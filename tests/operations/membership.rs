@@ -1,4 +1,6 @@
-use quorate_harness::{Cluster, eventually_ok, free_port, request};
+use std::time::{Duration, Instant};
+
+use quorate_harness::{Client, Cluster, eventually, eventually_ok, free_port, request};
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::{
     MemberAddRequest, MemberPromoteRequest, MemberRemoveRequest, MemberUpdateRequest, RangeRequest,
@@ -14,11 +16,35 @@ fn unused_url() -> String {
     format!("http://127.0.0.1:{}", free_port())
 }
 
+/// Until its connections are some seconds old, a member refuses nearly every change.
+async fn wait_until_steady(client: &Client) {
+    let taken = add(&client.members().await.unwrap()[0].peer_ur_ls[0], false);
+    eventually("steady connections", async || {
+        let refusal = client.cluster().member_add(taken.clone()).await.unwrap_err();
+        refusal.message() == error::PEER_URL_EXISTS.message
+    })
+    .await;
+}
+
+/// Shortens that wait.
+async fn brisk_cluster() -> Cluster {
+    Cluster::of(QUORATE).flag("--election-timeout=500").start().await
+}
+
+#[tokio::test]
+async fn a_change_waits_until_the_members_have_been_connected_for_a_while() {
+    let started = Instant::now();
+    let cluster = brisk_cluster().await;
+    wait_until_steady(&cluster[0].client()).await;
+    assert!(started.elapsed() >= Duration::from_millis(2500));
+}
+
 #[tokio::test]
 async fn a_learner_serves_only_stale_reads_until_it_is_promoted() {
-    let mut cluster = Cluster::of(QUORATE).start().await;
+    let mut cluster = brisk_cluster().await;
     cluster[0].client().put("color", "teal").await.unwrap();
     let follower = cluster[cluster.follower().await].client();
+    wait_until_steady(&follower).await;
     let (id, learner) = cluster.add_member(QUORATE, true).await;
     let promote = async || follower.cluster().member_promote(MemberPromoteRequest { id }).await;
     assert_refused(promote().await, error::LEARNER_NOT_READY);
@@ -43,9 +69,10 @@ async fn a_learner_serves_only_stale_reads_until_it_is_promoted() {
 
 #[tokio::test]
 async fn a_removed_leader_exits_says_why_and_cannot_come_back() {
-    let mut cluster = Cluster::of(QUORATE).start().await;
+    let mut cluster = brisk_cluster().await;
     let (leader, follower) = (cluster.leader().await, cluster.follower().await);
     let id = cluster[leader].id().await;
+    wait_until_steady(&cluster[leader].client()).await;
     let left = cluster[leader].client().cluster().member_remove(MemberRemoveRequest { id }).await;
     assert_eq!(left.unwrap().into_inner().members.len(), 2);
     assert!(cluster[leader].wait_for_exit().await.success());
@@ -72,11 +99,9 @@ async fn a_member_removed_while_down_learns_it_from_its_peers() {
 
 #[tokio::test]
 async fn changes_that_would_cost_the_quorum_or_make_no_sense_are_refused() {
-    let mut cluster = Cluster::of(QUORATE).start().await;
+    let mut cluster = brisk_cluster().await;
     let client = cluster[0].client();
-    let members = client.members().await.unwrap();
-    let taken = client.cluster().member_add(add(&members[0].peer_ur_ls[0], false)).await;
-    assert_refused(taken, error::PEER_URL_EXISTS);
+    wait_until_steady(&client).await;
     assert_refused(
         client.cluster().member_add(add("nowhere", false)).await,
         error::MEMBER_BAD_URLS,

@@ -1,6 +1,6 @@
 //! The Cluster service: listing and changing the members.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use prost::Message;
 use quorate_proto::etcdserverpb::{self as pb, ResponseHeader};
@@ -17,6 +17,9 @@ use crate::state::Body;
 
 /// A learner is promoted once it has this share of the leader's log.
 const READY_SHARE: f64 = 0.9;
+
+/// A connection this old is relied on for the quorum: etcd's 5 s, at the default timeout.
+const STEADY_ELECTION_TIMEOUTS: u32 = 5;
 
 impl Member {
     pub(super) async fn member_list(
@@ -138,6 +141,7 @@ impl Member {
         if !self.config.cluster.strict_reconfig_check {
             return Ok(());
         }
+        let steady = self.config.raft.election_timeout * STEADY_ELECTION_TIMEOUTS;
         let judge = || {
             let membership = self.membership();
             let voters = membership.members().filter(|member| !member.is_learner);
@@ -145,6 +149,7 @@ impl Member {
                 id: member.id,
                 has_started: !member.name.is_empty(),
                 is_connected: self.is_connected(member.id),
+                is_steady: self.is_connected_for(member.id, steady),
             };
             check(&voters.map(voter).collect::<Vec<_>>())
         };
@@ -155,14 +160,19 @@ impl Member {
         judge().inspect_err(|refusal| {
             warn!(
                 %refusal,
-                "refused a change of members that would leave no working quorum; first start or \
-                 remove the members that are down, or set --strict-reconfig-check=false"
+                "refused a change of members that would leave no working quorum; start or remove \
+                 the members that are down, give new connections {steady:?}, or set \
+                 --strict-reconfig-check=false"
             );
         })
     }
 
     pub(super) fn is_connected(&self, id: u64) -> bool {
-        id == self.id || self.transport.active_since(id).is_some()
+        self.is_connected_for(id, Duration::ZERO)
+    }
+
+    fn is_connected_for(&self, id: u64, time: Duration) -> bool {
+        id == self.id || self.transport.active_since(id).is_some_and(|at| at.elapsed() >= time)
     }
 
     async fn change_members(

@@ -8,6 +8,8 @@ pub(super) struct Voter {
     pub id: u64,
     pub has_started: bool,
     pub is_connected: bool,
+    /// Connected for long enough to be relied on. A member in a crash loop never is.
+    pub is_steady: bool,
 }
 
 fn quorum(voters: usize) -> usize {
@@ -18,7 +20,7 @@ fn check_quorum(voters: &[Voter], extra: usize, needed: usize) -> Result<(), Rpc
     if voters.iter().filter(|voter| voter.has_started).count() + extra < needed {
         return Err(error::MEMBER_NOT_ENOUGH_STARTED);
     }
-    if voters.iter().filter(|voter| voter.is_connected).count() + extra < needed {
+    if voters.iter().filter(|voter| voter.is_steady).count() + extra < needed {
         return Err(error::UNHEALTHY);
     }
     Ok(())
@@ -36,9 +38,10 @@ pub(super) fn check_add(voters: &[Voter], is_learner: bool) -> Result<(), RpcErr
     }
 }
 
-/// The learner is known to be running.
+/// The learner is known to be running. etcd makes no promotion wait, so any connection counts.
 pub(super) fn check_promote(voters: &[Voter]) -> Result<(), RpcError> {
-    check_quorum(voters, 1, quorum(voters.len() + 1))
+    let trusted = |voter: &Voter| Voter { is_steady: voter.is_connected, ..*voter };
+    check_quorum(&voters.iter().map(trusted).collect::<Vec<_>>(), 1, quorum(voters.len() + 1))
 }
 
 pub(super) fn check_remove(voters: &[Voter], id: u64) -> Result<(), RpcError> {
@@ -55,10 +58,14 @@ pub(super) fn check_remove(voters: &[Voter], id: u64) -> Result<(), RpcError> {
 mod tests {
     use super::*;
 
-    /// `u`: up, `d`: down, `n`: never started. IDs count from 0.
+    /// `u`: up, `j`: just connected, `d`: down, `n`: never started. IDs count from 0.
     fn voters(states: &str) -> Vec<Voter> {
-        let voter =
-            |(id, state)| Voter { id, has_started: state != 'n', is_connected: state == 'u' };
+        let voter = |(id, state)| Voter {
+            id,
+            has_started: state != 'n',
+            is_connected: "uj".contains(state),
+            is_steady: state == 'u',
+        };
         (0..).zip(states.chars()).map(voter).collect()
     }
 
@@ -71,7 +78,9 @@ mod tests {
         assert_eq!(check_remove(&voters("uud"), 2), Ok(()));
         assert_eq!(check_remove(&voters("uud"), 1), Err(error::UNHEALTHY));
         assert_eq!(check_remove(&voters("u"), 0), Err(error::MEMBER_NOT_ENOUGH_STARTED));
-        assert_eq!(check_promote(&voters("uud")), Ok(()));
+        assert_eq!(check_add(&voters("uuj"), true), Err(error::UNHEALTHY));
+        assert_eq!(check_remove(&voters("ujj"), 2), Err(error::UNHEALTHY));
+        assert_eq!(check_promote(&voters("ujd")), Ok(()));
         assert_eq!(check_promote(&voters("unn")), Err(error::MEMBER_NOT_ENOUGH_STARTED));
     }
 }
