@@ -16,7 +16,7 @@ use super::remote::Remote;
 use super::response::ResponseReader;
 use super::transport::Local;
 use super::{IDLE_TIMEOUT, PeerEvent, path};
-use crate::net::{Alpn, DialError, Stream, Url};
+use crate::net::{Alpn, DialError, Dialer, Stream, Url};
 
 /// A dying process may close its streams before its listener, so the first redials come quickly.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);
@@ -41,9 +41,10 @@ enum Fault {
 }
 
 impl Fault {
-    fn at(&self, url: &Url) -> String {
+    fn at(&self, url: &Url, dialer: &Dialer) -> String {
         match self {
             Self::Dial(names_the_url) => names_the_url.to_string(),
+            Self::Io(error) => format!("{url}: {}", dialer.explain(error)),
             _ => format!("{url}: {self}"),
         }
     }
@@ -65,7 +66,11 @@ pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
                 peer.set_active(true);
                 let Err(fault) = receive(&local, &peer, stream).await;
                 peer.set_active(false);
-                peer.warn(&peer.receive_log, "lost the stream from a peer", fault.at(&url));
+                peer.warn(
+                    &peer.receive_log,
+                    "lost the stream from a peer",
+                    fault.at(&url, &local.dialer),
+                );
                 refusals = Some(0);
                 if opened.elapsed() >= LONGEST_PAUSE {
                     pause = Duration::ZERO;
@@ -73,7 +78,11 @@ pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
             }
             Err(fault) => {
                 peer.url_failed(&url);
-                peer.warn(&peer.receive_log, "cannot connect to a peer", fault.at(&url));
+                peer.warn(
+                    &peer.receive_log,
+                    "cannot connect to a peer",
+                    fault.at(&url, &local.dialer),
+                );
                 let is_refused = matches!(&fault, Fault::Dial(error) if error.is_refused());
                 refusals = refusals.map(|count| if is_refused { count + 1 } else { 0 });
                 if refusals.take_if(|count| is_refused && *count >= peer.url_count()).is_some() {

@@ -69,13 +69,15 @@ impl Verifier {
             return denied(format!("does not cover {host}; it covers {hosts}"));
         }
         let TlsSettings { allowed_cns, allowed_hostnames, .. } = &*self.settings;
+        let unlisted =
+            |fault| denied(format!("{fault} (client certificate authentication failed)"));
         if !allowed_cns.is_empty() && !allowed_cns.iter().any(|allowed| allowed == name) {
             let flag = flag("cert-allowed-cn");
-            return denied(format!("has the CN {}, which {flag} does not list", quoted(name)));
+            return unlisted(format!("has the CN {}, which {flag} does not list", quoted(name)));
         }
         if !allowed_hostnames.is_empty() && !allowed_hostnames.iter().any(|it| hosts.cover(it)) {
             let flag = flag("cert-allowed-hostname");
-            return denied(format!("covers no host in {flag}; it covers {hosts}"));
+            return unlisted(format!("covers no host in {flag}; it covers {hosts}"));
         }
         Ok(())
     }
