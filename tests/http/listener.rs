@@ -147,10 +147,17 @@ async fn an_api_that_is_off_names_its_flag() {
 }
 
 #[tokio::test]
+async fn debug_vars_has_the_descriptor_limit() {
+    let node = Node::single(QUORATE, &[]).await;
+    let variables = node.http().get("/debug/vars").await.json();
+    assert!(variables["file_descriptor_limit"].as_u64() > Some(0), "{variables}");
+}
+
+#[tokio::test]
 async fn a_slow_request_is_logged_without_its_value() {
     let mut node = Node::single(QUORATE, &["--warning-unary-request-duration=1ns"]).await;
     node.client().put("some\nkey", "hush").await.unwrap();
-    let line = node.wait_for_log("slow request").await;
+    let line = node.wait_for_log("request stats").await;
     assert!(line.contains("/etcdserverpb.KV/Put") && line.contains(r"some\\nkey"), "{line}");
     assert!(!node.log().contains("hush"));
 }

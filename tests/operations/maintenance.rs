@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use quorate_harness::{Client, Cluster, Node, eventually, eventually_ok, request};
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
@@ -34,12 +36,22 @@ async fn compaction_alone_clears_a_members_own_space_alarm() {
     assert!(client.status().await.unwrap().errors[0].contains("alarm:NOSPACE"));
     alarm(&client, AlarmAction::Activate, 7).await;
 
+    let started = Instant::now();
     delete_and_compact_all(&client).await;
+    node.wait_for_log("finished scheduled compaction").await;
     let alarms = async || alarm(&client, AlarmAction::Get, 0).await;
     eventually("its own alarm to clear", async || !alarms().await.contains(&id)).await;
+    assert!(started.elapsed() >= Duration::from_secs(3), "a script had no time to disarm it");
     assert_eq!(alarms().await, [7]);
     alarm(&client, AlarmAction::Deactivate, 7).await;
     client.put("more", vec![0; 200_000]).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_empty_store_has_some_bytes_in_use() {
+    let node = Node::single(QUORATE, &[]).await;
+    let status = node.client().status().await.unwrap();
+    assert!((1..=status.db_size).contains(&status.db_size_in_use), "{status:?}");
 }
 
 #[tokio::test]

@@ -213,6 +213,6 @@ fn warn_slow(
         request_bytes,
         response_bytes = result.as_ref().ok().map(Reply::len),
         error = result.as_ref().err().map(|error| &*error.message),
-        "slow request"
+        "slow request stats"
     );
 }

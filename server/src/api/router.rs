@@ -71,6 +71,11 @@ async fn observe(connection: &Connection, request: &http::request::Parts) -> Res
                 Err(error) => respond::line(respond::status_for(error.code), error),
             }
         }
+        // The rest of etcd's page describes the Go runtime, or shows secrets on the command line.
+        "/debug/vars" if connection.routes != Routes::MetricsOnly => {
+            let variables = serde_json::json!({"file_descriptor_limit": net::descriptor_limit()});
+            respond::json(StatusCode::OK, respond::to_json(&variables))
+        }
         _ => respond::not_found(),
     }
 }

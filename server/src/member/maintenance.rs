@@ -14,6 +14,9 @@ use super::{Member, off_thread, request_timeout};
 use crate::disk::snapshot;
 use crate::service::{Caller, Replies, Reply, RpcResult};
 
+/// Stands for the members and other bookkeeping. Tools divide by the size in use, and JSON omits a 0.
+const LEAST_BYTES_IN_USE: u64 = 4096;
+
 impl Member {
     pub(super) async fn alarm(
         &self,
@@ -61,7 +64,7 @@ impl Member {
     /// The store's size, which is never less than the data that it is about to hold, and that data.
     pub(super) fn db_sizes(&self) -> (i64, i64) {
         let gauges = &self.pipeline.gauges;
-        let retained = gauges.retained_bytes.load(Relaxed);
+        let retained = gauges.retained_bytes.load(Relaxed).max(LEAST_BYTES_IN_USE);
         (gauges.store_bytes.load(Relaxed).max(retained) as i64, retained as i64)
     }
 

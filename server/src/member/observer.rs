@@ -27,7 +27,7 @@ impl ApplyObserver for Member {
                 }
             }
             Effect::Compacted { revision, hash } => {
-                info!(revision, "compacted the history");
+                info!(revision, "finished scheduled compaction");
                 self.compaction_hashes.remember(revision, hash);
                 self.space.note_compaction();
             }

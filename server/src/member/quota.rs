@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
@@ -20,6 +20,9 @@ const KEY_OVERHEAD: u64 = 256;
 const LEASE_OVERHEAD: u64 = 64;
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(200);
+
+/// A script that compacts, defragments and disarms, as etcd requires, expects to find the alarm.
+const CLEARING_DELAY: Duration = Duration::from_secs(3);
 
 /// What the apply thread has seen of alarms.
 #[derive(Default)]
@@ -108,6 +111,7 @@ impl Member {
     pub(super) async fn watch_quota(self: Arc<Self>) {
         let quota_bytes = self.config.storage.quota_bytes;
         let mut was_near = false;
+        let mut clearable_since = None;
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
             let retained_bytes = self.pipeline.gauges.retained_bytes.load(Relaxed);
@@ -117,9 +121,11 @@ impl Member {
             }
             was_near = is_near;
             // Without a compaction since, it was raised by an operator or by one huge request.
-            if !is_near
+            let is_clearable = !is_near
                 && self.space.own_alarm.load(Relaxed)
-                && self.space.compacted_since.load(Relaxed)
+                && self.space.compacted_since.load(Relaxed);
+            clearable_since = is_clearable.then(|| clearable_since.unwrap_or_else(Instant::now));
+            if clearable_since.is_some_and(|since| since.elapsed() >= CLEARING_DELAY)
                 && self
                     .set_alarm(AlarmAction::Deactivate, AlarmType::Nospace, self.id)
                     .await

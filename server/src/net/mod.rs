@@ -21,7 +21,7 @@ pub(crate) use http_client::{HttpClient, HttpError};
 pub(crate) use listener::{BindError, ConnectionInfo, Listener};
 pub(crate) use log_limiter::LogLimiter;
 pub(crate) use resolver::{ResolveError, Resolver, SrvTarget};
-pub(crate) use socket::SocketOptions;
+pub(crate) use socket::{SocketOptions, descriptor_limit};
 pub(crate) use stream::Stream;
 pub(crate) use tls::{
     AutoTls, CipherSuite, ClientTls, ServerTls, TlsError, TlsSettings, TlsSide, TlsVersion,

@@ -118,7 +118,7 @@ impl Applier {
         if took > self.slow_apply {
             metrics::SLOW_APPLIES.inc();
             let (entries, index) = (entries.len(), self.view().applied_index());
-            warn!(?took, entries, index, "applying a batch of entries was slow");
+            warn!(?took, entries, index, "apply request took too long");
         }
         Ok(())
     }
