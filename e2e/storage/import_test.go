@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -70,14 +69,12 @@ func TestKillsDuringAnImportLoseNothing(t *testing.T) {
 	node.Stop()
 	node.Program = framework.Quorate(t)
 	// Each run gets a little further, until one has taken the directory over.
-	for delay := time.Duration(0); !strings.Contains(node.Log(), "imported"); delay += 3*time.Millisecond + delay/4 {
+	database := filepath.Join(node.DataDir, "member/snap/db")
+	for delay := time.Millisecond; size(t, database) > 4096; delay += delay * 2 / 3 {
 		node.Spawn()
 		node.WaitForLog("import")
 		time.Sleep(delay)
 		node.Kill()
-		if size(t, filepath.Join(node.DataDir, "member/snap/db")) < 4096 {
-			break
-		}
 	}
 	node.Start()
 	require.Equal(t, want, read(t, node))

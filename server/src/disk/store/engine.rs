@@ -67,6 +67,10 @@ pub(super) trait Engine: Send {
     fn scan(&self, visit: &mut Visit) -> Result<(), DiskError>;
     /// Applies all that `fill` does, or none of it, and returns once that is durable.
     fn commit(&mut self, fill: &mut Fill) -> Result<(), DiskError>;
+    /// Whether it can be used again, without reopening, after a commit found the disk full.
+    fn survives_full_disk(&self) -> bool {
+        false
+    }
 }
 
 pub(super) trait Transaction {

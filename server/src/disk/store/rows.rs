@@ -43,7 +43,7 @@ impl Summary {
 pub(super) struct RowStore {
     path: PathBuf,
     backend: Backend,
-    /// `None` after a failed commit, which leaves either engine unusable until it is reopened.
+    /// `None` after a failed commit that leaves it unusable until it is reopened.
     pub(super) engine: Option<Box<dyn Engine>>,
     /// Each block's key and checksum.
     blocks: BTreeMap<Vec<u8>, u32>,
@@ -147,15 +147,19 @@ impl RowStore {
             }
             is_same_row
         });
-        self.transact(&mut *engine, |store, rewrite| {
+        let committed = self.transact(&mut *engine, |store, rewrite| {
             let mut rest = &edits[..];
             while !rest.is_empty() {
                 rest = store.edit_block(rest, rewrite)?;
             }
             Ok(())
-        })?;
-        self.engine = Some(engine);
-        Ok(())
+        });
+        let is_usable = committed
+            .as_ref()
+            .err()
+            .is_none_or(|error| error.is_out_of_space() && engine.survives_full_disk());
+        self.engine = is_usable.then_some(engine);
+        committed
     }
 
     /// Rewrites the block that the first edit falls in, and returns the edits beyond that block.

@@ -11,10 +11,14 @@ use super::engine::{Engine, Fill, Transaction, Visit};
 use crate::disk::{DiskError, OnPath, files};
 
 const CACHE_BYTES: u64 = 4 << 20;
+/// sled writes several times what a batch holds, and takes the disk a few segments at a time.
+const WRITE_AMPLIFICATION: u64 = 8;
+const SPARE_BYTES: u64 = 4 << 20;
 const CLOSE_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Sled {
-    database: sled::Db,
+    /// `None` after a failed write.
+    database: Option<sled::Db>,
     path: PathBuf,
     /// sled writes each of these files once, so one sync each is enough.
     synced_blobs: HashSet<PathBuf>,
@@ -30,10 +34,30 @@ impl Sled {
         }
         let database = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open();
         Ok(Self {
-            database: named(database, path)?,
+            database: Some(named(database, path)?),
             path: path.into(),
             synced_blobs: HashSet::new(),
         })
+    }
+
+    fn database(&self) -> Result<&sled::Db, DiskError> {
+        self.database
+            .as_ref()
+            .ok_or_else(|| io::Error::other("a write failed"))
+            .on("use", &self.path)
+    }
+
+    /// sled never recovers from a failed write, so it must not be the one to find the disk full.
+    fn require_room(&self, batch_bytes: u64) -> Result<(), DiskError> {
+        let disk =
+            rustix::fs::statvfs(&self.path).map_err(io::Error::from).on("measure", &self.path)?;
+        let needed = batch_bytes * WRITE_AMPLIFICATION + SPARE_BYTES;
+        // A file system that does not count its space reports no blocks at all.
+        if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < needed {
+            let reason = format!("sled needs {} MiB free", needed.div_ceil(1 << 20));
+            return Err(io::Error::new(io::ErrorKind::StorageFull, reason)).on("use", &self.path);
+        }
+        Ok(())
     }
 
     /// On Linux, sled's own flush only calls `sync_file_range`, and skips blobs and directories.
@@ -52,32 +76,44 @@ impl Sled {
 
 impl Engine for Sled {
     fn scan(&self, visit: &mut Visit) -> Result<(), DiskError> {
-        self.database.iter().try_for_each(|entry| {
+        self.database()?.iter().try_for_each(|entry| {
             let (key, value) = named(entry, &self.path)?;
             visit(&key, &value)
         })
     }
 
     fn commit(&mut self, fill: &mut Fill) -> Result<(), DiskError> {
-        let mut writing = Writing { engine: self, batch: sled::Batch::default() };
+        let mut writing = Writing { engine: self, batch: sled::Batch::default(), bytes: 0 };
         fill(&mut writing)?;
-        named(self.database.apply_batch(writing.batch), &self.path)?;
-        named(self.database.flush(), &self.path)?;
+        self.require_room(writing.bytes)?;
+        let database = self.database()?;
+        if let Err(error) = database.apply_batch(writing.batch).and_then(|()| database.flush()) {
+            // Dropping it would wait forever for the write to finish.
+            std::mem::forget(self.database.take());
+            let reason = format!("{error}. sled cannot go on after that; restart the member");
+            return Err(io::Error::other(reason)).on("write", &self.path);
+        }
         self.sync()
+    }
+
+    fn survives_full_disk(&self) -> bool {
+        true
     }
 }
 
 struct Writing<'a> {
     engine: &'a Sled,
     batch: sled::Batch,
+    bytes: u64,
 }
 
 impl Transaction for Writing<'_> {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, DiskError> {
-        Ok(named(self.engine.database.get(key), &self.engine.path)?.map(|value| value.to_vec()))
+        Ok(named(self.engine.database()?.get(key), &self.engine.path)?.map(|value| value.to_vec()))
     }
 
     fn put(&mut self, key: &[u8], value: &[u8]) -> Result<(), DiskError> {
+        self.bytes += (key.len() + value.len()) as u64;
         self.batch.insert(key, value);
         Ok(())
     }

@@ -158,6 +158,14 @@ fn a_commit_that_met_a_full_disk_can_be_repeated() {
     }
 }
 
+#[test]
+fn sled_reports_a_failed_write_for_good_instead_of_hanging() {
+    let (_dir, path, mut store) = create(Backend::Sled, &numbered(3, 3));
+    files::remove(&path.join("blobs")).unwrap();
+    let error = store.commit(&[Change::Put(Bucket::Key, vec![1], vec![2; 1 << 20])]).unwrap_err();
+    assert!(!error.is_out_of_space() && error.to_string().contains("restart"), "{error}");
+}
+
 /// Flips every so many of the bytes in use. `QUORATE_FLIPS` asks for more than a few.
 #[test]
 fn a_flipped_byte_gives_an_error_that_names_the_store_or_the_rows_of_a_whole_commit() {
