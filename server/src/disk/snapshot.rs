@@ -13,7 +13,7 @@ use quorate_proto::mvccpb::KeyValue;
 use serde::Serialize;
 
 use super::bbolt::{self, ReadError};
-use super::{DiskError, OnPath};
+use super::{DiskError, OnPath, Visit};
 use crate::state::{
     Loader, LocalRules, Membership, RowKey, STORAGE_VERSION, State, V2StoreError, View,
 };
@@ -127,6 +127,22 @@ pub(crate) fn for_each_row(
     read.map(drop)
 }
 
+/// Visits the rows of the key bucket, and passes on the visitor's own error.
+pub(crate) fn for_each_key_row(path: &Path, visit: &mut Visit) -> Result<(), DiskError> {
+    let mut failure = None;
+    let read = for_each_row(path, |bucket, key, value| match bucket {
+        Bucket::Key => visit(key, value).map_err(|error| failure.insert(error).to_string()),
+        _ => Ok(()),
+    });
+    failure.map_or(read, Err)
+}
+
+/// Decodes a row of the key bucket.
+pub(crate) fn parse_key_row(key: &[u8], value: &[u8]) -> Result<(RowKey, KeyValue), String> {
+    let row = RowKey::parse(key).zip(KeyValue::decode(value).ok());
+    row.ok_or_else(|| "a row of its keys is malformed".into())
+}
+
 /// Visits every bucket of one of etcd's files, and returns how many of the file's bytes are pages.
 fn for_each_bucket(
     path: &Path,
@@ -172,8 +188,7 @@ pub(crate) fn status(path: &Path) -> Result<Status, DiskError> {
         reader.rows(stored, |key, value| {
             status.hash = crc32c_append(crc32c_append(status.hash, key), value);
             if bucket == Some(Bucket::Key) {
-                let row = RowKey::parse(key).zip(KeyValue::decode(value).ok());
-                let (row, KeyValue { key, .. }) = row.ok_or("a row of its keys is malformed")?;
+                let (row, KeyValue { key, .. }) = parse_key_row(key, value)?;
                 status.revision = row.revision;
                 _ = if row.is_tombstone { live.remove(&key) } else { live.insert(key) };
             } else if bucket == Some(Bucket::Meta) && key == STORAGE_VERSION {

@@ -17,7 +17,7 @@ use tracing::{info, warn};
 pub(crate) use self::reconcile::plan;
 pub(crate) use self::reconcile::{Plan, reconcile};
 use super::import;
-use crate::disk::{self, DataDir, DiskError, Layout, Manifest, OnPath, Owner, Store};
+use crate::disk::{self, DataDir, DiskError, Layout, Manifest, OnPath, Owner, Store, Visit};
 use crate::state::{LocalRules, Membership, State};
 
 /// How many applied entries are handed on, so that a follower a little behind needs no snapshot.
@@ -125,7 +125,7 @@ pub(crate) fn create(
     cluster_id: u64,
     founders: &[MemberInfo],
 ) -> Result<Stored, DiskError> {
-    let mut stored = begin(dir, State::new(rules), Metadata { member_id, cluster_id })?;
+    let mut stored = begin(dir, State::new(rules), |_| Ok(()), Metadata { member_id, cluster_id })?;
     let (hard_state, entries) = found_log(&mut stored.wal, founders)?;
     stored.store.note_log_exists()?;
     Ok(Stored { hard_state, entries, ..stored })
@@ -159,14 +159,15 @@ pub(super) fn founding_entry((founder, index): (&MemberInfo, u64)) -> raftpb::En
     raftpb::Entry { r#type: EntryType::EntryConfChange.into(), term: 1, index, data }
 }
 
-/// Creates a founder of a new cluster that starts with the data in `state`. Its position in the
-/// log is the one that `etcdutl snapshot restore` gives, so the others may be restored by either.
+/// Creates a founder of a new cluster that starts with `state` and the rows of `keys`. Its place
+/// in the log is the one that `etcdutl snapshot restore` gives, so either may restore the others.
 pub(crate) fn restore(
     dir: Arc<DataDir>,
     mut state: State,
+    keys: impl Fn(&mut Visit) -> Result<(), DiskError>,
     owner: Metadata,
     founders: &[MemberInfo],
-) -> Result<Stored, DiskError> {
+) -> Result<(), DiskError> {
     let mut membership = Membership::default();
     founders.iter().for_each(|founder| membership.insert(founder.clone()));
     let commit = founders.len() as u64;
@@ -174,19 +175,23 @@ pub(crate) fn restore(
     state.set_applied(commit, 1);
 
     let hard_state = raftpb::HardState { term: 1, vote: 0, commit };
-    let mut stored = begin(dir, state, owner)?;
+    let mut stored = begin(dir, state, keys, owner)?;
     restart_log(&mut stored.wal, &stored.state, hard_state)?;
-    stored.store.note_log_exists()?;
-    Ok(Stored { hard_state, ..stored })
+    stored.store.note_log_exists()
 }
 
 /// Writes all of a new member but its log, whose first sync is what brings the member into being.
-fn begin(dir: Arc<DataDir>, mut state: State, owner: Metadata) -> Result<Stored, DiskError> {
+fn begin(
+    dir: Arc<DataDir>,
+    mut state: State,
+    keys: impl Fn(&mut Visit) -> Result<(), DiskError>,
+    owner: Metadata,
+) -> Result<Stored, DiskError> {
     dir.prepare()?;
+    let fresh = Store::rebuild_with_keys(&dir, state.view(), keys)?;
     let log_dir = OsDirectory::open(&dir.layout.wal).on("open", &dir.layout.wal)?;
     let wal = Wal::create(Arc::new(log_dir), dir.wal_options, owner)?;
     dir.layout.place_guard()?;
-    let fresh = Store::rebuild(&dir, state.view())?;
     let store = Store::establish(Arc::clone(&dir), fresh, owner, false)?;
     discard_output(&mut state);
     let (Metadata { member_id, cluster_id }, (hard_state, entries)) = (owner, Default::default());

@@ -110,6 +110,7 @@ fn a_first_start_that_is_interrupted_is_repeated_or_completed() {
         begin(
             DataDir::open(&settings(temp.path())).unwrap(),
             State::new(LocalRules::default()),
+            |_| Ok(()),
             owner,
         )
     };

@@ -15,7 +15,7 @@ use crate::config::{
     self, Arguments, Command, ConfigError, Environment, Flag, Group, Kind, Values,
 };
 use crate::disk::files::{self, Scratch};
-use crate::disk::{DataDir, DirSettings, DiskError, Layout, snapshot};
+use crate::disk::{DataDir, DirSettings, DiskError, Layout, Visit, snapshot};
 use crate::net::BoxError;
 use crate::state::{Loader, RowKey, SCHEDULED_COMPACTION, State};
 
@@ -119,10 +119,17 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
     refuse_a_member(&layout)?;
 
     let bar = display::progress("reading", files::size(path));
-    let state = read(path, bump, values.bool("skip-hash-check"), &bar)?;
-    let revision = state.view().revision();
-    bar.set_position(bar.length().unwrap_or_default());
+    let (state, revision) = read(path, bump, values.bool("skip-hash-check"), &bar)?;
+    bar.set_length(bar.position());
+    bar.reset();
     bar.set_message("writing");
+    let keys = |add: &mut Visit| {
+        let mut count = counter(&bar);
+        snapshot::for_each_key_row(path, &mut |key, value| {
+            count(key, value);
+            add(key, value)
+        })
+    };
 
     let is_new =
         [&layout.root, &layout.wal, &layout.member()].map(|dir| (dir.clone(), !dir.exists()));
@@ -131,7 +138,7 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
     // Declared after the lock, so that a failure removes them while it is still held.
     let made: Vec<_> =
         is_new.into_iter().filter_map(|(dir, is_new)| is_new.then(|| Scratch::new(dir))).collect();
-    stored::restore(dir.clone(), state, owner, &founders)?;
+    stored::restore(dir.clone(), state, keys, owner, &founders)?;
     made.into_iter().for_each(Scratch::keep);
 
     drop(bar);
@@ -180,8 +187,13 @@ fn refuse_a_member(layout: &Layout) -> Result<(), BoxError> {
     .into())
 }
 
-/// Loads the snapshot while another thread checks its hash.
-fn read(path: &Path, bump: i64, skips_hash: bool, bar: &ProgressBar) -> Result<State, DiskError> {
+/// Runs `load` while another thread checks the hash.
+fn read(
+    path: &Path,
+    bump: i64,
+    skips_hash: bool,
+    bar: &ProgressBar,
+) -> Result<(State, i64), DiskError> {
     let (has_hash, state) = thread::scope(|scope| {
         let hashing =
             scope.spawn(|| if skips_hash { Ok(true) } else { snapshot::verify_hash(path) });
@@ -195,32 +207,41 @@ fn read(path: &Path, bump: i64, skips_hash: bool, bar: &ProgressBar) -> Result<S
     if has_hash { Ok(state) } else { Err(DiskError::bad_snapshot(path, reason)) }
 }
 
-fn load(path: &Path, bump: i64, bar: &ProgressBar) -> Result<State, DiskError> {
-    let (mut loader, mut revision) = (Loader::new(OFFLINE_RULES), 1);
-    let mut unreported = 0;
+/// Checks every row. Returns the state without its keys, which stay in the file, and its revision.
+fn load(path: &Path, bump: i64, bar: &ProgressBar) -> Result<(State, i64), DiskError> {
+    let (mut loader, mut revision, mut count) = (Loader::new(OFFLINE_RULES), 1, counter(bar));
     snapshot::for_each_row(path, |bucket, key, value| {
-        let names_revision = match bucket {
-            Bucket::Key => Some(key),
-            Bucket::Meta if key == SCHEDULED_COMPACTION => Some(value),
-            _ => None,
+        count(key, value);
+        let named = match bucket {
+            Bucket::Key => Some(snapshot::parse_key_row(key, value)?.0),
+            _ => {
+                loader.add(bucket, key, value).map_err(|error| error.to_string())?;
+                RowKey::parse(value)
+                    .filter(|_| (bucket, key) == (Bucket::Meta, SCHEDULED_COMPACTION))
+            }
         };
-        revision = names_revision
-            .and_then(RowKey::parse)
-            .map_or(revision, |row| row.revision.max(revision));
-        unreported += key.len() + value.len();
-        if unreported >= 1 << 20 {
-            bar.inc(std::mem::take(&mut unreported) as u64);
-        }
-        loader.add(bucket, key, value).map_err(|error| error.to_string())
+        revision = named.map_or(revision, |row| row.revision.max(revision));
+        Ok(())
     })?;
     let refused = |error| DiskError::bad_snapshot(path, error);
     if bump > 0 {
         // The current revision is never below a compaction.
         let raised = revision.checked_add(bump).filter(|raised| *raised < i64::MAX / 4 * 3);
-        let raised = raised
+        revision = raised
             .ok_or_else(|| DiskError::bad_snapshot(path, "its revision is too high to raise"))?;
-        let mark = RowKey::first_of(raised).to_bytes();
+        let mark = RowKey::first_of(revision).to_bytes();
         loader.add(Bucket::Meta, SCHEDULED_COMPACTION, mark.as_ref()).map_err(refused)?;
     }
-    loader.finish().map_err(refused)
+    Ok((loader.finish().map_err(refused)?, revision))
+}
+
+/// Moves the bar a megabyte at a time, because doing so for every row is slow.
+fn counter(bar: &ProgressBar) -> impl FnMut(&[u8], &[u8]) {
+    let mut unreported = 0;
+    move |key, value| {
+        unreported += key.len() + value.len();
+        if unreported >= 1 << 20 {
+            bar.inc(std::mem::take(&mut unreported) as u64);
+        }
+    }
 }

@@ -57,7 +57,7 @@ impl FromStr for Backend {
 }
 
 /// Takes a key and its value.
-pub(super) type Visit<'a> = dyn FnMut(&[u8], &[u8]) -> Result<(), DiskError> + 'a;
+pub(crate) type Visit<'a> = dyn FnMut(&[u8], &[u8]) -> Result<(), DiskError> + 'a;
 /// Fills a transaction.
 pub(super) type Fill<'a> = dyn FnMut(&mut dyn Transaction) -> Result<(), DiskError> + 'a;
 

@@ -13,7 +13,7 @@ mod tests;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use engine::Backend;
+pub(crate) use engine::{Backend, Visit};
 use quorate_proto::Bucket;
 use rows::RowStore;
 
@@ -118,11 +118,20 @@ impl Store {
 
     /// Builds a store that holds `view` and no free space. The live store stays usable meanwhile.
     pub(crate) fn rebuild(dir: &Arc<DataDir>, view: &View) -> Result<FreshStore, DiskError> {
+        Self::rebuild_with_keys(dir, view, |add| view.for_each_row(Bucket::Key, add))
+    }
+
+    /// Like `rebuild`, but the key bucket's rows come from `keys`, and need not be in memory.
+    pub(crate) fn rebuild_with_keys(
+        dir: &Arc<DataDir>,
+        view: &View,
+        keys: impl Fn(&mut Visit) -> Result<(), DiskError>,
+    ) -> Result<FreshStore, DiskError> {
         let generation = dir.next_number();
         let scratch = Scratch::new(dir.layout.store(generation, dir.backend));
         files::remove(scratch.path())?;
         let rows = RowStore::create(scratch.path(), dir.backend, |bucket: Bucket, add| {
-            view.for_each_row(bucket, add)
+            if bucket == Bucket::Key { keys(add) } else { view.for_each_row(bucket, add) }
         })?;
         files::sync(&dir.layout.checkpoints())?;
         Ok(FreshStore { rows, generation, applied_index: view.applied_index(), scratch })
