@@ -5,6 +5,9 @@ use semver::Version;
 /// The level of the API that quorate serves.
 pub(crate) const NEWEST: Version = Version::new(3, 7, 1);
 
+/// quorate's own action in a `DowngradeRequest`, which goes the other way. etcd refuses it.
+pub(crate) const RAISE_ACTION: i32 = 100;
+
 /// Clients switch features on by patch level, so each minor is announced with a recent one.
 const RELEASES: [Version; 4] =
     [Version::new(3, 4, 37), Version::new(3, 5, 33), Version::new(3, 6, 14), NEWEST];

@@ -67,7 +67,15 @@ async fn observe(connection: &Connection, request: &http::request::Parts) -> Res
                 return refusal;
             }
             match service.versions().await {
-                Ok(versions) => respond::json(StatusCode::OK, respond::to_json(&versions)),
+                Ok(versions) => {
+                    // The body is etcd's to the letter, so this is how tools tell the two apart.
+                    let server = concat!("quorate/", env!("CARGO_PKG_VERSION"));
+                    let mut response = respond::json(StatusCode::OK, respond::to_json(&versions));
+                    response
+                        .headers_mut()
+                        .insert(http::header::SERVER, http::HeaderValue::from_static(server));
+                    response
+                }
                 Err(error) => respond::line(respond::status_for(error.code), error),
             }
         }

@@ -5,6 +5,9 @@ mod display;
 mod doctor;
 mod help;
 mod inspect;
+mod migrate;
+mod remote;
+mod report;
 mod snapshot;
 
 use std::io::{self, Write};
@@ -26,6 +29,9 @@ static SUBCOMMANDS: &[Subcommand] = &[
     Subcommand { command: &snapshot::save::COMMAND, run: snapshot::save::run },
     Subcommand { command: &snapshot::status::COMMAND, run: snapshot::status::run },
     Subcommand { command: &snapshot::restore::COMMAND, run: snapshot::restore::run },
+    Subcommand { command: &migrate::check::COMMAND, run: migrate::check::run },
+    Subcommand { command: &migrate::verify::COMMAND, run: migrate::verify::run },
+    Subcommand { command: &migrate::raise::COMMAND, run: migrate::raise::run },
     Subcommand { command: &doctor::COMMAND, run: doctor::run },
     Subcommand { command: &inspect::COMMAND, run: inspect::run },
     Subcommand { command: &completions::COMMAND, run: completions::run },

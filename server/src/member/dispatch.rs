@@ -118,7 +118,8 @@ impl Service for Member {
 impl Member {
     fn check_available(&self, method: Method, caller: &Caller) -> RpcResult<()> {
         // A range is refused later, unless it turns out to be serializable.
-        if !matches!(method, Method::Status | Method::Range | Method::Snapshot) {
+        // etcd's learners refuse HashKV too, but it is how to check one before its promotion.
+        if !matches!(method, Method::Status | Method::Range | Method::Snapshot | Method::HashKV) {
             self.check_not_learner()?;
         }
         if caller.require_leader && self.status().leader == 0 && *self.is_leaderless.borrow() {

@@ -1,6 +1,6 @@
 //! Whether the TLS files load, and whether clients and peers will accept them.
 
-use super::report::Section;
+use crate::cli::report::Section;
 use crate::config::Config;
 use crate::logging;
 use crate::net::{BoxError, ClientTls, Resolver, ServerTls, TlsSettings, TlsSide, Url};

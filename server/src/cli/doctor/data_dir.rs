@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use quorate_wal::Metadata;
 use rustix::fs::Access;
 
-use super::report::Section;
 use crate::bootstrap::stored;
 use crate::cli::display::size;
+use crate::cli::report::Section;
 use crate::config::{Config, ProxyMode, StorageConfig};
 use crate::disk::{DiskError, Layout, Manifest, Owner};
 

@@ -5,11 +5,10 @@ mod data_dir;
 mod names;
 mod peers;
 mod ports;
-mod report;
 
 use std::process::ExitCode;
 
-use self::report::{Report, Section};
+use super::report::{Report, Section};
 use crate::config::{self, Arguments, Command, Config, Environment, Notice, ProxyMode, SERVER};
 use crate::member::Authenticator;
 use crate::net::{BoxError, Resolver, Url};

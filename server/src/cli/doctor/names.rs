@@ -1,7 +1,7 @@
 //! Whether the advertised URLs resolve, and lead to the listeners.
 
-use super::report::Section;
 use crate::bootstrap::comma_separated;
+use crate::cli::report::Section;
 use crate::config::{ClusterSource, Config};
 use crate::net::{Resolver, Url};
 

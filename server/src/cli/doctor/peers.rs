@@ -7,9 +7,9 @@ use quorate_proto::MemberInfo;
 use tokio::time::timeout;
 
 use super::data_dir::Contents;
-use super::report::Section;
 use super::without_tls;
 use crate::bootstrap::{self, Plan};
+use crate::cli::report::Section;
 use crate::config::Config;
 use crate::net::{Alpn, ClientTls, Dialer, Resolver, Url};
 use crate::peer::PeerClient;

@@ -5,8 +5,8 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use super::data_dir::check_writable;
-use super::report::Section;
 use super::without_tls;
+use crate::cli::report::Section;
 use crate::config::Config;
 use crate::net::{Listener, SocketOptions};
 

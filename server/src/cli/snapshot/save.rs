@@ -7,20 +7,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::HeaderMap;
 use prost::Message;
 use quorate_proto::Method;
-use quorate_proto::etcdserverpb::{AuthenticateRequest, AuthenticateResponse, SnapshotResponse};
+use quorate_proto::etcdserverpb::SnapshotResponse;
 use tokio::time::timeout;
 
-use crate::cli::{display, print, sole_path};
+use crate::cli::{display, print, remote, sole_path};
 use crate::config::{Arguments, Command, ConfigError, Environment, Flag, Group, Kind, Values};
 use crate::disk::OnPath;
 use crate::disk::files::PendingFile;
 use crate::disk::snapshot::BackupHash;
-use crate::net::{
-    BoxError, CallError, ClientTls, Dialer, GrpcClient, Resolver, TlsSettings, TlsSide, Url,
-};
+use crate::net::{BoxError, CallError, ClientTls, Dialer, GrpcClient, Resolver, TlsSettings, Url};
 
 pub(in crate::cli) static COMMAND: Command = Command {
     name: "snapshot save",
@@ -65,39 +62,7 @@ pub(in crate::cli) static COMMAND: Command = Command {
                 ),
             ],
         },
-        Group {
-            title: "Security",
-            flags: &[
-                Flag::new(
-                    "cacert",
-                    Kind::Path,
-                    "",
-                    "The CAs to verify the server with, instead of the system's.",
-                ),
-                Flag::new("cert", Kind::Path, "", "The certificate to present."),
-                Flag::new("key", Kind::Path, "", "That certificate's key."),
-                Flag::new(
-                    "insecure-skip-tls-verify",
-                    Kind::Bool,
-                    "",
-                    "Accept any server certificate.",
-                ),
-                Flag::new(
-                    "insecure-transport",
-                    Kind::Bool,
-                    "true",
-                    "If false, an endpoint without a scheme uses TLS.",
-                ),
-                Flag::new("user", Kind::Secret, "", "The user to log in as, or user:password."),
-                Flag::new("password", Kind::Secret, "", "That user's password."),
-                Flag::new(
-                    "auth-jwt-token",
-                    Kind::Secret,
-                    "",
-                    "A token to use instead of logging in.",
-                ),
-            ],
-        },
+        remote::SECURITY,
     ],
 };
 
@@ -142,27 +107,20 @@ async fn within<T>(
 }
 
 async fn save(values: &Values, path: &Path) -> Result<(), BoxError> {
-    let tls = TlsSettings {
-        side: TlsSide::Tool,
-        trusted_ca_file: values.path("cacert"),
-        cert_file: values.path("cert"),
-        key_file: values.path("key"),
-        insecure_skip_verify: values.bool("insecure-skip-tls-verify"),
-        ..TlsSettings::default()
+    let (dialer, endpoints) = remote::endpoints(values)?;
+    let [url] = &endpoints[..] else {
+        let origin = values.origin("endpoints");
+        return Err(ConfigError::Usage(format!(
+            "{origin}: a snapshot comes from one member; name exactly one"
+        ))
+        .into());
     };
-    let wants_tls = tls != TlsSettings { side: tls.side, ..TlsSettings::default() };
-    let url = endpoint(values, wants_tls || !values.bool("insecure-transport"))?;
-    let mut dialer = Dialer::new(Resolver::system(), ClientTls::load(&tls)?);
-    if let Some(limit) = values.optional_duration("dial-timeout") {
-        dialer = dialer.with_timeout(limit);
-    }
-
     let mut file =
         PendingFile::create(path.with_added_extension(format!("{}.part", std::process::id())))?;
     if let Err(error) = download(&GrpcClient::new(dialer, url.clone()), values, &mut file).await {
         let may_be_tls =
             matches!(error.downcast_ref(), Some(CallError::NotSent(_) | CallError::Broken(_)));
-        if may_be_tls && !url.is_tls() && speaks_tls(&url).await {
+        if may_be_tls && !url.is_tls() && speaks_tls(url).await {
             return Err(format!(
                 "{url} is a TLS port: use https:// in --endpoints, with --cacert, and with \
                  --cert and --key if the server asks for a client certificate"
@@ -172,20 +130,6 @@ async fn save(values: &Values, path: &Path) -> Result<(), BoxError> {
         return Err(format!("cannot save a snapshot from {url}: {error}").into());
     }
     Ok(file.finish(path)?)
-}
-
-fn endpoint(values: &Values, wants_tls: bool) -> Result<Url, ConfigError> {
-    let usage =
-        |reason: String| ConfigError::Usage(format!("{}: {reason}", values.origin("endpoints")));
-    let [endpoint] = &values.list("endpoints")[..] else {
-        return Err(usage("a snapshot comes from one member; name exactly one".into()));
-    };
-    let scheme = match (endpoint.contains("://"), wants_tls) {
-        (true, _) => "",
-        (false, true) => "https://",
-        (false, false) => "http://",
-    };
-    format!("{scheme}{endpoint}").parse::<Url>().map_err(|error| usage(error.to_string()))
 }
 
 /// Whether the port answers a TLS hello with a handshake or an alert.
@@ -210,7 +154,7 @@ async fn download(
 ) -> Result<(), BoxError> {
     const FLAG: &str = "--keepalive-timeout";
     let silence = values.optional_duration("keepalive-timeout");
-    let metadata = within(silence, FLAG, log_in(client, values)).await??;
+    let metadata = within(silence, FLAG, remote::log_in(client, values)).await??;
     let request = stream::iter([Bytes::new()]).boxed();
     let mut replies =
         within(silence, FLAG, client.stream(Method::Snapshot, metadata, request)).await??;
@@ -227,29 +171,4 @@ async fn download(
         return Err("what arrived does not match its SHA-256; try again".into());
     }
     Ok(())
-}
-
-/// The metadata that identifies the caller.
-async fn log_in(client: &GrpcClient, values: &Values) -> Result<HeaderMap, BoxError> {
-    let token = match (values.optional_text("auth-jwt-token"), values.optional_text("user")) {
-        (Some(token), _) => token,
-        (None, None) => return Ok(HeaderMap::new()),
-        (None, Some(user)) => {
-            let (name, password) = match (values.optional_text("password"), user.split_once(':')) {
-                (Some(password), _) => (user, password),
-                (None, Some((name, password))) => (name.into(), password.into()),
-                (None, None) => return Err("--user needs --password or ETCDCTL_PASSWORD".into()),
-            };
-            let request = AuthenticateRequest { name, password }.encode_to_vec().into();
-            match client.unary(Method::Authenticate, HeaderMap::new(), request).await {
-                Err(CallError::Status(error))
-                    if error == quorate_proto::error::AUTH_NOT_ENABLED =>
-                {
-                    return Ok(HeaderMap::new());
-                }
-                reply => AuthenticateResponse::decode(reply?)?.token,
-            }
-        }
-    };
-    Ok(HeaderMap::from_iter([(http::HeaderName::from_static("token"), token.parse()?)]))
 }

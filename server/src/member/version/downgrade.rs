@@ -1,4 +1,4 @@
-//! The Downgrade RPC. quorate members follow the lowered version without a restart.
+//! The Downgrade RPC, which also raises the version. quorate members follow without a restart.
 
 use quorate_proto::etcdserverpb::downgrade_request::DowngradeAction;
 use quorate_proto::etcdserverpb::{DowngradeRequest, DowngradeResponse};
@@ -6,7 +6,7 @@ use quorate_proto::{Code, Method, RpcError, error};
 use semver::Version;
 
 use super::{Member, decided_version, short};
-use crate::etcd_version::minor_of;
+use crate::etcd_version::{NEWEST, RAISE_ACTION, minor_of};
 use crate::service::{Caller, Reply, RpcResult};
 
 /// etcd 3.4 cannot read the entries that a downgrade leaves in the log.
@@ -19,6 +19,9 @@ impl Member {
         request: DowngradeRequest,
     ) -> RpcResult<Reply> {
         self.require_root(caller, Method::Downgrade).await?;
+        if request.action == RAISE_ACTION {
+            return self.raise_version(&parse_minor(&request.version)?).await;
+        }
         let action = DowngradeAction::try_from(request.action)
             .map_err(|_| RpcError::new(Code::Unknown, "etcdserver: unknown method"))?;
         let target = (action != DowngradeAction::Cancel).then(|| parse_minor(&request.version));
@@ -42,6 +45,28 @@ impl Member {
         }
         let header = Some(self.current_header().await);
         Ok(Reply::encode(&DowngradeResponse { header, version: short(&current) }))
+    }
+
+    async fn raise_version(&self, target: &Version) -> RpcResult<Reply> {
+        let refuse = |reason: String| Err(RpcError::new(Code::FailedPrecondition, reason));
+        self.linearize().await?;
+        let membership = self.membership();
+        let current = decided_version(&membership).ok_or(error::CLUSTER_VERSION_UNAVAILABLE)?;
+        if membership.downgrade().is_some() {
+            return Err(error::DOWNGRADE_IN_PROCESS);
+        }
+        if !(minor_of(&current)..=minor_of(&NEWEST)).contains(target) {
+            let (current, newest) = (short(&current), short(&NEWEST));
+            return refuse(format!(
+                "the version must be between the present {current} and {newest}"
+            ));
+        }
+        if let Err(obstacle) = self.check_all_can_run(target).await {
+            return refuse(obstacle);
+        }
+        self.set_cluster_version(target).await?;
+        let header = Some(self.current_header().await);
+        Ok(Reply::encode(&DowngradeResponse { header, version: short(target) }))
     }
 }
 

@@ -77,6 +77,21 @@ impl Member {
             .all(|seen| seen.is_some_and(|seen| minor_of(&seen.version) == *minor))
     }
 
+    /// Asks afresh, because etcd exits on a cluster version above its own.
+    pub(super) async fn check_all_can_run(&self, minor: &Version) -> Result<(), String> {
+        for member in self.other_members() {
+            let name = format!("member {} ({:x})", member.name, member.id);
+            let (_, seen) = self.sight(&member).await.ok_or(format!("{name} does not answer"))?;
+            if seen.is_etcd && minor_of(&seen.version) < *minor {
+                return Err(format!(
+                    "{name} is etcd {}; replace or upgrade it first",
+                    seen.version
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// A member that is known to be etcd.
     pub(in crate::member) fn etcd_member(&self) -> Option<MemberInfo> {
         let (others, sightings) = (self.other_members(), self.versions.sightings.lock());

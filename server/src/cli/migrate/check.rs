@@ -1,0 +1,212 @@
+//! `quorate migrate check`.
+
+use std::process::ExitCode;
+
+use semver::Version;
+
+use super::survey::Cluster;
+use super::{CONNECTION, next_step, with_cluster};
+use crate::cli::report::{Report, Section};
+use crate::cli::{display, print, remote};
+use crate::config::{Arguments, Command, Environment, Flag, Group, Kind};
+use crate::etcd_version::{minor_of, release_for};
+use crate::net::BoxError;
+
+#[rustfmt::skip]
+pub(in crate::cli) static COMMAND: Command = Command {
+    name: "migrate check",
+    operands: "",
+    summary: "Read a live cluster, and print what would block a migration, the flags that must \
+        match and the next step. It changes nothing, and exits with 1 if something blocks. \
+        ETCDCTL_* variables work as they do for etcdctl.",
+    examples: &[("Before each step", "quorate migrate check --endpoints http://m1:2379")],
+    groups: &[
+        CONNECTION,
+        remote::SECURITY,
+        Group {
+            title: "The member to add",
+            flags: &[
+                Flag::new("new-name", Kind::Text, "NAME", "Its name, for the printed commands."),
+                Flag::new("new-peer-url", Kind::Text, "PEER_URL", "Its peer URL."),
+                Flag::new("new-client-url", Kind::Text, "CLIENT_URL", "Its client URL."),
+                Flag::new("memory-bytes", Kind::COUNT, "", "Its memory. The default is this machine's."),
+            ],
+        },
+    ],
+};
+
+const MATCHING_FLAGS: &str = "
+These flags must be the same on all members, etcd and quorate alike:
+  --heartbeat-interval, --election-timeout   they set the least lease TTL
+  --max-learners                             etcd before 3.6 always has 1
+  --auth-token                               so that members accept each other's tokens
+These should be, so that every member takes the same requests:
+  --quota-backend-bytes, --max-request-bytes, --max-txn-ops
+";
+
+/// What a member needs in memory for each byte of data, and besides.
+const MEMORY_PER_BYTE: f64 = 1.5;
+const BASE_MEMORY_BYTES: u64 = 64 << 20;
+
+/// The first patch of each minor from which an entry of some kind is applied as quorate does.
+struct Fix {
+    since: &'static [Version],
+    of: &'static str,
+    needs_auth: bool,
+}
+
+const FIXES: [Fix; 3] = [
+    Fix {
+        since: &[Version::new(3, 5, 16)],
+        of: "a deletion at exactly the compacted revision",
+        needs_auth: false,
+    },
+    Fix {
+        since: &[Version::new(3, 5, 30), Version::new(3, 6, 11)],
+        of: "the permissions of nested txns, and of a txn's leases and prev_kv",
+        needs_auth: true,
+    },
+    Fix {
+        since: &[Version::new(3, 5, 33), Version::new(3, 6, 14)],
+        of: "a put in a nested txn while NOSPACE is raised",
+        needs_auth: false,
+    },
+];
+
+pub(in crate::cli) fn run(
+    arguments: Arguments,
+    environment: &Environment,
+) -> Result<ExitCode, BoxError> {
+    with_cluster(arguments, environment, async |cluster, values| {
+        let mut report = Report::default();
+        check_members(&cluster, &mut report.section("members"));
+        for (member, running) in cluster.running().filter(|(member, _)| member.is_etcd()) {
+            let (label, version) = (member.label(), &running.status.version);
+            check_version(&label, version, cluster.has_auth, &mut report.section("version"));
+        }
+        check_v2(&cluster, &mut report.section("v2 data")).await;
+        let memory = values.is_given("memory-bytes").then(|| values.count("memory-bytes"));
+        check_size(&cluster, memory.or_else(own_memory), &mut report.section("memory"));
+        let next = if report.has_faults() {
+            "Mend the faults, then check again.\n".into()
+        } else {
+            next_step::describe(&cluster, values)
+        };
+        print(&format!("{report}{MATCHING_FLAGS}\n{next}"))?;
+        Ok(ExitCode::from(u8::from(report.has_faults())))
+    })
+}
+
+fn check_members(cluster: &Cluster, section: &mut Section<'_>) {
+    for member in &cluster.members {
+        let (label, role) = (member.label(), member.role());
+        match &member.running {
+            Ok(running) => {
+                section.ok(format!("{label} is {}, and the {role}", running.program()));
+                for error in &running.status.errors {
+                    section.fault(format!(
+                        "{}; see `etcdctl alarm list` and the members' logs",
+                        error.trim()
+                    ));
+                }
+            }
+            Err(cause) if member.listed.is_learner => {
+                section.warning(format!("learner {label}: {cause}"))
+            }
+            Err(cause) => {
+                section.fault(format!("{label} does not answer ({cause}); start it or remove it"))
+            }
+        }
+    }
+}
+
+fn check_version(label: &str, version: &str, has_auth: bool, section: &mut Section<'_>) {
+    let Some(version) = Version::parse(version).ok().filter(|found| release_for(found).is_some())
+    else {
+        return section.fault(format!("{label} runs etcd {version}; quorate joins 3.4 to 3.7"));
+    };
+    section.ok(format!("quorate can stand beside etcd {version}"));
+    for Fix { since, of, needs_auth } in FIXES {
+        let fixed = since.iter().find(|fixed| minor_of(fixed) == minor_of(&version));
+        let Some(fixed) = fixed.filter(|fixed| version < **fixed) else { continue };
+        let text =
+            format!("etcd {version} differs from later ones on {of}; upgrade {label} to {fixed}");
+        if needs_auth && has_auth { section.fault(text) } else { section.warning(text) }
+    }
+}
+
+async fn check_v2(cluster: &Cluster, section: &mut Section<'_>) {
+    let mut has_asked = false;
+    for (member, running) in cluster.running().filter(|(member, _)| member.is_etcd()) {
+        let Ok(page) = running.endpoint.get("/v2/keys/").await else { continue };
+        let Ok(listing) = serde_json::from_slice::<serde_json::Value>(page.body()) else {
+            continue;
+        };
+        if let Some(key) = listing["node"]["nodes"][0]["key"].as_str() {
+            return section.fault(format!(
+                "{} holds v2 keys, such as {key}, which quorate cannot take over; copy them to v3 \
+                 and delete them",
+                member.label()
+            ));
+        }
+        has_asked |= listing["node"].is_object();
+    }
+    let may_hold_keys = |version: &str| version.starts_with("3.4.") || version.starts_with("3.5.");
+    if has_asked {
+        section.warning(
+            "none are listed, but v2 is served; stop its clients, or set --enable-v2=false",
+        );
+    } else if cluster
+        .running()
+        .any(|(member, run)| member.is_etcd() && may_hold_keys(&run.status.version))
+    {
+        section.ok("v2 is off; if keys remain from earlier, the learner stops and says so");
+    } else {
+        section.ok("no member can hold etcd's v2 keys");
+    }
+}
+
+fn check_size(cluster: &Cluster, memory: Option<u64>, section: &mut Section<'_>) {
+    let sizes = cluster.running().map(|(_, running)| running.status.db_size_in_use);
+    let data = sizes.max().unwrap_or(0).max(0) as u64;
+    let needed = ((data as f64 * MEMORY_PER_BYTE) as u64).saturating_add(BASE_MEMORY_BYTES);
+    let estimate =
+        format!("{} of data needs about {} of memory", display::size(data), display::size(needed));
+    match memory {
+        None => section.warning(format!("{estimate}; give --memory-bytes to compare")),
+        Some(has) if has < needed => section.fault(format!(
+            "{estimate}, but there is {}; compact the history, or use a larger machine",
+            display::size(has)
+        )),
+        Some(has) if has / 2 < needed => section.warning(format!(
+            "{estimate}, and up to twice that while it takes a snapshot, but there is {}",
+            display::size(has)
+        )),
+        Some(has) => section.ok(format!("{estimate}, and there is {}", display::size(has))),
+    }
+}
+
+fn own_memory() -> Option<u64> {
+    let info = std::fs::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes = info.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
+    Some(kibibytes.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn findings(version: &str, has_auth: bool) -> (bool, usize) {
+        let mut report = Report::default();
+        check_version("m1", version, has_auth, &mut report.section("version"));
+        (report.has_faults(), report.to_string().matches("upgrade m1").count())
+    }
+
+    #[test]
+    fn old_patch_levels_block_only_where_permissions_would_differ() {
+        assert_eq!(findings("3.3.27", false), (true, 0));
+        assert_eq!(findings("3.5.9", false), (false, 3));
+        assert_eq!(findings("3.6.10", true), (true, 2));
+        assert_eq!(findings("3.6.14", true), (false, 0));
+    }
+}
