@@ -49,7 +49,7 @@ func NewCluster(t testing.TB, config Config) *Cluster {
 	}
 	c := &Cluster{config: config, t: t}
 	for _, program := range config.Programs {
-		c.Nodes = append(c.Nodes, c.newMember(program))
+		c.Nodes = append(c.Nodes, c.NewMember(program))
 	}
 	for _, node := range c.Nodes {
 		node.SetFlag("--initial-cluster", c.InitialCluster())
@@ -64,7 +64,8 @@ func StartCluster(t testing.TB, config Config) *Cluster {
 	return c
 }
 
-func (c *Cluster) newMember(program string) *Node {
+// NewMember has the flags of this cluster's members, but is not yet one of them.
+func (c *Cluster) NewMember(program string) *Node {
 	node := NewNode(c.t, program, fmt.Sprintf("m%d", len(c.Nodes)))
 	if authority := c.config.Authority; authority != nil {
 		node.SecureClients(authority.Issue(node.Name), authority.Issue("client"))
@@ -206,7 +207,7 @@ func (c *Cluster) MoveLeaderTo(target *Node) {
 // AddMember adds a member to the configuration. Its node is ready to Start.
 func (c *Cluster) AddMember(program string, learner bool) (node *Node, id uint64) {
 	c.t.Helper()
-	node = c.newMember(program)
+	node = c.NewMember(program)
 	var added *clientv3.MemberAddResponse
 	// A cluster refuses this until its members have been connected for some seconds.
 	Eventually(c.t, "a member to be added", func() error {

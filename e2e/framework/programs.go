@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -34,6 +35,20 @@ func Etcd(t testing.TB) string {
 	t.Helper()
 	return EtcdTool(t, "etcd")
 }
+
+// NewestEtcd is the release that go.mod pins as a tool. Go compiles it on first use.
+func NewestEtcd(t testing.TB) string {
+	t.Helper()
+	path, err := newestEtcd()
+	if err != nil {
+		t.Fatalf("%v: %s", err, path)
+	}
+	return Program(t, strings.TrimSpace(string(path)))
+}
+
+var newestEtcd = sync.OnceValues(func() ([]byte, error) {
+	return exec.Command("go", "tool", "-n", "go.etcd.io/etcd/server/v3").Output()
+})
 
 // EtcdTool finds etcd, etcdctl or etcdutl in ETCD_BIN_DIR, or on PATH if that is not set.
 func EtcdTool(t testing.TB, name string) string {

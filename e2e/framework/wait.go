@@ -28,6 +28,9 @@ func Eventually(t testing.TB, what string, attempt func() error) {
 	}
 }
 
+// Pause spaces out attempts that are costly, such as those that start a program.
+func Pause() { time.Sleep(300 * time.Millisecond) }
+
 // Receive takes the next value from a channel, which must not close first.
 func Receive[T any](t testing.TB, channel <-chan T) T {
 	t.Helper()
