@@ -1,5 +1,8 @@
 //! Decides which API a request is for.
 
+use std::sync::Arc;
+
+use futures_util::future::Either;
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 
@@ -9,15 +12,17 @@ use super::{Routes, access, gateway, health, respond};
 use crate::metrics;
 use crate::net::{self, Body};
 
-pub(super) async fn route(
-    connection: &Connection,
+pub(super) fn route(
+    connection: Arc<Connection>,
     request: Request<Incoming>,
-) -> Response<ResponseBody> {
+) -> impl Future<Output = Response<ResponseBody>> {
     if grpc::is_call(&request) {
-        return grpc::serve(connection, request).await;
+        return Either::Left(grpc::serve(connection, request));
     }
     // Boxed, so that a gRPC call's future does not carry room for all the other APIs.
-    Box::pin(serve_http(connection, request)).await.map(ResponseBody::Http)
+    Either::Right(Box::pin(async move {
+        serve_http(&connection, request).await.map(ResponseBody::Http)
+    }))
 }
 
 async fn serve_http(connection: &Connection, mut request: Request<Incoming>) -> Response<Body> {

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -88,10 +89,8 @@ impl Connection {
     {
         let mut calls = Calls::default();
         let builder = protocols(&self.api.settings, calls.spawner());
-        let service = service_fn(|request| {
-            let connection = self.clone();
-            async move { Ok::<_, Infallible>(router::route(&connection, request).await) }
-        });
+        let service =
+            service_fn(|request| router::route(self.clone(), request).map(Ok::<_, Infallible>));
         let mut protocol = pin!(builder.serve_connection(TokioIo::new(wire.clone()), service));
         let mut stopping = pin!(Some(self.stop.cancelled()));
 

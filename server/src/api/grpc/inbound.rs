@@ -40,7 +40,7 @@ impl Inbound {
         Ok(Self { body, decoder: Decoder::new(limit), limit, gzip, ended: false })
     }
 
-    pub(super) async fn only_message(mut self) -> RpcResult<Bytes> {
+    pub(super) async fn only_message(&mut self) -> RpcResult<Bytes> {
         let fault = match self.try_next().await? {
             None => "received no request message from",
             Some(message) if self.try_next().await?.is_none() => return Ok(message),

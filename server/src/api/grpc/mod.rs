@@ -4,9 +4,10 @@ mod health;
 mod inbound;
 mod outbound;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
@@ -17,7 +18,7 @@ use self::outbound::Outbound;
 use super::connection::Connection;
 use super::{Routes, caller};
 use crate::net::grpc_frame;
-use crate::service::RpcResult;
+use crate::service::{Caller, RpcResult};
 
 pub(super) use outbound::ResponseBody;
 
@@ -29,34 +30,41 @@ pub(super) fn is_call<B>(request: &Request<B>) -> bool {
     request.version() == Version::HTTP_2 && matches!(subtype(), Some([] | [b'+' | b';', ..]))
 }
 
-pub(super) async fn serve(
-    connection: &Connection,
+/// The request's head is read before the future is made. It would pin the buffer that it came in,
+/// and hyper moves the future several times, so its size counts.
+pub(super) fn serve(
+    connection: Arc<Connection>,
     request: Request<Incoming>,
-) -> Response<ResponseBody> {
+) -> impl Future<Output = Response<ResponseBody>> {
     let is_post = request.method() == http::Method::POST;
-    let mut response = match call(connection, request).await {
-        Ok(outbound) => Response::new(ResponseBody::Grpc(outbound)),
-        Err(error) => {
-            let mut trailers_only = Response::new(ResponseBody::Empty);
-            grpc_frame::write_status(trailers_only.headers_mut(), Err(&error));
-            trailers_only
+    let status = if is_post { StatusCode::OK } else { StatusCode::METHOD_NOT_ALLOWED };
+    answer(Call::accept(connection, request)).map(move |outcome| {
+        let mut response = Response::new(ResponseBody::Empty);
+        match outcome {
+            Ok(outbound) => *response.body_mut() = ResponseBody::Grpc(outbound),
+            Err(error) => grpc_frame::write_status(response.headers_mut(), Err(&error)),
         }
-    };
-    if !is_post {
-        *response.status_mut() = StatusCode::METHOD_NOT_ALLOWED;
-    }
-    response.headers_mut().insert(CONTENT_TYPE, grpc_frame::CONTENT_TYPE);
-    response
+        *response.status_mut() = status;
+        response.headers_mut().insert(CONTENT_TYPE, grpc_frame::CONTENT_TYPE);
+        response
+    })
 }
 
-async fn call(connection: &Connection, request: Request<Incoming>) -> RpcResult<Outbound> {
-    let api = &connection.api;
-    if matches!(connection.routes, Routes::HttpOnly | Routes::MetricsOnly) {
-        let advice = "this port serves no gRPC: connect to one of --listen-client-urls";
-        return Err(RpcError::new(Code::Unimplemented, advice));
-    }
-    // The request's head is dropped here: it would pin the buffer that it was read into.
-    let (method, caller, deadline, inbound) = {
+struct Call {
+    connection: Arc<Connection>,
+    /// The path, if it is none of etcd's.
+    method: Result<Method, String>,
+    caller: Caller,
+    deadline: Option<Duration>,
+    inbound: Inbound,
+}
+
+impl Call {
+    fn accept(connection: Arc<Connection>, request: Request<Incoming>) -> RpcResult<Box<Self>> {
+        if matches!(connection.routes, Routes::HttpOnly | Routes::MetricsOnly) {
+            let advice = "this port serves no gRPC: connect to one of --listen-client-urls";
+            return Err(RpcError::new(Code::Unimplemented, advice));
+        }
         let (head, body) = request.into_parts();
         if head.method != http::Method::POST {
             let verb = head.method.as_str();
@@ -64,29 +72,47 @@ async fn call(connection: &Connection, request: Request<Incoming>) -> RpcResult<
                 format!("Received a HEADERS frame with :method {verb:?} which should be POST");
             return Err(RpcError::new(Code::Internal, text));
         }
-        let inbound = Inbound::new(&head.headers, body, api.settings.max_message_bytes())?;
         let path = head.uri.path();
-        let Some(method) = Method::at_path(path) else {
-            return Box::pin(call_outside_etcd(connection, path.to_owned(), inbound)).await;
-        };
-        let caller = caller::identify(&head.headers, &connection.info);
-        (method, caller, deadline(&head.headers)?, inbound)
-    };
-    if method.shape() == Shape::Unary {
-        let request = inbound.only_message().await;
-        Outbound::unary(api.unary(method, &caller, request, deadline).await?)
-    } else {
-        Box::pin(api.stream(method, caller, inbound.boxed(), deadline)).await.map(Outbound::stream)
+        Ok(Box::new(Self {
+            method: Method::at_path(path).ok_or_else(|| path.to_owned()),
+            caller: caller::identify(&head.headers, &connection.info),
+            deadline: deadline(&head.headers)?,
+            inbound: Inbound::new(
+                &head.headers,
+                body,
+                connection.api.settings.max_message_bytes(),
+            )?,
+            connection,
+        }))
+    }
+
+    async fn open_stream(self: Box<Self>, method: Method) -> RpcResult<Outbound> {
+        let Self { connection, caller, deadline, inbound, .. } = *self;
+        connection.api.stream(method, caller, inbound.boxed(), deadline).await.map(Outbound::stream)
+    }
+}
+
+async fn answer(call: RpcResult<Box<Call>>) -> RpcResult<Outbound> {
+    let mut call = call?;
+    match call.method {
+        Ok(method) if method.shape() == Shape::Unary => {
+            let request = call.inbound.only_message().await;
+            Outbound::unary(
+                call.connection.api.unary(method, &call.caller, request, call.deadline).await?,
+            )
+        }
+        Ok(method) => Box::pin(call.open_stream(method)).await,
+        Err(ref path) => call_outside_etcd(&call.connection, path, &mut call.inbound).await,
     }
 }
 
 async fn call_outside_etcd(
     connection: &Connection,
-    path: String,
-    inbound: Inbound,
+    path: &str,
+    inbound: &mut Inbound,
 ) -> RpcResult<Outbound> {
     let known = |service| Method::ALL.iter().any(|method| method.service() == service);
-    let text = match path.strip_prefix('/').unwrap_or(&path).rsplit_once('/') {
+    let text = match path.strip_prefix('/').unwrap_or(path).rsplit_once('/') {
         Some((health::SERVICE, "Check")) => {
             return Outbound::unary(health::check(inbound.only_message().await?)?);
         }

@@ -22,8 +22,10 @@ const MAX_KEPT: usize = 1024;
 pub(super) struct Logins {
     /// No password is kept, nor a digest that would be of use outside this process.
     secret: hmac::Key,
-    tokens: Mutex<HashMap<Vec<u8>, (Arc<str>, Instant)>>,
+    tokens: Mutex<HashMap<Vec<u8>, TokenSince>>,
 }
+
+type TokenSince = (Arc<str>, Instant);
 
 impl Logins {
     pub(super) fn new() -> Self {
