@@ -29,8 +29,6 @@ pub(crate) struct Config {
 pub(crate) struct MemberConfig {
     pub name: String,
     pub watch_progress_interval: Duration,
-    /// The leader logs the time that leases have left, so that an election does not renew them.
-    pub lease_checkpoint: bool,
     /// Applying one entry for longer than this is logged.
     pub slow_apply: Duration,
     /// A unary request that takes longer than this is logged.

@@ -65,7 +65,7 @@ const MEMBER: &[Flag] = &[
     flag("listen-peer-urls", Urls, "http://localhost:2380", "Where to listen for other members."),
     flag("initial-advertise-peer-urls", Urls, "http://localhost:2380", "Where other members reach this one."),
     flag("socket-reuse-port", Bool, "", "Set SO_REUSEPORT on listeners."),
-    flag("feature-gates", List, "", "Name=true or false, for InitialCorruptCheck, CompactHashCheck, LeaseCheckpoint and SetMemberLocalAddr."),
+    flag("feature-gates", List, "", "Name=true or false, for InitialCorruptCheck, CompactHashCheck and SetMemberLocalAddr."),
     flag("version", Bool, "", "Print the version and exit."),
 ];
 
@@ -216,7 +216,6 @@ const OLDER: &[Flag] = &[
     flag("debug", Bool, "", "The same as --log-level=debug."),
     flag("experimental-initial-corrupt-check", Bool, "", "The feature gate InitialCorruptCheck."),
     flag("experimental-compact-hash-check-enabled", Bool, "", "The feature gate CompactHashCheck."),
-    flag("experimental-enable-lease-checkpoint", Bool, "", "The feature gate LeaseCheckpoint."),
 ];
 
 #[rustfmt::skip]
@@ -224,6 +223,7 @@ const UNSUPPORTED: &[Flag] = &[
     warned("enable-pprof", Bool, "", "Go's profiler does not exist here; use perf."),
     warned("enable-distributed-tracing", Bool, "", "No traces are exported.")
         .aliases(&["experimental-enable-distributed-tracing"]),
+    warned("experimental-enable-lease-checkpoint", Bool, "", NO_LEASE_CHECKPOINTS),
     warned("discovery-proxy", Secret, "", "The discovery service is called directly."),
     warned("config", Text, "", "A file is read only with --config-file."),
     warned("log-package-levels", Text, "", "--log-level applies to everything."),
@@ -231,6 +231,9 @@ const UNSUPPORTED: &[Flag] = &[
         "Keys in etcd's v2 store are never served or dropped; --enable-v2 controls the v2 API."),
     flag("experimental-enable-v2v3", Text, "", V2V3).treated(Refused(V2V3)),
 ];
+
+pub(super) const NO_LEASE_CHECKPOINTS: &str = "A graceful handover carries the time that leases \
+    have left; any other election restarts their full TTL.";
 
 const V2V3: &str =
     "The v2 API has a prefix of its own, and would not show the keys under this one.";

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use crate::config::error::{ConfigError, refuse};
 use crate::config::flag::{did_you_mean, nearest};
 use crate::config::scalar::parse_bool;
+use crate::config::table::NO_LEASE_CHECKPOINTS;
 use crate::config::values::Values;
 
-const ACTED_ON: [&str; 5] = [
+const OF_CONSEQUENCE: [&str; 5] = [
     "AllAlpha",
     "CompactHashCheck",
     "InitialCorruptCheck",
@@ -27,7 +28,6 @@ const TUNING: [&str; 6] = [
 pub(super) struct Gates {
     pub initial_corrupt_check: bool,
     pub compact_hash_check: bool,
-    pub lease_checkpoint: bool,
     pub set_member_local_addr: bool,
 }
 
@@ -35,6 +35,11 @@ impl Gates {
     pub(super) fn read(values: &mut Values) -> Result<Self, ConfigError> {
         let given = parse(values)?;
         let all_alpha = given.get("AllAlpha").copied().unwrap_or(false);
+        if given.get("LeaseCheckpoint").copied().unwrap_or(all_alpha) {
+            values.warn(format!(
+                "the feature gate LeaseCheckpoint has no effect. {NO_LEASE_CHECKPOINTS}"
+            ));
+        }
         let gate = |name: &str, older_flag: &str| {
             let older = values.is_given(older_flag).then(|| values.bool(older_flag));
             match (given.get(name).copied(), older) {
@@ -54,7 +59,6 @@ impl Gates {
                 "CompactHashCheck",
                 "experimental-compact-hash-check-enabled",
             )?,
-            lease_checkpoint: gate("LeaseCheckpoint", "experimental-enable-lease-checkpoint")?,
             set_member_local_addr: given.get("SetMemberLocalAddr").copied().unwrap_or(all_alpha),
         })
     }
@@ -62,7 +66,7 @@ impl Gates {
 
 fn parse(values: &mut Values) -> Result<BTreeMap<&'static str, bool>, ConfigError> {
     let origin = values.origin("feature-gates");
-    let known = || ACTED_ON.into_iter().chain(TUNING);
+    let known = || OF_CONSEQUENCE.into_iter().chain(TUNING);
     let mut gates = BTreeMap::new();
     for pair in values.list("feature-gates") {
         let parts = pair.split_once('=');

@@ -28,7 +28,7 @@ pub(super) fn config(values: &mut Values) -> Result<Config, ConfigError> {
     let proxy = proxy(values);
     let peer = listeners::peer(values, &storage.data_dir, &gates)?;
     Ok(Config {
-        member: member(values, &gates),
+        member: member(values),
         cluster: cluster::cluster(values, &peer.advertise)?,
         raft: raft(values)?,
         checks: checks(values, &gates)?,
@@ -98,12 +98,11 @@ impl Values {
     }
 }
 
-fn member(values: &mut Values, gates: &Gates) -> MemberConfig {
+fn member(values: &mut Values) -> MemberConfig {
     MemberConfig {
         name: values.text("name"),
         watch_progress_interval: values
             .duration_at_least("watch-progress-notify-interval", MIN_PROGRESS_INTERVAL),
-        lease_checkpoint: gates.lease_checkpoint,
         slow_apply: values.duration("warning-apply-duration"),
         slow_request: values.duration("warning-unary-request-duration"),
     }

@@ -56,7 +56,7 @@ fn values_as_people_write_them() {
             "initial-cluster:\n  a: http://a:1\n  b: http://b:1",
             "--initial-cluster a=http://a:1,b=http://b:1",
         ),
-        ("feature-gates: {LeaseCheckpoint: true}", "--feature-gates LeaseCheckpoint=true"),
+        ("feature-gates: {CompactHashCheck: true}", "--feature-gates CompactHashCheck=true"),
         ("---\nname: a\n---\n", "--name a"),
         (r#"{"name": "a", "max-wals": 2}"#, "--name a --max-wals 2"),
         ("experimental-corrupt-check-time: 1m", "--corrupt-check-time 1m"),

@@ -51,7 +51,7 @@ fn contradictions_are_refused() {
         ("--feature-gates InitialCorruptChek=true", "did you mean InitialCorruptCheck?"),
         ("--feature-gates LeaseCheckpoint", "Name=true"),
         (
-            "--feature-gates LeaseCheckpoint=false --experimental-enable-lease-checkpoint",
+            "--feature-gates InitialCorruptCheck=false --experimental-initial-corrupt-check",
             "contradicts",
         ),
         ("--enable-log-rotation", "exactly one file"),
@@ -77,6 +77,7 @@ fn surprises_are_warned_of() {
             "300000000000 revisions",
         ),
         ("--listen-peer-urls http://0.0.0.0:7", "advertising http://localhost:7"),
+        ("--feature-gates LeaseCheckpoint=true", "restarts their full TTL"),
         ("--unsafe-no-fsync", "will lose"),
     ] {
         assert_warns(load_with(line, &[]), expected);
@@ -91,7 +92,7 @@ fn older_flags_have_their_present_meaning() {
         ("--log-output stdout --logger capnslog", "--log-outputs stdout"),
         ("--experimental-initial-corrupt-check", "--feature-gates InitialCorruptCheck=true"),
         (
-            "--experimental-compact-hash-check-enabled --experimental-enable-lease-checkpoint",
+            "--experimental-compact-hash-check-enabled",
             "--feature-gates AllAlpha=true --feature-gates InitialCorruptCheck=false",
         ),
     ] {

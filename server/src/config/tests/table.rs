@@ -22,7 +22,7 @@ fn unusual(flag: &Flag) -> &'static str {
         ("discovery", _) => "http://d/t",
         ("discovery-endpoints", _) => "e:2",
         ("discovery-user", _) => "u:p",
-        ("feature-gates", _) => "LeaseCheckpoint=true",
+        ("feature-gates", _) => "InitialCorruptCheck=true",
         ("cipher-suites", _) => "TLS_AES_128_GCM_SHA256",
         ("log-rotation-config-json", _) => r#"{"maxsize":1}"#,
         ("election-timeout", _) => "2000",
