@@ -53,8 +53,13 @@ impl RunningMember {
         let Stored { member_id, cluster_id, .. } = stored;
         let view = stored.state.view();
         let (events, peer_events) = mpsc::channel(PEER_EVENT_SLOTS);
-        let peer_urls = config.peer.advertise.clone();
-        let settings = TransportSettings { member_id, cluster_id, peer_urls };
+        let settings = TransportSettings {
+            member_id,
+            cluster_id,
+            peer_urls: config.peer.advertise.clone(),
+            read_timeout: config.peer.read_timeout,
+            write_timeout: config.peer.write_timeout,
+        };
         let transport = Transport::start(settings, dialer.clone(), events);
         let (pipeline, commands) = Pipeline::new(member_id, view, request_timeout(&config));
         let authenticator = Authenticator::new(&config.auth, view.auth())?;

@@ -15,7 +15,7 @@ use super::handshake::{RAFT_TO, Stranger, id_header};
 use super::remote::Remote;
 use super::response::ResponseReader;
 use super::transport::Local;
-use super::{IDLE_TIMEOUT, PeerEvent, path};
+use super::{PeerEvent, path};
 use crate::net::{Alpn, DialError, Dialer, Stream, Url};
 
 /// A dying process may close its streams before its listener, so the first redials come quickly.
@@ -26,7 +26,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 enum Fault {
     #[error(transparent)]
     Dial(#[from] DialError),
-    #[error("no answer in {IDLE_TIMEOUT:?}")]
+    #[error("no answer in time")]
     Silent,
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -60,7 +60,8 @@ pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
         }
         pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         let Some(url) = peer.url() else { continue };
-        match timeout(IDLE_TIMEOUT, open(&local, &peer, &url)).await.unwrap_or(Err(Fault::Silent)) {
+        let opening = timeout(local.read_timeout, open(&local, &peer, &url));
+        match opening.await.unwrap_or(Err(Fault::Silent)) {
             Ok(stream) => {
                 let opened = Instant::now();
                 peer.set_active(true);
@@ -100,7 +101,7 @@ async fn open(local: &Local, peer: &Remote, url: &Url) -> Result<ResponseReader<
     let mut stream = local.dialer.dial(url, Alpn::None).await?;
     stream.write_all(&request(local, peer, url)).await?;
     stream.flush().await?;
-    let mut response = ResponseReader::new(stream);
+    let mut response = ResponseReader::new(stream, local.read_timeout);
     let (status, headers) = response.head().await?;
     if matches!(status, StatusCode::OK | StatusCode::GONE | StatusCode::PRECONDITION_FAILED) {
         local.handshake.check_cluster(&headers)?;

@@ -28,8 +28,8 @@ pub(crate) use path::EXTENSION as EXTENSION_PATH;
 pub(crate) use routes::serve_connection;
 pub(crate) use transport::{PeerEvent, Transport, TransportSettings};
 
-/// Either side gives up on a connection that carries nothing for this long.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A third of the five idle seconds after which a peer may give up on a stream.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(1666);
 
 /// A snapshot may pause for this long, since both ends wait for their disks.
 const SNAPSHOT_PATIENCE: Duration = Duration::from_secs(60);

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::stream::{self, Stream};
@@ -12,7 +13,7 @@ use quorate_proto::raftpb::Message;
 use tokio::time::{MissedTickBehavior, interval};
 use tokio_util::sync::CancellationToken;
 
-use super::{IDLE_TIMEOUT, frames};
+use super::{HEARTBEAT_INTERVAL, frames};
 
 /// A message with entries is dropped while this much waits for its peer.
 pub(super) const ENTRY_BACKLOG_BYTES: usize = 32 << 20;
@@ -22,8 +23,6 @@ const BACKLOG_BYTES: usize = ENTRY_BACKLOG_BYTES + (1 << 20);
 
 /// The most that one write carries.
 const BATCH_BYTES: usize = 512 << 10;
-
-const HEARTBEATS_PER_TIMEOUT: u32 = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum StreamKind {
@@ -138,13 +137,13 @@ impl Outbox {
 
     /// Sends heartbeats until the connection closes, which it does itself if the peer stops
     /// reading. Gives the reason.
-    pub(super) async fn keep_alive(&self) -> &'static str {
-        let mut ticks = interval(IDLE_TIMEOUT / HEARTBEATS_PER_TIMEOUT);
+    pub(super) async fn keep_alive(&self, write_timeout: Duration) -> &'static str {
+        let mut ticks = interval(HEARTBEAT_INTERVAL);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let until_stalled = async {
             loop {
                 ticks.tick().await;
-                if !self.heartbeat() {
+                if self.heartbeat() > write_timeout {
                     return "the peer stopped reading";
                 }
             }
@@ -154,8 +153,9 @@ impl Outbox {
         reason.unwrap_or("the connection closed")
     }
 
-    /// False if nothing has been written for `IDLE_TIMEOUT`.
-    fn heartbeat(&self) -> bool {
+    /// Gives the time since the last write. Counted in heartbeats, it leaves out any time for which
+    /// this process was paused.
+    fn heartbeat(&self) -> Duration {
         let mut queue = self.queue.lock();
         if !queue.is_closed {
             queue.append(|batch| match self.kind {
@@ -164,6 +164,6 @@ impl Outbox {
             });
         }
         queue.heartbeats_since_write += 1;
-        queue.heartbeats_since_write <= HEARTBEATS_PER_TIMEOUT
+        HEARTBEAT_INTERVAL * queue.heartbeats_since_write
     }
 }

@@ -19,7 +19,7 @@ use super::client::{exchange, request};
 use super::refusal::REMOVED_SENDER;
 use super::remote::Remote;
 use super::transport::Local;
-use super::{IDLE_TIMEOUT, PeerError, PeerEvent, SNAPSHOT_PATIENCE, frames, path};
+use super::{PeerError, PeerEvent, SNAPSHOT_PATIENCE, frames, path};
 use crate::metrics;
 use crate::net::{self, Body};
 
@@ -65,7 +65,7 @@ pub(super) async fn deliver(
     let (local, peer) = (&*local, &*peer);
     let deliver_one = |Post(message, room)| async move {
         let len = message.len();
-        let give_up = sleep(IDLE_TIMEOUT);
+        let give_up = sleep(local.read_timeout);
         match post(local, peer, path::MESSAGE, net::full(message), give_up).await {
             Ok(()) => peer.sent_bytes.inc_by(len as u64),
             Err(cause) => {
@@ -176,6 +176,7 @@ pub(super) async fn probe(local: Arc<Local>, peer: Arc<Remote>) {
 async fn read_clock(local: &Local, peer: &Remote) -> Option<jiff::Timestamp> {
     let url = peer.active_since().and(peer.url())?;
     let request = request(Method::GET, path::PROBE, net::empty()).ok()?;
-    let answer = timeout(IDLE_TIMEOUT, exchange(&local.http, &url, request, MAX_ANSWER_BYTES));
+    let answer =
+        timeout(local.read_timeout, exchange(&local.http, &url, request, MAX_ANSWER_BYTES));
     serde_json::from_slice::<Probe>(answer.await.ok()?.ok()?.body()).ok()?.now.parse().ok()
 }

@@ -5,6 +5,7 @@
 
 use std::io::{self, ErrorKind};
 use std::pin::Pin;
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use http::header::TRANSFER_ENCODING;
@@ -13,7 +14,7 @@ use httparse::Status::{Complete, Partial};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::{IDLE_TIMEOUT, handshake};
+use super::handshake;
 
 const BUFFER_BYTES: usize = 128 << 10;
 const LEAST_READ_BYTES: usize = BUFFER_BYTES / 4;
@@ -34,13 +35,14 @@ pub(super) struct ResponseReader<Io> {
     io: Io,
     buffer: BytesMut,
     expect: Expect,
+    timeout: Duration,
     idle: Pin<Box<Sleep>>,
 }
 
 impl<Io: AsyncRead + Unpin> ResponseReader<Io> {
-    pub(super) fn new(io: Io) -> Self {
+    pub(super) fn new(io: Io, timeout: Duration) -> Self {
         let buffer = BytesMut::with_capacity(BUFFER_BYTES);
-        Self { io, buffer, expect: Expect::Unchunked, idle: Box::pin(sleep(IDLE_TIMEOUT)) }
+        Self { io, buffer, expect: Expect::Unchunked, timeout, idle: Box::pin(sleep(timeout)) }
     }
 
     pub(super) async fn head(&mut self) -> io::Result<(StatusCode, HeaderMap)> {
@@ -81,7 +83,7 @@ impl<Io: AsyncRead + Unpin> ResponseReader<Io> {
             return Err(closed());
         }
         self.buffer.reserve(LEAST_READ_BYTES);
-        self.idle.as_mut().reset(Instant::now() + IDLE_TIMEOUT);
+        self.idle.as_mut().reset(Instant::now() + self.timeout);
         tokio::select! {
             biased;
             read = self.io.read_buf(&mut self.buffer) => match read? {
@@ -90,7 +92,7 @@ impl<Io: AsyncRead + Unpin> ResponseReader<Io> {
             },
             () = &mut self.idle => Err(io::Error::new(
                 ErrorKind::TimedOut,
-                format!("the peer sent nothing for {IDLE_TIMEOUT:?}"),
+                format!("the peer sent nothing for {:?}", self.timeout),
             )),
         }
     }

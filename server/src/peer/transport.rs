@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
@@ -29,6 +29,9 @@ pub(crate) struct TransportSettings {
     pub cluster_id: u64,
     /// The advertised ones.
     pub peer_urls: Vec<Url>,
+    /// How long a peer may send nothing, and how long it may read nothing.
+    pub read_timeout: Duration,
+    pub write_timeout: Duration,
 }
 
 #[derive(Debug, PartialEq)]
@@ -47,6 +50,8 @@ pub(crate) enum PeerEvent {
 /// This member's end of every link.
 pub(super) struct Local {
     pub handshake: Handshake,
+    pub read_timeout: Duration,
+    pub write_timeout: Duration,
     pub dialer: Dialer,
     pub http: HttpClient,
     pub events: mpsc::Sender<PeerEvent>,
@@ -109,6 +114,8 @@ impl Transport {
     ) -> Self {
         let local = Arc::new(Local {
             handshake: Handshake::new(&settings),
+            read_timeout: settings.read_timeout,
+            write_timeout: settings.write_timeout,
             http: HttpClient::new(dialer.clone()),
             dialer,
             events,

@@ -56,8 +56,9 @@ impl Connection {
             sent_bytes.inc_by(batch.len() as u64);
             io::Result::Ok(batch)
         });
+        let write_timeout = self.transport.local.write_timeout;
         tokio::spawn(async move {
-            let cause = outbox.keep_alive().await;
+            let cause = outbox.keep_alive(write_timeout).await;
             if matches!(kind, StreamKind::Message) && !peer.stop.is_cancelled() {
                 // Whatever was on its way is lost.
                 peer.report_loss();

@@ -19,7 +19,8 @@ fn read_stream(wire: Vec<u8>, read_len: usize) -> Vec<Message> {
     runtime.block_on(async {
         let (mut near, far) = duplex(read_len);
         tokio::spawn(async move { near.write_all(&wire).await });
-        let (mut response, mut frames) = (ResponseReader::new(far), Frames::new(MAX_MESSAGE_BYTES));
+        let (mut response, mut frames) =
+            (ResponseReader::new(far, TIMEOUT), Frames::new(MAX_MESSAGE_BYTES));
         let mut messages = Vec::new();
         let _: Result<(), Box<dyn std::error::Error>> = async {
             response.head().await?;

@@ -112,10 +112,10 @@ async fn silence_ends_a_link_and_heartbeats_keep_one() {
     let hang_up = CancellationToken::new();
     let unread = Outbox::new(StreamKind::Message, hang_up.clone());
     let (_mute_peer, io) = tokio::io::duplex(1);
-    let mut silent = response::ResponseReader::new(io);
-    let longer_than_the_timeout = tokio::time::sleep(IDLE_TIMEOUT.mul_f32(1.1));
+    let mut silent = response::ResponseReader::new(io, TIMEOUT);
+    let longer_than_the_timeout = tokio::time::sleep(TIMEOUT.mul_f32(1.1));
     let (reason, read, ()) =
-        tokio::join!(unread.keep_alive(), silent.read(), longer_than_the_timeout);
+        tokio::join!(unread.keep_alive(TIMEOUT), silent.read(), longer_than_the_timeout);
 
     assert_eq!((reason, hang_up.is_cancelled()), ("the peer stopped reading", true));
     assert_eq!(read.unwrap_err().kind(), io::ErrorKind::TimedOut);

@@ -27,6 +27,7 @@ use crate::net::{
 use crate::service::{RpcResult, Versions};
 
 const CLUSTER: u64 = 0xc1;
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A transport behind a listener. Dropping it closes both.
 struct End {
@@ -48,8 +49,13 @@ impl End {
             format!("http://127.0.0.1:{}", quorate_harness::free_port()).parse().unwrap();
         let listener = Listener::bind(&url, "--listen-peer-urls", None, SocketOptions::default());
         let (sender, events) = mpsc::channel(64);
-        let settings =
-            TransportSettings { member_id: id, cluster_id, peer_urls: vec![url.clone()] };
+        let settings = TransportSettings {
+            member_id: id,
+            cluster_id,
+            peer_urls: vec![url.clone()],
+            read_timeout: TIMEOUT,
+            write_timeout: TIMEOUT,
+        };
         let (transport, host) = (Transport::start(settings, dialer(), sender), Arc::default());
         let stop = CancellationToken::new();
         let end = Self { id, url, transport, events, host, _listening: stop.clone().drop_guard() };
