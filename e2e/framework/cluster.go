@@ -35,6 +35,7 @@ type Cluster struct {
 	// Once auth is on, the methods here need root's password.
 	RootPassword string
 	config       Config
+	named        int
 	t            testing.TB
 }
 
@@ -66,7 +67,8 @@ func StartCluster(t testing.TB, config Config) *Cluster {
 
 // NewMember has the flags of this cluster's members, but is not yet one of them.
 func (c *Cluster) NewMember(program string) *Node {
-	node := NewNode(c.t, program, fmt.Sprintf("m%d", len(c.Nodes)))
+	node := NewNode(c.t, program, fmt.Sprintf("m%d", c.named))
+	c.named++
 	if authority := c.config.Authority; authority != nil {
 		node.SecureClients(authority.Issue(node.Name), authority.Issue("client"))
 		node.SecurePeers(authority.Issue(node.Name))

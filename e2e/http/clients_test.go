@@ -125,7 +125,7 @@ func TestV2KeysAreRefusedBesideEtcd(t *testing.T) {
 	cluster := framework.StartCluster(t, framework.Config{Programs: programs})
 	member := cluster.Nodes[0].Endpoints()
 	refusal := request{"PUT", "/v2/keys/a", "value=1"}.to(member)
-	require.Equal(t, 503, refusal.Status)
+	require.Equal(t, 403, refusal.Status)
 	require.Contains(t, refusal.Body["cause"], "is etcd")
 	require.Len(t, request{"GET", "/v2/members", ""}.to(member).Body["members"], 2)
 }

@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use quorate_harness::{Cluster, eventually, request};
+use quorate_harness::{Cluster, Node, eventually, request};
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::{LeaseTimeToLiveRequest, MoveLeaderRequest};
 
@@ -74,4 +74,16 @@ async fn a_handover_carries_a_leases_time_but_a_failover_restarts_it() {
     cluster[second].kill();
     eventually("a new leader", async || client.range(request::get("any")).await.is_ok()).await;
     assert!(remaining().await + killed_at.elapsed().as_secs() as i64 >= 599);
+}
+
+#[tokio::test]
+async fn a_slow_request_is_logged_with_where_its_time_went() {
+    let mut node = Node::single(QUORATE, &["--warning-unary-request-duration=1ns"]).await;
+    node.client().put("color", "teal").await.unwrap();
+    node.client().get("color").await.unwrap();
+    let line = node.wait_for_log("a write was slow").await;
+    assert!(
+        ["until-committed", "applying", "last-local-fsync"].iter().all(|part| line.contains(part))
+    );
+    assert!(node.wait_for_log("a read was slow").await.contains("waiting-for-read-index"));
 }

@@ -61,7 +61,8 @@ impl RunningMember {
             write_timeout: config.peer.write_timeout,
         };
         let transport = Transport::start(settings, dialer.clone(), events);
-        let (pipeline, commands) = Pipeline::new(member_id, view, request_timeout(&config));
+        let (pipeline, commands) =
+            Pipeline::new(member_id, view, request_timeout(&config), config.member.slow_request);
         let authenticator = Authenticator::new(&config.auth, view.auth())?;
         let versions = Versions::load(&stored.dir)?;
         let member = Arc::new_cyclic(|this| Member {

@@ -40,7 +40,8 @@ faults! {
     VALUE_ON_REFRESH = 211, BAD_REQUEST, "Value provided on refresh";
     REFRESH_WITHOUT_TTL = 212, BAD_REQUEST, "A TTL must be provided on refresh";
     INTERNAL = 300, INTERNAL_SERVER_ERROR, "Raft Internal Error";
-    MIXED_CLUSTER = 300, SERVICE_UNAVAILABLE, "Raft Internal Error";
+    // v2 clients report any 5xx as "no leader", and would hide the cause.
+    MIXED_CLUSTER = 300, FORBIDDEN, "Raft Internal Error";
     HISTORY_CLEARED = 401, BAD_REQUEST, "The event in requested index is outdated and cleared";
 }
 

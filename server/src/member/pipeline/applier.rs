@@ -10,6 +10,7 @@ use tokio::sync::oneshot;
 use tracing::warn;
 
 use super::checkpointer::Checkpoints;
+use super::slow_log::Timeline;
 use super::waiter::{Waiter, answer_all};
 use super::{ApplyObserver, Pipeline, read_queue};
 use crate::metrics;
@@ -23,7 +24,8 @@ const TRIM_SLICE: usize = 256;
 const TRIM_PAUSE: Duration = Duration::from_micros(500);
 
 pub(super) enum ApplyJob {
-    Entries(Vec<Entry>),
+    /// And when they were committed.
+    Entries(Vec<Entry>, Instant),
     /// Their read index is among the entries queued before.
     Reads(Vec<Waiter<()>>),
     Install(Box<State>),
@@ -65,8 +67,8 @@ impl Applier {
                 None => jobs.recv().map_err(RecvTimeoutError::from),
             };
             match next {
-                Ok(ApplyJob::Entries(entries)) => {
-                    if let Err(error) = self.apply(&entries) {
+                Ok(ApplyJob::Entries(entries, committed)) => {
+                    if let Err(error) = self.apply(&entries, committed) {
                         return self.pipeline.fail(error);
                     }
                 }
@@ -82,7 +84,11 @@ impl Applier {
         std::mem::forget(self.state);
     }
 
-    pub(super) fn apply(&mut self, entries: &[Entry]) -> Result<(), FatalEntry> {
+    pub(super) fn apply(
+        &mut self,
+        entries: &[Entry],
+        committed: Instant,
+    ) -> Result<(), FatalEntry> {
         let started = Instant::now();
         self.pipeline.views.withdraw_if_unread();
         let mut answers = Vec::new();
@@ -110,11 +116,15 @@ impl Applier {
         metrics::DELETES.inc_by(tally.deletes);
         metrics::TXNS.inc_by(tally.txns);
         self.publish(members_changed);
+        let timeline = Timeline { committed, apply_began: started, applied: Instant::now() };
+        if let Some((oldest, _)) = answers.first() {
+            self.pipeline.log_if_slow_write(oldest, &timeline);
+        }
         answer_all(answers);
 
         self.checkpoints.gather(&mut self.state, started);
         self.applied_since_trim += entries.len();
-        let took = started.elapsed();
+        let took = timeline.applied - started;
         if took > self.slow_apply {
             metrics::SLOW_APPLIES.inc();
             let (entries, index) = (entries.len(), self.view().applied_index());

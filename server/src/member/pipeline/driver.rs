@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::mpsc::Sender;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use quorate_proto::raftpb::{self, Message, MessageType};
 use tokio::sync::{mpsc, watch};
@@ -17,6 +17,7 @@ use super::read_queue::{self, ReadsInFlight};
 use super::{Command, Halt, Pipeline, ReceivedSnapshot, Resignation, snapshot_sender};
 use crate::consensus::{Consensus, RaftStatus, Settings, Work, Write};
 use crate::metrics;
+use crate::net::LogLimiter;
 use crate::peer::{PeerEvent, Transport};
 use crate::state::{Membership, State, check};
 
@@ -49,7 +50,7 @@ pub(super) struct Driver {
     last_leader_died: bool,
     /// The last proposal that may have gone to `last_leader`.
     last_sent_id: u64,
-    refusal_logged_at: Option<Instant>,
+    refusals: LogLimiter,
 }
 
 impl Driver {
@@ -68,7 +69,7 @@ impl Driver {
             last_leader: 0,
             last_leader_died: false,
             last_sent_id: 0,
-            refusal_logged_at: None,
+            refusals: LogLimiter::default(),
             consensus,
             settings,
             links,
@@ -153,11 +154,11 @@ impl Driver {
                 for message in messages {
                     match message.r#type() {
                         MessageType::MsgSnap => {
-                            self.refuse(message.from, &"a snapshot came without its file", now);
+                            self.refuse(message.from, "a snapshot came without its file");
                         }
                         // Once committed, it would stop every member.
                         MessageType::MsgProp if !message.entries.iter().all(check::entry) => {
-                            self.refuse(message.from, &"its proposal cannot be applied", now);
+                            self.refuse(message.from, "its proposal cannot be applied");
                         }
                         _ => self.step(message, now),
                     }
@@ -175,13 +176,12 @@ impl Driver {
     fn step(&mut self, message: Message, now: Instant) {
         let from = message.from;
         if let Err(refusal) = self.consensus.step(message, now) {
-            self.refuse(from, &refusal, now);
+            self.refuse(from, refusal);
         }
     }
 
-    fn refuse(&mut self, from: u64, reason: &dyn std::fmt::Display, now: Instant) {
-        if self.refusal_logged_at.is_none_or(|last| now - last >= Duration::from_secs(1)) {
-            self.refusal_logged_at = Some(now);
+    fn refuse(&self, from: u64, reason: impl std::fmt::Display) {
+        if self.refusals.admit(from).is_some() {
             warn!(member = format!("{from:x}"), %reason, "refused a peer's raft message");
         }
     }
@@ -254,10 +254,12 @@ impl Driver {
             messages.into_iter().for_each(|message| self.send(message));
             if let Some(last) = committed.last() {
                 self.handed_index = last.index;
-                let _ = self.links.to_applier.send(ApplyJob::Entries(committed));
+                let _ = self.links.to_applier.send(ApplyJob::Entries(committed, now));
             }
             if let Some(index) = confirmed_read {
-                self.reads.confirm(index);
+                if let Some(oldest) = self.reads.confirm(index) {
+                    self.pipeline.log_if_slow_read(oldest, index, now);
+                }
             }
             self.release_reads();
             if confirmed_read.is_none() {

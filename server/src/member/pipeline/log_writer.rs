@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::mpsc::Receiver;
 
 use prost::Message;
@@ -63,7 +63,8 @@ impl LogWriter {
         let Some(number) = to_report else { return Ok(self.until_there_is_room(Wal::flush)?) };
         let timer = metrics::WAL_FSYNC_SECONDS.start_timer();
         self.until_there_is_room(Wal::sync)?;
-        timer.observe_duration();
+        let micros = timer.stop_and_record() * 1e6;
+        self.pipeline.gauges.last_fsync_micros.store(micros as u64, Relaxed);
         self.pipeline.gauges.persisted.store(number, Release);
         self.pipeline.wake_driver.notify_one();
         Ok(())

@@ -7,6 +7,7 @@ mod driver;
 mod log_writer;
 mod pending;
 mod read_queue;
+mod slow_log;
 mod snapshot_sender;
 mod stages;
 mod waiter;
@@ -21,6 +22,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use super::Views;
 use crate::consensus::{Proposal, RaftStatus};
 use crate::disk::IncomingSnapshot;
+use crate::net::LogLimiter;
 use crate::service::RpcResult;
 use crate::state::{Effect, Membership, Outcome, State, View};
 #[cfg(test)]
@@ -97,6 +99,7 @@ pub(super) struct Gauges {
     pub disk_is_stalled: watch::Sender<bool>,
     /// The number of the last durable `Write`.
     persisted: AtomicU64,
+    last_fsync_micros: AtomicU64,
 }
 
 /// A transfer of leadership that this member began.
@@ -115,6 +118,8 @@ pub(super) struct Pipeline {
     pub membership: watch::Sender<(u64, Membership)>,
     pub resignation: parking_lot::Mutex<Option<Resignation>>,
     request_timeout: Duration,
+    slow_request: Duration,
+    slow_lines: LogLimiter,
     pending: Pending,
     reads: ReadQueue,
     commands: mpsc::Sender<Command>,
@@ -126,7 +131,12 @@ pub(super) struct Pipeline {
 pub(super) struct Commands(mpsc::Receiver<Command>);
 
 impl Pipeline {
-    pub(super) fn new(id: u64, view: &View, request_timeout: Duration) -> (Arc<Self>, Commands) {
+    pub(super) fn new(
+        id: u64,
+        view: &View,
+        request_timeout: Duration,
+        slow_request: Duration,
+    ) -> (Arc<Self>, Commands) {
         let (commands, receiver) = mpsc::channel(COMMAND_SLOTS);
         let pipeline = Self {
             views: Views::new(view.clone()),
@@ -135,6 +145,8 @@ impl Pipeline {
             membership: watch::Sender::new((view.applied_index(), view.membership().clone())),
             resignation: Default::default(),
             request_timeout,
+            slow_request,
+            slow_lines: LogLimiter::default(),
             pending: Pending::new(id, SystemTime::now()),
             reads: ReadQueue::default(),
             commands,
@@ -157,9 +169,10 @@ impl Pipeline {
         payload: Vec<u8>,
         only_in_term: Option<u64>,
     ) -> RpcResult<Outcome> {
-        let expires = Instant::now() + self.request_timeout;
+        let now = Instant::now();
+        let expires = now + self.request_timeout;
         let room = self.pending.reserve(payload.len(), expires).await?;
-        let (waiter, outcome) = Waiter::new(expires);
+        let (waiter, outcome) = Waiter::new(now, expires);
         self.pending.insert(id, waiter, room);
         let data = Some(payload.into());
         let entry = raftpb::Entry { r#type: kind as i32, data, ..Default::default() };
@@ -170,7 +183,8 @@ impl Pipeline {
 
     /// Waits until this member has applied every write acknowledged anywhere before the call.
     pub(super) async fn linearize(&self) -> RpcResult<()> {
-        let (waiter, admitted) = Waiter::new(Instant::now() + self.request_timeout);
+        let now = Instant::now();
+        let (waiter, admitted) = Waiter::new(now, now + self.request_timeout);
         if self.reads.push(waiter) {
             self.wake_driver.notify_one();
         }

@@ -75,8 +75,10 @@ impl ReadsInFlight {
         !self.unconfirmed.is_empty()
     }
 
-    pub(crate) fn confirm(&mut self, index: u64) {
+    /// Gives one of the first to have come.
+    pub(crate) fn confirm(&mut self, index: u64) -> Option<&Waiter<()>> {
         self.confirmed.push((index, std::mem::take(&mut self.unconfirmed)));
+        self.confirmed.last()?.1.first()
     }
 
     pub(crate) fn take_through(&mut self, index: u64) -> Option<(u64, Vec<Waiter<()>>)> {

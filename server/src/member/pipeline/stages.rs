@@ -49,7 +49,7 @@ impl Stages {
             Applier::new(state, checkpoints, settings.slow_apply, pipeline.clone(), observer);
         let replayed: Vec<_> =
             entries.iter().filter(|entry| unapplied.contains(&entry.index)).cloned().collect();
-        applier.apply(&replayed)?;
+        applier.apply(&replayed, Instant::now())?;
 
         let view = applier.view();
         let applied = raftpb::SnapshotMetadata {

@@ -12,14 +12,18 @@ use crate::service::RpcResult;
 pub(crate) struct Waiter<T> {
     runtime: Handle,
     reply: oneshot::Sender<RpcResult<T>>,
+    pub began: Instant,
     pub deadline: Instant,
 }
 
 impl<T> Waiter<T> {
-    pub(crate) fn new(deadline: Instant) -> (Self, impl Future<Output = RpcResult<T>>) {
+    pub(crate) fn new(
+        began: Instant,
+        deadline: Instant,
+    ) -> (Self, impl Future<Output = RpcResult<T>>) {
         let (reply, answer) = oneshot::channel();
         let answer = async { answer.await.unwrap_or(Err(error::STOPPED)) };
-        (Self { runtime: Handle::current(), reply, deadline }, answer)
+        (Self { runtime: Handle::current(), reply, began, deadline }, answer)
     }
 
     pub(crate) fn is_abandoned(&self) -> bool {
