@@ -132,3 +132,14 @@ async fn a_member_checks_the_peer_that_it_calls_against_the_latest_files() {
     cluster.start().await;
     assert_replicates(&mut cluster).await;
 }
+
+#[tokio::test]
+async fn a_member_that_its_peer_refuses_logs_which_certificate() {
+    let ca = Ca::new("root");
+    let mut cluster = Cluster::of(QUORATE).size(2).peer_tls(ca.issue("peer")).build();
+    cluster[1].set_flag("--peer-cert-allowed-cn", "someone-else");
+    cluster.iter_mut().for_each(|node| node.spawn());
+    let refused = ["cannot connect to a peer", "tls: bad certificate", "--peer-cert-file"];
+    wait_for_line(&cluster[0], &refused).await;
+    wait_for_line(&cluster[1], &["rejected", "client certificate authentication failed"]).await;
+}
