@@ -10,7 +10,9 @@ use tracing::info;
 
 use crate::api::{Api, Routes};
 use crate::config::{Config, PeerConfig};
-use crate::net::{ClientTls, Dialer, Listener, Resolver, ServerTls, SocketOptions, Url, Workers};
+use crate::net::{
+    ClientTls, Dialer, Listener, Resolver, ServerTls, SocketOptions, Url, Workers, distinct_sockets,
+};
 
 type Failure = Box<dyn Error + Send + Sync>;
 
@@ -54,12 +56,9 @@ impl Network {
             ("--listen-client-http-urls", &client.listen_http, Routes::HttpOnly),
             ("--listen-metrics-urls", &client.listen_metrics, Routes::MetricsOnly),
         ] {
-            for url in urls {
-                bound.push((
-                    Listener::bind(url, flag, tls.clone(), self.options)?,
-                    url.clone(),
-                    routes,
-                ));
+            for (url, also_plain) in distinct_sockets(urls) {
+                let listener = Listener::bind(url, flag, tls.clone(), self.options)?;
+                bound.push((listener.with_plain(also_plain), url.clone(), routes));
             }
         }
         Ok(ClientListeners(bound))

@@ -138,7 +138,7 @@ async fn a_member_that_its_peer_refuses_logs_which_certificate() {
     let ca = Ca::new("root");
     let mut cluster = Cluster::of(QUORATE).size(2).peer_tls(ca.issue("peer")).build();
     cluster[1].set_flag("--peer-cert-allowed-cn", "someone-else");
-    cluster.iter_mut().for_each(|node| node.spawn());
+    cluster.iter_mut().for_each(|node| _ = node.spawn());
     let refused = ["cannot connect to a peer", "tls: bad certificate", "--peer-cert-file"];
     wait_for_line(&cluster[0], &refused).await;
     wait_for_line(&cluster[1], &["rejected", "client certificate authentication failed"]).await;

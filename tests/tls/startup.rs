@@ -3,9 +3,9 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use quorate_harness::{Ca, CertSpec, Node};
+use quorate_harness::{Ca, CertSpec, Node, TlsFiles};
 
-use crate::{QUORATE, Secured, cert_and_key, wait_for_line};
+use crate::{QUORATE, Secured, answers, cert_and_key, wait_for_line};
 
 async fn assert_refuses_to_start(mut node: Node, parts: &[&str]) {
     node.spawn();
@@ -72,4 +72,20 @@ async fn an_uncovered_host_and_a_near_expiry_get_a_line_each() {
 
     let log = Secured::start(&ca, &ca.issue("server"), &[]).await.node.log();
     assert!(!log.contains("does not cover") && !log.contains("expires soon"), "{log}");
+}
+
+#[tokio::test]
+async fn one_port_serves_tls_and_plain_when_both_are_listed() {
+    let ca = Ca::new("root");
+    let files = ca.issue("server");
+    let mut node = Secured::new(&ca, &files).node;
+    let plain_url = node.client_url.replace("https:", "http:");
+    node.set_flag("--listen-client-urls", format!("{plain_url},{}", node.client_url));
+    node.start().await;
+    node.client().put("color", "teal").await.unwrap();
+    assert!(!answers(&node.client_url, "/version", &TlsFiles::anonymous(ca.file())).await);
+
+    (node.client_url, node.client_tls) = (plain_url, None);
+    assert_eq!(node.client().value("color").await.unwrap().unwrap(), "teal");
+    assert_eq!(node.http().get("/version").await.status, 200);
 }

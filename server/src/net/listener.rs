@@ -11,9 +11,13 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, warn};
 
 use super::socket::{self, Acceptor, SocketFile};
+use super::tls::HANDSHAKE_TIMEOUT;
 use super::{LogLimiter, ServerTls, SocketOptions, Stream, Url, Workers};
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+/// The first byte of every TLS connection, and of no HTTP request.
+const TLS_HANDSHAKE: u8 = 0x16;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ConnectionInfo {
@@ -39,7 +43,22 @@ pub(crate) struct Listener {
     url: Url,
     socket: Socket,
     tls: Option<ServerTls>,
+    also_plain: bool,
     file: Option<SocketFile>,
+}
+
+/// One URL for each socket, and whether it takes plain HTTP beside TLS: as in etcd, `http://x` and
+/// `https://x` in one list share a port.
+pub(crate) fn distinct_sockets(urls: &[Url]) -> impl Iterator<Item = (&Url, bool)> {
+    let has_twin = |url: &Url| {
+        urls.iter().any(|other| {
+            !url.is_unix()
+                && !other.is_unix()
+                && other.is_tls() != url.is_tls()
+                && other.authority() == url.authority()
+        })
+    };
+    urls.iter().map(move |url| (url, has_twin(url))).filter(|(url, twin)| url.is_tls() || !twin)
 }
 
 impl Listener {
@@ -70,7 +89,18 @@ impl Listener {
                 _ => error.to_string(),
             })
         })?;
-        Ok(Self { url: url.clone(), socket, tls: tls.filter(|_| url.is_tls()), file })
+        Ok(Self {
+            url: url.clone(),
+            socket,
+            tls: tls.filter(|_| url.is_tls()),
+            also_plain: false,
+            file,
+        })
+    }
+
+    /// Serves a connection that does not begin with a TLS handshake, instead of rejecting it.
+    pub(crate) fn with_plain(self, also_plain: bool) -> Self {
+        Self { also_plain, ..self }
     }
 
     /// `None` for a Unix socket.
@@ -85,7 +115,7 @@ impl Listener {
         stop: CancellationToken,
         handle: impl Fn(Stream, ConnectionInfo) -> F + Clone + Send + 'static,
     ) {
-        let Self { url, socket, tls, file } = self;
+        let Self { url, socket, tls, also_plain, file } = self;
         let socket = match Acceptor::register(socket, url.is_unix()) {
             Ok(socket) => socket,
             Err(error) => return error!(%url, %error, "cannot accept connections"),
@@ -98,8 +128,9 @@ impl Listener {
             let (tls, stop, handle) = (tls.clone(), stop.clone(), handle.clone());
             let running = running.clone();
             workers.next().spawn(async move {
-                let established = stop.run_until_cancelled(establish(accepted, remote, tls)).await;
-                if let Some((stream, info)) = established.flatten() {
+                let establishing = establish(accepted, remote, tls, also_plain);
+                if let Some((stream, info)) = stop.run_until_cancelled(establishing).await.flatten()
+                {
                     handle(stream, info).await;
                 }
                 drop(running);
@@ -133,9 +164,15 @@ async fn accept(
 async fn establish(
     accepted: Socket,
     remote: Option<SocketAddr>,
-    tls: Option<ServerTls>,
+    mut tls: Option<ServerTls>,
+    also_plain: bool,
 ) -> Option<(Stream, ConnectionInfo)> {
     let stream = socket::adopt(accepted, remote.is_some()).ok()?;
+    if also_plain && let Stream::Tcp(tcp) = &stream {
+        let mut first = [0];
+        tokio::time::timeout(HANDSHAKE_TIMEOUT, tcp.peek(&mut first)).await.ok()?.ok()?;
+        tls = tls.filter(|_| first == [TLS_HANDSHAKE]);
+    }
     match tls {
         Some(tls) => Box::pin(tls.accept(stream, remote)).await,
         None => Some((stream, ConnectionInfo { remote, ..Default::default() })),

@@ -18,7 +18,7 @@ pub(crate) use body::{Body, BoxError, ReadBodyError, empty, from_stream, full, r
 pub(crate) use dialer::{Alpn, DialError, Dialer};
 pub(crate) use grpc_client::{CallError, GrpcClient};
 pub(crate) use http_client::{HttpClient, HttpError};
-pub(crate) use listener::{BindError, ConnectionInfo, Listener};
+pub(crate) use listener::{BindError, ConnectionInfo, Listener, distinct_sockets};
 pub(crate) use log_limiter::LogLimiter;
 pub(crate) use resolver::{ResolveError, Resolver, SrvTarget};
 pub(crate) use socket::{SocketOptions, descriptor_limit};

@@ -8,7 +8,7 @@ use super::data_dir::check_writable;
 use super::without_tls;
 use crate::cli::report::Section;
 use crate::config::Config;
-use crate::net::{Listener, SocketOptions};
+use crate::net::{Listener, SocketOptions, distinct_sockets};
 
 pub(super) fn check(config: &Config, is_running: bool, mut section: Section) {
     if is_running {
@@ -17,11 +17,12 @@ pub(super) fn check(config: &Config, is_running: bool, mut section: Section) {
     // Held to the end, so that two URLs on one port show. Without SO_REUSEPORT, which would take
     // connections from the port's owner.
     let mut held = Vec::new();
+    let shared = |urls| distinct_sockets(urls).map(|(url, _)| url).collect::<Vec<_>>();
     for (flag, urls) in [
-        ("--listen-client-urls", &config.client.listen),
-        ("--listen-client-http-urls", &config.client.listen_http),
-        ("--listen-metrics-urls", &config.client.listen_metrics),
-        ("--listen-peer-urls", &config.peer.listen),
+        ("--listen-client-urls", shared(&config.client.listen)),
+        ("--listen-client-http-urls", shared(&config.client.listen_http)),
+        ("--listen-metrics-urls", shared(&config.client.listen_metrics)),
+        ("--listen-peer-urls", config.peer.listen.iter().collect()),
     ] {
         for url in urls {
             let outcome = match url.socket_path() {

@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use super::credentials::Credentials;
 use super::trust::Role;
-use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, protocol};
+use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, in_known_words, protocol};
 use crate::net::{Alpn, Stream, Url};
 
 #[derive(Clone)]
@@ -75,11 +75,7 @@ impl ClientTls {
         let alert = text.split_once("received fatal alert: ").map_or("", |(_, alert)| alert);
         let flag = self.credentials.settings.side.flag("cert-file");
         if alert.contains("Certificate") || ["UnknownCA", "DecodeError"].contains(&alert) {
-            // Go's words, which are what operators search for.
-            let text = text.replace(
-                "received fatal alert: BadCertificate",
-                "remote error: tls: bad certificate",
-            );
+            let text = in_known_words(&text);
             return match self.credentials.identity {
                 Some(_) => format!("{text}; it refuses the certificate in {flag}, and logs why"),
                 None => format!("{text}; it demands a certificate, so set {flag} and its key"),

@@ -21,9 +21,14 @@ pub(crate) use client::ClientTls;
 pub(crate) use server::ServerTls;
 pub(crate) use settings::{AutoTls, CipherSuite, TlsSettings, TlsSide, TlsVersion};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A fault in the TLS flags or in a file that they name.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct TlsError(String);
+
+/// For the commonest alert, Go's words, which are what operators search for.
+fn in_known_words(error: &str) -> String {
+    error.replace("received fatal alert: BadCertificate", "remote error: tls: bad certificate")
+}

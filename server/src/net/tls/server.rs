@@ -16,7 +16,10 @@ use tracing::warn;
 use super::certificate::Certificate;
 use super::credentials::Credentials;
 use super::trust::Role;
-use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, TlsSide, address_check, advice, protocol};
+use super::{
+    HANDSHAKE_TIMEOUT, TlsError, TlsSettings, TlsSide, address_check, advice, in_known_words,
+    protocol,
+};
 use crate::net::{ConnectionInfo, LogLimiter, Resolver, Stream, Url};
 
 const LINGER: Duration = Duration::from_secs(1);
@@ -118,8 +121,9 @@ impl ServerTls {
                 flag("client-cert-auth"),
                 flag("trusted-ca-file")
             ),
-            Some(rustls::Error::AlertReceived(alert)) => format!(
-                "it broke off with the alert {alert:?}; it may not trust the certificate in {}",
+            Some(rustls::Error::AlertReceived(_)) => format!(
+                "{}; it may not trust the certificate in {}",
+                in_known_words(&error.to_string()),
                 flag("cert-file")
             ),
             Some(rustls::Error::PeerIncompatible(why)) => format!(
