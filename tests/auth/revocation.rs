@@ -149,7 +149,7 @@ async fn a_change_that_arrives_in_a_snapshot_ends_tokens_and_watches() {
     cluster[behind].resume();
 
     assert_cancelled(&mut watch, &error::INVALID_AUTH_TOKEN).await;
-    cluster[behind].process().wait_for_log("snapshot").await;
+    cluster[behind].process().wait_for_log("installing a snapshot").await;
     assert_refused(ann.get("team/a").await, &error::INVALID_AUTH_TOKEN);
     assert_enforces_the_setup(&cluster[behind].client()).await;
 }

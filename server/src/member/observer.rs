@@ -49,6 +49,7 @@ impl ApplyObserver for Member {
         self.authenticator.follow(view.auth());
         self.start_lease_timers_if_leading(view);
         self.space.follow(view, self.id);
+        metrics::AUTH_REVISION.set(view.auth().revision() as i64);
         metrics::KEYS.set(view.key_count() as i64);
         metrics::CURRENT_REVISION.set(view.revision());
         metrics::COMPACT_REVISION.set(view.compact_revision().max(0));

@@ -74,6 +74,7 @@ metrics! {
     DELETES: IntCounter = "etcd_mvcc_delete_total", "Deletes applied.";
     TXNS: IntCounter = "etcd_mvcc_txn_total", "Txns applied or read on this member.";
     KEYS: IntGauge = "etcd_debugging_mvcc_keys_total", "Keys in the store.";
+    AUTH_REVISION: IntGauge = "etcd_debugging_auth_revision", "The revision of users and roles.";
     CURRENT_REVISION: IntGauge = "etcd_debugging_mvcc_current_revision", "The store's revision.";
     COMPACT_REVISION: IntGauge =
         "etcd_debugging_mvcc_compact_revision", "The revision of the last compaction.";

@@ -10,5 +10,4 @@ mod simple_tokens;
 
 pub(crate) use admission::deny;
 pub(crate) use authenticator::Authenticator;
-pub(crate) use options::TokenOptionsError;
 pub(crate) use rpc::call;
