@@ -3,8 +3,9 @@
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use quorate_harness::request::{self, Op};
-use quorate_harness::{Cluster, in_time};
+use quorate_harness::{Cluster, eventually, in_time};
 use quorate_proto::etcdserverpb::{AlarmRequest, AlarmType, SnapshotRequest, TxnRequest};
+use quorate_proto::v3lockpb::LockRequest;
 use quorate_proto::{Code, Method};
 
 use crate::{QUORATE, forms, start_proxy};
@@ -47,7 +48,7 @@ async fn grpc_the_gateway_v2_and_health_pass_through() {
 }
 
 #[tokio::test]
-async fn idle_watches_get_their_headers_at_once_and_do_not_hold_up_a_stop() {
+async fn idle_watches_get_their_headers_at_once_and_no_wait_holds_up_a_stop() {
     let cluster = Cluster::of(QUORATE).size(1).start().await;
     let mut proxy = start_proxy(&cluster, &[]).await;
     let (client, http) = (proxy.client(), forms(&proxy));
@@ -68,7 +69,23 @@ async fn idle_watches_get_their_headers_at_once_and_do_not_hold_up_a_stop() {
         let revision = client.put("k", value).await.unwrap().to_string();
         assert_eq!(next(&mut v3).await["result"]["events"][0]["kv"]["mod_revision"], revision);
     }
-    assert!(proxy.stop().await.success());
+
+    let lock = async || {
+        let request = LockRequest { name: "door".into(), lease: client.grant(600).await.unwrap() };
+        client.lock().lock(request).await
+    };
+    lock().await.unwrap();
+    let direct = cluster[0].client();
+    let stop = async {
+        let queue = async || direct.range(request::get_prefix("door")).await.unwrap().count;
+        eventually("a second locker", async || queue().await == 2).await;
+        proxy.stop().await
+    };
+    let (second, exit) = tokio::join!(lock(), stop);
+    assert_eq!(
+        (second.unwrap_err().message(), exit.success()),
+        ("etcdserver: server stopped", true)
+    );
 }
 
 #[tokio::test]

@@ -9,9 +9,9 @@ use crate::service::Caller;
 /// A proxy adds it, so that its clients do not gain the proxy's identity.
 pub(crate) const SKIP_COMMON_NAME: &str = "grpcgateway-accept";
 
-/// An empty user and password, which count as no credentials. A proxy sends them with `/v2`
-/// requests, because etcd's v2 takes the certificate's user unless there is some login.
-pub(crate) const NO_LOGIN: &str = "Basic Og==";
+/// `(anonymous)` with no password, which counts as no credentials. A proxy sends it with `/v2`
+/// requests: etcd's v2 takes the certificate's user without a login, and panics on an empty name.
+pub(crate) const NO_LOGIN: &str = "Basic KGFub255bW91cyk6";
 
 /// gRPC metadata, or HTTP headers, where the gateway's `Grpc-Metadata-` prefix is optional.
 pub(super) fn identify(headers: &HeaderMap, connection: &ConnectionInfo) -> Caller {

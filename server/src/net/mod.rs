@@ -10,6 +10,8 @@ mod log_limiter;
 mod resolver;
 mod socket;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod url;
 mod workers;

@@ -33,7 +33,11 @@ impl Proxy {
                 if may_wait { call.await } else { self.in_time(&upstream, call).await }
             }
         };
-        self.on_some_member(|| policy::is_read(method, &request), attempt).await
+        let call = self.on_some_member(|| policy::is_read(method, &request), attempt);
+        if may_wait {
+            return self.stopping.run_until_cancelled(call).await.ok_or(error::STOPPED)?;
+        }
+        call.await
     }
 
     /// A stream that answers one request. It can move to another member until its first reply.

@@ -2,6 +2,8 @@
 //! or a hosts entry counts from the moment that it exists.
 
 mod conf;
+#[cfg(test)]
+mod tests;
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};

@@ -17,17 +17,10 @@ pub(super) fn builder<Side: ConfigSide>(
     settings: &TlsSettings,
     start: fn(Arc<CryptoProvider>) -> ConfigBuilder<Side, WantsVersions>,
 ) -> Result<ConfigBuilder<Side, WantsVerifier>, TlsError> {
-    let refuse = |fault: &str| Err(TlsError(fault.into()));
     let allowed = settings.min_version.unwrap_or(TlsVersion::V1_2)
         ..=settings.max_version.unwrap_or(TlsVersion::V1_3);
-    if allowed.is_empty() {
-        return refuse("--tls-min-version must not be above --tls-max-version");
-    }
     let mut provider = default_provider();
     if !settings.cipher_suites.is_empty() {
-        if !allowed.contains(&TlsVersion::V1_2) {
-            return refuse("--cipher-suites cannot be configured when only TLS1.3 is enabled");
-        }
         provider.cipher_suites.retain(|suite| {
             let listed = settings.cipher_suites.iter().any(|it| it.id == Some(suite.suite()));
             listed || suite.tls13().is_some()
@@ -40,7 +33,8 @@ pub(super) fn builder<Side: ConfigSide>(
             .filter(|(name, version)| allowed.contains(name) && has_suite(*version))
             .map(|(_, version)| version)
             .collect();
-    start(provider.into()).with_protocol_versions(&versions).or_else(|_| {
-        refuse("--cipher-suites leaves none for TLS1.2; add an ECDHE suite with GCM or CHACHA20")
+    start(provider.into()).with_protocol_versions(&versions).map_err(|_| {
+        let fix = "add an ECDHE suite with GCM or CHACHA20";
+        TlsError(format!("--cipher-suites leaves none for TLS1.2; {fix}"))
     })
 }
