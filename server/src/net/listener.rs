@@ -103,11 +103,6 @@ impl Listener {
         Self { also_plain, ..self }
     }
 
-    /// `None` for a Unix socket.
-    pub(crate) fn local_addr(&self) -> Option<SocketAddr> {
-        self.socket.local_addr().ok()?.as_socket()
-    }
-
     /// Accepts until `stop`, then closes the socket and waits for the handlers that still run.
     pub(crate) async fn serve<F: Future<Output = ()> + Send + 'static>(
         self,

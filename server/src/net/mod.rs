@@ -20,13 +20,11 @@ pub(crate) use body::{Body, BoxError, ReadBodyError, empty, from_stream, full, r
 pub(crate) use dialer::{Alpn, DialError, Dialer};
 pub(crate) use grpc_client::{CallError, GrpcClient};
 pub(crate) use http_client::{HttpClient, HttpError};
-pub(crate) use listener::{BindError, ConnectionInfo, Listener, distinct_sockets};
+pub(crate) use listener::{ConnectionInfo, Listener, distinct_sockets};
 pub(crate) use log_limiter::LogLimiter;
-pub(crate) use resolver::{ResolveError, Resolver, SrvTarget};
+pub(crate) use resolver::{ResolveError, Resolver};
 pub(crate) use socket::{SocketOptions, descriptor_limit};
 pub(crate) use stream::Stream;
-pub(crate) use tls::{
-    AutoTls, CipherSuite, ClientTls, ServerTls, TlsError, TlsSettings, TlsSide, TlsVersion,
-};
-pub(crate) use url::{Scheme, Url, UrlError};
+pub(crate) use tls::{AutoTls, ClientTls, ServerTls, TlsError, TlsSettings, TlsSide, TlsVersion};
+pub(crate) use url::Url;
 pub(crate) use workers::Workers;

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 pub(crate) use client::ClientTls;
 pub(crate) use server::ServerTls;
-pub(crate) use settings::{AutoTls, CipherSuite, TlsSettings, TlsSide, TlsVersion};
+pub(crate) use settings::{AutoTls, TlsSettings, TlsSide, TlsVersion};
 
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
