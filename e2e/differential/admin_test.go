@@ -47,7 +47,9 @@ func (s *session) authSpell() {
 		} else {
 			s.send(change)
 		}
-		s.login(root, "pw")
+		if s.authEnabled {
+			s.login(root, "pw")
+		}
 	}
 	for _, user := range users {
 		if s.chance(80) {

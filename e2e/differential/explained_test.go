@@ -5,10 +5,14 @@ package differential
 
 import (
 	"bytes"
+	"errors"
+	"slices"
 	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"go.etcd.io/etcd/client/pkg/v3/types"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 )
@@ -25,6 +29,10 @@ func (s *session) reasonToWithhold(r request) string {
 	case *pb.RangeRequest:
 		if r.method == rangeStream && (m.SortTarget != pb.RangeRequest_KEY && m.SortOrder == pb.RangeRequest_NONE) {
 			return "etcd's RangeStream resumes at the wrong key after a sort target with no order"
+		}
+	case *pb.MemberUpdateRequest:
+		if _, err := types.NewURLs(m.PeerURLs); err != nil {
+			return "quorate refuses an update to invalid peer URLs, which crashes etcd"
 		}
 	case *pb.HashKVRequest:
 		if !s.lastPhysical || !s.allPhysical && m.Revision != 0 && m.Revision <= s.compacted {
@@ -50,6 +58,11 @@ func (s *session) excuse(r request, outcomes *[2]outcome) {
 			}
 		})
 	}
+	// Of two reasons to refuse, quorate names the caller's first: it checks that before the log.
+	if isOneOf(outcomes[quorate].err, rpctypes.ErrGRPCPermissionDenied, rpctypes.ErrGRPCUserEmpty) &&
+		isOneOf(outcomes[etcd].err, rpctypes.ErrGRPCRequestTooLarge, rpctypes.ErrGRPCCorrupt, rpctypes.ErrGRPCNoSpace) {
+		outcomes[quorate] = outcomes[etcd]
+	}
 	if s.minor < 7 {
 		s.excuseOlder(r, outcomes)
 	}
@@ -58,6 +71,10 @@ func (s *session) excuse(r request, outcomes *[2]outcome) {
 func (s *session) excuseWatchReplies(replies [2]*pb.WatchResponse) {}
 
 func (s *session) excuseEvents(create *pb.WatchCreateRequest, events [2]proto.Message) {}
+
+func isOneOf(refusal *status.Status, known ...error) bool {
+	return slices.ContainsFunc(known, func(err error) bool { return errors.Is(refusal.Err(), err) })
+}
 
 // quorate leaves ties in key order; etcd leaves them in any.
 func keepOnlySortTarget(target pb.RangeRequest_SortTarget, kvs []*mvccpb.KeyValue) {

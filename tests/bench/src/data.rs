@@ -15,7 +15,7 @@ const STRIDE: u128 = 2_654_435_761;
 const VALUE_OFFSETS: u64 = 65_521;
 pub(crate) const MAX_VALUE_BYTES: usize = 1 << 20;
 
-static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+pub(crate) static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let mut noise = vec![0; VALUE_OFFSETS as usize + MAX_VALUE_BYTES];
     StdRng::seed_from_u64(0).fill_bytes(&mut noise);
     noise

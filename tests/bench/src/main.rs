@@ -14,6 +14,7 @@ mod work;
 
 use std::fs;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, arg};
@@ -120,14 +121,12 @@ fn measure<'a>(
 fn main() {
     let options = command_line().get_matches();
     let benches = benches(&options);
+    LazyLock::force(&data::NOISE);
     for (server, bench) in &benches {
         let version = quorate_harness::command(&bench.program).arg("--version").output().unwrap();
         let version = String::from_utf8_lossy(&version.stdout);
-        println!(
-            "{server}: {} ({})",
-            bench.program.display(),
-            version.lines().next().unwrap_or("?")
-        );
+        let version = version.lines().find(|line| line.starts_with(server)).unwrap_or("?");
+        println!("{server}: {} ({version})", bench.program.display());
     }
 
     let wanted: Vec<&String> = options.get_many("loads").unwrap().collect();
