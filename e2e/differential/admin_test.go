@@ -30,6 +30,8 @@ func (s *session) caller() string {
 	}
 }
 
+func (s *session) isLimited(caller string) bool { return s.authEnabled && caller != root }
+
 func (s *session) addRoot() {
 	s.sendAs(anonymous, &pb.AuthEnableRequest{})
 	s.sendAs(anonymous, &pb.AuthUserAddRequest{Name: root, Password: "pw"})

@@ -13,14 +13,24 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"go.etcd.io/etcd/client/pkg/v3/types"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 // Go's sort keeps ties in order only up to this length.
 const stableSortLength = 12
 
+const emptyRangePermission = "whether etcd permits an empty range depends on the shape of its interval tree"
+
 func (s *session) reasonToWithhold(r request) string {
+	if anyMessage(r.message, hasMistypedField) {
+		return "quorate refuses a field of the wrong wire type; etcd skips it"
+	}
+	if s.isLimited(r.caller) && anyMessage(r.message, hasEmptyRange) {
+		return emptyRangePermission
+	}
 	switch m := r.message.(type) {
 	case *pb.TxnRequest:
 		if putsInsideOpenDelete(m) {
@@ -58,22 +68,35 @@ func (s *session) excuse(r request, outcomes *[2]outcome) {
 			}
 		})
 	}
-	// Of two reasons to refuse, quorate names the caller's first: it checks that before the log.
-	if isOneOf(outcomes[quorate].err, rpctypes.ErrGRPCPermissionDenied, rpctypes.ErrGRPCUserEmpty) &&
-		isOneOf(outcomes[etcd].err, rpctypes.ErrGRPCRequestTooLarge, rpctypes.ErrGRPCCorrupt, rpctypes.ErrGRPCNoSpace) {
-		outcomes[quorate] = outcomes[etcd]
+	ours, theirs := outcomes[quorate].err, outcomes[etcd].err
+	// Of two reasons to refuse, quorate names the one that it can check sooner.
+	if rank := refusalRank(ours); rank > 0 && rank < refusalRank(theirs) {
+		outcomes[quorate].err = theirs
+	}
+	// quorate gives the code that etcd's API package has for this; etcd's server loses it.
+	if errors.Is(ours.Err(), rpctypes.ErrGRPCMemberNotEnoughStarted) {
+		outcomes[quorate].err = status.New(codes.Unknown, ours.Message())
 	}
 	if s.minor < 7 {
 		s.excuseOlder(r, outcomes)
 	}
 }
 
-func (s *session) excuseWatchReplies(replies [2]*pb.WatchResponse) {}
+func (s *session) reasonToWithholdWatch(create *pb.WatchCreateRequest) string {
+	if s.isLimited(s.watching.caller) && anyMessage(create, hasEmptyRange) {
+		return emptyRangePermission
+	}
+	return s.reasonToWithholdWatchFromOlder(create)
+}
 
-func (s *session) excuseEvents(create *pb.WatchCreateRequest, events [2]proto.Message) {}
-
-func isOneOf(refusal *status.Status, known ...error) bool {
-	return slices.ContainsFunc(known, func(err error) bool { return errors.Is(refusal.Err(), err) })
+// refusalRank is the order of quorate's checks: the caller, the alarms, the size. Others rank 0.
+func refusalRank(refusal *status.Status) int {
+	is := func(known error) bool { return errors.Is(refusal.Err(), known) }
+	return 1 + slices.IndexFunc([][]error{
+		{rpctypes.ErrGRPCPermissionDenied, rpctypes.ErrGRPCUserEmpty},
+		{rpctypes.ErrGRPCCorrupt, rpctypes.ErrGRPCNoSpace},
+		{rpctypes.ErrGRPCRequestTooLarge},
+	}, func(group []error) bool { return slices.ContainsFunc(group, is) })
 }
 
 // quorate leaves ties in key order; etcd leaves them in any.
@@ -102,34 +125,21 @@ func putsInsideOpenDelete(txn *pb.TxnRequest) bool {
 	return false
 }
 
-// flatten lists the operations of both branches, at every depth.
-func flatten(txn *pb.TxnRequest) (operations []*pb.RequestOp) {
-	for _, branch := range [][]*pb.RequestOp{txn.GetSuccess(), txn.GetFailure()} {
-		for _, operation := range branch {
-			operations = append(append(operations, operation), flatten(operation.GetRequestTxn())...)
+func hasMistypedField(message protoreflect.Message) bool {
+	for rest := message.GetUnknown(); len(rest) > 0; {
+		number, _, length := protowire.ConsumeField(rest)
+		if message.Descriptor().Fields().ByNumber(number) != nil {
+			return true
 		}
+		rest = rest[length:]
 	}
-	return operations
+	return false
 }
 
-// eachRange visits the ranges that were answered, those in txns included.
-func eachRange(request, reply proto.Message, visit func(*pb.RangeRequest, *pb.RangeResponse)) {
-	switch reply := reply.(type) {
-	case *pb.RangeResponse:
-		if request, _ := request.(*pb.RangeRequest); request != nil && reply != nil {
-			visit(request, reply)
-		}
-	case *pb.RangeStreamResponse:
-		eachRange(request, reply.RangeResponse, visit)
-	case *pb.TxnResponse:
-		txn, _ := request.(*pb.TxnRequest)
-		branch := txn.GetFailure()
-		if reply.GetSucceeded() {
-			branch = txn.GetSuccess()
-		}
-		for i, answer := range reply.GetResponses()[:min(len(branch), len(reply.GetResponses()))] {
-			eachRange(branch[i].GetRequestRange(), answer.GetResponseRange(), visit)
-			eachRange(branch[i].GetRequestTxn(), answer.GetResponseTxn(), visit)
-		}
-	}
+func hasEmptyRange(message protoreflect.Message) bool {
+	span, ok := message.Interface().(interface {
+		GetKey() []byte
+		GetRangeEnd() []byte
+	})
+	return ok && bytes.Compare(span.GetRangeEnd(), []byte{0}) > 0 && bytes.Compare(span.GetKey(), span.GetRangeEnd()) >= 0
 }

@@ -3,18 +3,18 @@ package differential
 // Where etcd 3.4 to 3.6 differ from 3.7, which quorate follows.
 
 import (
-	"bytes"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
 func (s *session) reasonToWithholdFromOlder(r request) string {
 	if r.method == rangeStream {
 		return "RangeStream is new in 3.7"
 	}
-	if s.authEnabled && r.caller != root && hasNewPermissionRules(r.message) {
+	if s.isLimited(r.caller) && hasNewPermissionRules(r.message) {
 		return "older releases let anyone make this call"
 	}
 	switch m := r.message.(type) {
@@ -25,8 +25,7 @@ func (s *session) reasonToWithholdFromOlder(r request) string {
 			return "3.4 raises an alarm of no type"
 		}
 	case *pb.AuthRoleGrantPermissionRequest:
-		if key, end := m.Perm.GetKey(), m.Perm.GetRangeEnd(); len(key) == 0 ||
-			len(end) > 0 && string(end) != "\x00" && bytes.Compare(key, end) >= 0 {
+		if len(m.Perm.GetKey()) == 0 || anyMessage(m, hasEmptyRange) {
 			return "3.4 grants a permission on an empty range"
 		}
 	case *pb.AuthStatusRequest:
@@ -38,7 +37,7 @@ func (s *session) reasonToWithholdFromOlder(r request) string {
 			return "3.4 keeps no hashes of compactions"
 		}
 	case *pb.RangeRequest, *pb.TxnRequest:
-		if s.minor < 6 && slices.ContainsFunc(rangesIn(m), hasUndefinedSort) {
+		if s.minor < 6 && anyMessage(m, hasUndefinedSort) {
 			return "an undefined sort option crashes 3.4"
 		}
 		if txn, ok := m.(*pb.TxnRequest); ok && s.alarmed && isNested(txn) {
@@ -48,7 +47,7 @@ func (s *session) reasonToWithholdFromOlder(r request) string {
 	return ""
 }
 
-func (s *session) reasonToWithholdWatch(create *pb.WatchCreateRequest) string {
+func (s *session) reasonToWithholdWatchFromOlder(create *pb.WatchCreateRequest) string {
 	if s.minor < 7 && create.StartRevision < 0 {
 		return "3.4 accepts a watch from a negative revision"
 	}
@@ -77,21 +76,10 @@ func (s *session) excuseOlder(r request, outcomes *[2]outcome) {
 	}
 }
 
-func rangesIn(message proto.Message) (ranges []*pb.RangeRequest) {
-	if single, ok := message.(*pb.RangeRequest); ok {
-		return append(ranges, single)
-	}
-	for _, operation := range flatten(message.(*pb.TxnRequest)) {
-		if nested := operation.GetRequestRange(); nested != nil {
-			ranges = append(ranges, nested)
-		}
-	}
-	return ranges
-}
-
-func hasUndefinedSort(r *pb.RangeRequest) bool {
-	return pb.RangeRequest_SortOrder_name[int32(r.SortOrder)] == "" ||
-		pb.RangeRequest_SortTarget_name[int32(r.SortTarget)] == ""
+func hasUndefinedSort(message protoreflect.Message) bool {
+	r, _ := message.Interface().(*pb.RangeRequest)
+	return pb.RangeRequest_SortOrder_name[int32(r.GetSortOrder())] == "" ||
+		pb.RangeRequest_SortTarget_name[int32(r.GetSortTarget())] == ""
 }
 
 func isNested(txn *pb.TxnRequest) bool {

@@ -145,7 +145,6 @@ func (s *session) sendOnWatches(request *pb.WatchRequest) {
 // compareOnWatches compares the direct replies to a request, and returns etcd's.
 func (s *session) compareOnWatches(request *pb.WatchRequest) *pb.WatchResponse {
 	replies := s.askOnWatches(request)
-	s.excuseWatchReplies(replies)
 	if !proto.Equal(replies[quorate], replies[etcd]) {
 		s.differ(fmt.Sprintf("Watch by %q: %v", s.watching.caller, request), replies[quorate], replies[etcd])
 	}
@@ -229,7 +228,6 @@ func (w *watchStreams) compareNext(s *session, id int64, what string) bool {
 	} else {
 		w.compacted[w.created[id]] = true
 	}
-	s.excuseEvents(w.created[id], next)
 	if !proto.Equal(next[quorate], next[etcd]) {
 		s.differ(what, next[quorate], next[etcd])
 	}

@@ -47,6 +47,11 @@ impl Bench {
         Data { keys: self.scaled(keys), value_bytes: self.value_bytes.unwrap_or(value_bytes) }
     }
 
+    /// How long to leave a server idle, or to measure it at rest.
+    pub(crate) fn rest(&self) -> Duration {
+        Duration::from_secs(10).mul_f64(self.scale.min(1.0))
+    }
+
     /// Enough to keep every connection busy.
     pub(crate) fn in_flight(&self) -> usize {
         IN_FLIGHT.max(self.connections)

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use quorate_harness::Client;
 use tokio::task::JoinSet;
 
-use crate::report::Latencies;
+use crate::data::PREFIX;
+use crate::report::{Figure, Latencies, Unit, labelled};
 
 const INTERVAL: Duration = Duration::from_millis(2);
 const VALUE: [u8; 256] = [b'p'; 256];
@@ -31,7 +32,7 @@ pub(crate) async fn probe(client: &Client, event: impl Future<Output = ()>) -> P
             ticks.tick().await;
             let (client, sent_at) = (client.clone(), Instant::now());
             writes.spawn_local(async move {
-                (client.put("probe", VALUE).await.is_ok(), sent_at, Instant::now())
+                (client.put(PREFIX, VALUE).await.is_ok(), sent_at, Instant::now())
             });
         }
     };
@@ -53,4 +54,25 @@ pub(crate) async fn probe(client: &Client, event: impl Future<Output = ()>) -> P
     successes.sort();
     probed.stall = successes.windows(2).map(|pair| pair[1] - pair[0]).max().unwrap_or_default();
     probed
+}
+
+/// How long `event` takes, and what it does to writes.
+pub(crate) async fn during(
+    label: &str,
+    writer: &Client,
+    event: impl Future<Output = ()>,
+) -> Vec<Figure> {
+    let mut took = Duration::ZERO;
+    let timed = async {
+        let started = Instant::now();
+        event.await;
+        took = started.elapsed();
+    };
+    let mut writes = probe(writer, timed).await;
+    let figures = vec![
+        Figure::time("duration", took),
+        Figure::time("write p99", writes.latencies.quantile(0.99)),
+        Figure::new("failed writes", writes.failures as f64, Unit::Count),
+    ];
+    labelled(label, figures)
 }

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use crate::bench::{Bench, Servers};
 use crate::data::{Data, PREFIX};
 use crate::meter::resident_bytes;
+use crate::probe::during;
 use crate::report::{Figure, Unit};
 use crate::watchers::{Scope, Watchers};
 use crate::work::Work;
@@ -70,23 +71,20 @@ pub(super) async fn auth(bench: Bench) -> Vec<Figure> {
     servers.token = Some(client.authenticate(USER, PASSWORD).await.unwrap());
     let on = rates(&bench, &servers, data).await;
 
-    let mut calm = servers.send(Work::Read(data), bench.scaled(50_000), 16).await.finish().await;
-    let reads = servers.send(Work::Read(data), u64::MAX, 16).await;
-    let started = Instant::now();
-    let login = |client: Client| async move { client.authenticate(USER, PASSWORD).await.unwrap() };
-    JoinSet::from_iter(std::iter::repeat_n(client, LOGINS).map(login)).join_all().await;
-    let burst = started.elapsed();
-    let mut disturbed = reads.stop().await;
-    vec![
+    let writer = servers.cluster[0].client().with_token(servers.token.as_ref().unwrap());
+    let login = |client: Client| async move { client.authenticate(USER, PASSWORD).await };
+    let logins = async {
+        let burst = JoinSet::from_iter(std::iter::repeat_n(client, LOGINS).map(login));
+        assert!(burst.join_all().await.iter().any(Result::is_ok), "every login failed");
+    };
+    let rates = vec![
         Figure::rate("puts with auth", on[0]),
-        Figure::new("of those without", on[0] / off[0], Unit::Fraction),
+        Figure::new("of the puts without", on[0] / off[0], Unit::Fraction),
         Figure::rate("reads with auth", on[1]),
         Figure::new("of the reads without", on[1] / off[1], Unit::Fraction),
-        Figure::time("64 logins at once", burst),
-        Figure::time("read p99 before them", calm.quantile(0.99)),
-        Figure::time("read p99 during them", disturbed.quantile(0.99)),
-        Figure::time("slowest read during them", disturbed.quantile(1.0)),
-    ]
+    ];
+    let at_rest = during("at rest", &writer, tokio::time::sleep(bench.rest())).await;
+    [rates, at_rest, during("64 logins at once", &writer, logins).await].concat()
 }
 
 /// Puts and reads per second.

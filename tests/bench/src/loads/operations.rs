@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::LARGE_QUOTA;
 use crate::bench::{Bench, IN_FLIGHT, time_start};
 use crate::data::Data;
-use crate::probe::probe;
+use crate::probe::{during, probe};
 use crate::report::{Figure, Unit, labelled};
 use crate::work::Work;
 
@@ -100,8 +100,7 @@ pub(super) async fn maintenance(bench: Bench) -> Vec<Figure> {
     let node = &servers.cluster[0];
     let (writer, operator) = (node.client(), node.client());
     let revision = writer.put("probe", "").await.unwrap();
-    let pause = Duration::from_secs(10).mul_f64(bench.scale.min(1.0));
-    sleep(pause).await;
+    sleep(bench.rest()).await;
 
     let compact = async { operator.compact(revision).await.unwrap() };
     let defragment =
@@ -114,28 +113,12 @@ pub(super) async fn maintenance(bench: Bench) -> Vec<Figure> {
         tokio::task::spawn_blocking(save).await.unwrap();
     };
     [
-        during("at rest", &writer, sleep(pause)).await,
+        during("at rest", &writer, sleep(bench.rest())).await,
         during("compaction", &writer, compact).await,
         during("snapshot", &writer, snapshot).await,
         during("Defragment", &writer, defragment).await,
     ]
     .concat()
-}
-
-async fn during(label: &str, writer: &Client, event: impl Future<Output = ()>) -> Vec<Figure> {
-    let mut took = Duration::ZERO;
-    let timed = async {
-        let started = Instant::now();
-        event.await;
-        took = started.elapsed();
-    };
-    let mut writes = probe(writer, timed).await;
-    let figures = vec![
-        Figure::time("duration", took),
-        Figure::time("write p99", writes.latencies.quantile(0.99)),
-        Figure::new("failed writes", writes.failures as f64, Unit::Count),
-    ];
-    labelled(label, figures)
 }
 
 pub(super) async fn failover(bench: Bench) -> Vec<Figure> {
