@@ -42,7 +42,14 @@ func (s *session) reasonToWithhold(r request) string {
 		}
 	case *pb.MemberUpdateRequest:
 		if _, err := types.NewURLs(m.PeerURLs); err != nil {
-			return "quorate refuses an update to invalid peer URLs, which crashes etcd"
+			return "quorate refuses an update to invalid peer URLs; etcd takes it and may crash"
+		}
+		if !slices.IsSorted(m.PeerURLs) {
+			return "quorate sorts updated peer URLs, as both do those of a new member"
+		}
+	case *pb.AuthRoleGrantPermissionRequest:
+		if s.permissions[m.Name] >= stableSortLength {
+			return "etcd leaves a large role's permissions on one key in any order"
 		}
 	case *pb.HashKVRequest:
 		if !s.lastPhysical || !s.allPhysical && m.Revision != 0 && m.Revision <= s.compacted {
@@ -91,12 +98,15 @@ func (s *session) reasonToWithholdWatch(create *pb.WatchCreateRequest) string {
 
 // refusalRank is the order of quorate's checks: the caller, the alarms, the size. Others rank 0.
 func refusalRank(refusal *status.Status) int {
-	is := func(known error) bool { return errors.Is(refusal.Err(), known) }
 	return 1 + slices.IndexFunc([][]error{
 		{rpctypes.ErrGRPCPermissionDenied, rpctypes.ErrGRPCUserEmpty},
 		{rpctypes.ErrGRPCCorrupt, rpctypes.ErrGRPCNoSpace},
 		{rpctypes.ErrGRPCRequestTooLarge},
-	}, func(group []error) bool { return slices.ContainsFunc(group, is) })
+	}, func(group []error) bool { return isOneOf(refusal, group) })
+}
+
+func isOneOf(refusal *status.Status, known []error) bool {
+	return slices.ContainsFunc(known, func(err error) bool { return errors.Is(refusal.Err(), err) })
 }
 
 // quorate leaves ties in key order; etcd leaves them in any.

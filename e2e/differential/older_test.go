@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
@@ -15,7 +16,7 @@ func (s *session) reasonToWithholdFromOlder(r request) string {
 		return "RangeStream is new in 3.7"
 	}
 	if s.isLimited(r.caller) && hasNewPermissionRules(r.message) {
-		return "older releases let anyone make this call"
+		return "older releases let anyone make this call, or word the denial otherwise"
 	}
 	switch m := r.message.(type) {
 	case nil:
@@ -27,6 +28,10 @@ func (s *session) reasonToWithholdFromOlder(r request) string {
 	case *pb.AuthRoleGrantPermissionRequest:
 		if len(m.Perm.GetKey()) == 0 || anyMessage(m, hasEmptyRange) {
 			return "3.4 grants a permission on an empty range"
+		}
+	case *pb.MemberUpdateRequest:
+		if s.minor < 5 {
+			return "3.4 makes a voter of an updated learner"
 		}
 	case *pb.AuthStatusRequest:
 		if s.minor < 5 {
@@ -58,6 +63,11 @@ func (s *session) reasonToWithholdWatchFromOlder(create *pb.WatchCreateRequest) 
 }
 
 func (s *session) excuseOlder(r request, outcomes *[2]outcome) {
+	// Older releases look for these faults in another order.
+	faults := []error{rpctypes.ErrGRPCKeyNotFound, rpctypes.ErrGRPCLeaseNotFound, rpctypes.ErrGRPCCompacted, rpctypes.ErrGRPCFutureRev}
+	if isOneOf(outcomes[quorate].err, faults) && isOneOf(outcomes[etcd].err, faults) && mayHaveTwoFaults(r.message) {
+		outcomes[quorate] = outcomes[etcd]
+	}
 	// 3.7 leaves the lease out of a reply with keys only.
 	for _, o := range outcomes {
 		eachRange(r.message, o.reply, func(request *pb.RangeRequest, reply *pb.RangeResponse) {
@@ -82,6 +92,14 @@ func hasUndefinedSort(message protoreflect.Message) bool {
 		pb.RangeRequest_SortTarget_name[int32(r.GetSortTarget())] == ""
 }
 
+func mayHaveTwoFaults(message proto.Message) bool {
+	txn, _ := message.(*pb.TxnRequest)
+	return len(flatten(txn)) > 1 || anyMessage(message, func(m protoreflect.Message) bool {
+		put, _ := m.Interface().(*pb.PutRequest)
+		return put.GetLease() != 0 && put.GetIgnoreValue()
+	})
+}
+
 func isNested(txn *pb.TxnRequest) bool {
 	return len(flatten(txn)) > len(txn.Success)+len(txn.Failure)
 }
@@ -94,7 +112,8 @@ func hasNewPermissionRules(message proto.Message) bool {
 			return put.GetLease() != 0 || put.GetPrevKv()
 		})
 	case *pb.LeaseGrantRequest, *pb.LeaseRevokeRequest, *pb.LeaseKeepAliveRequest, *pb.LeaseTimeToLiveRequest,
-		*pb.LeaseLeasesRequest, *pb.CompactionRequest, *pb.AlarmRequest, *pb.MemberListRequest, *pb.MoveLeaderRequest:
+		*pb.LeaseLeasesRequest, *pb.CompactionRequest, *pb.AlarmRequest, *pb.MemberListRequest, *pb.MoveLeaderRequest,
+		*pb.HashKVRequest:
 		return true
 	}
 	return false

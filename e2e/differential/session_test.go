@@ -44,7 +44,9 @@ type session struct {
 	authEnabled, alarmed bool
 	// Whether every compaction so far, and the last one, was waited for.
 	allPhysical, lastPhysical bool
-	urlsUsed                  int
+	// By role; an upper bound.
+	permissions map[string]int
+	urlsUsed    int
 
 	watching    *watchStreams
 	tally       *tally
@@ -70,6 +72,7 @@ func (r request) String() string {
 
 func newSession(t *testing.T, seed, minor int) *session {
 	s := &session{Rand: rand.New(rand.NewPCG(uint64(seed), 0)), t: t, minor: minor, tally: newTally()}
+	s.permissions = map[string]int{}
 	s.allPhysical, s.lastPhysical = seed%2 == 0, true
 	// Both advertise the same URLs, on which nothing listens, and so have the same IDs.
 	s.peerURL = framework.FreeURL(t, "http")
@@ -193,6 +196,12 @@ func (s *session) learn(r request, reply proto.Message) {
 	case *pb.CompactionResponse:
 		compaction := r.message.(*pb.CompactionRequest)
 		s.compacted, s.lastPhysical = compaction.Revision, compaction.Physical
+	case *pb.AuthRoleGrantPermissionResponse:
+		s.permissions[r.message.(*pb.AuthRoleGrantPermissionRequest).Name]++
+	case *pb.AuthRoleRevokePermissionResponse:
+		s.permissions[r.message.(*pb.AuthRoleRevokePermissionRequest).Role]--
+	case *pb.AuthRoleDeleteResponse:
+		delete(s.permissions, r.message.(*pb.AuthRoleDeleteRequest).Role)
 	case *pb.AuthEnableResponse:
 		s.authEnabled = true
 	case *pb.AuthDisableResponse:
