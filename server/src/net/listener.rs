@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +19,9 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
 /// The first byte of every TLS connection, and of no HTTP request.
 const TLS_HANDSHAKE: u8 = 0x16;
+
+/// Clients leave this many descriptors to files and peers, and peers leave half of them to files.
+const SPARE_DESCRIPTORS: u64 = 128;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ConnectionInfo {
@@ -45,6 +49,8 @@ pub(crate) struct Listener {
     tls: Option<ServerTls>,
     also_plain: bool,
     file: Option<SocketFile>,
+    /// No connection gets a descriptor this high.
+    descriptor_ceiling: u64,
 }
 
 /// One URL for each socket, and whether it takes plain HTTP beside TLS: as in etcd, `http://x` and
@@ -70,8 +76,9 @@ impl Listener {
         options: SocketOptions,
     ) -> Result<Self, BindError> {
         let refuse = |cause| BindError { url: url.clone(), flag: flag.into(), cause };
+        let is_for_peers = flag.contains("peer");
         if url.is_tls() && tls.is_none() {
-            let side = if flag.contains("peer") { "peer-" } else { "" };
+            let side = if is_for_peers { "peer-" } else { "" };
             return Err(refuse(format!(
                 "TLS needs --{side}cert-file and --{side}key-file, or --{side}auto-tls"
             )));
@@ -89,12 +96,16 @@ impl Listener {
                 _ => error.to_string(),
             })
         })?;
+        let limit = socket::descriptor_limit().unwrap_or(u64::MAX);
+        let spare = SPARE_DESCRIPTORS.min(limit / 4) / if is_for_peers { 2 } else { 1 };
+        let tls = tls.filter(|_| url.is_tls());
         Ok(Self {
             url: url.clone(),
             socket,
-            tls: tls.filter(|_| url.is_tls()),
+            tls,
             also_plain: false,
             file,
+            descriptor_ceiling: limit - spare,
         })
     }
 
@@ -110,7 +121,7 @@ impl Listener {
         stop: CancellationToken,
         handle: impl Fn(Stream, ConnectionInfo) -> F + Clone + Send + 'static,
     ) {
-        let Self { url, socket, tls, also_plain, file } = self;
+        let Self { url, socket, tls, also_plain, file, descriptor_ceiling } = self;
         let socket = match Acceptor::register(socket, url.is_unix()) {
             Ok(socket) => socket,
             Err(error) => return error!(%url, %error, "cannot accept connections"),
@@ -118,7 +129,7 @@ impl Listener {
         let (running, mut all_ended) = mpsc::channel::<()>(1);
         let warnings = LogLimiter::default();
         while let Some((accepted, remote)) =
-            stop.run_until_cancelled(accept(&socket, &url, &warnings)).await
+            stop.run_until_cancelled(accept(&socket, descriptor_ceiling, &url, &warnings)).await
         {
             let (tls, stop, handle) = (tls.clone(), stop.clone(), handle.clone());
             let running = running.clone();
@@ -139,20 +150,27 @@ impl Listener {
 /// Outlasts errors: they are about one connection, or a shortage that passes.
 async fn accept(
     socket: &Acceptor,
+    descriptor_ceiling: u64,
     url: &Url,
     warnings: &LogLimiter,
 ) -> (Socket, Option<SocketAddr>) {
     loop {
-        let error = match socket.accept().await {
+        let (error, must_wait) = match socket.accept().await {
+            // Descriptors are handed out lowest first, so a high one means that few are left.
+            Ok((refused, _)) if refused.as_raw_fd() as u64 >= descriptor_ceiling => {
+                (io::Error::other("the last descriptors are kept for files and peers"), false)
+            }
             Ok(accepted) => return accepted,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
-            Err(error) => error,
+            Err(error) => (error, true),
         };
         if warnings.admit(error.raw_os_error()).is_some() {
             let limit = socket::descriptor_limit();
             warn!(%url, %error, limit, "cannot accept a connection; check the limit on open files");
         }
-        tokio::time::sleep(ACCEPT_RETRY).await;
+        if must_wait {
+            tokio::time::sleep(ACCEPT_RETRY).await;
+        }
     }
 }
 
