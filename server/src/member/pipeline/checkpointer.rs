@@ -142,12 +142,10 @@ impl Checkpointer {
         }
         if let Some((view, waiting)) = rebuild {
             let _timer = metrics::DEFRAG_SECONDS.start_timer();
-            let build = || Store::rebuild(&self.dir, &view);
-            // A store that is up to date can stay if there is no room for a second.
-            let fresh = if changes.is_some() { build() } else { Ok(until_there_is_room(build)?) };
-            let outcome = match fresh {
-                Ok(fresh) => Ok(self.store.adopt(fresh)?),
-                Err(error) => Err(error.to_string()),
+            let outcome = if changes.is_some() {
+                self.defragment(&view)?
+            } else {
+                Ok(until_there_is_room(|| self.store.adopt(Store::rebuild(&self.dir, &view)?))?)
             };
             self.report_size();
             waiting.into_iter().for_each(|done| drop(done.send(outcome.clone())));
@@ -155,6 +153,16 @@ impl Checkpointer {
         self.report_size();
         let _ = self.to_log.send(LogJob::Checkpointed(index));
         Ok(())
+    }
+
+    /// The store is up to date, so it can stay if there is no room for a second. The outer error
+    /// leaves unknown which of the two a restart will find.
+    fn defragment(&mut self, view: &View) -> Result<Result<(), String>, DiskError> {
+        match Store::rebuild(&self.dir, view).map(|fresh| self.store.adopt(fresh)) {
+            Ok(Ok(())) => Ok(Ok(())),
+            Ok(Err(error)) if !error.is_out_of_space() => Err(error),
+            Ok(Err(error)) | Err(error) => Ok(Err(error.to_string())),
+        }
     }
 
     fn report_size(&self) {
