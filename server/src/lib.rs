@@ -12,6 +12,8 @@ mod listeners;
 mod logging;
 mod member;
 mod metrics;
+#[cfg(test)]
+mod mutations;
 mod net;
 mod peer;
 mod proxy;

@@ -201,3 +201,31 @@ impl fmt::Debug for Url {
         self.as_str().fmt(f)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::mutations;
+
+    const SAMPLES: &[&str] = &[
+        "http://127.0.0.1:2379",
+        "HTTPS://a-1.Example.com:2380",
+        "http://:0",
+        "https://[fe80::1%25eth0]:65535",
+        "http://[::ffff:10.0.0.1]:1",
+        "unix:///run/etcd.sock",
+        "unixs:localhost:2379",
+    ];
+
+    proptest! {
+        #[test]
+        fn no_text_causes_a_panic_or_gives_an_unusable_url(text in mutations::of_text(SAMPLES)) {
+            if let Ok(url) = text.parse::<Url>() {
+                prop_assert_eq!(url.as_str().parse(), Ok(url.clone()));
+                prop_assert!(url.authority().parse::<http::uri::Authority>().is_ok(), "{url}");
+            }
+        }
+    }
+}

@@ -146,6 +146,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::mutations;
 
     proptest! {
         #[test]
@@ -153,6 +154,19 @@ mod tests {
             let body = format!("ttl=&value={}", form_urlencoded::byte_serialize(&value).collect::<String>());
             let request = KeyRequest::parse(Method::PUT, "/a", "value=no", body.as_bytes()).unwrap();
             prop_assert_eq!(request.value, value);
+        }
+
+        #[test]
+        fn no_form_causes_a_panic(
+            path in mutations::of_text(&["/a/b%2Fc/../_d/", "/%C3%A9/./x"]),
+            query in mutations::of_text(&["wait=true&waitIndex=9223372036854775807&recursive=1"]),
+            body in mutations::of(&["value=a+b%00&ttl=5&prevIndex=7", "refresh=t&prevExist=F&ttl="]),
+        ) {
+            for (method, query) in [(Method::GET, &query[..]), (Method::PUT, "")] {
+                if let Ok(request) = KeyRequest::parse(method, &path, query, &body) {
+                    prop_assert!(request.wait_index >= 0 && request.ttl.is_none_or(|ttl| ttl >= 0));
+                }
+            }
         }
 
         #[test]

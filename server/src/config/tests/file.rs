@@ -7,6 +7,9 @@ use proptest::prelude::*;
 use super::*;
 
 const SAMPLE: &str = include_str!("../../../../deploy/quorate.yml");
+const DENSE: &str = "name: &n a\ninitial-cluster-token: *n\nelection-timeout: 0x3e8\n\
+    log-outputs: [stderr, 'b']\nwatch-progress-notify-interval: 1e+09\ncors: |\n  *\n\
+    client-transport-security: &t {auto-tls: yes}\npeer-transport-security:\n  <<: *t\n";
 
 #[track_caller]
 fn assert_same(yaml: &str, flags: &str) {
@@ -147,6 +150,11 @@ fn a_file_replaces_flags_and_variables() {
 proptest! {
     #[test]
     fn no_file_causes_a_panic(yaml in r#"(name|cors|<<|&a |\*a|: |- |---|\n|  |[\[\]{},?|>!"'#%\t]|\PC){0,24}"#) {
+        let _ = load_yaml(yaml);
+    }
+
+    #[test]
+    fn no_edit_of_a_good_file_causes_a_panic(yaml in crate::mutations::of(&[SAMPLE, DENSE])) {
         let _ = load_yaml(yaml);
     }
 }

@@ -127,7 +127,20 @@ fn a_bad_variable_is_named() {
     assert_warns(load_with("", &[("ETCD_VERSION", "v3.5.0")]), "unknown environment variable");
 }
 
+const GOOD_LINES: &[&str] = &[
+    "--name a --initial-cluster a=http://h:1,b=https://[::1]:2 -initial-advertise-peer-urls http://h:1",
+    "--heartbeat-interval=100 --election-timeout 1000 --quota-backend-bytes=9223372036854775807",
+    "--auto-compaction-mode periodic --auto-compaction-retention=1h30m0.5s --pre-vote=false",
+    "--feature-gates=InitialCorruptCheck=true --auth-token=simple --grpc-keepalive-timeout=2562047h",
+    "--enable-log-rotation --log-outputs=f --log-rotation-config-json={\"maxsize\":100}",
+];
+
 proptest! {
+    #[test]
+    fn no_edit_of_a_good_line_causes_a_panic(line in crate::mutations::of_text(GOOD_LINES)) {
+        let _ = load_with(&line, &[]);
+    }
+
     #[test]
     fn no_value_causes_a_panic(
         flag in prop::sample::select(SERVER.flags().map(|flag| flag.name).collect::<Vec<_>>()),

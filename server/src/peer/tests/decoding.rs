@@ -60,6 +60,16 @@ proptest! {
     }
 
     #[test]
+    fn no_edit_of_a_stream_causes_a_panic(
+        wire in crate::mutations::of(&[chunked(&[append(1, 3), append(2, 0)], 50)]),
+        read_len in 1..200usize,
+    ) {
+        for mut message in read_stream(wire, read_len) {
+            let _ = frames::admit(&mut message, 1, 2);
+        }
+    }
+
+    #[test]
     fn damage_costs_nothing_before_it_and_never_panics(
         noise in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..8),
     ) {

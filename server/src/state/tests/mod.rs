@@ -2,6 +2,7 @@
 
 mod checks;
 mod cluster;
+mod damage;
 mod keys;
 mod model;
 mod properties;
