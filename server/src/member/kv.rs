@@ -8,11 +8,11 @@ use quorate_proto::etcdserverpb::{
     CompactionRequest, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest,
 };
 
-use super::{Member, reply_in_pieces};
+use super::{Member, reply_in_pieces, reply_with};
 use crate::metrics;
 use crate::service::{Caller, Replies, Reply, RpcResult};
 use crate::state::auth::{authorize_range, authorize_txn};
-use crate::state::{Body, Outcome, RangeStream, View, check};
+use crate::state::{Body, RangeStream, View, check};
 
 impl Member {
     pub(super) async fn range(&self, caller: &Caller, request: RangeRequest) -> RpcResult<Reply> {
@@ -21,8 +21,11 @@ impl Member {
         }
         check::range(&request)?;
         let view = self.view_for_range(caller, &request).await?;
-        let body = Body::Range(view.range(&request)?);
-        Ok(self.reply(Outcome { revision: view.revision(), body }))
+        let header = self.header(view.revision());
+        self.read(view, request, move |view, request| {
+            Ok(reply_with(header, Body::Range(view.range(&request)?)))
+        })
+        .await
     }
 
     pub(super) async fn range_stream(
@@ -32,7 +35,17 @@ impl Member {
     ) -> RpcResult<Replies> {
         check::range_stream(&request)?;
         let view = self.view_for_range(&caller, &request).await?;
-        let chunks = RangeStream::new(&view, request, self.config.limits.max_request_bytes)?;
+        let chunk_bytes = self.config.limits.max_request_bytes;
+        if RangeStream::is_one_chunk(&request) {
+            let header = self.header(view.revision());
+            let only = self.read(view, request, move |view, request| {
+                let chunk = RangeStream::new(view, request, chunk_bytes)?.next_chunk(view, header);
+                let (len, pieces) = chunk.expect("a new stream has a chunk")?;
+                Ok(reply_in_pieces(len, pieces))
+            });
+            return Ok(stream::iter([only.await]).boxed());
+        }
+        let chunks = RangeStream::new(&view, request, chunk_bytes)?;
         let replies = stream::unfold((self, chunks), async |(member, mut chunks)| {
             let view = member.views.current().await;
             let chunk = chunks.next_chunk(&view, member.header(view.revision()))?;
@@ -71,8 +84,11 @@ impl Member {
             }
             let (_, view) = self.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
             metrics::TXNS.inc();
-            let body = Body::Txn(view.read_only_txn(&txn)?);
-            return Ok(self.reply(Outcome { revision: view.revision(), body }));
+            let header = self.header(view.revision());
+            let answer = move |view: &View, txn: TxnRequest| {
+                Ok(reply_with(header, Body::Txn(view.read_only_txn(&txn)?)))
+            };
+            return self.read(view, txn, answer).await;
         }
         // Before 3.7, members that did not propose a txn let its bad reads pass.
         if self.versions.is_before_newest() && self.views.current().await.must_check_txn(&txn) {
@@ -80,7 +96,17 @@ impl Member {
             let (_, view) = self.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
             view.check_txn(&txn)?;
         }
+        if check::reads_spans(&txn) {
+            return Box::pin(self.write_and_read(caller, txn)).await;
+        }
         self.write(caller, Operation::Txn(txn)).await
+    }
+
+    async fn write_and_read(&self, caller: &Caller, txn: TxnRequest) -> RpcResult<Reply> {
+        let (_, view) = self.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
+        let (txn, room) = self.room_for_reads(view, txn).await?;
+        let reply = self.write(caller, Operation::Txn(txn)).await?;
+        Ok(room.into_iter().fold(reply, Reply::holding))
     }
 
     pub(super) async fn compact(

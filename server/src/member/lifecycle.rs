@@ -80,6 +80,7 @@ impl RunningMember {
             compaction_hashes: Default::default(),
             versions,
             snapshot_slot: Semaphore::new(1),
+            large_reads: Default::default(),
             space: Default::default(),
             is_learner: Default::default(),
             is_leaderless: Default::default(),

@@ -7,6 +7,7 @@ mod concurrency;
 mod corruption;
 mod dispatch;
 mod kv;
+mod large_reads;
 mod leader;
 mod lease;
 mod lifecycle;
@@ -42,7 +43,7 @@ use crate::disk::DataDir;
 use crate::peer::{PeerClient, Transport};
 use crate::service::{Reply, RpcResult};
 use crate::state::auth::Identity;
-use crate::state::{Membership, Outcome};
+use crate::state::{Body, Membership, Outcome};
 pub(crate) use auth::Authenticator;
 pub(crate) use lifecycle::{RunningMember, local_rules};
 pub(crate) use pipeline::Halt;
@@ -72,6 +73,7 @@ pub(crate) struct Member {
     versions: version::Versions,
     /// Permits one snapshot to be received at a time, since each takes a state's worth of memory.
     snapshot_slot: tokio::sync::Semaphore,
+    large_reads: large_reads::LargeReads,
     space: quota::SpaceAlarms,
     is_learner: AtomicBool,
     /// True once there has been no leader for long enough to give up on one.
@@ -149,10 +151,13 @@ impl Member {
     }
 
     fn reply(&self, outcome: Outcome) -> Reply {
-        let header = self.header(outcome.revision);
-        let (len, pieces) = outcome.encode(header);
-        reply_in_pieces(len, pieces)
+        reply_with(self.header(outcome.revision), outcome.body)
     }
+}
+
+fn reply_with(header: ResponseHeader, body: Body) -> Reply {
+    let (len, pieces) = Outcome { revision: header.revision, body }.encode(header);
+    reply_in_pieces(len, pieces)
 }
 
 fn reply_in_pieces(

@@ -47,9 +47,13 @@ impl Decoder {
         self.partial.extend_from_slice(&std::mem::replace(&mut self.fresh, data));
     }
 
+    pub(crate) fn buffered(&self) -> usize {
+        self.partial.len() + self.fresh.len()
+    }
+
     /// False if the stream would be cut short by ending here.
     pub(crate) fn is_empty(&self) -> bool {
-        self.partial.is_empty() && self.fresh.is_empty()
+        self.buffered() == 0
     }
 
     /// The next message, once all of it has been pushed.
@@ -67,7 +71,7 @@ impl Decoder {
             return Err(RpcError::new(Code::ResourceExhausted, text));
         }
         let total = HEADER_BYTES + len;
-        if self.partial.len() + self.fresh.len() < total {
+        if self.buffered() < total {
             return Ok(None);
         }
         let mut bytes = if self.partial.is_empty() {

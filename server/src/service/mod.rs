@@ -3,6 +3,7 @@
 //! Messages cross it encoded, so a member answers from its stored bytes and a proxy forwards
 //! without decoding.
 
+mod budget;
 mod reply;
 
 use std::net::SocketAddr;
@@ -14,6 +15,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 use quorate_proto::{Code, Method, RpcError};
 
+pub(crate) use budget::{Budget, Room};
 pub(crate) use reply::Reply;
 
 pub(crate) type RpcResult<T> = Result<T, RpcError>;

@@ -1,5 +1,7 @@
 use bytes::{Bytes, BytesMut};
 
+use super::Room;
+
 /// One encoded message. A large one is encoded piece by piece as the client reads it, so it is
 /// never held whole.
 pub(crate) enum Reply {
@@ -21,6 +23,12 @@ impl Reply {
             Self::Whole(bytes) => bytes.len(),
             Self::Pieces { len, .. } => *len,
         }
+    }
+
+    /// Keeps `room` until the last piece has been encoded, or the reply is dropped.
+    pub(crate) fn holding(self, room: Room) -> Self {
+        let Self::Pieces { len, pieces } = self else { return self };
+        Self::Pieces { len, pieces: Box::new(pieces.inspect(move |_| _ = room.num_permits())) }
     }
 
     pub(crate) fn into_bytes(self) -> Bytes {

@@ -72,6 +72,11 @@ pub(crate) fn is_serializable(txn: &TxnRequest) -> bool {
     both_branches(txn).all(|op| matches!(op, Request::RequestRange(range) if range.serializable))
 }
 
+/// Whether the txn may read more than single keys.
+pub(crate) fn reads_spans(txn: &TxnRequest) -> bool {
+    any_op(txn, &|op| matches!(op, Request::RequestRange(range) if !range.range_end.is_empty()))
+}
+
 fn requests(ops: &[RequestOp]) -> impl Iterator<Item = &Request> {
     ops.iter().filter_map(|op| op.request.as_ref())
 }

@@ -165,19 +165,26 @@ impl History {
         self.index.weight()
     }
 
+    pub(super) fn count_now(&self, span: Span<'_>) -> usize {
+        let up_to_end = self.index.weight_before(|key| span.reaches(key));
+        up_to_end.saturating_sub(self.index.weight_before(|key| span.starts_after(key)))
+    }
+
+    pub(super) fn count_events_after(&self, revision: i64) -> usize {
+        self.log.weight() - self.log.weight_before(|row| row.revision <= revision)
+    }
+
     /// How many keys of `span` exist at `revision`.
     pub(super) fn count(&self, span: Span<'_>, revision: i64) -> usize {
-        let up_to_end = self.index.weight_before(|key| span.reaches(key));
-        let now = up_to_end.saturating_sub(self.index.weight_before(|key| span.starts_after(key)));
-        let is_old = |row: &RowKey| row.revision <= revision;
-        let events_since = self.log.weight() - self.log.weight_before(is_old);
-        if events_since > now {
+        let now = self.count_now(span);
+        if self.count_events_after(revision) > now {
             return self.live(span, revision, false).count();
         }
         let undo = |event: &Record| match event.is_tombstone() {
             true => 1,
             false => -isize::from(event.version() == 1),
         };
+        let is_old = |row: &RowKey| row.revision <= revision;
         let events = self.log.iter_after(is_old).filter(|event| span.contains(event.key()));
         now.saturating_add_signed(events.map(undo).sum())
     }

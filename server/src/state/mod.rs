@@ -9,6 +9,7 @@ pub(crate) mod auth;
 mod change;
 pub(crate) mod check;
 mod compaction;
+mod cost;
 mod encoding;
 mod entry;
 mod hash;
@@ -32,6 +33,7 @@ mod write;
 
 pub(crate) use apply::{Applied, LocalRules, State};
 pub(crate) use change::{Change, Effect};
+pub(crate) use cost::{Cost, Estimate, Reads};
 pub(crate) use entry::FatalEntry;
 pub(crate) use hash::{CompactionHash, KvHash};
 pub(crate) use key_range::KeyRange;

@@ -38,6 +38,11 @@ impl RangeStream {
         })
     }
 
+    /// A result sorted by anything but the key cannot be resumed at a key.
+    pub(crate) fn is_one_chunk(request: &RangeRequest) -> bool {
+        request.count_only || request.sort_target() != SortTarget::Key
+    }
+
     /// The next `RangeStreamResponse`, as `Outcome::encode` gives it, from any view at least as
     /// new as the first. Only the last one carries the header, `more` and `count`.
     pub(crate) fn next_chunk(
@@ -65,8 +70,7 @@ impl RangeStream {
     fn read_chunk(&mut self, view: &View) -> RpcResult<RangeResult> {
         let request = &self.request;
         let revision = view.history.readable(request.revision)?;
-        // A result sorted by anything but the key cannot be resumed at a key.
-        if request.count_only || request.sort_target() != SortTarget::Key {
+        if Self::is_one_chunk(request) {
             self.is_done = true;
             return Ok(view.range_at(request, revision));
         }

@@ -1,6 +1,7 @@
 //! Between JSON and encoded messages, by the schema.
 
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use prost::Message;
@@ -9,10 +10,14 @@ use prost_reflect::{
 };
 use quorate_proto::{Code, DESCRIPTORS, Method, RpcError};
 
-use crate::service::{Reply, RpcResult};
+use crate::service::{Budget, Reply, Room, RpcResult};
 
 /// A larger reply is converted on another thread, so that it holds up no other connection.
 const INLINE_BYTES: usize = 256 << 10;
+
+/// Such replies are held whole until they are sent. Counted as protobuf, they share this much.
+static LARGE_REPLIES: LazyLock<Budget> = LazyLock::new(|| Budget::new(64 << 20, u64::MAX));
+const PATIENCE: Duration = Duration::from_secs(10);
 
 static SIGNATURES: LazyLock<Vec<MethodDescriptor>> = LazyLock::new(|| {
     let schema = DescriptorPool::decode(DESCRIPTORS).expect("the build wrote a valid schema");
@@ -41,12 +46,33 @@ pub(super) fn request(method: Method, json: &[u8]) -> RpcResult<Bytes> {
 pub(super) type Wrapping = (&'static [u8], &'static [u8]);
 
 pub(super) async fn reply(method: Method, reply: Reply, wrapping: Wrapping) -> RpcResult<Bytes> {
-    let is_small = reply.len() <= INLINE_BYTES;
-    let convert = move || to_json(method, reply.into_bytes(), wrapping);
-    if is_small {
-        convert()
-    } else {
-        tokio::task::spawn_blocking(convert).await.map_err(internal)?
+    if reply.len() <= INLINE_BYTES {
+        return to_json(method, reply.into_bytes(), wrapping);
+    }
+    let room = LARGE_REPLIES.reserve(reply.len(), Instant::now() + PATIENCE).await;
+    // etcd's error tells a client that nothing was done, which is true only of a read.
+    let _room = room.map_err(|refusal| match method {
+        Method::Range | Method::RangeStream => refusal,
+        _ => RpcError::new(
+            Code::ResourceExhausted,
+            "the call ran, but there is no room for its reply among other large JSON replies",
+        ),
+    })?;
+    let convert = move || {
+        let json = to_json(method, reply.into_bytes(), wrapping)?;
+        Ok(Bytes::from_owner(Unsent { json, _room }))
+    };
+    tokio::task::spawn_blocking(convert).await.map_err(internal)?
+}
+
+struct Unsent {
+    json: Bytes,
+    _room: Room,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.json
     }
 }
 

@@ -1,20 +1,18 @@
 //! This member's proposals that have not been applied yet, by request ID.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
 use quorate_proto::{RpcError, error};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::waiter::{Waiter, answer_all};
-use crate::service::RpcResult;
+use crate::service::{Budget, Room, RpcResult};
 use crate::state::Outcome;
 
 /// Proposals past this many bytes wait for earlier ones to finish.
-const BUDGET_BYTES: usize = 64 << 20;
+const BUDGET_BYTES: u32 = 64 << 20;
 
 /// Proposals past this many bytes of such waiters are refused.
 const WAITING_BYTES: u64 = 256 << 20;
@@ -28,14 +26,13 @@ const COUNTER_MASK: u64 = (1 << COUNTER_BITS) - 1;
 struct Proposed {
     waiter: Waiter<Outcome>,
     on_timeout: &'static RpcError,
-    _budget: OwnedSemaphorePermit,
+    _budget: Room,
 }
 
 pub(crate) struct Pending {
     id_prefix: u64,
     last_id: AtomicU64,
-    budget: Arc<Semaphore>,
-    waiting_bytes: AtomicU64,
+    budget: Budget,
     by_id: Mutex<HashMap<u64, Proposed, foldhash::fast::RandomState>>,
 }
 
@@ -47,8 +44,7 @@ impl Pending {
         Self {
             id_prefix: member_id << COUNTER_BITS,
             last_id: AtomicU64::new((millis as u64) << 8),
-            budget: Arc::new(Semaphore::new(BUDGET_BYTES)),
-            waiting_bytes: AtomicU64::new(0),
+            budget: Budget::new(BUDGET_BYTES, WAITING_BYTES),
             by_id: Mutex::default(),
         }
     }
@@ -59,34 +55,11 @@ impl Pending {
 
     /// Room for an entry of this size. It is given back when the entry is applied or times out,
     /// not when its client hangs up, since the entry goes on regardless.
-    pub(crate) async fn reserve(
-        &self,
-        entry_bytes: usize,
-        deadline: Instant,
-    ) -> RpcResult<OwnedSemaphorePermit> {
-        let cost = (entry_bytes + OVERHEAD_BYTES).min(BUDGET_BYTES) as u32;
-        if let Ok(room) = self.budget.clone().try_acquire_many_owned(cost) {
-            return Ok(room);
-        }
-        struct Waiting<'a>(&'a AtomicU64, u64);
-        impl Drop for Waiting<'_> {
-            fn drop(&mut self) {
-                self.0.fetch_sub(self.1, Relaxed);
-            }
-        }
-        let ahead = self.waiting_bytes.fetch_add(cost.into(), Relaxed);
-        let _waiting = Waiting(&self.waiting_bytes, cost.into());
-        if ahead > WAITING_BYTES {
-            return Err(error::TOO_MANY_REQUESTS);
-        }
-        let room = self.budget.clone().acquire_many_owned(cost);
-        match tokio::time::timeout_at(deadline.into(), room).await {
-            Ok(room) => room.map_err(|_| error::STOPPED),
-            Err(_) => Err(error::TOO_MANY_REQUESTS),
-        }
+    pub(crate) async fn reserve(&self, entry_bytes: usize, deadline: Instant) -> RpcResult<Room> {
+        self.budget.reserve(entry_bytes + OVERHEAD_BYTES, deadline).await
     }
 
-    pub(crate) fn insert(&self, id: u64, waiter: Waiter<Outcome>, room: OwnedSemaphorePermit) {
+    pub(crate) fn insert(&self, id: u64, waiter: Waiter<Outcome>, room: Room) {
         let proposed = Proposed { waiter, on_timeout: &error::TIMEOUT, _budget: room };
         self.by_id.lock().insert(id, proposed);
     }

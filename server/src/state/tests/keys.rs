@@ -51,6 +51,30 @@ fn keys_only_shows_leases_before_3_7() {
 }
 
 #[test]
+fn a_cost_bounds_what_a_read_holds_and_visits() {
+    use crate::state::{Cost, Estimate, Reads};
+    let mut node = with_keys(10, "v");
+    node.ok([delete("n000", "n004"), put("other", "v")]);
+    let all = range("n", "o");
+    let sorted = RangeRequest { limit: 2, sort_target: SortTarget::Mod.into(), ..all.clone() };
+    let old = RangeRequest { revision: 11, ..all.clone() };
+    for (request, visited, held) in [
+        (range("n005", ""), 0, 0),
+        (all.clone(), 6, 6),
+        (RangeRequest { limit: 2, ..all.clone() }, 2, 2),
+        (RangeRequest { count_only: true, ..all.clone() }, 0, 0),
+        (sorted, 6, 2),
+        (old.clone(), 16, 11),
+    ] {
+        assert_eq!(request.cost(node.view(), Estimate::Quick), Cost { visited, held });
+    }
+    assert_eq!(old.cost(node.view(), Estimate::Close).held, 10);
+    let read = || Operation::Range(all.clone());
+    let nested = txn_request([read(), txn([read(), read()])]);
+    assert_eq!(nested.cost(node.view(), Estimate::Quick).held, 18);
+}
+
+#[test]
 fn a_large_reply_comes_in_bounded_pieces() {
     let node = with_keys(100, &"v".repeat(4000));
     let everything = || Operation::Range(range("\0", "\0"));
