@@ -3,6 +3,7 @@ module quorate/e2e
 go 1.26
 
 require (
+	github.com/anishathalye/porcupine v1.1.0
 	github.com/stretchr/testify v1.11.1
 	go.etcd.io/etcd/api/v3 v3.7.1
 	go.etcd.io/etcd/client/pkg/v3 v3.7.1

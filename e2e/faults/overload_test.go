@@ -1,0 +1,181 @@
+package faults
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/protobuf/proto"
+
+	"quorate/e2e/framework"
+)
+
+// The budgets that docs/reliability.md states, and room for the allocator and for buffers.
+const (
+	largeReadBytes  = 64 * mib
+	jsonReplyBytes  = 4 * 64 * mib
+	proposalBytes   = (64 + 256) * mib
+	unfinishedBytes = 128 * mib
+	slackBytes      = 96 * mib
+)
+
+var everything = &pb.RangeRequest{Key: []byte("k"), RangeEnd: []byte("l")}
+
+// asIs sends bytes that all calls share, so that the test itself stays small.
+type asIs struct{}
+
+func (asIs) Name() string                        { return "proto" }
+func (asIs) Marshal(message any) ([]byte, error) { return message.([]byte), nil }
+func (asIs) Unmarshal([]byte, any) error         { return nil }
+
+// flood makes one call many times at once on one connection, and never reads a reply's body. Each
+// outcome is nil once a reply has begun, or the error. The calls stay open until hangUp.
+func flood(t *testing.T, node *framework.Node, method string, request proto.Message, calls int) (outcomes chan error, hangUp func()) {
+	connection, err := grpc.NewClient("passthrough:///"+address(node.ClientURL),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(1<<16))
+	require.NoError(t, err)
+	t.Cleanup(func() { connection.Close() })
+	encoded, err := proto.Marshal(request)
+	require.NoError(t, err)
+	outcomes = make(chan error, calls)
+	start := func() error {
+		stream, err := connection.NewStream(t.Context(), &grpc.StreamDesc{}, "/etcdserverpb.KV/"+method, grpc.ForceCodec(asIs{}))
+		if err != nil {
+			return err
+		}
+		_ = stream.SendMsg(encoded) // its error comes from RecvMsg
+		if header, _ := stream.Header(); header != nil {
+			return nil
+		}
+		return stream.RecvMsg(nil)
+	}
+	for range calls {
+		go func() { outcomes <- rpctypes.Error(start()) }()
+	}
+	return outcomes, func() { connection.Close() }
+}
+
+// endure renews a lease and reads a key until every call has an outcome, and counts the outcomes.
+func endure(t *testing.T, client *clientv3.Client, lease clientv3.LeaseID, outcomes chan error) map[error]int {
+	counts := map[error]int{}
+	ctx := framework.Context(t)
+	for left := cap(outcomes); left > 0; {
+		renew(t, client, lease)
+		_, err := client.Get(ctx, "leased")
+		require.NoError(t, err)
+		time.Sleep(100 * time.Millisecond)
+		for ; len(outcomes) > 0; left-- {
+			counts[<-outcomes]++
+		}
+	}
+	t.Log(counts)
+	return counts
+}
+
+func requireGrowthWithin(t *testing.T, node *framework.Node, before, budget int64) {
+	t.Helper()
+	growth := node.PeakMemory() - before
+	t.Logf("peak memory grew by %d MiB", growth/mib)
+	require.Less(t, growth, budget+slackBytes)
+}
+
+func txnOf(op *pb.RequestOp, times int) *pb.TxnRequest {
+	return &pb.TxnRequest{Success: slices.Repeat([]*pb.RequestOp{op}, times)}
+}
+
+var readEverything = &pb.RequestOp{Request: &pb.RequestOp_RequestRange{RequestRange: everything}}
+
+func TestReadsOfManyKeysShareABudget(t *testing.T) {
+	t.Parallel()
+	node := framework.StartSingle(t, framework.Quorate(t))
+	client := node.Client()
+	const batches, batchKeys = 160, 128
+	for batch := range batches {
+		var puts []clientv3.Op
+		for key := range batchKeys {
+			puts = append(puts, clientv3.OpPut(fmt.Sprint("k", batch, "/", key), ""))
+		}
+		_, err := client.Txn(framework.Context(t)).Then(puts...).Commit()
+		require.NoError(t, err)
+	}
+	lease, before := leasedKey(t, client, "leased", time.Minute), node.PeakMemory()
+
+	// Each reply points to 20 MiB of keys, so three fit.
+	outcomes, hangUp := flood(t, node, "Txn", txnOf(readEverything, 128), 40)
+	require.Equal(t, map[error]int{nil: 3, rpctypes.ErrTooManyRequests: 37}, endure(t, client, lease, outcomes))
+	hangUp()
+	all, err := client.Get(framework.Context(t), "k", clientv3.WithPrefix())
+	require.NoError(t, err)
+	require.Len(t, all.Kvs, batches*batchKeys)
+
+	// A nested txn goes through the log, and would be read on the apply thread.
+	inner := &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: txnOf(readEverything, 64)}}
+	outcomes, _ = flood(t, node, "Txn", txnOf(inner, 64), 1)
+	require.ErrorContains(t, framework.Receive(t, outcomes), "the txn reads 83886080 keys; split it")
+	requireGrowthWithin(t, node, before, largeReadBytes)
+}
+
+func TestUnreadRepliesOfLargeValuesStayWithinTheirBudgets(t *testing.T) {
+	t.Parallel()
+	node := framework.StartSingle(t, framework.Quorate(t))
+	client := node.Client()
+	for key := range 24 {
+		put(t, client, fmt.Sprint("k", key), strings.Repeat("v", mib))
+	}
+	lease, before := leasedKey(t, client, "leased", time.Minute), node.PeakMemory()
+
+	outcomes, _ := flood(t, node, "Txn", txnOf(readEverything, 128), 1)
+	require.ErrorContains(t, framework.Receive(t, outcomes), "trying to send message larger than max")
+
+	// A call holds a piece or two of its reply, and here a piece is one value.
+	const calls = 40
+	outcomes, hangUp := flood(t, node, "Range", everything, calls)
+	require.Equal(t, map[error]int{nil: calls}, endure(t, client, lease, outcomes))
+	requireGrowthWithin(t, node, before, calls*2*mib)
+	hangUp()
+
+	before, outcomes = node.PeakMemory(), make(chan error, calls)
+	web := node.Endpoints().HTTP()
+	for range calls {
+		go func() {
+			reply, err := web.Post(node.ClientURL+"/v3/kv/range", "", strings.NewReader(`{"key":"aw==","range_end":"bA=="}`))
+			if err == nil {
+				context.AfterFunc(t.Context(), func() { reply.Body.Close() })
+				if reply.StatusCode == http.StatusTooManyRequests {
+					err = rpctypes.ErrTooManyRequests
+				}
+			}
+			outcomes <- err
+		}()
+	}
+	require.Equal(t, map[error]int{nil: 2, rpctypes.ErrTooManyRequests: calls - 2}, endure(t, client, lease, outcomes))
+	requireGrowthWithin(t, node, before, jsonReplyBytes)
+}
+
+func TestMoreWritesThanTheDiskTakesAreRefusedWhileRenewalsFlow(t *testing.T) {
+	t.Parallel()
+	cluster, disks := startOnDisks(t, 1)
+	node, client := cluster.Nodes[0], cluster.Client()
+	lease, before := leasedKey(t, client, "leased", time.Minute), node.PeakMemory()
+
+	disks[node].stall()
+	outcomes, _ := flood(t, node, "Put", &pb.PutRequest{Key: []byte("k"), Value: make([]byte, mib)}, 1500)
+	counts := endure(t, client, lease, outcomes)
+	require.Zero(t, counts[nil], "writes were acknowledged without a sync")
+	require.Equal(t, cap(outcomes), counts[rpctypes.ErrTooManyRequests]+counts[rpctypes.ErrTimeout])
+	require.Greater(t, counts[rpctypes.ErrTooManyRequests], counts[rpctypes.ErrTimeout])
+	requireGrowthWithin(t, node, before, proposalBytes+unfinishedBytes+128*mib)
+
+	disks[node].resume()
+	put(t, client, "after", strings.Repeat("v", mib))
+}
