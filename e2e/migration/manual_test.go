@@ -115,7 +115,7 @@ func (o *operator) join(node *framework.Node) {
 	require.NoError(o.t, err)
 	id := strings.Fields(string(added))[1]
 	require.Contains(o.t, o.run("migrate check"), "member promote "+id)
-	o.run("member promote", "NEW_ID="+id)
+	o.run("member promote", "NEW_ID="+id, "LEADER_URL="+o.cluster.Leader().ClientURL)
 	o.cluster.Nodes = append(o.cluster.Nodes, node)
 	o.verify()
 }

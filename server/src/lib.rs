@@ -1,5 +1,4 @@
 //! An etcd member server. `docs/architecture.md` tours these modules.
-#![allow(dead_code, unused_imports)]
 
 mod api;
 mod bootstrap;

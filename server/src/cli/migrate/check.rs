@@ -55,6 +55,9 @@ struct Fix {
     needs_auth: bool,
 }
 
+/// At cluster version 3.4, quorate applies permissions as releases up to this one do.
+const LAST_KNOWN_3_4: Version = Version::new(3, 4, 24);
+
 const FIXES: [Fix; 3] = [
     Fix {
         since: &[Version::new(3, 5, 16)],
@@ -126,6 +129,12 @@ fn check_version(label: &str, version: &str, has_auth: bool, section: &mut Secti
         return section.fault(format!("{label} runs etcd {version}; quorate joins 3.4 to 3.7"));
     };
     section.ok(format!("quorate can stand beside etcd {version}"));
+    if has_auth && version.minor == 4 && version > LAST_KNOWN_3_4 {
+        section.fault(format!(
+            "with auth on, etcd {version} checks permissions that earlier 3.4 releases and quorate \
+             do not when they apply an entry; upgrade {label} to 3.5"
+        ));
+    }
     for Fix { since, of, needs_auth } in FIXES {
         let fixed = since.iter().find(|fixed| minor_of(fixed) == minor_of(&version));
         let Some(fixed) = fixed.filter(|fixed| version < **fixed) else { continue };
@@ -205,6 +214,8 @@ mod tests {
     #[test]
     fn old_patch_levels_block_only_where_permissions_would_differ() {
         assert_eq!(findings("3.3.27", false), (true, 0));
+        assert_eq!(findings("3.4.23", true), (false, 0));
+        assert_eq!(findings("3.4.37", true), (true, 1));
         assert_eq!(findings("3.5.9", false), (false, 3));
         assert_eq!(findings("3.6.10", true), (true, 2));
         assert_eq!(findings("3.6.14", true), (false, 0));

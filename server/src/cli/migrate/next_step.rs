@@ -16,10 +16,15 @@ pub(super) fn describe(cluster: &Cluster, values: &Values) -> String {
 
     if let Some(learner) = cluster.members.iter().find(|member| member.listed.is_learner) {
         let id = learner.listed.id;
+        // An older etcd forwards a promotion without its token.
+        let leader = voters().find(|(member, _)| member.leads());
+        let leader =
+            leader.map(|(_, running)| connection_flags(&running.endpoint.url.to_string(), values));
+        let leader = leader.as_ref().unwrap_or(&all);
         return match &learner.running {
             Ok(_) => format!(
                 "Next, compare the learner's data, and promote it:\n  quorate migrate verify {all}\n  \
-                 etcdctl {all} member promote {id:x}\n"
+                 etcdctl {leader} member promote {id:x}\n"
             ),
             Err(_) => {
                 let peer_url = learner.listed.peer_ur_ls.join(",");
