@@ -2,15 +2,12 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::time::Duration;
 
-use quorate_proto::{MemberInfo, THREAD_STACK_BYTES};
+use quorate_proto::THREAD_STACK_BYTES;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::api::{Api, ApiSettings, Routes, V2};
+use crate::api::{Api, V2};
 use crate::config::{Config, ProxyMode};
 use crate::listeners::{ClientListeners, Network};
 use crate::member::{Halt, RunningMember};

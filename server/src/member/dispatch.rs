@@ -90,7 +90,10 @@ impl Service for Member {
         let require = |holds: bool, fault: &str| if holds { Ok(()) } else { Err(fault.to_owned()) };
         async move {
             match probe {
-                Probe::SerializableRead => Ok(drop(self.views.current().await)),
+                Probe::SerializableRead => {
+                    let _: () = drop(self.views.current().await);
+                    Ok(())
+                },
                 Probe::LinearizableRead => self.linearize().await.map_err(|e| e.to_string()),
                 Probe::HasLeader => require(self.status().leader != 0, "RAFT NO LEADER"),
                 Probe::NoCorruptAlarm => {

@@ -31,14 +31,13 @@ mod v2_store;
 mod view;
 mod write;
 
-pub(crate) use apply::{Applied, LocalRules, State};
+pub(crate) use apply::{LocalRules, State};
 pub(crate) use change::{Change, Effect};
 pub(crate) use cost::{Cost, Estimate, Reads};
 pub(crate) use entry::FatalEntry;
 pub(crate) use hash::{CompactionHash, KvHash};
 pub(crate) use key_range::KeyRange;
-pub(crate) use lease::Lease;
-pub(crate) use loader::{LoadError, Loader};
+pub(crate) use loader::Loader;
 pub(crate) use membership::Membership;
 pub(crate) use outcome::{Body, Outcome};
 pub(crate) use range_stream::RangeStream;

@@ -256,11 +256,10 @@ impl Driver {
                 self.handed_index = last.index;
                 let _ = self.links.to_applier.send(ApplyJob::Entries(committed, now));
             }
-            if let Some(index) = confirmed_read {
-                if let Some(oldest) = self.reads.confirm(index) {
+            if let Some(index) = confirmed_read
+                && let Some(oldest) = self.reads.confirm(index) {
                     self.pipeline.log_if_slow_read(oldest, index, now);
                 }
-            }
             self.release_reads();
             if confirmed_read.is_none() {
                 break;

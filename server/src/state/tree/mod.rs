@@ -9,7 +9,6 @@ use std::borrow::Borrow;
 
 use triomphe::Arc;
 
-pub(super) use iter::Iter;
 
 /// Small, because copying a shared node touches the reference count of everything in it.
 const MAX_WIDTH: usize = 16;
