@@ -11,13 +11,26 @@ import (
 	"quorate/e2e/framework"
 )
 
-// `docker run -t` and expect-style harnesses give a server a terminal, and still parse its log.
-func TestLogIsJSONOnATerminal(t *testing.T) {
-	t.Parallel()
+// failOnATerminal returns the log of a start that fails.
+func failOnATerminal(t *testing.T, term string) string {
 	failingStart := fmt.Sprintf("'%s' --data-dir='%s' --listen-client-urls=%[3]s --advertise-client-urls=%[3]s",
 		framework.Quorate(t), t.TempDir(), framework.FreeURL(t, "https"))
 	script := framework.Command(framework.Program(t, "script"), "--quiet", "--return", "--command", failingStart, "/dev/null")
-	log := framework.Run(t, script).Fails()
+	script.Env = append(script.Env, "TERM="+term)
+	return framework.Run(t, script).Fails()
+}
+
+func TestLogIsTextOnAPersonsTerminal(t *testing.T) {
+	t.Parallel()
+	log := failOnATerminal(t, "xterm")
+	require.Contains(t, log, "--cert-file")
+	require.NotContains(t, log, `"level"`)
+}
+
+// Expect-style programs give a server a terminal, and parse its log.
+func TestLogIsJSONOnAProgramsTerminal(t *testing.T) {
+	t.Parallel()
+	log := failOnATerminal(t, "")
 	require.Contains(t, log, `"level":"fatal"`)
 	for line := range strings.Lines(log) {
 		require.True(t, json.Valid([]byte(line)), line)

@@ -14,7 +14,7 @@ use super::world::{Context, ELECTION_TICKS, Stage, TICK};
 use super::{Bug, Verdict};
 use crate::consensus::{Consensus, Proposal, Recovered, Retention, Settings, Work, Write};
 use crate::member::{LeaseTimers, Renewal, append_write};
-use crate::state::{Change, Effect, State};
+use crate::state::{Change, Effect, Outcome, State};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(7);
 
@@ -47,14 +47,30 @@ fn position(state: &State) -> SnapshotMetadata {
     SnapshotMetadata { conf_state: view.membership().conf_state(), index, term }
 }
 
+/// Gives the entry's request ID, and its outcome unless it was refused.
+fn apply_checked(
+    state: &mut State,
+    entry: &Entry,
+    cx: &mut Context,
+) -> Verdict<(u64, Option<Outcome>)> {
+    let mut request_id = 0;
+    let is_wanted = |id| {
+        request_id = id;
+        // Whether anyone waits must make no difference to the state.
+        cx.rng.random()
+    };
+    let result = state.apply(entry, is_wanted).map_err(|error| error.to_string())?;
+    cx.checker.applied(entry, request_id, cx.now)?;
+    Ok((request_id, result.ok()))
+}
+
 impl Node {
     pub(super) fn start(id: u64, disk: &Disk, now: Instant, cx: &mut Context) -> Verdict<Self> {
         let (mut state, log) = disk.recover()?;
         cx.count_if(log.was_torn, "torn tail");
         let unapplied = state.view().applied_index() + 1..=log.hard_state.commit;
         for entry in log.entries.iter().filter(|entry| unapplied.contains(&entry.index)) {
-            let applied = state.apply(entry, |_| false).map_err(|error| error.to_string())?;
-            cx.checker.applied(entry, applied.request_id, cx.now)?;
+            apply_checked(&mut state, entry, cx)?;
         }
         state.take_effects();
         let settings = Settings {
@@ -241,14 +257,8 @@ impl Node {
     }
 
     fn apply_entry(&mut self, entry: &Entry, cx: &mut Context) -> Verdict {
-        let mut call = None;
-        let wanted = |id| {
-            call = self.proposed.remove(&id);
-            call.is_some()
-        };
-        let applied = self.state.apply(entry, wanted).map_err(|error| error.to_string())?;
-        cx.checker.applied(entry, applied.request_id, cx.now)?;
-        if let Some((call, outcome)) = call.zip(applied.result.ok()) {
+        let (id, outcome) = apply_checked(&mut self.state, entry, cx)?;
+        if let Some((call, outcome)) = self.proposed.remove(&id).zip(outcome) {
             cx.count("write");
             cx.checker.write_acknowledged(&call, outcome.revision)?;
         }

@@ -230,7 +230,8 @@ pub(crate) enum ProxyMode {
 #[derive(Clone, Debug)]
 pub(crate) struct LogConfig {
     pub level: tracing::level_filters::LevelFilter,
-    pub format: LogFormat,
+    /// `None`: text on a terminal, JSON anywhere else.
+    pub format: Option<LogFormat>,
     pub outputs: Vec<LogOutput>,
     /// Applies to the one file among the outputs.
     pub rotation: Option<LogRotation>,

@@ -193,7 +193,7 @@ const PROXY: &[Flag] = &[
 #[rustfmt::skip]
 const LOGS: &[Flag] = &[
     flag("log-level", Choice(&["debug", "info", "warn", "error", "dpanic", "panic", "fatal"]), "info", "The least severe level to log."),
-    flag("log-format", Choice(&["", "json", "console"]), "json", "json, or console for people to read."),
+    flag("log-format", Choice(&["", "json", "console"]), "", "Without it, console on a terminal and json elsewhere."),
     flag("log-outputs", List, "default", "Any of stderr (the default), stdout, systemd/journal and file paths.")
         .aliases(&["log-output"]),
     flag("enable-log-rotation", Bool, "", "Rotate the one file in --log-outputs."),

@@ -44,7 +44,12 @@ pub(crate) fn start(config: &LogConfig) -> Result<(), OutputError> {
             .map_err(|cause| OutputError { output: output.to_string(), cause })
     };
     let outputs = config.outputs.iter().map(open).collect::<Result<Vec<_>, _>>()?;
-    let format = config.format;
+    // A program that runs a server under a pseudo-terminal, to parse its log, sets no TERM.
+    let has_screen =
+        std::env::var_os("TERM").is_some_and(|term| !term.is_empty() && term != "dumb");
+    let for_people = has_screen && outputs.iter().all(Output::is_terminal);
+    let format =
+        config.format.unwrap_or(if for_people { LogFormat::Console } else { LogFormat::Json });
     let reaches_console = config.outputs.iter().any(|output| !matches!(output, LogOutput::File(_)));
     let queue = Queue::start(outputs, format);
     let logger =

@@ -1,6 +1,6 @@
 //! The places that log lines go to.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 
@@ -31,6 +31,14 @@ impl Output {
         let sender = UnixDatagram::unbound()?;
         sender.connect(socket)?;
         Ok(Self::Journal(sender))
+    }
+
+    pub(super) fn is_terminal(&self) -> bool {
+        match self {
+            Self::Stderr => io::stderr().is_terminal(),
+            Self::Stdout => io::stdout().is_terminal(),
+            Self::Journal(_) | Self::File(_) => false,
+        }
     }
 
     /// A closed or full output loses the line: serving matters more than logging.

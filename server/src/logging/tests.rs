@@ -130,13 +130,8 @@ fn a_panic_on_any_thread_is_logged_and_aborts() {
     const IN_CHILD: &str = "QUORATE_TEST_PANIC";
     if std::env::var_os(IN_CHILD).is_some() {
         let outputs = vec![LogOutput::Stderr];
-        super::start(&LogConfig {
-            level: LevelFilter::OFF,
-            format: LogFormat::Json,
-            outputs,
-            rotation: None,
-        })
-        .unwrap();
+        super::start(&LogConfig { level: LevelFilter::OFF, format: None, outputs, rotation: None })
+            .unwrap();
         super::abort_on_panic();
         std::thread::spawn(|| panic!("broken invariant")).join().unwrap_err();
         return;

@@ -93,7 +93,7 @@ impl Service for Member {
                 Probe::SerializableRead => {
                     let _: () = drop(self.views.current().await);
                     Ok(())
-                },
+                }
                 Probe::LinearizableRead => self.linearize().await.map_err(|e| e.to_string()),
                 Probe::HasLeader => require(self.status().leader != 0, "RAFT NO LEADER"),
                 Probe::NoCorruptAlarm => {

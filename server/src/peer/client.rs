@@ -118,10 +118,6 @@ impl PeerClient {
         from_json(url, &self.call(url, request).await?)
     }
 
-    pub(crate) async fn downgrade_enabled(&self, url: &Url) -> Result<bool, PeerError> {
-        from_json(url, &self.get(url, path::DOWNGRADE_ENABLED).await?)
-    }
-
     /// `None` if the peer has no such route, as etcd has none.
     pub(crate) async fn extension(
         &self,
@@ -138,7 +134,7 @@ impl PeerClient {
         }
     }
 
-    async fn get(&self, url: &Url, path: &str) -> Result<Answer, PeerError> {
+    pub(super) async fn get(&self, url: &Url, path: &str) -> Result<Answer, PeerError> {
         self.call(url, request(Method::GET, path, net::empty())?).await
     }
 

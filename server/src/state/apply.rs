@@ -43,13 +43,6 @@ pub(crate) struct Tally {
     pub txns: u64,
 }
 
-pub(crate) struct Applied {
-    /// 0 if the entry is no request.
-    pub request_id: u64,
-    /// A refusal is a result like any other: every member comes to the same one.
-    pub result: RpcResult<Outcome>,
-}
-
 impl State {
     pub(crate) fn new(rules: LocalRules) -> Self {
         let (changes, effects, tally) = Default::default();
@@ -81,25 +74,23 @@ impl State {
 
     /// `wanted` is asked once for each request, conf changes included, whether anyone here waits
     /// for that ID. If nobody does, the entry has the same effect but its result is incomplete.
-    /// A fatal entry has no effect.
+    /// A refusal is a result like any other, which every member comes to. A fatal entry has no effect.
     pub(crate) fn apply(
         &mut self,
         entry: &Entry,
         wanted: impl FnOnce(u64) -> bool,
-    ) -> Result<Applied, FatalEntry> {
+    ) -> Result<RpcResult<Outcome>, FatalEntry> {
         let payload = entry::decode(entry)?;
         self.set_applied(entry.index, entry.term);
-        let (request_id, body) = match payload {
-            Payload::Nothing => (0, Ok(Body::Empty)),
-            Payload::ConfChange(change) => {
-                (change.id, self.change_conf(&change, wanted(change.id)))
-            }
+        let body = match payload {
+            Payload::Nothing => Ok(Body::Empty),
+            Payload::ConfChange(change) => self.change_conf(&change, wanted(change.id)),
             Payload::Request(header, operation) => {
                 let who = Identity::from(&header);
-                (header.id, self.apply_request(&operation, &who, wanted(header.id)))
+                self.apply_request(&operation, &who, wanted(header.id))
             }
         };
-        Ok(Applied { request_id, result: body.map(|body| self.outcome(body)) })
+        Ok(body.map(|body| self.outcome(body)))
     }
 
     pub(super) fn outcome(&self, body: Body) -> Outcome {

@@ -56,6 +56,10 @@ impl Item for KeyHistory {
         self.latest.key().into()
     }
 
+    fn prefetch(key: &[u8]) {
+        std::hint::black_box(key.last().copied());
+    }
+
     fn weight(&self) -> usize {
         usize::from(!self.latest.is_tombstone())
     }

@@ -236,7 +236,8 @@ pub(crate) fn apply_unobserved(
     entry: &raftpb::Entry,
     layout: &Layout,
 ) -> Result<(), DiskError> {
-    state.apply(entry, |_| false).map_err(|error| DiskError::damaged(&layout.wal, error))?;
+    let _refusal_or_reply =
+        state.apply(entry, |_| false).map_err(|error| DiskError::damaged(&layout.wal, error))?;
     discard_output(state);
     Ok(())
 }

@@ -67,7 +67,7 @@ pub(in crate::bootstrap) fn leaders_snapshot() -> (State, raftpb::Snapshot) {
     let later = later.map(|(operation, index)| entry(index, 3, operation));
     for entry in founders.iter().zip(1..).map(founding_entry).chain(later) {
         state.set_applied(entry.index - 1, entry.term);
-        state.apply(&entry, |_| false).unwrap();
+        state.apply(&entry, |_| false).unwrap().unwrap();
     }
     let membership = state.view().membership();
     let metadata =

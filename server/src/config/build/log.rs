@@ -24,8 +24,9 @@ pub(super) fn log(values: &mut Values) -> Result<LogConfig, ConfigError> {
             level => level.parse().unwrap_or(LevelFilter::OFF),
         },
         format: match values.text("log-format").as_str() {
-            "console" => LogFormat::Console,
-            _ => LogFormat::Json,
+            "json" => Some(LogFormat::Json),
+            "console" => Some(LogFormat::Console),
+            _ => None,
         },
         outputs,
         rotation,

@@ -168,13 +168,6 @@ impl Store {
     }
 }
 
-impl FreshStore {
-    /// Catches up with changes made since its view.
-    pub(crate) fn commit(&mut self, changes: &[Change]) -> Result<(), DiskError> {
-        self.rows.commit(changes)
-    }
-}
-
 fn load(path: &Path, backend: Backend, rules: LocalRules) -> Result<(RowStore, State), DiskError> {
     let mut loader = Loader::new(rules);
     let rows = RowStore::open(path, backend, |bucket, key, value| {

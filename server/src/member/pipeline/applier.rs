@@ -94,11 +94,11 @@ impl Applier {
         let mut answers = Vec::new();
         for entry in entries {
             let mut waiter = None;
-            let applied = self.state.apply(entry, |request_id| {
+            let result = self.state.apply(entry, |request_id| {
                 waiter = self.pipeline.pending.take(request_id);
                 waiter.is_some()
             })?;
-            answers.extend(waiter.map(|waiter| (waiter, applied.result)));
+            answers.extend(waiter.map(|waiter| (waiter, result)));
         }
         let mut members_changed = false;
         for effect in self.state.take_effects() {

@@ -257,9 +257,10 @@ impl Driver {
                 let _ = self.links.to_applier.send(ApplyJob::Entries(committed, now));
             }
             if let Some(index) = confirmed_read
-                && let Some(oldest) = self.reads.confirm(index) {
-                    self.pipeline.log_if_slow_read(oldest, index, now);
-                }
+                && let Some(oldest) = self.reads.confirm(index)
+            {
+                self.pipeline.log_if_slow_read(oldest, index, now);
+            }
             self.release_reads();
             if confirmed_read.is_none() {
                 break;

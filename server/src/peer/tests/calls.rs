@@ -22,7 +22,7 @@ async fn each_route_carries_its_answer() {
     assert_eq!((lease.ttl, lease.header.is_some()), (60, true));
     assert_eq!(client.hash_kv(url, CLUSTER, 5).await.unwrap(), end.host.hash_kv(5).await.unwrap());
     assert_eq!(client.promote(url, 3, Some("root.1")).await.unwrap()[0].id, 3);
-    assert!(client.downgrade_enabled(url).await.unwrap());
+    assert_eq!(client.get(url, "/downgrade/enabled").await.unwrap().body(), "true");
     assert_eq!(client.extension(url, "echo", "hi".into()).await.unwrap().unwrap(), "hi");
     assert_eq!(client.extension(url, "other", "hi".into()).await.unwrap(), None);
 }

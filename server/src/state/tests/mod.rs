@@ -21,6 +21,7 @@ use quorate_proto::membershippb::ClusterVersionSetRequest;
 use quorate_proto::raftpb::{Entry, EntryType};
 use quorate_proto::{Bucket, NestedTxn, RpcError, error};
 
+use super::loader::LoadError;
 use super::*;
 
 /// `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for other runs.
@@ -79,14 +80,13 @@ impl Node {
     ) -> Result<Applied, FatalEntry> {
         let index = self.view().applied_index() + 1;
         let entry = Entry { r#type: kind.into(), term: 1, index, data: Some(data.into()) };
-        let mut asked_about = 0;
+        let mut request_id = 0;
         let applied = self.state.apply(&entry, |id| {
-            asked_about = id;
+            request_id = id;
             wanted
         });
-        assert_eq!(asked_about, applied.as_ref().map_or(0, |applied| applied.request_id));
         assert_eq!(check::entry(&entry), applied.is_ok());
-        applied
+        applied.map(|result| Applied { request_id, result })
     }
 
     fn request(&mut self, who: RequestHeader, op: Operation, wanted: bool) -> RpcResult<Outcome> {
@@ -211,4 +211,10 @@ fn txn_request(ops: impl IntoIterator<Item = Operation>) -> TxnRequest {
 
 fn txn(ops: impl IntoIterator<Item = Operation>) -> Operation {
     Operation::Txn(txn_request(ops))
+}
+
+struct Applied {
+    /// 0 if the entry is no request.
+    request_id: u64,
+    result: RpcResult<Outcome>,
 }

@@ -9,7 +9,6 @@ use std::borrow::Borrow;
 
 use triomphe::Arc;
 
-
 /// Small, because copying a shared node touches the reference count of everything in it.
 const MAX_WIDTH: usize = 16;
 const MIN_WIDTH: usize = MAX_WIDTH / 3;
@@ -22,6 +21,10 @@ pub(super) trait Item: Clone {
     fn key(&self) -> &Self::Key;
 
     fn separator(&self) -> Self::Separator;
+
+    /// Touches a key that lies behind a pointer. Done for a whole node before it is searched, this
+    /// lets the cache misses overlap instead of following one another.
+    fn prefetch(_key: &Self::Key) {}
 
     /// How much the item adds to the tree's counts.
     fn weight(&self) -> usize {
@@ -144,6 +147,7 @@ impl<T: Item> Tree<T> {
 }
 
 fn search<T: Item>(items: &[T], key: &T::Key) -> Result<usize, usize> {
+    items.iter().for_each(|item| T::prefetch(item.key()));
     items.binary_search_by(|item| item.key().cmp(key))
 }
 
@@ -246,6 +250,7 @@ impl<T: Item> Node<T> {
 impl<T: Item> Branch<T> {
     /// The child in which `is_before` stops holding.
     fn find(&self, is_before: impl Fn(&T::Key) -> bool) -> usize {
+        self.separators.iter().for_each(|separator| T::prefetch(separator.borrow()));
         self.separators.partition_point(|separator| is_before(separator.borrow()))
     }
 

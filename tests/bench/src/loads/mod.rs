@@ -10,11 +10,13 @@ use std::pin::Pin;
 use crate::bench::Bench;
 use crate::report::Figure;
 
+type Measuring = Pin<Box<dyn Future<Output = Vec<Figure>>>>;
+
 pub(crate) struct Load {
     pub(crate) group: &'static str,
     pub(crate) name: &'static str,
     pub(crate) about: &'static str,
-    pub(crate) run: fn(Bench) -> Pin<Box<dyn Future<Output = Vec<Figure>>>>,
+    pub(crate) run: fn(Bench) -> Measuring,
 }
 
 macro_rules! loads {

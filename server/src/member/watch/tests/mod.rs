@@ -44,7 +44,7 @@ impl Rig {
         let request = InternalRaftRequest { id: 1, header: None, operation: Some(operation) };
         let (index, data) = (self.state.view().applied_index() + 1, request.encode_to_vec());
         let entry = Entry { index, term: 1, data: Some(data.into()), ..Entry::default() };
-        self.state.apply(&entry, |_| true).unwrap().result.unwrap().revision
+        self.state.apply(&entry, |_| true).unwrap().unwrap().revision
     }
 
     fn put(&mut self, key: &str, value: &str) -> i64 {

@@ -60,7 +60,7 @@ impl Fixture {
             data: Some(request.encode_to_vec().into()),
             ..Default::default()
         };
-        self.0.apply(&entry, |_| false).unwrap().result.map(|outcome| outcome.body)
+        self.0.apply(&entry, |_| false).unwrap().map(|outcome| outcome.body)
     }
 
     fn apply(&mut self, operation: Operation) -> Result<(), RpcError> {
