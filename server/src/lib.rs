@@ -1,6 +1,7 @@
 //! An etcd member server. `docs/architecture.md` tours these modules.
 
 mod api;
+mod background;
 mod bootstrap;
 mod cli;
 mod config;

@@ -9,8 +9,8 @@ use quorate_proto::etcdserverpb::{self as pb};
 use quorate_proto::{Code, Method, RpcError, error};
 use tracing::info;
 
-use super::pipeline::stream_from_blocking;
-use super::{Member, off_thread, request_timeout};
+use super::pipeline::stream_from_background;
+use super::{Member, in_background, request_timeout};
 use crate::disk::snapshot;
 use crate::service::{Caller, Replies, Reply, RpcResult};
 
@@ -93,7 +93,7 @@ impl Member {
         let header = Some(self.header(view.revision()));
         Ok(Reply::encode(&pb::HashResponse {
             header,
-            hash: off_thread(move || view.hash()).await?,
+            hash: in_background("hash", move || view.hash()).await?,
         }))
     }
 
@@ -116,10 +116,10 @@ impl Member {
         let _ = tokio::time::timeout(self.config.raft.election_timeout, self.linearize()).await;
         let view = self.views.current().await;
         let sized = view.clone();
-        let mut remaining_bytes = off_thread(move || snapshot::size(&sized)).await?;
+        let mut remaining_bytes = in_background("snapshot", move || snapshot::size(&sized)).await?;
         info!(bytes = remaining_bytes, revision = view.revision(), "sending a backup to a client");
         let version = self.version_report(false).storage.unwrap_or_default();
-        let chunks = stream_from_blocking(move |out| snapshot::write_backup(&view, out));
+        let chunks = stream_from_background(move |out| snapshot::write_backup(&view, out));
         let replies = chunks.map(move |blob| {
             let blob = blob.map_err(|error| RpcError::new(Code::Internal, error.to_string()))?;
             remaining_bytes = remaining_bytes.saturating_sub(blob.len() as u64);

@@ -37,6 +37,7 @@ use quorate_proto::{MemberInfo, error};
 use tokio::sync::watch as signal;
 use tokio_util::sync::CancellationToken;
 
+use crate::background;
 use crate::config::Config;
 use crate::consensus::RaftStatus;
 use crate::disk::DataDir;
@@ -179,4 +180,14 @@ fn request_timeout(config: &Config) -> Duration {
 /// Runs work that would hold up a runtime's other tasks.
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> RpcResult<T> {
     tokio::task::spawn_blocking(work).await.map_err(|_| error::STOPPED)
+}
+
+/// Like `off_thread`, for work that can wait while requests need the processor.
+async fn in_background<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> RpcResult<T> {
+    let (done, result) = tokio::sync::oneshot::channel();
+    background::spawn(name, || drop(done.send(work()))).map_err(|_| error::TOO_MANY_REQUESTS)?;
+    result.await.map_err(|_| error::STOPPED)
 }

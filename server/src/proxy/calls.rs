@@ -71,7 +71,7 @@ impl Proxy {
         mut attempt: impl FnMut(Arc<Upstream>) -> Attempt,
     ) -> RpcResult<T> {
         let (mut reasons, mut answer) = (Vec::new(), None);
-        for upstream in self.upstreams.candidates()? {
+        for upstream in self.upstreams.candidates_once_known().await? {
             let error = match attempt(upstream.clone()).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,

@@ -19,6 +19,8 @@ use crate::net::{CallError, Dialer, GrpcClient, LogLimiter, Url};
 use crate::service::cut_short;
 
 const PING_INTERVAL: Duration = Duration::from_secs(1);
+/// Longer than the directory pauses between looks for a cluster.
+const FIRST_SIGHT: Duration = Duration::from_secs(1);
 /// A member that ignores a ping for this long has hung, or its host is gone.
 const SILENCE: Duration = Duration::from_secs(5);
 
@@ -75,6 +77,15 @@ impl Upstreams {
         let mut list = self.known.lock().clone().map_err(|reason| unreachable(&[reason]))?;
         list.sort_by_cached_key(|upstream| self.recent_failure(upstream));
         Ok(list)
+    }
+
+    /// A cluster that started after this proxy may have come up since it last looked.
+    pub(super) async fn candidates_once_known(&self) -> Result<Vec<Arc<Upstream>>, RpcError> {
+        let deadline = Instant::now() + FIRST_SIGHT;
+        while self.known.lock().is_err() && Instant::now() < deadline {
+            tokio::time::sleep(FIRST_SIGHT / 50).await;
+        }
+        self.candidates()
     }
 
     pub(super) fn is_any_well(&self) -> bool {

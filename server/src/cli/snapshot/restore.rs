@@ -1,9 +1,10 @@
 //! `quorate snapshot restore`.
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 use indicatif::ProgressBar;
 use quorate_proto::{Bucket, MemberInfo};
@@ -119,16 +120,18 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
     refuse_a_member(&layout)?;
 
     let bar = display::progress("reading", files::size(path));
-    let (state, revision) = read(path, bump, values.bool("skip-hash-check"), &bar)?;
+    let hash = HashCheck::start(path, values.bool("skip-hash-check"));
+    let (state, revision) = load(path, bump, &bar).or_else(|fault| hash.conclude(Err(fault)))?;
     bar.set_length(bar.position());
     bar.reset();
     bar.set_message("writing");
     let keys = |add: &mut Visit| {
         let mut count = counter(&bar);
-        snapshot::for_each_key_row(path, &mut |key, value| {
+        // The store counts only once this has succeeded.
+        hash.conclude(snapshot::for_each_key_row(path, &mut |key, value| {
             count(key, value);
             add(key, value)
-        })
+        }))
     };
 
     let is_new =
@@ -187,24 +190,28 @@ fn refuse_a_member(layout: &Layout) -> Result<(), BoxError> {
     .into())
 }
 
-/// Runs `load` while another thread checks the hash.
-fn read(
-    path: &Path,
-    bump: i64,
-    skips_hash: bool,
-    bar: &ProgressBar,
-) -> Result<(State, i64), DiskError> {
-    let (has_hash, state) = thread::scope(|scope| {
-        let hashing =
-            scope.spawn(|| if skips_hash { Ok(true) } else { snapshot::verify_hash(path) });
-        let state = load(path, bump, bar);
-        (hashing.join().expect("hashing does not panic"), state)
-    });
-    // A wrong hash explains any other fault best; a missing one is explained by any other fault.
-    let (has_hash, state) = (has_hash?, state?);
-    let reason = "it does not end in a SHA-256. If it was copied from etcd's data directory, pass \
-        --skip-hash-check; otherwise it is truncated";
-    if has_hash { Ok(state) } else { Err(DiskError::bad_snapshot(path, reason)) }
+/// Checks the file's hash on another thread, while the restore goes on.
+struct HashCheck<'a> {
+    path: &'a Path,
+    hashing: Cell<Option<JoinHandle<Result<bool, DiskError>>>>,
+}
+
+impl<'a> HashCheck<'a> {
+    fn start(path: &'a Path, is_skipped: bool) -> Self {
+        let owned = path.to_owned();
+        let hashing = (!is_skipped).then(|| thread::spawn(move || snapshot::verify_hash(&owned)));
+        Self { path, hashing: hashing.into() }
+    }
+
+    /// A wrong hash explains any other fault best; a missing one is explained by any other fault.
+    fn conclude<T>(&self, outcome: Result<T, DiskError>) -> Result<T, DiskError> {
+        let hashed =
+            self.hashing.take().map(|thread| thread.join().expect("hashing does not panic"));
+        let (has_hash, outcome) = (hashed.unwrap_or(Ok(true))?, outcome?);
+        let reason = "it does not end in a SHA-256. If it was copied from etcd's data directory, \
+            pass --skip-hash-check; otherwise it is truncated";
+        if has_hash { Ok(outcome) } else { Err(DiskError::bad_snapshot(self.path, reason)) }
+    }
 }
 
 /// Checks every row. Returns the state without its keys, which stay in the file, and its revision.

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use redb::{BackendError, Database, ReadableDatabase, ReadableTable, Table, TableDefinition};
 
@@ -13,6 +14,8 @@ use crate::disk::{DiskError, OnPath, files};
 const BLOCKS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("blocks");
 /// Reads are served from the state in memory, so this need only hold branches and a batch.
 const CACHE_BYTES: usize = 4 << 20;
+/// A sync of the log may have to wait behind this much of a commit.
+const SYNC_EVERY_BYTES: usize = 2 << 20;
 
 pub(super) struct Redb {
     database: Database,
@@ -32,7 +35,10 @@ impl Redb {
         let database = Database::builder()
             .set_cache_size(CACHE_BYTES)
             .set_check_integrity_on_open(true)
-            .create_with_backend(Storage(file.on("open", path)?));
+            .create_with_backend(Storage {
+                file: file.on("open", path)?,
+                unsynced: AtomicUsize::new(0),
+            });
         Ok(Self { database: named(database, path)?, path: path.into() })
     }
 }
@@ -89,26 +95,33 @@ fn named<T>(result: Result<T, impl Into<redb::Error>>, path: &Path) -> Result<T,
 
 /// A plain file. Unlike redb's own, it lets a failed sync be told from a failed write.
 #[derive(Debug)]
-struct Storage(File);
+struct Storage {
+    file: File,
+    unsynced: AtomicUsize,
+}
 
 impl redb::StorageBackend for Storage {
     fn len(&self) -> Result<u64, BackendError> {
-        Ok(self.0.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        Ok(self.0.read_exact_at(out, offset)?)
+        Ok(self.file.read_exact_at(out, offset)?)
     }
 
     fn set_len(&self, len: u64) -> Result<(), BackendError> {
-        Ok(self.0.set_len(len)?)
+        Ok(self.file.set_len(len)?)
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        Ok(self.0.sync_data().map_err(files::never_retried)?)
+        self.unsynced.store(0, Relaxed);
+        Ok(self.file.sync_data().map_err(files::never_retried)?)
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        Ok(self.0.write_all_at(data, offset)?)
+        if self.unsynced.fetch_add(data.len(), Relaxed) >= SYNC_EVERY_BYTES {
+            self.sync_data()?;
+        }
+        Ok(self.file.write_all_at(data, offset)?)
     }
 }

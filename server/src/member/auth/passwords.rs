@@ -6,7 +6,7 @@ use std::thread;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use quorate_proto::{Code, RpcError, error};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Semaphore;
 
 use crate::service::RpcResult;
 use crate::state::auth::hash_password;
@@ -60,7 +60,6 @@ impl Passwords {
         .await
     }
 
-    /// Runs `work` on a thread of its own, because a thread's priority cannot be raised again.
     /// A caller who leaves while waiting for a turn costs nothing.
     pub(super) async fn in_background<T: Send + 'static>(
         &self,
@@ -68,23 +67,11 @@ impl Passwords {
     ) -> RpcResult<T> {
         let _place = self.waiting.try_acquire().map_err(|_| error::TOO_MANY_REQUESTS)?;
         let turn = self.running.clone().acquire_owned().await.map_err(|_| error::STOPPED)?;
-        let (done, result) = oneshot::channel();
-        let run = move || {
-            yield_to_requests();
-            let _ = done.send(work());
-            drop(turn);
+        let work_in_turn = move || {
+            let _turn = turn;
+            work()
         };
-        let spawned = thread::Builder::new().name("bcrypt".into()).spawn(run);
-        spawned.map_err(|_| error::TOO_MANY_REQUESTS)?;
-        result.await.map_err(|_| error::STOPPED)
-    }
-}
-
-/// Only Linux gives each thread a niceness of its own. At 10, logins still get a tenth of a busy
-/// core.
-fn yield_to_requests() {
-    if cfg!(target_os = "linux") {
-        let _ = rustix::process::nice(10);
+        crate::member::in_background("bcrypt", work_in_turn).await
     }
 }
 

@@ -127,6 +127,7 @@ impl Checkpointer {
     }
 
     pub(super) fn run(mut self) {
+        crate::background::yield_to_requests();
         while let Ok(job) = self.jobs.recv() {
             if let Err(error) = self.write(job) {
                 return self.pipeline.fail(error);

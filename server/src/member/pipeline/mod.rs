@@ -29,7 +29,7 @@ use crate::state::{Effect, Membership, Outcome, State, View};
 pub(crate) use log_writer::append_write;
 use pending::Pending;
 use read_queue::ReadQueue;
-pub(super) use snapshot_sender::stream_from_blocking;
+pub(super) use snapshot_sender::stream_from_background;
 pub(super) use stages::{StageSettings, Stages};
 use waiter::Waiter;
 

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
-use futures_util::{Stream, stream};
+use futures_util::{Stream, StreamExt, stream};
 use quorate_proto::raftpb::{Message, Snapshot, SnapshotMetadata};
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
 use super::{Command, Pipeline};
+use crate::background;
 use crate::disk::snapshot;
 use crate::peer::Transport;
 
@@ -27,7 +28,7 @@ pub(super) async fn send(mut message: Message, transport: Transport, pipeline: A
 
     let member = format!("{to:x}");
     info!(member, index, "sending a snapshot to a member that is behind the log");
-    let body = stream_from_blocking(move |out| snapshot::write(&view, out));
+    let body = stream_from_background(move |out| snapshot::write(&view, out));
     let sent = transport.send_snapshot(message, body).await;
     match &sent {
         Ok(()) => info!(member, index, took = ?started.elapsed(), "sent a snapshot"),
@@ -37,17 +38,18 @@ pub(super) async fn send(mut message: Message, transport: Transport, pipeline: A
 }
 
 /// What `write` writes, on a thread of its own that runs only a little ahead of the reader.
-pub(in crate::member) fn stream_from_blocking(
+pub(in crate::member) fn stream_from_background(
     write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
 ) -> impl Stream<Item = io::Result<Bytes>> + Send + 'static {
     let (sender, mut chunks) = mpsc::channel(CHUNKS_AHEAD);
-    tokio::task::spawn_blocking(move || {
+    let spawned = background::spawn("snapshot", move || {
         let mut out = BufWriter::with_capacity(CHUNK_BYTES, ChunkWriter(&sender));
         if let Err(error) = write(&mut out).and_then(|()| out.flush()) {
             let _reader_gone = sender.blocking_send(Err(error));
         }
     });
-    stream::poll_fn(move |context| chunks.poll_recv(context))
+    stream::iter(spawned.err().map(Err))
+        .chain(stream::poll_fn(move |context| chunks.poll_recv(context)))
 }
 
 struct ChunkWriter<'a>(&'a mpsc::Sender<io::Result<Bytes>>);

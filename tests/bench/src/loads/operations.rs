@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use quorate_harness::{Client, Node, Process, Signal, command, eventually};
 use quorate_proto::etcdserverpb::{DefragmentRequest, SnapshotRequest};
 use tokio::fs::File;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncWrite, AsyncWriteExt, sink};
 use tokio::time::sleep;
 
 use super::LARGE_QUOTA;
@@ -27,7 +27,9 @@ pub(super) async fn backup(bench: Bench) -> Vec<Figure> {
     let file = node.dir().join("backup.db");
 
     let started = Instant::now();
-    save(&node.client(), &file).await;
+    let mut out = File::create(&file).await.unwrap();
+    download(&node.client(), &mut out).await;
+    out.sync_all().await.unwrap();
     let saving = started.elapsed();
     node.kill();
     let restarting = time_start(node, data).await;
@@ -47,14 +49,12 @@ pub(super) async fn backup(bench: Bench) -> Vec<Figure> {
     ]
 }
 
-async fn save(client: &Client, path: &Path) {
-    let mut file = File::create(path).await.unwrap();
+async fn download(client: &Client, mut file: impl AsyncWrite + Unpin) {
     let mut pieces = client.maintenance().snapshot(SnapshotRequest {}).await.unwrap().into_inner();
     while let Some(piece) = pieces.message().await.unwrap() {
         file.write_all(&piece.blob).await.unwrap();
     }
     file.flush().await.unwrap();
-    file.sync_all().await.unwrap();
 }
 
 async fn restore(bench: &Bench, file: &Path, node: &Node) {
@@ -106,10 +106,12 @@ pub(super) async fn maintenance(bench: Bench) -> Vec<Figure> {
     let defragment =
         async { drop(operator.maintenance().defragment(DefragmentRequest {}).await.unwrap()) };
     // On a thread of its own, or receiving it would delay the writes' replies.
-    let (target, file) = (node.target(), node.dir().join("backup.db"));
+    // It is not stored, because a backup belongs on another disk than the member's.
+    let target = node.target();
     let snapshot = async {
-        let save =
-            move || crate::runtime().block_on(async { save(&Client::new(target), &file).await });
+        let save = move || {
+            crate::runtime().block_on(async { download(&Client::new(target), sink()).await })
+        };
         tokio::task::spawn_blocking(save).await.unwrap();
     };
     [
