@@ -143,6 +143,8 @@ async fn a_change_that_arrives_in_a_snapshot_ends_tokens_and_watches() {
         root.compact(root.put("filler", "").await.unwrap()).await.unwrap();
     }
     change_password(&root, "ann", "ann").await;
+    // The leader keeps its log for a follower that it still hears.
+    cluster[leader].wait_for_log("lost the stream from a peer").await;
     for _ in 0..40 {
         root.put("team/a", "private").await.unwrap();
     }
