@@ -8,7 +8,8 @@ mod transcode;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use quorate_proto::{Code, Method, RpcError, Shape};
@@ -76,11 +77,21 @@ async fn streaming(method: Method, mut replies: Replies) -> Response<Body> {
     if let Some(Err(error)) = &first {
         return refuse_stream(error);
     }
-    let chunks = stream::iter(first)
+    let lines = stream::iter(first)
         .chain(replies)
-        .and_then(move |reply| transcode::reply(method, reply, (b"{\"result\":", b"}\n")))
-        .map(|chunk| chunk.unwrap_or_else(|error| stream_error(&error)));
-    respond::json_stream(chunks)
+        .and_then(move |reply| transcode::reply(method, reply, (b"{\"result\":", b"}\n")));
+    respond::json_stream(through_first_error(lines.boxed()))
+}
+
+/// Going on after a reply that could not be converted would leave a gap.
+fn through_first_error(lines: BoxStream<'static, RpcResult<Bytes>>) -> impl Stream<Item = Bytes> {
+    stream::unfold(Some(lines), |lines| async {
+        let mut lines = lines?;
+        Some(match lines.next().await? {
+            Ok(line) => (line, Some(lines)),
+            Err(error) => (stream_error(&error), None),
+        })
+    })
 }
 
 fn refuse(error: &RpcError) -> Response<Body> {
@@ -108,4 +119,18 @@ fn stream_error(RpcError { code, message }: &RpcError) -> Bytes {
         "http_status": status.canonical_reason().unwrap_or_default(),
         "message": message,
     }}))
+}
+
+#[cfg(test)]
+mod tests {
+    use quorate_proto::error::TOO_MANY_REQUESTS;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn nothing_follows_a_lost_reply() {
+        let lines = stream::iter([Ok("first".into()), Err(TOO_MANY_REQUESTS), Ok("third".into())]);
+        let sent: Vec<_> = through_first_error(lines.boxed()).collect().await;
+        assert_eq!(sent, ["first".into(), stream_error(&TOO_MANY_REQUESTS)]);
+    }
 }
