@@ -77,12 +77,17 @@ impl Inbound {
     }
 
     pub(super) async fn only_message(&mut self) -> RpcResult<Bytes> {
-        let fault = match self.try_next().await? {
-            None => "received no request message from",
-            Some(message) if self.try_next().await?.is_none() => return Ok(message),
-            Some(_) => "received multiple request messages for",
-        };
-        Err(internal(format!("cardinality violation: {fault} non-client-streaming RPC")))
+        let violation =
+            |fault| internal(format!("cardinality violation: {fault} non-client-streaming RPC"));
+        let message = self.try_next().await?;
+        let message = message.ok_or_else(|| violation("received no request message from"))?;
+        // The request is not finished until its stream ends, which the client may put off.
+        let mut held = Unfinished::default();
+        held.set(message.len())?;
+        match self.try_next().await? {
+            None => Ok(message),
+            Some(_) => Err(violation("received multiple request messages for")),
+        }
     }
 
     fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<RpcResult<Option<Bytes>>> {
