@@ -59,6 +59,11 @@ async fn a_certificate_names_the_user_unless_a_token_does() {
     assert_refused(ann.with_token("guess.1").get("team/a").await, &error::INVALID_AUTH_TOKEN);
     let forwarded = ann.with_metadata("grpcgateway-accept", "*/*");
     assert_refused(forwarded.get("team/a").await, &error::USER_EMPTY);
+
+    let page = ("origin", "https://unlisted.example");
+    assert_refused(ann.with_metadata(page.0, page.1).get("team/a").await, &error::USER_EMPTY);
+    let browser = Http::new(holder(&ca, "ann", &cluster[0])).with_header(page.0, page.1);
+    assert_eq!(browser.post("/v3/kv/put", PUT).await.json()["message"], *error::USER_EMPTY.message);
 }
 
 #[tokio::test]

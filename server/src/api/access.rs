@@ -41,20 +41,23 @@ fn without_port(host: &str) -> &str {
     }
 }
 
-/// Returns the origin to announce as allowed. A browser presents its certificate for any page, so
-/// only a page whose origin is listed by name acts as that certificate's user.
-pub(super) fn admit_origin(settings: &ApiSettings, headers: &mut HeaderMap) -> Option<HeaderValue> {
-    let origin = headers.get(ORIGIN).cloned();
-    let is_listed =
-        |origin: &HeaderValue| origin != "*" && settings.cors.iter().any(|listed| origin == listed);
-    if origin.as_ref().is_some_and(|origin| !is_listed(origin)) {
+/// A browser presents its certificate for any page, so only a page whose origin is listed by name
+/// acts as that certificate's user.
+pub(super) fn disown_unlisted_origin(settings: &ApiSettings, headers: &mut HeaderMap) {
+    if headers.get(ORIGIN).is_some_and(|origin| !is_listed(settings, origin)) {
         headers.insert(SKIP_COMMON_NAME, HeaderValue::from_static("*/*"));
     }
+}
+
+pub(super) fn allowed_origin(settings: &ApiSettings, headers: &HeaderMap) -> Option<HeaderValue> {
     if allows_all(&settings.cors) {
-        Some(HeaderValue::from_static("*"))
-    } else {
-        origin.filter(is_listed)
+        return Some(HeaderValue::from_static("*"));
     }
+    headers.get(ORIGIN).filter(|origin| is_listed(settings, origin)).cloned()
+}
+
+fn is_listed(settings: &ApiSettings, origin: &HeaderValue) -> bool {
+    origin != "*" && settings.cors.iter().any(|listed| origin == listed)
 }
 
 pub(super) fn add_cors_headers(headers: &mut HeaderMap, allowed_origin: Option<HeaderValue>) {

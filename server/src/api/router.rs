@@ -14,9 +14,10 @@ use crate::net::{self, Body};
 
 pub(super) fn route(
     connection: Arc<Connection>,
-    request: Request<Incoming>,
+    mut request: Request<Incoming>,
 ) -> impl Future<Output = Response<ResponseBody>> {
     if grpc::is_call(&request) {
+        access::disown_unlisted_origin(&connection.api.settings, request.headers_mut());
         return Either::Left(grpc::serve(connection, request));
     }
     // Boxed, so that a gRPC call's future does not carry room for all the other APIs.
@@ -38,7 +39,8 @@ async fn serve_http(connection: &Connection, mut request: Request<Incoming>) -> 
     if let Some(refusal) = access::refuse_unlisted_host(settings, &connection.info, &request) {
         return refusal;
     }
-    let allowed_origin = access::admit_origin(settings, request.headers_mut());
+    access::disown_unlisted_origin(settings, request.headers_mut());
+    let allowed_origin = access::allowed_origin(settings, request.headers());
     let mut response = match request.uri().path().split('/').nth(1) {
         _ if request.method() == Method::OPTIONS => respond::empty(StatusCode::OK),
         Some("v3" | "v3beta" | "v3alpha") => gateway::serve(connection, request).await,
