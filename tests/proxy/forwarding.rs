@@ -30,6 +30,9 @@ async fn grpc_the_gateway_v2_and_health_pass_through() {
     assert!(backup_bytes > 1 << 20 && backup_bytes % 512 == 32, "{backup_bytes}");
 
     assert_eq!(http.post("/v3/kv/put", r#"{"key":"YQ==","value":"Yg=="}"#).await.status, 200);
+    let swollen = http.with_header("authorization", &"~".repeat(300_000));
+    let refusal = swollen.post("/v3/kv/range", r#"{"key":"YQ=="}"#).await.json();
+    assert_eq!(refusal["message"], "etcdserver: invalid auth token");
     assert_eq!(cluster[0].client().value("a").await.unwrap().as_deref(), Some("b"));
 
     let created = http.send("PUT", "/v2/keys/a%20b?prevExist=false", "value=c").await;
@@ -112,10 +115,10 @@ async fn a_read_only_proxy_refuses_every_change() {
     assert_eq!(refusal.code(), Code::PermissionDenied);
     let raise = AlarmRequest { action: 1, member_id: 1, alarm: AlarmType::Nospace.into() };
     assert_eq!(client.maintenance().alarm(raise).await.unwrap_err().code(), Code::PermissionDenied);
-    assert_eq!(
-        client.txn(request::txn([request::get("k").op()])).await.unwrap().responses.len(),
-        1
-    );
+    let reading = request::txn([request::get("k").op()]);
+    for txn in [request::txn([reading.clone().op()]), reading] {
+        assert_eq!(client.txn(txn).await.unwrap().responses.len(), 1);
+    }
 
     assert_eq!(proxy.http().post("/v3/kv/put", r#"{"key":"YQ=="}"#).await.status, 403);
     for verb in ["PUT", "POST", "DELETE"] {

@@ -91,7 +91,7 @@ impl Service for Proxy {
         request: Bytes,
     ) -> BoxFuture<'a, RpcResult<Reply>> {
         async move {
-            let request = policy::admit(self.config.proxy.mode, method, request)?;
+            let request = policy::admit(&self.config, method, caller, request)?;
             self.call(method, caller, request).await.map(Reply::Whole)
         }
         .boxed()
@@ -104,7 +104,7 @@ impl Service for Proxy {
         requests: Requests,
     ) -> BoxFuture<'static, RpcResult<Replies>> {
         async move {
-            policy::admit(self.config.proxy.mode, method, Bytes::new())?;
+            policy::admit(&self.config, method, &caller, Bytes::new())?;
             let end = self.stopping.child_token().cancelled_owned().map(|()| error::STOPPED);
             let replies = match method {
                 Method::Watch => relay::open::<Watches>(self, caller, requests).await?,

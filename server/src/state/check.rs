@@ -68,6 +68,10 @@ pub(crate) fn is_read_only(txn: &TxnRequest) -> bool {
     both_branches(txn).all(|op| matches!(op, Request::RequestRange(_)))
 }
 
+pub(crate) fn can_write(txn: &TxnRequest) -> bool {
+    any_op(txn, &|op| !matches!(op, Request::RequestRange(_)))
+}
+
 pub(crate) fn is_serializable(txn: &TxnRequest) -> bool {
     both_branches(txn).all(|op| matches!(op, Request::RequestRange(range) if range.serializable))
 }
