@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use quorate_harness::{Ca, CertSpec, Http, LOOPBACK, Node, Target, TlsFiles};
 use rcgen::ExtendedKeyUsagePurpose::{Any, ClientAuth, ServerAuth};
+use rcgen::KeyUsagePurpose::DigitalSignature;
 use rcgen::{KeyPair, date_time_ymd};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -59,6 +60,9 @@ async fn every_kind_of_key_and_chain_works_on_both_ends() {
     server.assert_refuses(&lapsed.issue("x"), "CertExpired").await;
     let unusual = lapsed.sign(&spec("x", |_| {}).authority());
     server.assert_refuses(&unusual, "unknown authority").await;
+
+    let for_data = spec("for data", |it| it.params.key_usages = vec![DigitalSignature]);
+    server.assert_refuses(&root.intermediate(for_data).issue("x"), "for data").await;
 }
 
 #[tokio::test]

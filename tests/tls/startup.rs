@@ -42,12 +42,13 @@ async fn flags_that_cannot_work_together_are_refused() {
     let ca = Ca::new("root");
     let [cert, key, trusted, auth] = ca.issue("a").server_flags("peer-").try_into().unwrap();
     let (cn, host) = ("--peer-cert-allowed-cn=a", "--peer-cert-allowed-hostname=a");
-    let cases: [(&[&str], &str); 5] = [
+    let cases: [(&[&str], &str); 6] = [
         (&[], "--peer-cert-file"),
         (&[&cert], "--peer-key-file"),
         (&[&cert, &key, cn], "checks nobody unless --peer-trusted-ca-file"),
         (&[&cert, &key, &trusted, cn, host], "--peer-cert-allowed-hostname"),
         (&["--peer-auto-tls", &auth], "cannot pass --peer-client-cert-auth"),
+        (&["--proxy=on", "--peer-auto-tls", &trusted], "cannot pass"),
     ];
     for (flags, message) in cases {
         let mut node = Node::new(QUORATE, "solo");

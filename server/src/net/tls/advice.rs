@@ -22,12 +22,7 @@ pub(super) fn check_flags(settings: &TlsSettings) -> Result<(), TlsError> {
         let list = if allows[0] { cns } else { hostnames };
         return Err(TlsError(format!("{list} checks nobody unless {ca} is set")));
     }
-    if settings.side == TlsSide::Peer && settings.is_self_signed() && settings.verifies_clients() {
-        return Err(TlsError(format!(
-            "the self-signed certificates of --peer-auto-tls cannot pass {auth} or {ca}; \
-             drop those, or give --peer-cert-file and --peer-key-file"
-        )));
-    }
+    check_auto_tls(settings)?;
     if settings.client_cert_auth && settings.trusted_ca_file.is_none() {
         warn!(
             "{auth} without {ca} admits certificates from every authority that the system trusts"
@@ -40,6 +35,18 @@ pub(super) fn check_flags(settings: &TlsSettings) -> Result<(), TlsError> {
     let suites = obsolete.map(|suite| suite.name).collect::<Vec<_>>().join(",");
     if !suites.is_empty() {
         warn!(suites, "--cipher-suites lists obsolete suites, which are not offered");
+    }
+    Ok(())
+}
+
+/// With `--peer-auto-tls`, neither a caller's certificate nor a called peer's is checked.
+pub(super) fn check_auto_tls(settings: &TlsSettings) -> Result<(), TlsError> {
+    if settings.side == TlsSide::Peer && settings.is_self_signed() && settings.verifies_clients() {
+        return Err(TlsError(
+            "the self-signed certificates of --peer-auto-tls cannot pass --peer-client-cert-auth \
+             or --peer-trusted-ca-file; drop those, or give --peer-cert-file and --peer-key-file"
+                .into(),
+        ));
     }
     Ok(())
 }

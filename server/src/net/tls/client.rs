@@ -12,7 +12,7 @@ use tokio_rustls::TlsConnector;
 
 use super::credentials::Credentials;
 use super::trust::Role;
-use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, in_known_words, protocol};
+use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, advice, in_known_words, protocol};
 use crate::net::{Alpn, Stream, Url};
 
 #[derive(Clone)]
@@ -24,6 +24,7 @@ pub(crate) struct ClientTls {
 impl ClientTls {
     /// With default settings it presents no certificate and trusts the system's CAs.
     pub(crate) fn load(settings: &TlsSettings) -> Result<Self, TlsError> {
+        advice::check_auto_tls(settings)?;
         Ok(Self {
             builder: protocol::builder(settings, ClientConfig::builder_with_provider)?,
             credentials: Credentials::load(settings, Role::Client)?,

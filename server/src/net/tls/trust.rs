@@ -78,7 +78,11 @@ impl Trust {
         let outcome = if leaf.version() == X509Version::V1 || leaf.is_ca() {
             verify_unusual(&leaf, &sent, &roots, role, seconds)
         } else {
-            verify_usual(der, intermediates, &roots, role, now)
+            // webpki does not look at an intermediate's key usage.
+            let signs =
+                |der: &&CertificateDer| Certificate::parse(der).is_ok_and(|it| may_sign(&it));
+            let signers: Vec<_> = intermediates.iter().filter(signs).cloned().collect();
+            verify_usual(der, &signers, &roots, role, now)
         };
         outcome.map_err(|error| match error {
             webpki::Error::UnknownIssuer => Refusal(
@@ -124,9 +128,12 @@ struct Root<'a> {
 fn check_signer(signer: &Certificate, now: i64) -> Result<(), String> {
     signer.check_key()?;
     signer.check_dates(now)?;
-    let may_sign = signer.key_usage().is_ok_and(|it| it.is_none_or(|it| it.value.key_cert_sign()));
-    let is_authority = signer.is_ca() || signer.version() == X509Version::V1;
-    if may_sign && is_authority { Ok(()) } else { Err("may not sign certificates".into()) }
+    if may_sign(signer) { Ok(()) } else { Err("may not sign certificates".into()) }
+}
+
+fn may_sign(signer: &Certificate) -> bool {
+    (signer.is_ca() || signer.version() == X509Version::V1)
+        && signer.key_usage().is_ok_and(|it| it.is_none_or(|it| it.value.key_cert_sign()))
 }
 
 fn check_purpose(certificate: &Certificate, role: Role) -> Result<(), Refusal> {
