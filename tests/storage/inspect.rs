@@ -48,6 +48,15 @@ async fn it_tells_what_takes_the_space_and_changes_nothing() {
 }
 
 #[tokio::test]
+async fn it_lists_a_key_of_any_length() {
+    let mut node = Node::single(QUORATE, &[]).await;
+    let key = "k".repeat(70_000);
+    node.client().put(&key, "").await.unwrap();
+    node.kill();
+    assert!(quorate(node.dir(), &["inspect", "data"]).unwrap().contains(&key));
+}
+
+#[tokio::test]
 async fn it_tells_which_survivor_is_freshest() {
     let mut cluster = Cluster::of(QUORATE).start().await;
     let (leader, stale) = (cluster.leader().await, cluster.follower().await);

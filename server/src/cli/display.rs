@@ -11,8 +11,11 @@ pub(super) fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>)
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
     });
     let line = |row: &[String; N]| {
-        let cells: Vec<_> =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        // `format!` panics on a width past 65,535, which a key can have.
+        let pad = |(cell, width): (&String, usize)| {
+            cell.clone() + &" ".repeat(width - cell.chars().count())
+        };
+        let cells: Vec<_> = row.iter().zip(widths).map(pad).collect();
         format!("{}\n", cells.join("  ").trim_end())
     };
     rows.iter().map(line).collect()
