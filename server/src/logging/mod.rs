@@ -131,10 +131,6 @@ impl<S: Subscriber> Layer<S> for &'static Logger {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let line = Line::from_event(event);
         self.queue.push(line.severity, line.render(self.format));
-        // An error is often the last thing that a process says.
-        if line.severity == Severity::Error {
-            self.queue.flush();
-        }
     }
 }
 
