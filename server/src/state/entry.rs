@@ -10,6 +10,7 @@ use quorate_proto::membershippb::{
 };
 use quorate_proto::raftpb::{ConfChange, ConfChangeType, Entry, EntryType};
 
+use super::stray_bytes;
 use super::v2_store::{V2_ADVICE, VERSION_PATH, member_with_attributes_at};
 
 /// A committed entry that this member cannot apply. Skipping it would part this member's data
@@ -48,7 +49,7 @@ pub(super) fn decode(entry: &Entry) -> Result<Payload, FatalEntry> {
 
 fn decode_request(entry: &Entry, data: Bytes) -> Result<Payload, FatalEntry> {
     // A v2 request either fails to decode as this, or its method passes for the `v2` field.
-    let failure = match InternalRaftRequest::decode(data) {
+    let failure = match stray_bytes::decode("etcdserverpb.InternalRaftRequest", &data) {
         Ok(InternalRaftRequest { operation: None | Some(Operation::V2(_)), .. }) => {
             unreadable(entry, "it holds an unknown operation")
         }
@@ -59,7 +60,9 @@ fn decode_request(entry: &Entry, data: Bytes) -> Result<Payload, FatalEntry> {
         }
         Err(error) => unreadable(entry, error),
     };
-    let Ok(request) = V2Request::decode(entry.data()) else { return Err(failure) };
+    let Ok::<V2Request, _>(request) = stray_bytes::decode("etcdserverpb.V2Request", &data) else {
+        return Err(failure);
+    };
     let operation = match (&*request.method, member_with_attributes_at(&request.path)) {
         // A quorum read, and the tick that expires v2 keys.
         ("QGET" | "SYNC", _) => return Ok(Payload::Nothing),

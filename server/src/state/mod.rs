@@ -23,6 +23,7 @@ mod range;
 mod range_stream;
 mod record;
 mod rows;
+mod stray_bytes;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tree;

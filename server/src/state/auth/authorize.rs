@@ -5,7 +5,9 @@ use bytes::Bytes;
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::etcdserverpb::request_op::Request;
-use quorate_proto::etcdserverpb::{DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest};
+use quorate_proto::etcdserverpb::{
+    AlarmType, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest,
+};
 use quorate_proto::{RpcError, error};
 
 use super::user::Access::{self, Read, Write};
@@ -33,8 +35,13 @@ pub(crate) type Verdict = Result<(), Denial>;
 /// For a committed entry. All members must agree, so an entry is let through if the cluster's etcd
 /// release would let it through.
 pub(crate) fn authorize(view: &View, who: &Identity, operation: &Operation) -> Verdict {
+    let version = view.membership().cluster_version();
+    // Those releases apply entries unchecked for as long as the alarm lasts.
+    if view.has_alarm(AlarmType::Nospace) && predates(version, 6) {
+        return Ok(());
+    }
     check(view, who, name(operation), |check| {
-        let as_in_3_4 = predates(view.membership().cluster_version(), 5);
+        let as_in_3_4 = predates(version, 5);
         Check { as_in_3_4, ..check }.entry(operation)
     })
 }

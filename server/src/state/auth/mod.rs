@@ -18,6 +18,7 @@ use prost::Message;
 use quorate_proto::{Bucket, authpb};
 use semver::Version;
 
+use super::stray_bytes;
 pub(crate) use apply::{granted_permission, no_password_error};
 pub(crate) use authorize::*;
 pub(crate) use identity::Identity;
@@ -71,7 +72,6 @@ impl AuthState {
         let unreadable = |cause: &dyn std::fmt::Display| {
             format!("row \"{}\" of {} is unreadable: {cause}", key.escape_ascii(), bucket.name())
         };
-        let name = || str::from_utf8(key).map_err(|error| unreadable(&error));
         match (bucket, key) {
             (Bucket::Auth, ENABLED_KEY) => self.enabled = Some(value == [1]),
             (Bucket::Auth, REVISION_KEY) => {
@@ -79,12 +79,12 @@ impl AuthState {
                 self.revision = u64::from_be_bytes(revision).max(1);
             }
             (Bucket::AuthUsers, _) => {
-                let record = Message::decode(value).map_err(|error| unreadable(&error))?;
-                self.insert_user(name()?, record);
+                let record = stray_bytes::decode("authpb.User", &detached(value));
+                self.insert_user(&stray_bytes::text(key), record.map_err(|it| unreadable(&it))?);
             }
             (Bucket::AuthRoles, _) => {
                 let record = Message::decode(value).map_err(|error| unreadable(&error))?;
-                self.insert_role(name()?, record);
+                self.insert_role(&stray_bytes::text(key), record);
             }
             _ => {}
         }

@@ -1,6 +1,7 @@
 //! Auth as the whole state machine applies it.
 
 mod management;
+mod older_etcd;
 mod permissions;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
