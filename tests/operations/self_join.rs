@@ -75,14 +75,18 @@ async fn wiped_members_wait_rather_than_outvote_the_survivor() {
 }
 
 #[tokio::test]
-async fn a_member_that_is_not_listed_adds_itself() {
-    let cluster = auto().size(1).start().await;
+async fn a_member_that_is_not_listed_adds_itself_and_keeps_a_wiped_founder_from_founding() {
+    let mut cluster = auto().size(1).start().await;
     let mut extra = Node::new(QUORATE, "extra");
     extra.set_flag("--initial-cluster", cluster.initial_cluster());
     extra.set_flag("--initial-cluster-state", "auto");
     extra.start().await;
     extra.client().put("color", "teal").await.unwrap();
     assert_eq!(cluster[0].client().members().await.unwrap().len(), 2);
+
+    wipe(&mut cluster[0]);
+    cluster[0].spawn();
+    cluster[0].process().wait_for_log("does not list is running").await;
 }
 
 #[tokio::test]

@@ -54,7 +54,8 @@ impl Decider {
             return Decision::Wait(missing);
         };
         empty.push(own);
-        if answers.is_empty() || last_round.as_ref() == Some(&empty) {
+        // Even a lone member waits a round, in which members that it does not list can dial it.
+        if last_round.as_ref() == Some(&empty) {
             return Decision::Found(empty);
         }
         self.last_round = Some(empty);
