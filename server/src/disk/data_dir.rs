@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::{Backend, DiskError, IncomingSnapshot, Layout, Manifest, OnPath, Owner, files};
+use super::{
+    Backend, DiskError, IncomingSnapshot, Layout, Manifest, OnPath, Owner, files, set_aside,
+};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DirSettings {
@@ -15,24 +17,6 @@ pub(crate) struct DirSettings {
     /// `None`: the engine that the directory already has, or the default for a new one.
     pub backend: Option<Backend>,
     pub unsafe_no_fsync: bool,
-}
-
-impl DirSettings {
-    /// Moves a member's files out of the way, keeping them, and says where they went.
-    pub(crate) fn set_aside(&self) -> Result<PathBuf, DiskError> {
-        let layout = Layout::new(&self.data_dir, self.wal_dir.as_deref());
-        let _locks = layout.lock()?;
-        let name = format!("damaged-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.fZ"));
-        let aside = layout.root.join(&name);
-        files::rename(&layout.member(), &aside)?;
-        // A --wal-dir may be a mount point, so only its contents can move.
-        for segment in files::list(&layout.wal)?.iter().filter(|path| path.is_file()) {
-            files::create_dir(&layout.wal.join(&name))?;
-            files::rename(segment, &layout.wal.join(&name).join(files::name(segment)))?;
-            files::sync(&layout.wal)?;
-        }
-        Ok(aside)
-    }
 }
 
 pub(crate) struct DataDir {
@@ -51,6 +35,7 @@ impl DataDir {
         files::create_dir(&layout.root)?;
         settings.wal_dir.as_deref().map(files::create_dir).transpose()?;
         let locks = layout.lock()?;
+        set_aside::finish(&layout)?;
 
         let manifest = Manifest::read(&layout)?;
         let holds_member = layout.owner()? == Owner::Quorate && layout.existing_log()?.is_some();

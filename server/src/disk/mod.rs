@@ -8,6 +8,7 @@ pub(crate) mod files;
 mod incoming;
 mod layout;
 mod manifest;
+mod set_aside;
 pub(crate) mod snapshot;
 mod store;
 

@@ -14,12 +14,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use quorate_proto::Bucket;
-use quorate_wal::{Directory, Position, Recovered, Wal};
+use quorate_wal::{Directory, Position, Recovered};
 use tracing::info;
 
 use super::stored::{self, raft_entry};
 use crate::disk::{DataDir, DiskError, Layout, OnPath, Store, files, snapshot};
 use crate::state::{FatalEntry, LocalRules, State};
+
+const V2_WRITES_NOTE: &str = "log-has-v2-writes";
 
 /// What an etcd member's files amount to.
 pub(crate) struct EtcdMember {
@@ -32,26 +34,21 @@ pub(crate) struct EtcdMember {
 
 pub(super) fn run(
     dir: &Arc<DataDir>,
-    log_dir: Arc<dyn Directory>,
+    log_dir: &dyn Directory,
     rules: LocalRules,
 ) -> Result<(Store, State), DiskError> {
     let layout = &dir.layout;
     let _lock = layout.lock_out_etcd()?;
     info!(path = %layout.root.display(), "importing etcd's data directory");
-    let EtcdMember { state, log, had_v2_keys } = read(layout, &*log_dir, rules)?;
-    let (owner, applied) = (log.metadata, stored::applied(&state));
+    let EtcdMember { state, log, had_v2_keys } = read(layout, log_dir, rules)?;
+    let owner = log.metadata;
     drop(log);
 
     dir.prepare()?;
     let fresh = Store::rebuild(dir, state.view())?;
     let kept = keep_files(layout)?;
     if had_v2_keys {
-        // No entry up to a marker is ever sent to a peer, which could not apply those writes.
-        let (mut wal, log) = Wal::open(log_dir, dir.wal_options, applied.index)?;
-        let quorate_wal::HardState { term, vote, commit } = log.hard_state;
-        let hard_state =
-            quorate_proto::raftpb::HardState { term, vote, commit: commit.max(applied.index) };
-        stored::restart_log(&mut wal, &state, hard_state)?;
+        dir.write_note(V2_WRITES_NOTE, b"")?;
     }
     let store = Store::establish(Arc::clone(dir), fresh, owner, true)?;
     layout.place_guard()?;
@@ -64,9 +61,16 @@ pub(super) fn run(
     Ok((store, state))
 }
 
+/// Whether the log must be restarted at the checkpoint, so that no peer is sent writes that it could
+/// not apply. That waits until the directory is quorate's, since a second import would trip on it.
+pub(super) fn left_v2_writes(dir: &DataDir) -> Result<bool, DiskError> {
+    Ok(dir.read_note(V2_WRITES_NOTE)?.is_some())
+}
+
 /// Removes the first names of etcd's snapshot files, so that deleting the kept ones frees them.
-pub(super) fn finish(layout: &Layout) -> Result<(), DiskError> {
-    let paths = files::list(&layout.etcd_snapshots())?;
+pub(super) fn finish(dir: &DataDir) -> Result<(), DiskError> {
+    dir.remove_note(V2_WRITES_NOTE)?;
+    let paths = files::list(&dir.layout.etcd_snapshots())?;
     let is_snapshot =
         |path: &&PathBuf| [".snap", ".snap.db"].iter().any(|end| files::name(path).ends_with(end));
     paths.iter().filter(is_snapshot).try_for_each(|path| files::remove(path))

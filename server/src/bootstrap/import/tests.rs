@@ -5,12 +5,12 @@ use std::fs::File;
 use prost::Message;
 use quorate_proto::etcdserverpb::V2Request;
 use quorate_proto::raftpb;
-use quorate_wal::{Metadata, OsDirectory};
+use quorate_wal::{Metadata, OsDirectory, Wal};
 use tempfile::TempDir;
 
 use super::*;
 use crate::bootstrap::stored::tests::{entry, leaders_snapshot, member, refusal, reopen};
-use crate::disk::Owner;
+use crate::disk::{DirSettings, Owner};
 use crate::state::tests::{put, rows_of};
 
 /// etcd's directory, with a founding entry and then `entries` in the log, all committed but none
@@ -93,9 +93,17 @@ fn v2_keys_are_refused_until_they_are_deleted_and_then_never_reach_a_peer() {
     assert!(refusal(temp.path()).contains("\"/jobs/a\""));
     assert_eq!(files::list(&layout.member()).unwrap(), [layout.etcd_snapshots(), layout.wal]);
 
-    let (temp, ..) = etcd_directory(&writes);
-    let stored = reopen(temp.path());
-    assert_eq!((stored.state.view().applied_index(), stored.entries.len()), (3, 0));
+    let (temp, layout, _) = etcd_directory(&writes);
+    // The first import stops just before its last step.
+    let settings = DirSettings { data_dir: temp.path().into(), ..Default::default() };
+    let log_dir = OsDirectory::open(&layout.wal).unwrap();
+    run(&DataDir::open(&settings).unwrap(), &log_dir, LocalRules::default()).unwrap();
+    let kept = Layout::new(&layout.before_import(), None);
+    fs::copy(kept.etcd_database(), layout.etcd_database()).unwrap();
+    for _start in 0..2 {
+        let stored = reopen(temp.path());
+        assert_eq!((stored.state.view().applied_index(), stored.entries.len()), (3, 0));
+    }
 }
 
 #[test]

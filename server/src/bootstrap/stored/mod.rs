@@ -44,7 +44,7 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
         return check_unused(layout).map(|()| None);
     };
     let (mut store, mut state) = match layout.owner()? {
-        Owner::Etcd => import::run(&dir, log_dir.clone(), rules)?,
+        Owner::Etcd => import::run(&dir, &*log_dir, rules)?,
         Owner::Quorate => {
             let manifest = Manifest::read(layout)?.ok_or_else(|| layout.foreign_log())?;
             Store::open(Arc::clone(&dir), manifest, rules)?
@@ -58,7 +58,7 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
     }
 
     let applied = applied(&state);
-    let (mut wal, log) = Wal::open(log_dir, dir.wal_options, applied.index.saturating_add(1))?;
+    let (mut wal, mut log) = Wal::open(log_dir, dir.wal_options, applied.index.saturating_add(1))?;
     if let Some(torn) = &log.torn_tail {
         let (segment, offset, bytes) = (torn.segment.display(), torn.offset, torn.bytes);
         warn!(%segment, offset, bytes, "dropped the remains of an interrupted write to the log");
@@ -66,11 +66,12 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
     let Metadata { member_id, cluster_id } = log.metadata;
     store.manifest().check_owner(log.metadata, layout)?;
     let Plan { restarts_log, hard_state } = reconcile(layout, applied, &log)?;
-    if restarts_log {
+    if restarts_log || import::left_v2_writes(&dir)? {
         restart_log(&mut wal, &state, hard_state)?;
+        log.marker = applied;
     }
     store.note_log_exists()?;
-    import::finish(layout)?;
+    import::finish(&dir)?;
 
     let entries = if restarts_log { Vec::new() } else { entries_to_hand_on(log, applied.index) };
     Ok(Some(Stored { member_id, cluster_id, dir, wal, store, state, hard_state, entries }))
