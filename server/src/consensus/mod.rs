@@ -8,6 +8,7 @@
 //! So a leader replicates while its own write is still under way, and a follower whose disk is
 //! busy still answers heartbeats and forwards proposals.
 
+mod campaign;
 mod convert;
 mod eager_election;
 mod log;
@@ -20,7 +21,6 @@ mod screen;
 mod tests;
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
 use quorate_proto::raftpb::{ConfState, Entry, HardState, Message, MessageType, SnapshotMetadata};
@@ -204,13 +204,16 @@ impl Consensus {
         self.eager.as_ref().map(EagerElection::next_attempt)
     }
 
-    pub(crate) fn step(&mut self, message: Message, now: Instant) -> Result<(), Refusal> {
+    pub(crate) fn step(&mut self, mut message: Message, now: Instant) -> Result<(), Refusal> {
         if self.removed {
             return Ok(());
         }
         screen::check(&message, &self.node.raft)?;
         if self.node.raft.prs().get(message.from).is_some() {
             self.heard_at_tick.insert(message.from, self.ticks);
+        }
+        if message.r#type() == MessageType::MsgReadIndex && self.is_leader() {
+            self.reads.number_request(&mut message);
         }
         match message.r#type() {
             MessageType::MsgProp => {
@@ -345,7 +348,9 @@ impl Consensus {
         }
 
         for message in ready.take_messages().into_iter().chain(ready.take_persisted_messages()) {
-            self.outbox.add(convert::message_out(message), &mut work.messages);
+            let mut message = convert::message_out(message);
+            reads::restore_context(&mut message);
+            self.outbox.add(message, &mut work.messages);
         }
         work.committed =
             ready.take_committed_entries().into_iter().map(convert::entry_out).collect();
@@ -389,52 +394,6 @@ impl Consensus {
         {
             self.node.read_index(context);
         }
-    }
-
-    /// raft panics if it wins with entries unwritten, or counts unapplied entries that a snapshot
-    /// has replaced.
-    fn can_campaign(&self) -> bool {
-        let log = &self.node.raft.raft_log;
-        self.outbox.all_persisted()
-            && log.persisted == log.last_index()
-            && log.applied + 1 >= log.first_index()
-    }
-
-    fn campaign_if_due(&mut self, now: Instant) {
-        let status = self.status();
-        self.eager.take_if(|eager| eager.is_over(status, now));
-        self.takeover.take_if(|order| order.term < status.term);
-        let due = self.eager.as_mut().is_some_and(|eager| eager.attempt_is_due(now));
-        if self.is_leader() || !self.node.raft.promotable() || !self.can_campaign() {
-            return;
-        }
-        // raft ignores a call to campaign while a conf change waits to be applied.
-        if self.node.store().has_conf_change(self.node.raft.raft_log.applied, self.commit_index()) {
-            return;
-        }
-        if let Some(order) = self.takeover.take() {
-            let _ignored = self.node.step(order);
-        } else if due || (status.leader == raft::INVALID_ID && self.node.raft.prs().is_singleton())
-        {
-            let _ignored = self.node.campaign();
-        }
-    }
-
-    fn hurry_election(&mut self, without: u64, now: Instant) {
-        let mut voters = self.voters();
-        voters.retain(|&id| id != without);
-        let rank = voters.iter().position(|&id| id == self.settings.id);
-        self.eager = rank.filter(|_| self.settings.pre_vote).map(|rank| {
-            EagerElection::new(rank, voters.len(), self.status().term, &self.settings, now)
-        });
-    }
-
-    /// raft would draw it from the thread's generator, which no seed can replay.
-    fn choose_election_timeout(&mut self) {
-        let draw = (self.settings.seed, self.node.raft.term, self.pre_votes_begun);
-        let random = BuildHasherDefault::<DefaultHasher>::default().hash_one(draw) as usize;
-        let least = self.settings.election_ticks;
-        self.node.raft.set_randomized_election_timeout(least + random % least);
     }
 
     fn oldest_index_needed_by_followers(&self) -> Option<u64> {

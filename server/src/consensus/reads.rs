@@ -1,5 +1,6 @@
-//! The one read index request that is under way, and its retries.
+//! The one read index request that is under way, its retries, and the contexts of peers' requests.
 
+use quorate_proto::raftpb::{Message, MessageType};
 use raft::ReadState;
 
 use super::RaftStatus;
@@ -17,11 +18,23 @@ pub(super) struct Reads {
     /// own. Eight bytes, as etcd's are, counted up from a random start.
     next_context: u64,
     pending: Option<Pending>,
+    requests_of_peers: u64,
 }
 
 impl Reads {
     pub(super) fn new(seed: u64) -> Self {
-        Self { next_context: seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1, pending: None }
+        let next_context = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 1;
+        Self { next_context, pending: None, requests_of_peers: 0 }
+    }
+
+    /// Some etcd releases retry under the same context. raft would take a late heartbeat reply to
+    /// the first request as confirming the second, and with it every read queued in between.
+    pub(super) fn number_request(&mut self, request: &mut Message) {
+        self.requests_of_peers += 1;
+        for entry in &mut request.entries {
+            entry.data =
+                Some([entry.data(), &self.requests_of_peers.to_be_bytes()].concat().into());
+        }
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -59,5 +72,14 @@ impl Reads {
         })?;
         self.pending = None;
         Some(answer.index)
+    }
+}
+
+/// Undoes `Reads::number_request`, if this is the answer to one.
+pub(super) fn restore_context(message: &mut Message) {
+    if message.r#type() == MessageType::MsgReadIndexResp {
+        for context in message.entries.iter_mut().filter_map(|entry| entry.data.as_mut()) {
+            context.truncate(context.len().saturating_sub(size_of::<u64>()));
+        }
     }
 }

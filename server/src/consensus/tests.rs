@@ -258,3 +258,33 @@ fn messages_that_raft_would_panic_on_are_refused() {
     cluster.settle();
     assert_eq!(cluster.node(3).applied, ["still working"]);
 }
+
+#[test]
+fn a_late_reply_to_a_repeated_read_request_confirms_no_later_read() {
+    let mut cluster = Cluster::new(3);
+    let now = cluster.now;
+    let leader = &mut cluster.node(1).consensus;
+    let message = |kind: MessageType, from| Message {
+        r#type: kind.into(),
+        from,
+        to: 1,
+        ..Default::default()
+    };
+    let entries = vec![Entry { data: Some("repeated".into()), ..Default::default() }];
+    let request = Message { entries, ..message(MessageType::MsgReadIndex, 2) };
+    leader.step(request.clone(), now).unwrap();
+    let Message { term, context, .. } = leader.poll(now).messages.remove(0);
+    let reply = |from| Message {
+        term,
+        context: context.clone(),
+        ..message(MessageType::MsgHeartbeatResp, from)
+    };
+    leader.step(reply(3), now).unwrap();
+    assert_eq!(leader.poll(now).messages[0].entries, request.entries);
+
+    leader.begin_read();
+    leader.poll(now);
+    leader.step(request, now).unwrap();
+    leader.step(reply(2), now).unwrap();
+    assert_eq!(leader.poll(now).confirmed_read, None);
+}
