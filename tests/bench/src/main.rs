@@ -1,6 +1,7 @@
 //! Runs quorate and etcd in turn on the same work, and prints their figures side by side.
 
 mod bench;
+mod chart;
 mod data;
 mod http2;
 mod loads;
@@ -23,6 +24,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::task::LocalSet;
 
 use bench::Bench;
+use chart::Chart;
 use loads::{LOADS, Load};
 use report::Figure;
 
@@ -64,6 +66,7 @@ fn command_line() -> Command {
                 .allow_hyphen_values(true)
                 .action(ArgAction::Append),
             arg!(--json <FILE> "Also write the figures to this file"),
+            arg!(--chart <FILE> "Also draw the ratios in this SVG file").conflicts_with("only"),
         ])
         .group(ArgGroup::new("servers").args(["quorate", "etcd"]).multiple(true).required(true))
         .args_override_self(true)
@@ -132,11 +135,17 @@ fn main() {
     let wanted: Vec<&String> = options.get_many("loads").unwrap().collect();
     let is_wanted =
         |load: &&Load| wanted.iter().any(|&w| [load.name, load.group, "all"].contains(&&**w));
-    let mut records = Vec::new();
+    let (mut records, mut chart) = (Vec::new(), Chart::default());
     for load in LOADS.iter().filter(is_wanted) {
         println!("\n{}: {}", load.name, load.about);
         let columns = measure(load, &benches, *options.get_one("runs").unwrap());
         report::print_table(&columns);
+        if let (Some(path), [(_, quorate), (_, etcd)]) =
+            (options.get_one::<String>("chart"), &columns[..])
+        {
+            chart.add(load.name, quorate, etcd);
+            fs::write(path, chart.svg().unwrap()).expect("a writable --chart file");
+        }
         for (server, figures) in columns {
             records.extend(figures.into_iter().map(|Figure { name, value, unit }| {
                 let unit = format!("{unit:?}");
