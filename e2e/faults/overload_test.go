@@ -110,9 +110,11 @@ func TestReadsOfManyKeysShareABudget(t *testing.T) {
 	}
 	lease, before := leasedKey(t, client, "leased", time.Minute), node.PeakMemory()
 
-	// Each reply points to 20 MiB of keys, so three fit.
+	// Each reply points to 20 MiB of keys, so three fit. One that waits too long for a core is refused too.
 	outcomes, hangUp := flood(t, node, "Txn", txnOf(readEverything, 128), 40)
-	require.Equal(t, map[error]int{nil: 3, rpctypes.ErrTooManyRequests: 37}, endure(t, client, lease, outcomes))
+	counts := endure(t, client, lease, outcomes)
+	require.Contains(t, []int{1, 2, 3}, counts[nil])
+	require.Equal(t, cap(outcomes)-counts[nil], counts[rpctypes.ErrTooManyRequests])
 	hangUp()
 	all, err := client.Get(framework.Context(t), "k", clientv3.WithPrefix())
 	require.NoError(t, err)
