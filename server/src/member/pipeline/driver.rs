@@ -105,6 +105,7 @@ impl Driver {
             for event in event.into_iter().chain(more_events).take(BATCH) {
                 self.on_event(event, now);
             }
+            self.take_proposals();
             let more_commands = std::iter::from_fn(|| commands.try_recv().ok());
             for command in command.into_iter().chain(more_commands).take(BATCH) {
                 if matches!(command, Command::Stop) {
@@ -120,6 +121,7 @@ impl Driver {
         // The commit index reaches the WAL with a tick.
         self.consensus.tick(Instant::now());
         self.advance(Instant::now(), None);
+        commands.close();
         self.pipeline.pending.close();
     }
 
@@ -186,14 +188,19 @@ impl Driver {
         }
     }
 
+    fn take_proposals(&mut self) {
+        let proposals = std::mem::take(&mut *self.pipeline.proposals.lock());
+        let are_sent = self.status.leader != 0 && !self.consensus.is_handing_over();
+        for (id, proposal) in proposals {
+            if are_sent {
+                self.last_sent_id = self.last_sent_id.max(id);
+            }
+            self.consensus.propose(proposal);
+        }
+    }
+
     fn on_command(&mut self, command: Command, now: Instant) {
         match command {
-            Command::Propose { id, proposal } => {
-                if self.status.leader != 0 && !self.consensus.is_handing_over() {
-                    self.last_sent_id = id;
-                }
-                self.consensus.propose(proposal);
-            }
             Command::Transfer { to, reply } => _ = reply.send(self.resign(to, now)),
             Command::MatchIndexes { of, reply } => {
                 let own = self.consensus.match_index(self.settings.id);

@@ -33,8 +33,7 @@ pub(super) use snapshot_sender::stream_from_background;
 pub(super) use stages::{StageSettings, Stages};
 use waiter::Waiter;
 
-/// Commands are small, or proposals, whose bytes `Pending` bounds.
-const COMMAND_SLOTS: usize = 1 << 16;
+const COMMAND_SLOTS: usize = 1024;
 
 /// How often a stage tries again while the disk is full.
 const DISK_FULL_RETRY: Duration = Duration::from_millis(500);
@@ -63,10 +62,6 @@ pub(super) struct ReceivedSnapshot {
 }
 
 enum Command {
-    Propose {
-        id: u64,
-        proposal: Proposal,
-    },
     /// `None` lets consensus choose. Replies with the member chosen.
     Transfer {
         to: Option<u64>,
@@ -121,9 +116,11 @@ pub(super) struct Pipeline {
     slow_request: Duration,
     slow_lines: LogLimiter,
     pending: Pending,
+    /// By request ID, until the driver takes them. `pending` bounds their bytes.
+    proposals: parking_lot::Mutex<Vec<(u64, Proposal)>>,
     reads: ReadQueue,
     commands: mpsc::Sender<Command>,
-    wake_driver: Notify,
+    wake_driver: Arc<Notify>,
     halt: watch::Sender<Option<Halt>>,
 }
 
@@ -148,9 +145,10 @@ impl Pipeline {
             slow_request,
             slow_lines: LogLimiter::default(),
             pending: Pending::new(id, SystemTime::now()),
+            proposals: Default::default(),
             reads: ReadQueue::default(),
             commands,
-            wake_driver: Notify::new(),
+            wake_driver: Arc::default(),
             halt: watch::Sender::new(None),
         };
         (Arc::new(pipeline), Commands(receiver))
@@ -176,9 +174,22 @@ impl Pipeline {
         self.pending.insert(id, waiter, room);
         let data = Some(payload.into());
         let entry = raftpb::Entry { r#type: kind as i32, data, ..Default::default() };
-        self.send(Command::Propose { id, proposal: Proposal { entry, expires, only_in_term } })
-            .await?;
-        outcome.await
+        self.queue(id, Proposal { entry, expires, only_in_term });
+        if self.commands.is_closed() { Err(error::STOPPED) } else { outcome.await }
+    }
+
+    fn queue(&self, id: u64, proposal: Proposal) {
+        let mut proposals = self.proposals.lock();
+        proposals.push((id, proposal));
+        if proposals.len() == 1 {
+            self.wake_driver_after_this_turn();
+        }
+    }
+
+    /// The other requests that this thread has already read then share the wake-up and the batch.
+    fn wake_driver_after_this_turn(&self) {
+        let wake_driver = self.wake_driver.clone();
+        tokio::spawn(async move { wake_driver.notify_one() });
     }
 
     /// Waits until this member has applied every write acknowledged anywhere before the call.
@@ -186,7 +197,7 @@ impl Pipeline {
         let now = Instant::now();
         let (waiter, admitted) = Waiter::new(now, now + self.request_timeout);
         if self.reads.push(waiter) {
-            self.wake_driver.notify_one();
+            self.wake_driver_after_this_turn();
         }
         admitted.await
     }
