@@ -13,10 +13,10 @@ use crate::member::views::HistoryPin;
 use crate::member::{Member, ViewChanges};
 
 /// The time set aside for one reply, a few times what it costs to send.
-const TIME_PER_REPLY: Duration = Duration::from_micros(25);
+const TIME_PER_REPLY: Duration = Duration::from_micros(100);
 
 /// How far replies may run ahead of that rate before events are held back.
-const BURST: Duration = Duration::from_millis(25);
+const BURST: Duration = Duration::from_millis(50);
 
 const LONGEST_HOLD: Duration = Duration::from_millis(50);
 
