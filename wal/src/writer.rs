@@ -16,7 +16,7 @@ use crate::{Directory, Entry, Error, File, HardState, Metadata, Position, Recove
 /// Each segment is this many times larger than the one before, so an idle member stays small.
 const GROWTH: u64 = 4;
 /// Syncs larger than this are bound by bandwidth, which filling segments with zeros would halve.
-const BULK_SYNC_BYTES: u64 = 256 << 10;
+const BULK_SYNC_BYTES: u64 = 32 << 10;
 /// The most that the buffer keeps allocated between writes.
 const IDLE_BUFFER_BYTES: usize = 4 << 20;
 
