@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{
-    Backend, DiskError, IncomingSnapshot, Layout, Manifest, OnPath, Owner, files, set_aside,
+    Backend, DiskError, IncomingSnapshot, Layout, Manifest, OnPath, Owner, Pace, files, set_aside,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -17,11 +17,13 @@ pub(crate) struct DirSettings {
     /// `None`: the engine that the directory already has, or the default for a new one.
     pub backend: Option<Backend>,
     pub unsafe_no_fsync: bool,
+    pub pace: Pace,
 }
 
 pub(crate) struct DataDir {
     pub layout: Layout,
     pub backend: Backend,
+    pub pace: Pace,
     pub wal_options: quorate_wal::Options,
     /// Numbers new stores and temporary files. Starts above the live store's generation.
     next_number: AtomicU64,
@@ -50,6 +52,7 @@ impl DataDir {
         Ok(Arc::new(Self {
             layout,
             backend,
+            pace: settings.pace,
             wal_options: quorate_wal::Options { unsafe_no_fsync, ..Default::default() },
             next_number: manifest.map_or(1, |manifest| manifest.generation.wrapping_add(1)).into(),
             _locks: locks,

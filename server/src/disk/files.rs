@@ -9,7 +9,7 @@ use super::{DiskError, OnPath};
 
 /// A large file is synced this often as it is written. Otherwise its last sync would keep the
 /// disk busy for seconds, and the log's syncs would wait behind it.
-pub(super) const SYNC_EVERY_BYTES: usize = 8 << 20;
+const SYNC_EVERY_BYTES: usize = 8 << 20;
 
 /// Creates a directory and its missing parents, for the owner alone.
 pub(crate) fn create_dir(path: &Path) -> Result<(), DiskError> {

@@ -18,11 +18,37 @@ pub(crate) enum Backend {
     Sled,
 }
 
+/// How much is written between two syncs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) enum Pace {
+    /// Little, because a sync of the log may have to wait behind it.
+    #[default]
+    BesideLog,
+    Alone,
+}
+
+impl Pace {
+    pub(super) fn sync_bytes(self) -> usize {
+        match self {
+            Self::BesideLog => 2 << 20,
+            Self::Alone => usize::MAX,
+        }
+    }
+
+    /// Of a store that is being built. A batch is held in memory.
+    pub(super) fn commit_bytes(self) -> usize {
+        match self {
+            Self::BesideLog => 8 << 20,
+            Self::Alone => 32 << 20,
+        }
+    }
+}
+
 impl Backend {
     /// Opens the engine's files at `path`, or creates them.
-    pub(super) fn open(self, path: &Path) -> Result<Box<dyn Engine>, DiskError> {
+    pub(super) fn open(self, path: &Path, pace: Pace) -> Result<Box<dyn Engine>, DiskError> {
         Ok(match self {
-            Self::Redb => Box::new(Redb::open(path)?),
+            Self::Redb => Box::new(Redb::open(path, pace)?),
             Self::Sled => Box::new(Sled::open(path)?),
         })
     }

@@ -13,7 +13,7 @@ mod tests;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use engine::{Backend, Visit};
+pub(crate) use engine::{Backend, Pace, Visit};
 use quorate_proto::Bucket;
 use rows::RowStore;
 
@@ -130,9 +130,10 @@ impl Store {
         let generation = dir.next_number();
         let scratch = Scratch::new(dir.layout.store(generation, dir.backend));
         files::remove(scratch.path())?;
-        let rows = RowStore::create(scratch.path(), dir.backend, |bucket: Bucket, add| {
-            if bucket == Bucket::Key { keys(add) } else { view.for_each_row(bucket, add) }
-        })?;
+        let rows =
+            RowStore::create(scratch.path(), dir.backend, dir.pace, |bucket: Bucket, add| {
+                if bucket == Bucket::Key { keys(add) } else { view.for_each_row(bucket, add) }
+            })?;
         files::sync(&dir.layout.checkpoints())?;
         Ok(FreshStore { rows, generation, applied_index: view.applied_index(), scratch })
     }

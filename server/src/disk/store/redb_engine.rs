@@ -8,14 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use redb::{BackendError, Database, ReadableDatabase, ReadableTable, Table, TableDefinition};
 
-use super::engine::{Engine, Fill, Transaction, Visit};
+use super::engine::{Engine, Fill, Pace, Transaction, Visit};
 use crate::disk::{DiskError, OnPath, files};
 
 const BLOCKS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("blocks");
 /// Reads are served from the state in memory, so this need only hold branches and a batch.
 const CACHE_BYTES: usize = 4 << 20;
-/// A sync of the log may have to wait behind this much of a commit.
-const SYNC_EVERY_BYTES: usize = 2 << 20;
 
 pub(super) struct Redb {
     database: Database,
@@ -23,7 +21,7 @@ pub(super) struct Redb {
 }
 
 impl Redb {
-    pub(super) fn open(path: &Path) -> Result<Self, DiskError> {
+    pub(super) fn open(path: &Path, pace: Pace) -> Result<Self, DiskError> {
         let file = File::options()
             .read(true)
             .write(true)
@@ -38,6 +36,7 @@ impl Redb {
             .create_with_backend(Storage {
                 file: file.on("open", path)?,
                 unsynced: AtomicUsize::new(0),
+                pace,
             });
         Ok(Self { database: named(database, path)?, path: path.into() })
     }
@@ -98,6 +97,7 @@ fn named<T>(result: Result<T, impl Into<redb::Error>>, path: &Path) -> Result<T,
 struct Storage {
     file: File,
     unsynced: AtomicUsize,
+    pace: Pace,
 }
 
 impl redb::StorageBackend for Storage {
@@ -119,7 +119,7 @@ impl redb::StorageBackend for Storage {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        if self.unsynced.fetch_add(data.len(), Relaxed) >= SYNC_EVERY_BYTES {
+        if self.unsynced.fetch_add(data.len(), Relaxed) >= self.pace.sync_bytes() {
             self.sync_data()?;
         }
         Ok(self.file.write_all_at(data, offset)?)

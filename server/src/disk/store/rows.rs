@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use quorate_proto::Bucket;
 
 use super::block::{self, Block, Packer, Row};
-use super::engine::{Backend, Engine, Transaction, Visit};
+use super::engine::{Backend, Engine, Pace, Transaction, Visit};
 use super::panics::blame_file;
-use crate::disk::{DiskError, files};
+use crate::disk::DiskError;
 use crate::state::Change;
 
 /// No block has this key, because it holds no zero.
@@ -68,17 +68,18 @@ impl RowStore {
     pub(super) fn create(
         path: &Path,
         backend: Backend,
+        pace: Pace,
         source: impl Fn(Bucket, &mut Visit) -> Result<(), DiskError>,
     ) -> Result<Self, DiskError> {
         let mut store = Self::new(path, backend);
-        let mut engine = backend.open(path)?;
+        let mut engine = backend.open(path, pace)?;
         let (mut batch, mut batch_bytes) = (Vec::new(), 0);
         for bucket in Bucket::ALL {
             let mut packer = Packer::new(bucket, block::key(bucket, &[]), backend.block_bytes());
             source(bucket, &mut |key, value| {
                 batch.extend(packer.add((key, value)));
                 batch_bytes += key.len() + value.len();
-                if batch_bytes >= files::SYNC_EVERY_BYTES {
+                if batch_bytes >= pace.commit_bytes() {
                     batch_bytes = 0;
                     store.append(&mut *engine, std::mem::take(&mut batch))?;
                 }
@@ -105,7 +106,7 @@ impl RowStore {
         }
         let (mut store, mut stated) = (Self::new(path, backend), None);
         let engine = blame_file(path, || {
-            let engine = backend.open(path)?;
+            let engine = backend.open(path, Pace::BesideLog)?;
             engine.scan(&mut |key, value| {
                 if key == SUMMARY_KEY {
                     stated = Some(value.to_vec());

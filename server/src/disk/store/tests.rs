@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use super::engine::{Engine, Fill, Visit};
 use super::panics::blame_file;
-use super::{Backend, RowStore};
+use super::{Backend, Pace, RowStore};
 use crate::disk::{DiskError, files};
 use crate::state::Change;
 use crate::state::tests::{Rows, seeded};
@@ -20,7 +20,7 @@ const BACKENDS: [Backend; 2] = [Backend::Redb, Backend::Sled];
 fn create(backend: Backend, rows: &Rows) -> (TempDir, PathBuf, RowStore) {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("store");
-    let store = RowStore::create(&path, backend, |bucket, add| {
+    let store = RowStore::create(&path, backend, Pace::BesideLog, |bucket, add| {
         let mut rows = rows.iter().filter(|((of, _), _)| *of == bucket);
         rows.try_for_each(|((_, key), value)| add(key, value))
     });
