@@ -39,16 +39,37 @@ func Etcd(t testing.TB) string {
 // NewestEtcd is the release that go.mod pins as a tool. Go compiles it on first use.
 func NewestEtcd(t testing.TB) string {
 	t.Helper()
-	path, err := newestEtcd()
+	return goTool(t, newestEtcd)
+}
+
+// NewestEtcdutl is of the same release as NewestEtcd.
+func NewestEtcdutl(t testing.TB) string {
+	t.Helper()
+	return goTool(t, newestEtcdutl)
+}
+
+func goTool(t testing.TB, build func() ([]byte, error)) string {
+	t.Helper()
+	path, err := build()
 	if err != nil {
 		t.Fatalf("%v: %s", err, path)
 	}
 	return Program(t, strings.TrimSpace(string(path)))
 }
 
-var newestEtcd = sync.OnceValues(func() ([]byte, error) {
-	return exec.Command("go", "tool", "-n", "go.etcd.io/etcd/server/v3").Output()
-})
+var (
+	newestEtcd    = sync.OnceValues(exec.Command("go", "tool", "-n", "go.etcd.io/etcd/server/v3").Output)
+	newestEtcdutl = sync.OnceValues(exec.Command("go", "tool", "-n", "go.etcd.io/etcd/etcdutl/v3").Output)
+)
+
+// Etcdutl has the offline commands of Etcd's release. In 3.4 that is etcdctl.
+func Etcdutl(t testing.TB) string {
+	t.Helper()
+	if Minor(t, Etcd(t)) == 4 {
+		return EtcdTool(t, "etcdctl")
+	}
+	return EtcdTool(t, "etcdutl")
+}
 
 // EtcdTool finds etcd, etcdctl or etcdutl in ETCD_BIN_DIR, or on PATH if that is not set.
 func EtcdTool(t testing.TB, name string) string {

@@ -117,14 +117,9 @@ func quorate(t *testing.T, args ...string) *framework.Process {
 	return framework.Run(t, framework.Command(framework.Quorate(t), args...))
 }
 
-// etcdutl runs the tool that has the offline commands, which in 3.4 is etcdctl.
 func etcdutl(t *testing.T, args ...string) *framework.Process {
 	t.Helper()
-	name := "etcdutl"
-	if etcdMinor(t) == 4 {
-		name = "etcdctl"
-	}
-	return framework.Run(t, framework.Command(framework.EtcdTool(t, name), args...))
+	return framework.Run(t, framework.Command(framework.Etcdutl(t), args...))
 }
 
 func etcdMinor(t *testing.T) int { return framework.Minor(t, framework.Etcd(t)) }
