@@ -4,6 +4,7 @@ import (
 	"regexp"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"quorate/e2e/framework"
@@ -11,12 +12,21 @@ import (
 
 func TestEveryFlagInEtcdsHelpIsKnown(t *testing.T) {
 	t.Parallel()
-	help := framework.Run(t, framework.Command(framework.Etcd(t), "--help")).Log()
-	flags := regexp.MustCompile(`(?m)^\s+(--[a-z0-9-]+)`).FindAllStringSubmatch(help, -1)
-	require.Greater(t, len(flags), 50)
-	for _, flag := range flags {
-		run := framework.Run(t, framework.Command(framework.Quorate(t), flag[1]+"=1", "--help"))
-		require.NotContains(t, run.Log(), "unknown flag")
+	flags := map[string]bool{}
+	for _, etcd := range []string{framework.Etcd(t), framework.NewestEtcd(t)} {
+		help := framework.Run(t, framework.Command(etcd, "--help")).Log()
+		found := regexp.MustCompile(`(?m)^\s+(--[a-z0-9-]+)`).FindAllStringSubmatch(help, -1)
+		require.Greater(t, len(found), 50)
+		for _, match := range found {
+			flags[match[1]] = true
+		}
+	}
+	answerTo := func(flag string) string {
+		return framework.Run(t, framework.Command(framework.Quorate(t), flag+"=1", "--help")).Log()
+	}
+	require.Contains(t, answerTo("--no-such-thing"), "unknown flag")
+	for flag := range flags {
+		assert.NotContains(t, answerTo(flag), "unknown flag")
 	}
 }
 

@@ -27,7 +27,7 @@ const (
 func TestRepliesEqualEtcds(t *testing.T) {
 	requests, firstSeed := knob(t, "DIFFERENTIAL_REQUESTS", defaultRequests), knob(t, "DIFFERENTIAL_SEED", 1)
 	pairs := max(leastPairs, (requests+mostRequestsPerPair-1)/mostRequestsPerPair)
-	minor := framework.Minor(t, framework.Etcd(t))
+	minor := framework.Minor(t, reference(t))
 
 	var mutex sync.Mutex
 	total := newTally()
@@ -42,6 +42,14 @@ func TestRepliesEqualEtcds(t *testing.T) {
 			total.add(s.tally)
 		})
 	}
+}
+
+// reference is the release whose API quorate serves, unless ETCD_BIN_DIR names another.
+func reference(t *testing.T) string {
+	if os.Getenv("ETCD_BIN_DIR") != "" {
+		return framework.Etcd(t)
+	}
+	return framework.NewestEtcd(t)
 }
 
 func knob(t *testing.T, name string, otherwise int) int {

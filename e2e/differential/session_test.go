@@ -88,7 +88,7 @@ func newSession(t *testing.T, seed, minor int) *session {
 	}
 	nodes := [2]*framework.Node{
 		framework.NewNode(t, framework.Quorate(t), "solo", flags...),
-		framework.NewNode(t, framework.Etcd(t), "solo", flags...),
+		framework.NewNode(t, reference(t), "solo", flags...),
 	}
 	for _, node := range nodes {
 		node.Spawn()
