@@ -53,6 +53,35 @@ func TestEtcdServesABackupOfQuorate(t *testing.T) {
 	requireSameStatus(t, file)
 }
 
+func TestTheNewestEtcdServesABackupOfAClusterThatQuorateFounded(t *testing.T) {
+	t.Parallel()
+	cluster := framework.StartCluster(t, framework.Config{Flags: []string{"--bcrypt-cost=4"}})
+	source, proxy := cluster.Nodes[0], cluster.NewProxy()
+	proxy.Start()
+	fill(t, source)
+	cluster.RootPassword = rootPassword
+	// The proxy may ask any member.
+	cluster.RequireSameHistory()
+	want, file := read(t, source), filepath.Join(t.TempDir(), "backup.db")
+	asRoot(proxy).Etcdctl("snapshot", "save", file).OK()
+
+	restored := framework.NewNode(t, framework.NewestEtcd(t), "restored", quick...)
+	framework.Run(t, framework.Command(framework.NewestEtcdutl(t), restoreArgs(file, restored)...)).OK()
+	restored.Start()
+	require.Equal(t, want, read(t, restored))
+
+	// A backup is the only way: etcd refuses the directory itself, and leaves it usable.
+	source.Stop()
+	source.Program = framework.NewestEtcd(t)
+	source.Spawn()
+	log := source.Fails()
+	require.Contains(t, log, "invalid database")
+	require.NotContains(t, log, framework.Ready)
+	source.Program = framework.Quorate(t)
+	source.Start()
+	require.Equal(t, want, read(t, source))
+}
+
 func TestQuorateServesABackupOfEtcd(t *testing.T) {
 	t.Parallel()
 	authority := framework.NewAuthority(t)

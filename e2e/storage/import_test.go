@@ -19,7 +19,7 @@ func members(t *testing.T, node *framework.Node) string {
 func TestImport(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]struct {
-		kill            bool
+		kill, newest    bool
 		etcdFlags, ours []string
 	}{
 		"stopped": {},
@@ -27,10 +27,18 @@ func TestImport(t *testing.T) {
 			kill: true, etcdFlags: []string{"--backend-batch-interval=1h"}, ours: []string{"--backend=sled"},
 		},
 		"killed after snapshots": {kill: true, etcdFlags: []string{"--snapshot-count=7"}},
+		"the newest, killed with writes only in its log": {
+			newest: true, kill: true, etcdFlags: []string{"--backend-batch-interval=1h"},
+		},
+		"the newest, killed after snapshots": {newest: true, kill: true, etcdFlags: []string{"--snapshot-count=7"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			node := startSingle(t, framework.Etcd(t), test.etcdFlags...)
+			etcd := framework.Etcd(t)
+			if test.newest {
+				etcd = framework.NewestEtcd(t)
+			}
+			node := startSingle(t, etcd, test.etcdFlags...)
 			fill(t, node)
 			asRoot(node).Etcdctl("member", "add", "absent", "--learner", "--peer-urls="+framework.FreeURL(t, "http")).OK()
 			want, wantMembers := read(t, node), members(t, node)
@@ -49,7 +57,7 @@ func TestImport(t *testing.T) {
 				node.Kill()
 			}
 
-			node.Program, node.Flags = framework.Etcd(t), quick
+			node.Program, node.Flags = etcd, quick
 			node.Spawn()
 			require.NotZero(t, node.Wait())
 			require.NotContains(t, node.Log(), framework.Ready)
@@ -113,7 +121,7 @@ func TestEtcdReadsQuoratesLog(t *testing.T) {
 func TestNeitherProgramStartsOnTheOthersLiveDirectory(t *testing.T) {
 	t.Parallel()
 	etcd, ours := framework.Etcd(t), framework.Quorate(t)
-	for _, programs := range [][2]string{{etcd, ours}, {ours, etcd}} {
+	for _, programs := range [][2]string{{etcd, ours}, {ours, etcd}, {ours, framework.NewestEtcd(t)}} {
 		owner := startSingle(t, programs[0])
 		intruder := framework.NewNode(t, programs[1], owner.Name)
 		intruder.DataDir = owner.DataDir
