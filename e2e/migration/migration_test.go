@@ -114,6 +114,8 @@ func TestV2KeysBlockTheCheckAndStopALearner(t *testing.T) {
 
 	learner, _ := cluster.AddMember(framework.Quorate(t), true)
 	learner.Spawn()
-	require.Contains(t, learner.Fails(), "v2")
+	log := learner.Fails()
+	require.Contains(t, log, `is the v2 write PUT \"/1/color\"`)
+	require.Contains(t, log, "copy what they need to v3 and delete the v2 keys")
 	cluster.Nodes[0].Endpoints().Etcdctl("put", "still", "working").OK()
 }
