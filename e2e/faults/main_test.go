@@ -84,6 +84,15 @@ func waitForReadyz(t *testing.T, node *framework.Node, status int, text string) 
 	})
 }
 
+func term(t *testing.T, node *framework.Node) uint64 {
+	t.Helper()
+	client := node.Client()
+	defer client.Close()
+	status, err := client.Status(framework.Context(t), node.ClientURL)
+	require.NoError(t, err)
+	return status.RaftTerm
+}
+
 func address(url string) string {
 	_, address, _ := strings.Cut(url, "://")
 	return address

@@ -26,6 +26,7 @@ const (
 	jsonReplyBytes  = 4 * 64 * mib
 	proposalBytes   = (64 + 256) * mib
 	unfinishedBytes = 128 * mib
+	keptEntryBytes  = 16 * mib
 	slackBytes      = 96 * mib
 )
 
@@ -38,13 +39,19 @@ func (asIs) Name() string                        { return "proto" }
 func (asIs) Marshal(message any) ([]byte, error) { return message.([]byte), nil }
 func (asIs) Unmarshal([]byte, any) error         { return nil }
 
-// flood makes one call many times at once on one connection, and never reads a reply's body. Each
-// outcome is nil once a reply has begun, or the error. The calls stay open until hangUp.
-func flood(t *testing.T, node *framework.Node, method string, request proto.Message, calls int) (outcomes chan error, hangUp func()) {
+// narrowConnection takes little more of a reply than the test has read.
+func narrowConnection(t *testing.T, node *framework.Node) *grpc.ClientConn {
 	connection, err := grpc.NewClient("passthrough:///"+address(node.ClientURL),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithStaticStreamWindowSize(1<<16))
 	require.NoError(t, err)
 	t.Cleanup(func() { connection.Close() })
+	return connection
+}
+
+// flood makes one call many times at once on one connection, and never reads a reply's body. Each
+// outcome is nil once a reply has begun, or the error. The calls stay open until hangUp.
+func flood(t *testing.T, node *framework.Node, method string, request proto.Message, calls int) (outcomes chan error, hangUp func()) {
+	connection := narrowConnection(t, node)
 	encoded, err := proto.Marshal(request)
 	require.NoError(t, err)
 	outcomes = make(chan error, calls)
@@ -166,11 +173,27 @@ func TestUnreadRepliesOfLargeValuesStayWithinTheirBudgets(t *testing.T) {
 
 func TestMoreWritesThanTheDiskTakesAreRefusedWhileRenewalsFlow(t *testing.T) {
 	t.Parallel()
-	cluster, disks := startOnDisks(t, 1)
-	node, client := cluster.Nodes[0], cluster.Client()
-	lease, before := leasedKey(t, client, "leased", time.Minute), node.PeakMemory()
+	for _, size := range []int{1, 3} {
+		t.Run(fmt.Sprint("members=", size), func(t *testing.T) {
+			t.Parallel()
+			overloadWithWrites(t, size)
+		})
+	}
+}
 
-	disks[node].stall()
+func overloadWithWrites(t *testing.T, size int) {
+	cluster, disks := startOnDisks(t, size)
+	node := cluster.Leader()
+	client := node.Client()
+	lease, before, firstTerm := leasedKey(t, client, "leased", time.Minute), node.PeakMemory(), term(t, node)
+
+	// A leader whose own disk stalls hands over on purpose, if it has anyone to hand over to.
+	if size > 1 {
+		delete(disks, node)
+	}
+	for _, disk := range disks {
+		disk.stall()
+	}
 	outcomes, _ := flood(t, node, "Put", &pb.PutRequest{Key: []byte("k"), Value: make([]byte, mib)}, 1500)
 	counts := endure(t, client, lease, outcomes)
 	require.Zero(t, counts[nil], "writes were acknowledged without a sync")
@@ -178,6 +201,12 @@ func TestMoreWritesThanTheDiskTakesAreRefusedWhileRenewalsFlow(t *testing.T) {
 	require.Greater(t, counts[rpctypes.ErrTooManyRequests], counts[rpctypes.ErrTimeout])
 	requireGrowthWithin(t, node, before, proposalBytes+unfinishedBytes+128*mib)
 
-	disks[node].resume()
+	for _, disk := range disks {
+		disk.resume()
+	}
 	put(t, client, "after", strings.Repeat("v", mib))
+	cluster.RequireSameHistory()
+	for _, member := range cluster.Nodes {
+		require.Equal(t, firstTerm, term(t, member), "the term of %s", member.Name)
+	}
 }
