@@ -60,9 +60,18 @@ func TestALeaderWhoseDiskStallsHandsOverAndNamesTheDisk(t *testing.T) {
 
 func TestAFailedSyncEndsTheMemberAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	cluster, disks := startOnDisks(t, 1)
+	for backend, extensions := range map[string][]string{"redb": {".wal", ".redb"}, "sled": {".sled"}} {
+		t.Run(backend, func(t *testing.T) {
+			t.Parallel()
+			failSyncs(t, backend, extensions)
+		})
+	}
+}
+
+func failSyncs(t *testing.T, backend string, extensions []string) {
+	cluster, disks := startOnDisks(t, 1, "--backend="+backend)
 	node := cluster.Nodes[0]
-	for round, extension := range []string{".wal", ".redb"} {
+	for round, extension := range extensions {
 		client := node.Client()
 		put(t, client, "kept"+extension, "v")
 		disks[node].failOnce(extension)
