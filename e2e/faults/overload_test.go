@@ -26,7 +26,6 @@ const (
 	jsonReplyBytes  = 4 * 64 * mib
 	proposalBytes   = (64 + 256) * mib
 	unfinishedBytes = 128 * mib
-	keptEntryBytes  = 16 * mib
 	slackBytes      = 96 * mib
 )
 

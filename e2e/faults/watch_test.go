@@ -41,7 +41,8 @@ func TestAWatcherThatNeverReadsHoldsNoMemoryAndNoWriter(t *testing.T) {
 			require.NoError(t, err)
 		}
 	}
-	requireGrowthWithin(t, node, before, compactEvery*mib+keptEntryBytes)
+	// For recent history, log entries and a checkpoint. With the slack, still less than was written.
+	requireGrowthWithin(t, node, before, 64*mib)
 
 	// It gets what was on its way, and then learns that it has missed the rest.
 	for !reply.Canceled {
