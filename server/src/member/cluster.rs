@@ -15,9 +15,6 @@ use crate::net::Url;
 use crate::service::{Caller, Reply, RpcResult};
 use crate::state::Body;
 
-/// A learner is promoted once it has this share of the leader's log.
-const READY_SHARE: f64 = 0.9;
-
 /// A connection this old is relied on for the quorum: etcd's 5 s, at the default timeout.
 const STEADY_ELECTION_TIMEOUTS: u32 = 5;
 
@@ -129,7 +126,7 @@ impl Member {
         }
         let (learner, leader) = self.pipeline.match_indexes(id).await?.ok_or(error::NOT_LEADER)?;
         // One that caught up and then died would be a voter that never votes.
-        if (learner as f64) < leader as f64 * READY_SHARE || !self.is_connected(id) {
+        if !reconfig::has_caught_up(learner, leader) || !self.is_connected(id) {
             return Err(error::LEARNER_NOT_READY);
         }
         self.check_strictly(reconfig::check_promote).await?;

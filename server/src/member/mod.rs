@@ -17,7 +17,7 @@ mod observer;
 mod peer_host;
 mod pipeline;
 mod quota;
-mod reconfig;
+pub(crate) mod reconfig;
 mod self_join;
 mod v2_host;
 mod version;

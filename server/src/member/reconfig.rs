@@ -2,9 +2,12 @@
 
 use quorate_proto::{RpcError, error};
 
+/// A learner is promoted once it has this share of the leader's log.
+const READY_SHARE: f64 = 0.9;
+
 /// A voting member, as the member that judges the change sees it.
 #[derive(Clone, Copy)]
-pub(super) struct Voter {
+pub(crate) struct Voter {
     pub id: u64,
     pub has_started: bool,
     pub is_connected: bool,
@@ -27,7 +30,7 @@ fn check_quorum(voters: &[Voter], extra: usize, needed: usize) -> Result<(), Rpc
 }
 
 /// The new member has not started, so the others must make the larger quorum without it.
-pub(super) fn check_add(voters: &[Voter], is_learner: bool) -> Result<(), RpcError> {
+pub(crate) fn check_add(voters: &[Voter], is_learner: bool) -> Result<(), RpcError> {
     // There is no other way to grow from one.
     if voters.len() == 1 {
         return Ok(());
@@ -38,13 +41,18 @@ pub(super) fn check_add(voters: &[Voter], is_learner: bool) -> Result<(), RpcErr
     }
 }
 
+/// Takes the last indexes that the leader knows each to have stored.
+pub(crate) fn has_caught_up(learner: u64, leader: u64) -> bool {
+    learner as f64 >= leader as f64 * READY_SHARE
+}
+
 /// The learner is known to be running. etcd makes no promotion wait, so any connection counts.
-pub(super) fn check_promote(voters: &[Voter]) -> Result<(), RpcError> {
+pub(crate) fn check_promote(voters: &[Voter]) -> Result<(), RpcError> {
     let trusted = |voter: &Voter| Voter { is_steady: voter.is_connected, ..*voter };
     check_quorum(&voters.iter().map(trusted).collect::<Vec<_>>(), 1, quorum(voters.len() + 1))
 }
 
-pub(super) fn check_remove(voters: &[Voter], id: u64) -> Result<(), RpcError> {
+pub(crate) fn check_remove(voters: &[Voter], id: u64) -> Result<(), RpcError> {
     let rest: Vec<_> = voters.iter().copied().filter(|voter| voter.id != id).collect();
     let was_working = voters.iter().any(|voter| voter.id == id && voter.is_connected);
     match check_quorum(&rest, 0, quorum(rest.len())) {

@@ -7,7 +7,7 @@
 use super::protocol::{Founder, Standing};
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Decision {
+pub(crate) enum Decision {
     Found(Vec<Founder>),
     /// Through the members at these positions among the answers.
     Join(Vec<usize>),
@@ -15,7 +15,7 @@ pub(super) enum Decision {
     Wait(Vec<usize>),
 }
 
-pub(super) struct Decider {
+pub(crate) struct Decider {
     /// `None` if this member is not one of `--initial-cluster`.
     own: Option<Founder>,
     cluster_id: u64,
@@ -23,12 +23,12 @@ pub(super) struct Decider {
 }
 
 impl Decider {
-    pub(super) fn new(own: Option<Founder>, cluster_id: u64) -> Self {
+    pub(crate) fn new(own: Option<Founder>, cluster_id: u64) -> Self {
         Self { own, cluster_id, last_round: None }
     }
 
     /// `answers` holds each other member's founding ID and its answer in this round.
-    pub(super) fn decide(&mut self, answers: &[(u64, Option<Standing>)]) -> Decision {
+    pub(crate) fn decide(&mut self, answers: &[(u64, Option<Standing>)]) -> Decision {
         let last_round = self.last_round.take();
         let (mut empty, mut running, mut missing) = (Vec::new(), Vec::new(), Vec::new());
         for (position, (id, answer)) in answers.iter().enumerate() {

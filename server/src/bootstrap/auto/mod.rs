@@ -1,6 +1,6 @@
 //! `--initial-cluster-state=auto`: a member without data asks the others what to do.
 
-mod decision;
+pub(crate) mod decision;
 mod lobby;
 pub(crate) mod protocol;
 
