@@ -14,6 +14,7 @@ use rand::rngs::StdRng;
 use rand::seq::IteratorRandom;
 
 use super::checker::{Checker, Moment};
+use super::rejoin::host_of;
 use crate::state::Record;
 
 pub(super) const LEASE_TTL: Duration = Duration::from_secs(3);
@@ -22,14 +23,32 @@ const KEYS: u8 = 5;
 /// A write's value, and a granted lease's ID, are the call's ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Request {
-    Get { key: u8 },
-    Put { key: u8, lease: i64 },
-    Swap { key: u8, expected: i64 },
-    Delete { key: u8 },
-    Compact { revision: i64 },
+    Get {
+        key: u8,
+    },
+    Put {
+        key: u8,
+        lease: i64,
+    },
+    Swap {
+        key: u8,
+        expected: i64,
+    },
+    Delete {
+        key: u8,
+    },
+    Compact {
+        revision: i64,
+    },
     Grant,
-    Renew { lease: i64 },
-    Expire { lease: i64 },
+    Renew {
+        lease: i64,
+    },
+    Expire {
+        lease: i64,
+    },
+    /// A read of nothing, which shows that the member is up to date.
+    Linearize,
     AddLearner(u64),
     Promote(u64),
     Remove(u64),
@@ -67,7 +86,7 @@ impl Request {
             pb::PutRequest { key: vec![key].into(), value, lease, ..Default::default() }
         };
         let operation = match self {
-            Self::Get { .. } | Self::Renew { .. } => return None,
+            Self::Get { .. } | Self::Renew { .. } | Self::Linearize => return None,
             Self::Put { key, lease } => Operation::Put(put(key, lease)),
             Self::Swap { key, expected } => Operation::Txn(pb::TxnRequest {
                 compare: vec![pb::Compare {
@@ -123,7 +142,8 @@ fn conf_change(id: u64, kind: ConfChangeType, member: &MemberInfo) -> Entry {
 }
 
 pub(super) fn member_info(id: u64) -> MemberInfo {
-    MemberInfo { id, peer_urls: vec![format!("http://m{id}:2380")], ..Default::default() }
+    let peer_urls = vec![format!("http://m{}:2380", host_of(id))];
+    MemberInfo { id, peer_urls, ..Default::default() }
 }
 
 pub(super) fn value_of(record: &Record) -> u64 {

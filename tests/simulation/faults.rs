@@ -44,6 +44,7 @@ impl World {
                     node.consensus.transfer_leadership(other);
                 }
             }
+            _ if self.rejoins.is_on => self.lose_disk(id),
             _ => self.take_next_step_of_replacement(),
         }
     }
@@ -85,7 +86,7 @@ impl World {
         }
     }
 
-    fn announce_exit(&mut self, id: u64) {
+    pub(super) fn announce_exit(&mut self, id: u64) {
         for &peer in self.machines.keys() {
             let delay = self.cx.millis(10);
             self.cx.after(delay, peer, Event::PeerDown(id));

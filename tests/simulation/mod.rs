@@ -9,6 +9,7 @@ mod clients;
 mod disk;
 mod faults;
 mod node;
+mod rejoin;
 mod world;
 
 use std::ops::Range;
@@ -24,6 +25,7 @@ enum Bug {
     StaleRead,
     LostEvent,
     LeaseNotRestarted,
+    OldIdAfterWipe,
 }
 
 /// Why a run is wrong.
@@ -54,7 +56,9 @@ fn every_seed_is_safe_and_recovers() {
     println!("{total:#?}");
     if seeds().count() >= 100 {
         let paths = ["write", "read", "renewal", "expiry", "event", "snapshot", "removal"];
-        for path in paths.into_iter().chain(["torn tail", "failed fsync", "full disk"]) {
+        let disks = ["torn tail", "failed fsync", "full disk", "lost disk", "lost majority"];
+        let rejoins = ["wait while empty", "refused application", "rejoin", "rejoin amid faults"];
+        for path in paths.into_iter().chain(disks).chain(rejoins) {
             assert!(total.contains_key(path), "no seed reached a {path}");
         }
     }
@@ -75,6 +79,7 @@ fn planted_bugs_are_caught() {
         (Bug::StaleRead, "stale read"),
         (Bug::LostEvent, "watch"),
         (Bug::LeaseNotRestarted, "expired early"),
+        (Bug::OldIdAfterWipe, "differs from the committed"),
     ] {
         let shows = |seed| World::new(seed, Some(bug)).run().is_err_and(|f| f.contains(symptom));
         assert!((0..500).any(shows), "{bug:?} went unnoticed");

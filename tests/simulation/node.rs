@@ -39,6 +39,8 @@ pub(super) struct Node {
     confirmed_reads: Vec<(u64, Call)>,
     timers: Option<LeaseTimers>,
     watched_through: i64,
+    /// The calls that have succeeded since the world last looked.
+    pub answered: Vec<u64>,
 }
 
 fn position(state: &State) -> SnapshotMetadata {
@@ -101,6 +103,7 @@ impl Node {
             unconfirmed_reads: Vec::new(),
             confirmed_reads: Vec::new(),
             timers: None,
+            answered: Vec::new(),
             watched_through: state.view().revision(),
             state,
         })
@@ -183,6 +186,7 @@ impl Node {
         let applied = self.state.view().applied_index();
         let ready: Vec<_> = self.confirmed_reads.extract_if(.., |(at, _)| *at <= applied).collect();
         for (_, call) in ready {
+            self.answered.push(call.id);
             if let Request::Get { key } = call.request {
                 cx.count("read");
                 cx.checker.read(&call, key, self.state.view())?;
@@ -260,6 +264,7 @@ impl Node {
         let (id, outcome) = apply_checked(&mut self.state, entry, cx)?;
         if let Some((call, outcome)) = self.proposed.remove(&id).zip(outcome) {
             cx.count("write");
+            self.answered.push(call.id);
             cx.checker.write_acknowledged(&call, outcome.revision)?;
         }
         if entry.index.is_multiple_of(16) {

@@ -12,6 +12,7 @@ use super::checker::{Checker, Moment};
 use super::clients::{Call, Request};
 use super::disk::{Disk, Rows};
 use super::node::Node;
+use super::rejoin::{self, Rejoins};
 use super::{Bug, Verdict, require};
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
@@ -39,6 +40,7 @@ pub(super) enum Event {
     SnapshotSent { to: u64, delivered: bool },
     PeerDown(u64),
     Call(Call),
+    Rejoin(rejoin::Step),
     Restart,
     Client,
     Fault,
@@ -96,7 +98,7 @@ impl Context {
     }
 
     /// Mostly short, and in a storm now and then longer than an election.
-    fn latency(&mut self) -> Duration {
+    pub(super) fn latency(&mut self) -> Duration {
         match self.rng.random_range(0..300) {
             0 if self.is_stormy => self.millis(2500),
             1..20 => self.millis(80),
@@ -134,6 +136,7 @@ pub(super) struct Machine {
     pub node: Option<Node>,
     pub clock_ahead: Duration,
     pub paused_until: Duration,
+    pub started_at: Duration,
 }
 
 pub(super) struct World {
@@ -141,6 +144,7 @@ pub(super) struct World {
     pub machines: BTreeMap<u64, Machine>,
     pub founders: usize,
     pub last_member_id: u64,
+    pub rejoins: Rejoins,
     epoch: Instant,
 }
 
@@ -148,6 +152,7 @@ impl World {
     pub(super) fn new(seed: u64, bug: Option<Bug>) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
         let founders: Vec<u64> = (1..=[1, 3, 3, 3, 5][rng.random_range(0..5)]).collect();
+        let rejoins = Rejoins::new(founders.len() > 1 && rng.random_ratio(2, 5));
         let cx = Context {
             pre_vote: rng.random_ratio(9, 10),
             rng,
@@ -163,8 +168,14 @@ impl World {
             coverage: Coverage::new(),
         };
         let (machines, last_member_id) = (BTreeMap::new(), founders.len() as u64);
-        let mut world =
-            Self { cx, machines, founders: founders.len(), last_member_id, epoch: Instant::now() };
+        let mut world = Self {
+            cx,
+            machines,
+            founders: founders.len(),
+            last_member_id,
+            rejoins,
+            epoch: Instant::now(),
+        };
         founders.iter().for_each(|&id| world.add_machine(id, &founders));
         world.cx.after(Duration::ZERO, 0, Event::Client);
         world.cx.after(TICK, 0, Event::Fault);
@@ -172,9 +183,10 @@ impl World {
     }
 
     pub(super) fn add_machine(&mut self, id: u64, founders: &[u64]) {
-        let (clock_ahead, paused_until) = Default::default();
+        let (clock_ahead, paused_until, started_at) = Default::default();
         let disk = Disk::format(id, founders);
-        self.machines.insert(id, Machine { disk, node: None, clock_ahead, paused_until });
+        self.machines
+            .insert(id, Machine { disk, node: None, clock_ahead, paused_until, started_at });
         self.cx.after(Duration::ZERO, id, Event::Restart);
     }
 
@@ -183,6 +195,11 @@ impl World {
         self.heal();
         let stormy_index = self.cx.checker.last_index();
         while !self.has_recovered(stormy_index) {
+            // Such a cluster must only stay safe.
+            if self.rejoins.may_have_lost_majority && self.cx.now.time > STORM + STORM / 2 {
+                self.cx.count("lost majority");
+                break;
+            }
             require(self.cx.now.time < STORM + RECOVERY, || "the healed cluster is stuck".into())?;
             self.call_anyone(Request::Put { key: 1, lease: 0 });
             self.run_until(self.cx.now.time + TICK * 5)?;
@@ -204,6 +221,7 @@ impl World {
         };
         checker.finished_index > stormy_index
             && checker.leases.is_empty()
+            && self.has_every_host_back()
             && self
                 .newest_membership()
                 .is_some_and(|now| now.members().all(|m| has_everything(m.id)))
@@ -247,6 +265,7 @@ impl World {
                 let pause = self.cx.millis(1200);
                 self.cx.after(pause, 0, Event::Fault);
             }
+            Event::Rejoin(step) => return self.take_rejoin_step(id, step),
             event => return self.run_on_machine(id, event),
         }
         Ok(())
@@ -264,6 +283,7 @@ impl World {
         }
         if matches!(event, Event::Restart) && machine.node.is_none() {
             machine.disk.log.set_fault(None);
+            machine.started_at = cx.now.time;
             machine.node = Some(Node::start(id, &machine.disk, now, cx)?);
         }
         let Some(node) = &mut machine.node else { return Ok(()) };
@@ -282,14 +302,16 @@ impl World {
                 offered = rows;
                 let stepped = node.consensus.step(*message, now);
                 // A lost write shows in the end, whether or not a member notices it.
-                if let Some(refusal) = stepped.err().filter(|_| !cx.has(Bug::SkippedFsync)) {
+                let loses_writes = cx.has(Bug::SkippedFsync) || cx.has(Bug::OldIdAfterWipe);
+                if let Some(refusal) = stepped.err().filter(|_| !loses_writes) {
                     return Err(format!("a sound peer's message was refused: {refusal}"));
                 }
             }
             Event::SnapshotSent { to, delivered } => node.consensus.snapshot_sent(to, delivered),
             Event::PeerDown(peer) => node.consensus.peer_down(peer, now),
             Event::Call(call) => node.call(call, now, cx)?,
-            Event::Run(Stage::Poll) | Event::Restart | Event::Client | Event::Fault => {}
+            Event::Run(Stage::Poll) | Event::Restart => {}
+            Event::Client | Event::Fault | Event::Rejoin(_) => {}
         }
         match written {
             Err(error) if error.is_out_of_space() => cx.count("full disk"),
@@ -306,8 +328,11 @@ impl World {
         if node.consensus.next_deadline().is_some() {
             cx.wake(id, Stage::Poll);
         }
+        let answered = std::mem::take(&mut node.answered);
         if node.state.view().membership().is_removed(id) {
             self.retire(id);
+        } else {
+            answered.into_iter().for_each(|call| self.resume_errand(id, call));
         }
         Ok(())
     }
