@@ -157,3 +157,40 @@ async fn an_observer_sees_each_leader_and_proclamation() {
     assert_ne!(ended(campaign(&client, 0, "three")).await.unwrap().lease, 0);
     assert_eq!(next().await, "three");
 }
+
+#[tokio::test]
+async fn campaigns_and_observers_go_on_through_a_handover_and_a_dead_leader() {
+    let mut cluster = members(3).start().await;
+    // The calls are on the member that leads first, and that is the one which survives.
+    let (client, successor) = (cluster.client(cluster.leader().await), cluster.follower().await);
+    let [one, two, three] = leases(&client).await;
+    let first = ended(campaign(&client, one, "one")).await.unwrap();
+    let name = election::LeaderRequest { name: bytes(NAME) };
+    let mut observed = client.election().observe(name).await.unwrap().into_inner();
+    let mut next =
+        async || in_time("news", observed.message()).await.unwrap().unwrap().kv.unwrap().value;
+    assert_eq!(next().await, "one");
+    let second = campaign(&client, two, "two");
+    line_is(&client, 2).await;
+    let third = campaign(&client, three, "three");
+    line_is(&client, 3).await;
+    let resign = async |leader| {
+        client.election().resign(election::ResignRequest { leader: Some(leader) }).await.unwrap();
+    };
+
+    cluster.move_leader_to(successor).await;
+    line_is(&client, 3).await;
+    assert!(!second.is_finished());
+    resign(first).await;
+    let second = ended(second).await.unwrap();
+    assert_eq!((second.lease, next().await), (two, bytes("two")));
+
+    cluster[successor].kill();
+    line_is(&client, 2).await;
+    assert!(!third.is_finished());
+    let proclaim = election::ProclaimRequest { leader: Some(second.clone()), value: bytes("dos") };
+    client.election().proclaim(proclaim).await.unwrap();
+    assert_eq!(next().await, "dos");
+    resign(second).await;
+    assert_eq!((ended(third).await.unwrap().lease, next().await), (three, bytes("three")));
+}
