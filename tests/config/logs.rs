@@ -1,8 +1,10 @@
 //! Where logs go, and what happens when they cannot.
 
 use std::fs;
+use std::io::read_to_string;
 use std::process::{Child, Stdio};
 
+use flate2::read::GzDecoder;
 use quorate_harness::{Node, READY, eventually, eventually_ok};
 
 use crate::QUORATE;
@@ -37,6 +39,34 @@ async fn a_file_gets_the_lines_and_stderr_only_the_reason_for_an_exit() {
     eventually("readiness in the file", async || logged().contains(READY)).await;
     assert!(logged().contains("Z fatal"), "the file was truncated");
     assert_eq!(node.log(), "");
+}
+
+#[tokio::test]
+async fn a_full_file_is_set_aside_and_compressed_and_the_oldest_goes() {
+    let mut node = Node::new(QUORATE, "a");
+    node.flags.extend(["--log-outputs=logs/etcd.log", "--enable-log-rotation"].map(String::from));
+    node.set_flag("--log-rotation-config-json", r#"{"maxsize":1,"maxbackups":1,"compress":true}"#);
+    let dir = node.dir().join("logs");
+    let (file, oldest) = (dir.join("etcd.log"), dir.join("etcd-2020-01-01T00-00-00.000.log"));
+    // It leaves room for the first few lines.
+    let earlier = "x".repeat((1 << 20) - 600) + "\n";
+    fs::create_dir(&dir).unwrap();
+    fs::write(&file, &earlier).unwrap();
+    fs::write(&oldest, "").unwrap();
+    node.spawn();
+    eventually_ok("a put", async || node.client().put("k", "v").await).await;
+    assert!(node.stop().await.success());
+
+    let paths = fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().path());
+    let [backup] = Vec::from_iter(paths.filter(|path| *path != file)).try_into().unwrap();
+    assert!(backup.to_str().unwrap().ends_with(".log.gz"), "{backup:?}");
+    let old = read_to_string(GzDecoder::new(fs::File::open(backup).unwrap())).unwrap();
+    let new = fs::read_to_string(&file).unwrap();
+    assert!(old.starts_with(&earlier) && old.len() <= 1 << 20);
+    assert!(new.contains(READY), "{new}");
+    for line in old[earlier.len()..].lines().chain(new.lines()) {
+        assert!(serde_json::from_str::<serde_json::Value>(line).is_ok(), "{line} was split");
+    }
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod discovery;
 mod first_start;
 mod logs;
+mod peer_urls;
 mod settings;
 
 use quorate_harness::Node;

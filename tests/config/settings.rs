@@ -1,29 +1,59 @@
 //! Deployments' flags, variables and files, as they are.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
-use quorate_harness::{Ca, Client, Http, Node, Process, READY, Target, command, free_port};
+use quorate_harness::{
+    Ca, Client, Http, Node, Process, READY, Target, command, free_port, request,
+};
+use quorate_proto::etcdserverpb::WatchCreateRequest;
 
 use crate::{QUORATE, port_of};
 
-#[tokio::test]
-async fn a_minimal_file_serves_with_every_default() {
-    let node = Node::new(QUORATE, "filed");
+/// Serves from a file that has the node's name and addresses, and `line` as its seventh.
+async fn start_from_file(node: &Node, line: &str) -> Process {
     let (client, peer) = (&node.client_url, &node.peer_url);
     let file = format!(
         "name: filed\ndata-dir: data\nlisten-client-urls: {client}\nadvertise-client-urls: {client}\n\
-         listen-peer-urls: {peer}\ninitial-advertise-peer-urls: {peer}\nsnapshot-cuont: 5\n"
+         listen-peer-urls: {peer}\ninitial-advertise-peer-urls: {peer}\n{line}\n"
     );
     fs::write(node.dir().join("etcd.yml"), file).unwrap();
     let mut process = Process::spawn(
         command(QUORATE).current_dir(node.dir()).args(["--config-file", "etcd.yml"]),
     );
     process.wait_for_log(READY).await;
+    process
+}
+
+#[tokio::test]
+async fn a_minimal_file_serves_with_every_default() {
+    let node = Node::new(QUORATE, "filed");
+    let mut process = start_from_file(&node, "snapshot-cuont: 5").await;
     process.wait_for_log("snapshot-cuont (etcd.yml, line 7); did you mean snapshot-count?").await;
 
     let put = node.http().post("/v3/kv/put", r#"{"key":"YQ==","value":"Yg=="}"#).await;
     assert_eq!(put.json()["header"]["revision"], "2");
     assert_eq!(node.client().members().await.unwrap()[0].name, "filed");
+}
+
+#[tokio::test]
+async fn a_duration_in_a_file_may_have_a_unit_or_be_in_nanoseconds() {
+    let means_a_second = async |value| {
+        let node = Node::new(QUORATE, "filed");
+        let line = format!("watch-progress-notify-interval: {value}");
+        let _process = start_from_file(&node, &line).await;
+        let watch = WatchCreateRequest { progress_notify: true, ..request::watch_prefix("k") };
+        let started = Instant::now();
+        let mut stream = node.client().open_watch(watch).await.unwrap();
+        assert!(stream.next().await.unwrap().created);
+        // At the default of ten minutes, none would come within the harness's patience.
+        for _ in 0..2 {
+            let progress = stream.next().await.unwrap();
+            assert!(progress.events.is_empty() && !progress.canceled, "{progress:?}");
+        }
+        assert!(started.elapsed() >= Duration::from_secs(1), "{value} was taken for less");
+    };
+    tokio::join!(means_a_second("1s"), means_a_second("1000000000"));
 }
 
 #[tokio::test]
