@@ -153,7 +153,9 @@ async fn plain_http_is_told_to_use_https_and_logged_once() {
     let mut server = Secured::start(&ca, &ca.issue("server"), &[]).await;
     let plain = |url: &str| Http::new(Target::new(url.replace("https:", "http:"), None));
     let _never_speaks = TcpStream::connect(server.node.target().authority()).await.unwrap();
-    for url in [&server.node.client_url, &server.metrics_url, &server.node.peer_url] {
+    for url in
+        [&server.node.client_url, &server.http_url, &server.metrics_url, &server.node.peer_url]
+    {
         for _ in 0..10 {
             let reply = plain(url).post("/v3/kv/put", vec![b' '; 10_000]).await;
             assert_eq!(reply.status, 400);
@@ -162,7 +164,7 @@ async fn plain_http_is_told_to_use_https_and_logged_once() {
     }
     server.assert_refuses(&TlsFiles::anonymous(ca.file()), "no certificate").await;
     let lines = server.node.log().matches("spoke plain HTTP").count();
-    assert!((2..15).contains(&lines), "{lines} lines for 30 rejections");
+    assert!((2..20).contains(&lines), "{lines} lines for 40 rejections");
 }
 
 /// A client of one version that presents a certificate without checking that the key is its own.

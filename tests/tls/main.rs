@@ -6,13 +6,14 @@ mod peers;
 mod reload;
 mod startup;
 
-use quorate_harness::{Ca, Http, Node, Target, TlsFiles, free_port};
+use quorate_harness::{Ca, Client, Http, Node, Target, TlsFiles, free_port};
 
 const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");
 
-/// A member, not yet started, with mutual TLS on its client, peer and metrics ports.
+/// A member, not yet started, with mutual TLS on its gRPC, HTTP, metrics and peer ports.
 struct Secured {
     node: Node,
+    http_url: String,
     metrics_url: String,
 }
 
@@ -21,9 +22,11 @@ impl Secured {
         let mut node = Node::new(QUORATE, "solo");
         node.secure_clients(files, &ca.issue("client"));
         node.secure_peers(files);
-        let metrics_url = format!("https://127.0.0.1:{}", free_port());
+        let [http_url, metrics_url] =
+            [(); 2].map(|()| format!("https://127.0.0.1:{}", free_port()));
+        node.set_flag("--listen-client-http-urls", &http_url);
         node.set_flag("--listen-metrics-urls", &metrics_url);
-        Self { node, metrics_url }
+        Self { node, http_url, metrics_url }
     }
 
     async fn start(ca: &Ca, files: &TlsFiles, flags: &[String]) -> Self {
@@ -33,22 +36,24 @@ impl Secured {
         secured
     }
 
-    /// Whether the client, metrics and peer ports answer the holder of these files.
-    async fn answers(&self, files: &TlsFiles) -> [bool; 3] {
+    /// Whether the gRPC, HTTP, metrics and peer ports answer the holder of these files.
+    async fn answers(&self, files: &TlsFiles) -> [bool; 4] {
+        let grpc = Client::new(Target::new(&self.node.client_url, Some(files.clone())));
         [
-            answers(&self.node.client_url, "/version", files).await,
+            grpc.status().await.is_ok(),
+            answers(&self.http_url, "/version", files).await,
             answers(&self.metrics_url, "/metrics", files).await,
             answers(&self.node.peer_url, "/version", files).await,
         ]
     }
 
     async fn assert_admits(&self, files: &TlsFiles) {
-        assert_eq!(self.answers(files).await, [true; 3]);
+        assert_eq!(self.answers(files).await, [true; 4]);
     }
 
     /// Every port refuses, and both sides log the caller's address and this reason.
     async fn assert_refuses(&mut self, files: &TlsFiles, reason: &str) {
-        assert_eq!(self.answers(files).await, [false; 3], "{reason}");
+        assert_eq!(self.answers(files).await, [false; 4], "{reason}");
         for side in ["client endpoint", "peer endpoint"] {
             wait_for_line(&self.node, &[side, "127.0.0.1:", reason]).await;
         }

@@ -64,7 +64,7 @@ async fn a_peer_must_call_from_an_address_that_its_certificate_names() {
     ];
     let covering = |hosts: &[&str]| ca.sign(&CertSpec::new("peer", hosts));
     for (hosts, passes) in cases {
-        assert_eq!(server.answers(&covering(hosts)).await, [true, true, passes], "{hosts:?}");
+        assert_eq!(server.answers(&covering(hosts)).await, [true, true, true, passes], "{hosts:?}");
     }
     wait_for_line(&server.node, &["its address 127.0.0.1", "there.test resolves to [127.0.0.9]"])
         .await;

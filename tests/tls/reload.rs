@@ -50,7 +50,7 @@ async fn a_new_certificate_is_served_once_its_key_is_there_too() {
 
     fs::copy(new_key, key).unwrap();
     server.assert_admits(&expects_new).await;
-    assert_eq!(server.answers(&expects_old).await, [false; 3]);
+    assert_eq!(server.answers(&expects_old).await, [false; 4]);
     open.put("after", "").await.unwrap();
 }
 
@@ -68,7 +68,7 @@ async fn a_revocation_counts_at_once_even_while_the_key_file_is_broken() {
     server.assert_admits(&middle.issue("below")).await;
 
     fs::write(&crl, &list.der()[..50]).unwrap();
-    assert_eq!(server.answers(&ca.sign(&early)).await, [false; 3]);
+    assert_eq!(server.answers(&ca.sign(&early)).await, [false; 4]);
 
     fs::write(cert_and_key(&files).1, "").unwrap();
     fs::write(&crl, later_list).unwrap();

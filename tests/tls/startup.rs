@@ -80,6 +80,7 @@ async fn one_port_serves_tls_and_plain_when_both_are_listed() {
     let ca = Ca::new("root");
     let files = ca.issue("server");
     let mut node = Secured::new(&ca, &files).node;
+    node.flags.retain(|flag| !flag.starts_with("--listen-client-http-urls"));
     let plain_url = node.client_url.replace("https:", "http:");
     node.set_flag("--listen-client-urls", format!("{plain_url},{}", node.client_url));
     node.start().await;
