@@ -17,7 +17,11 @@ fn doctor(node: &Node) -> Outcome {
 /// Expects a line with this verdict that holds all of `texts`, and the exit code that goes with it.
 #[track_caller]
 fn assert_finds(node: &Node, verdict: &str, texts: &[&str]) {
-    let Outcome { code, stdout, stderr } = doctor(node);
+    assert_reports(doctor(node), verdict, texts);
+}
+
+#[track_caller]
+fn assert_reports(Outcome { code, stdout, stderr }: Outcome, verdict: &str, texts: &[&str]) {
     let is_it = |line: &str| line.starts_with(verdict) && texts.iter().all(|it| line.contains(it));
     assert!(stdout.lines().any(is_it), "no {verdict} with {texts:?} in\n{stdout}{stderr}");
     assert_eq!(code, Some((verdict == "FAULT").into()), "{stdout}");
@@ -87,6 +91,45 @@ fn settings_names_ports_and_directories() {
     let mut node = Node::new(QUORATE, "a");
     node.set_flag("--advertise-client-urls", node.client_url.replace("http:", "https:"));
     assert_finds(&node, "FAULT", &["use one scheme"]);
+}
+
+#[test]
+fn it_reads_a_file_and_variables_as_the_server_does() {
+    let node = Node::new(QUORATE, "a");
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let taken = format!("http://{}", taken.local_addr().unwrap());
+    let sound = [
+        ("name", &node.name),
+        ("listen-client-urls", &node.client_url),
+        ("advertise-client-urls", &node.client_url),
+        ("listen-peer-urls", &node.peer_url),
+        ("initial-advertise-peer-urls", &node.peer_url),
+    ];
+    let file = sound.map(|(key, value)| format!("{key}: {value}\n")).concat();
+    fs::write(node.dir().join("sound.yml"), &file).unwrap();
+    fs::write(node.dir().join("taken.yml"), format!("{file}listen-metrics-urls: {taken}\n"))
+        .unwrap();
+    fs::write(node.dir().join("bad.yml"), format!("{file}election-timeout: soon\n")).unwrap();
+    let variables =
+        sound.map(|(key, value)| (format!("ETCD_{}", key.to_uppercase().replace('-', "_")), value));
+    let doctor = |args: &[&str], more: &[(&str, &str)]| {
+        let mut command = command(QUORATE);
+        command.current_dir(node.dir()).arg("doctor").args(args);
+        run(command.envs(variables.clone()).envs(more.iter().copied()))
+    };
+    let (in_use, port_taken) =
+        ([&taken, "already in use"], [("ETCD_LISTEN_METRICS_URLS", &*taken)]);
+
+    assert_reports(doctor(&[], &[]), "ok", &["a start founds cluster"]);
+    assert_reports(doctor(&[], &port_taken), "FAULT", &in_use);
+    assert_reports(doctor(&["--name=b"], &[]), "FAULT", &["ETCD_NAME conflicts with --name"]);
+    assert_reports(doctor(&[], &[("ETCD_NAEM", "a")]), "WARNING", &["ETCD_NAEM", "ETCD_NAME"]);
+
+    assert_reports(doctor(&["--config-file=taken.yml"], &[]), "FAULT", &in_use);
+    assert_reports(doctor(&[], &[("ETCD_CONFIG_FILE", "taken.yml")]), "FAULT", &in_use);
+    assert_reports(doctor(&["--config-file=bad.yml"], &[]), "FAULT", &["bad.yml, line 6"]);
+    let replaced = doctor(&["--config-file=sound.yml"], &port_taken);
+    assert_reports(replaced, "WARNING", &["ignoring", "ETCD_LISTEN_METRICS_URLS"]);
 }
 
 #[test]
