@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use quorate_harness::{Cluster, Node, eventually, request};
+use quorate_harness::{Cluster, Node, eventually, in_time, request};
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::{LeaseTimeToLiveRequest, MoveLeaderRequest};
 
@@ -44,12 +44,18 @@ async fn no_write_fails_when_the_leader_is_told_to_stop() {
 async fn a_dead_leader_is_replaced_without_waiting_for_the_election_timeout() {
     let slow = ["--heartbeat-interval=200", "--election-timeout=50000"];
     let mut cluster = Cluster::of(QUORATE).flags(slow).start().await;
-    let (leader, follower) = (cluster.leader().await, cluster.follower().await);
-    let killed_at = Instant::now();
-    cluster[leader].kill();
-    let client = cluster[follower].client();
-    eventually("a write", async || client.put("color", "teal").await.is_ok()).await;
-    assert!(killed_at.elapsed().as_secs() < 49);
+    // No longer timeout is allowed, but three of them are far beyond the harness's patience.
+    let failovers = async {
+        for _ in 0..3 {
+            let (leader, follower) = (cluster.leader().await, cluster.follower().await);
+            cluster[leader].kill();
+            let client = cluster[follower].client();
+            eventually("a write", async || client.put("color", "teal").await.is_ok()).await;
+            assert_ne!(cluster.leader().await, leader);
+            cluster[leader].start().await;
+        }
+    };
+    in_time("three failovers", failovers).await;
 }
 
 #[tokio::test]

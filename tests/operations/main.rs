@@ -1,12 +1,14 @@
 //! What an operator does over a cluster's life, on real processes.
 
+mod corruption;
 mod leadership;
 mod maintenance;
 mod membership;
 mod self_join;
+mod shutdown;
 mod snapshots;
 
-use quorate_harness::Client;
+use quorate_harness::{Client, Node};
 use quorate_proto::RpcError;
 
 const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");
@@ -27,4 +29,11 @@ async fn put_many(client: &Client, count: usize, value_bytes: usize) -> i64 {
         revision = client.put(format!("key-{number}"), vec![b'v'; value_bytes]).await.unwrap();
     }
     revision
+}
+
+/// The value of a metric that has no labels and is a whole number.
+async fn metric(node: &Node, name: &str) -> u64 {
+    let page = node.http().get("/metrics").await.text();
+    let value = page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    value.unwrap_or_else(|| panic!("no {name} in {page}")).parse().unwrap()
 }

@@ -8,7 +8,7 @@ use quorate_proto::etcdserverpb::{
     AlarmRequest, AlarmType, DefragmentRequest, DeleteRangeRequest, DowngradeRequest, HashRequest,
 };
 
-use crate::{QUORATE, assert_refused, put_many};
+use crate::{QUORATE, assert_refused, metric, put_many};
 
 /// The IDs of the members whose alarms the call reports.
 async fn alarm(client: &Client, action: AlarmAction, member_id: u64) -> Vec<u64> {
@@ -72,6 +72,25 @@ async fn defragment_gives_back_disk_while_writes_go_on() {
     }
 }
 
+/// On the default engine. sled takes too many rounds to level off.
+#[tokio::test]
+async fn compacted_space_is_reused_without_a_defragment() {
+    const ROUND_BYTES: i64 = 1_000_000;
+    let node = Node::single(QUORATE, &[]).await;
+    let (client, mut sizes) = (node.client(), Vec::new());
+    let checkpoints = || metric(&node, "etcd_disk_backend_commit_duration_seconds_count");
+    for _ in 0..12 {
+        let revision = put_many(&client, 10, ROUND_BYTES as usize / 10).await;
+        let before = checkpoints().await;
+        client.compact(revision).await.unwrap();
+        // What is compacted before a checkpoint might never reach the store.
+        eventually("a checkpoint", async || checkpoints().await > before).await;
+        sizes.push(client.status().await.unwrap().db_size);
+    }
+    // The store holds a round or two at a time, and its file grows in large steps.
+    assert!((ROUND_BYTES..8 * ROUND_BYTES).contains(sizes.last().unwrap()), "{sizes:?}");
+}
+
 #[tokio::test]
 async fn hash_is_equal_on_all_members_and_follows_the_data() {
     let mut cluster = Cluster::of(QUORATE).start().await;
@@ -113,4 +132,32 @@ async fn a_downgrade_lowers_the_announced_version_for_good() {
     cluster.kill();
     cluster.start().await;
     assert_eq!(cluster[2].http().get("/version").await.json()["etcdcluster"], "3.6.0");
+}
+
+#[tokio::test]
+async fn a_downgrade_that_waits_for_a_member_can_be_cancelled() {
+    let mut cluster = Cluster::of(QUORATE).start().await;
+    let (leader, absent) = (cluster.leader().await, cluster.follower().await);
+    let client = cluster.client(leader);
+    let downgrade = async |action: DowngradeAction, version: &str| {
+        let request = DowngradeRequest { action: action as i32, version: version.into() };
+        client.maintenance().downgrade(request).await
+    };
+    let is_enabled =
+        async |client: &Client| client.status().await.unwrap().downgrade_info.unwrap().enabled;
+    eventually_ok("a valid target", async || downgrade(DowngradeAction::Validate, "3.6").await)
+        .await;
+    cluster[absent].kill();
+    downgrade(DowngradeAction::Enable, "3.6").await.unwrap();
+    let is_lowered = async || client.status().await.unwrap().version.starts_with("3.6.");
+    eventually("the version to fall", is_lowered).await;
+    assert!(is_enabled(&client).await);
+    assert_refused(downgrade(DowngradeAction::Validate, "3.5").await, error::DOWNGRADE_IN_PROCESS);
+
+    downgrade(DowngradeAction::Cancel, "").await.unwrap();
+    assert!(!is_enabled(&client).await);
+    // The version never rises by itself, so the next step down starts from 3.6.
+    assert_eq!(downgrade(DowngradeAction::Validate, "3.5").await.unwrap().get_ref().version, "3.6");
+    cluster[absent].start().await;
+    assert!(!is_enabled(&cluster.client(absent)).await);
 }

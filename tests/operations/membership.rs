@@ -68,6 +68,23 @@ async fn a_learner_serves_only_stale_reads_until_it_is_promoted() {
 }
 
 #[tokio::test]
+async fn max_learners_sets_how_many_there_may_be_at_once() {
+    let mut cluster = Cluster::of(QUORATE).size(1).flag("--max-learners=2").start().await;
+    let client = cluster[0].client();
+    let add_learner = async || client.cluster().member_add(add(&unused_url(), true)).await;
+    let id = add_learner().await.unwrap().into_inner().member.unwrap().id;
+    let (_, second) = cluster.add_member(QUORATE, true).await;
+    assert_refused(add_learner().await, error::TOO_MANY_LEARNERS);
+    // It replays both additions by its own flag.
+    cluster[second].start().await;
+    assert!(cluster[second].client().status().await.unwrap().is_learner);
+
+    client.cluster().member_remove(MemberRemoveRequest { id }).await.unwrap();
+    let members = add_learner().await.unwrap().into_inner().members;
+    assert_eq!(members.iter().filter(|member| member.is_learner).count(), 2);
+}
+
+#[tokio::test]
 async fn a_removed_leader_exits_says_why_and_cannot_come_back() {
     let mut cluster = brisk_cluster().await;
     let (leader, follower) = (cluster.leader().await, cluster.follower().await);

@@ -1,6 +1,7 @@
 //! `--initial-cluster-state=auto`.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use quorate_harness::{Ca, Cluster, ClusterBuilder, Node, eventually_ok};
 use quorate_proto::etcdserverpb::{
@@ -25,6 +26,34 @@ async fn assert_voters(cluster: &mut Cluster, count: usize) {
         members.iter().map(|member| member.is_learner).collect::<Vec<_>>(),
         vec![false; count]
     );
+}
+
+/// Its last member has logged a color, and some kilobytes after that.
+async fn with_data(builder: ClusterBuilder) -> Cluster {
+    // That shortens the wait for steady connections, but a busy machine may then lose a leader.
+    let cluster = builder.flag("--election-timeout=500").start().await;
+    for (key, value) in [("color", "teal"), ("filler", &"v".repeat(4000)), ("last", "")] {
+        eventually_ok("a write", async || cluster[2].client().put(key, value).await).await;
+    }
+    cluster
+}
+
+/// The one `damaged-<time>` in `dir`.
+fn set_aside_in(dir: &Path) -> PathBuf {
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    let is_aside =
+        |path: &PathBuf| path.file_name().unwrap().to_str().unwrap().starts_with("damaged-");
+    let [aside] = paths.filter(is_aside).collect::<Vec<_>>().try_into().unwrap();
+    aside
+}
+
+/// Starts the last member, which must come back with the data under another ID.
+async fn assert_replaces(cluster: &mut Cluster, former: u64) {
+    cluster[2].start().await;
+    assert_ne!(cluster[2].id().await, former);
+    let color = eventually_ok("a read", async || cluster[2].client().value("color").await).await;
+    assert_eq!(color.unwrap(), "teal");
+    assert_voters(cluster, 3).await;
 }
 
 #[tokio::test]
@@ -106,6 +135,50 @@ async fn damaged_files_are_set_aside_only_once_the_others_have_quorum() {
     cluster.start().await;
     assert!(cluster[2].log().contains("set the damaged files aside"));
     assert_voters(&mut cluster, 3).await;
+}
+
+#[tokio::test]
+async fn a_damaged_checkpoint_is_set_aside_too() {
+    let mut cluster = with_data(auto()).await;
+    let former = cluster[2].id().await;
+    cluster[2].stop().await;
+    let store = cluster[2].data_dir.join("member/checkpoints/1.redb");
+    let garbage = vec![0x55; fs::read(&store).unwrap().len()];
+    fs::write(&store, &garbage).unwrap();
+
+    assert_replaces(&mut cluster, former).await;
+    let kept = set_aside_in(&cluster[2].data_dir).join("checkpoints/1.redb");
+    assert!(fs::read(kept).unwrap() == garbage);
+}
+
+#[tokio::test]
+async fn a_separate_log_is_set_aside_where_it_is_and_never_taken_for_lost() {
+    const SEGMENT: &str = "0000000000000000-0000000000000000.wal";
+    let mut cluster = with_data(auto().flag("--wal-dir=log")).await;
+    let (former, log) = (cluster[2].id().await, cluster[2].dir().join("log"));
+    cluster[2].kill();
+
+    // Either may only be a volume that is not mounted.
+    for half in [log.clone(), cluster[2].data_dir.clone()] {
+        let away = half.with_extension("away");
+        fs::rename(&half, &away).unwrap();
+        cluster[2].spawn();
+        assert_eq!(cluster[2].wait_for_exit().await.code(), Some(1));
+        assert!(cluster[2].log().contains("--wal-dir"), "{}", cluster[2].log());
+        fs::remove_dir_all(&half).ok();
+        fs::rename(&away, &half).unwrap();
+    }
+
+    let mut bytes = fs::read(log.join(SEGMENT)).unwrap();
+    bytes[1500] ^= 0xff;
+    fs::write(log.join(SEGMENT), &bytes).unwrap();
+    assert_replaces(&mut cluster, former).await;
+    assert!(fs::read(set_aside_in(&log).join(SEGMENT)).unwrap() == bytes);
+    assert!(set_aside_in(&cluster[2].data_dir).join("checkpoints").is_dir());
+
+    let id = cluster[2].id().await;
+    cluster[2].restart().await;
+    assert_eq!(cluster[2].id().await, id);
 }
 
 #[tokio::test]
