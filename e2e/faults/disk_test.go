@@ -70,8 +70,11 @@ func (d *disk) stall()  { d.control("stall") }
 func (d *disk) resume() { require.NoError(d.t, os.Remove(filepath.Join(d.controls, "stall"))) }
 
 // failOnce fails one sync of a file with this extension. A second try would succeed.
+// For a file that has none, give the path from its directory's extension on.
 func (d *disk) failOnce(extension string) { d.control("fail" + extension) }
 
 func (d *disk) control(name string) {
-	require.NoError(d.t, os.WriteFile(filepath.Join(d.controls, name), nil, 0o600))
+	path := filepath.Join(d.controls, name)
+	require.NoError(d.t, os.MkdirAll(filepath.Dir(path), 0o700))
+	require.NoError(d.t, os.WriteFile(path, nil, 0o600))
 }

@@ -60,7 +60,7 @@ func TestALeaderWhoseDiskStallsHandsOverAndNamesTheDisk(t *testing.T) {
 
 func TestAFailedSyncEndsTheMemberAndLosesNothing(t *testing.T) {
 	t.Parallel()
-	for backend, extensions := range map[string][]string{"redb": {".wal", ".redb"}, "sled": {".sled"}} {
+	for backend, extensions := range map[string][]string{"redb": {".wal", ".redb"}, "sled": {".sled", ".sled/db"}} {
 		t.Run(backend, func(t *testing.T) {
 			t.Parallel()
 			failSyncs(t, backend, extensions)

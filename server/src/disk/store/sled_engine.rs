@@ -32,7 +32,9 @@ impl Sled {
         while log.exists() && files::lock(&log)?.is_none() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(5));
         }
-        let database = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open();
+        // Its periodic flush would swallow a failed sync.
+        let config = sled::Config::new().cache_capacity(CACHE_BYTES).flush_every_ms(None);
+        let database = config.path(path).open();
         Ok(Self {
             database: Some(named(database, path)?),
             path: path.into(),
