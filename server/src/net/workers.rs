@@ -8,6 +8,10 @@ use quorate_proto::THREAD_STACK_BYTES;
 use tokio::runtime::{Builder, Handle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+/// For sockets and for wake-ups from other threads. One task is a whole connection's turn, so
+/// tokio's defaults of 61 and 31 would let a busy stream keep other clients waiting.
+const TASKS_BETWEEN_CHECKS: u32 = 4;
+
 /// The threads end, dropping their tasks, with the last clone.
 #[derive(Clone)]
 pub(crate) struct Workers(Arc<Pool>);
@@ -25,6 +29,8 @@ impl Workers {
         let start_one = |number| {
             let runtime = Builder::new_current_thread()
                 .enable_all()
+                .event_interval(TASKS_BETWEEN_CHECKS)
+                .global_queue_interval(TASKS_BETWEEN_CHECKS)
                 .thread_stack_size(THREAD_STACK_BYTES)
                 .build()?;
             let (handle, stop) = (runtime.handle().clone(), stop.clone());
