@@ -47,6 +47,18 @@ pub(crate) fn remove(path: &Path) -> Result<(), DiskError> {
     unless_missing(removed).on("remove", path).map(drop)
 }
 
+/// Freeing a large file at once would hold up the log's syncs, which share the disk's journal.
+pub(crate) fn remove_gradually(path: &Path) -> Result<(), DiskError> {
+    let shrink = || -> io::Result<()> {
+        let file = File::options().write(true).open(path)?;
+        let step = SYNC_EVERY_BYTES as u64;
+        let mut lens = (0..file.metadata()?.len().div_ceil(step)).rev().map(|steps| steps * step);
+        lens.try_for_each(|len| file.set_len(len).and_then(|()| file.sync_data()))
+    };
+    let _only_for_speed = shrink();
+    remove(path)
+}
+
 pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

@@ -17,4 +17,4 @@ pub(crate) use error::{DiskError, OnPath};
 pub(crate) use incoming::{IncomingSnapshot, load_accepted};
 pub(crate) use layout::{Layout, Owner};
 pub(crate) use manifest::Manifest;
-pub(crate) use store::{Backend, Pace, Store, Visit};
+pub(crate) use store::{Backend, COMMIT_BYTES, Pace, Store, Visit};

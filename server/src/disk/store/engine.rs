@@ -18,6 +18,9 @@ pub(crate) enum Backend {
     Sled,
 }
 
+/// The size of commit that engines are sized for.
+pub(crate) const COMMIT_BYTES: usize = 8 << 20;
+
 /// How much is written between two syncs.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Pace {
@@ -30,16 +33,8 @@ pub(crate) enum Pace {
 impl Pace {
     pub(super) fn sync_bytes(self) -> usize {
         match self {
-            Self::BesideLog => 2 << 20,
+            Self::BesideLog => 512 << 10,
             Self::Alone => usize::MAX,
-        }
-    }
-
-    /// Of a store that is being built. A batch is held in memory.
-    pub(super) fn commit_bytes(self) -> usize {
-        match self {
-            Self::BesideLog => 8 << 20,
-            Self::Alone => 32 << 20,
         }
     }
 }

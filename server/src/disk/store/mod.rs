@@ -13,7 +13,7 @@ mod tests;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use engine::{Backend, Pace, Visit};
+pub(crate) use engine::{Backend, COMMIT_BYTES, Pace, Visit};
 use quorate_proto::Bucket;
 use rows::RowStore;
 
@@ -149,7 +149,7 @@ impl Store {
         written?;
         self.manifest = manifest;
         let old = std::mem::replace(&mut self.rows, fresh.rows).path().to_owned();
-        files::remove(&old)?;
+        files::remove_gradually(&old)?;
         self.remove_snapshots_up_to(fresh.applied_index)
     }
 

@@ -8,12 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use redb::{BackendError, Database, ReadableDatabase, ReadableTable, Table, TableDefinition};
 
-use super::engine::{Engine, Fill, Pace, Transaction, Visit};
+use super::engine::{COMMIT_BYTES, Engine, Fill, Pace, Transaction, Visit};
 use crate::disk::{DiskError, OnPath, files};
 
 const BLOCKS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("blocks");
-/// Reads are served from the state in memory, so this need only hold branches and a batch.
-const CACHE_BYTES: usize = 4 << 20;
+/// redb writes a page twice if its commit outgrows half of the cache. Reads need none of it.
+const CACHE_BYTES: usize = 3 * COMMIT_BYTES;
 
 pub(super) struct Redb {
     database: Database,

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use quorate_proto::Bucket;
 
 use super::block::{self, Block, Packer, Row};
-use super::engine::{Backend, Engine, Pace, Transaction, Visit};
+use super::engine::{Backend, COMMIT_BYTES, Engine, Pace, Transaction, Visit};
 use super::panics::blame_file;
 use crate::disk::DiskError;
 use crate::state::Change;
@@ -79,7 +79,7 @@ impl RowStore {
             source(bucket, &mut |key, value| {
                 batch.extend(packer.add((key, value)));
                 batch_bytes += key.len() + value.len();
-                if batch_bytes >= pace.commit_bytes() {
+                if batch_bytes >= COMMIT_BYTES {
                     batch_bytes = 0;
                     store.append(&mut *engine, std::mem::take(&mut batch))?;
                 }

@@ -10,15 +10,14 @@ use tracing::error;
 
 use super::log_writer::LogJob;
 use super::{DISK_FULL_RETRY, Pipeline};
-use crate::disk::{DataDir, DiskError, Store};
+use crate::disk::{COMMIT_BYTES, DataDir, DiskError, Store};
 use crate::metrics;
 use crate::state::{Change, State, View};
 
-/// Changes gather for this long, or until they hold `BATCH_BYTES`.
+/// Changes gather for this long, or until they hold `COMMIT_BYTES`.
 const INTERVAL: Duration = Duration::from_secs(1);
-const BATCH_BYTES: usize = 8 << 20;
 
-/// With this much not yet checkpointed, apply waits. Nearly all of it is shared with the state.
+/// With this much not yet checkpointed, apply waits. It is shared with the state until compacted.
 const BACKLOG_BYTES: usize = 1 << 30;
 
 type Defragmented = oneshot::Sender<Result<(), String>>;
@@ -62,7 +61,7 @@ impl Checkpoints {
     /// Hands a batch over if one is due, and says how soon to ask again.
     pub(super) fn write_if_due(&mut self, state: &State, now: Instant) -> Option<Duration> {
         let due = self.dirty_since? + INTERVAL;
-        if now < due && self.bytes < BATCH_BYTES && !self.must_rebuild() {
+        if now < due && self.bytes < COMMIT_BYTES && !self.must_rebuild() {
             return Some(due - now);
         }
         if self.is_busy.load(Relaxed) && self.bytes < BACKLOG_BYTES {
