@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
 
@@ -25,7 +26,7 @@ const stableSortLength = 12
 const emptyRangePermission = "whether etcd permits an empty range depends on the shape of its interval tree"
 
 func (s *session) reasonToWithhold(r request) string {
-	if anyMessage(r.message, hasMistypedField) {
+	if r.message != nil && hasMistypedField(r.method.Input(), r.wire) {
 		return "quorate refuses a field of the wrong wire type; etcd skips it"
 	}
 	if s.isLimited(r.caller) && anyMessage(r.message, hasEmptyRange) {
@@ -135,13 +136,25 @@ func putsInsideOpenDelete(txn *pb.TxnRequest) bool {
 	return false
 }
 
-func hasMistypedField(message protoreflect.Message) bool {
-	for rest := message.GetUnknown(); len(rest) > 0; {
-		number, _, length := protowire.ConsumeField(rest)
-		if message.Descriptor().Fields().ByNumber(number) != nil {
+// hasMistypedField reads the bytes, since decoding drops all but the last member of a oneof.
+func hasMistypedField(kind protoreflect.MessageDescriptor, wire []byte) bool {
+	for len(wire) > 0 {
+		number, wireType, length := protowire.ConsumeField(wire)
+		alone := newMessage(kind)
+		if length < 0 || proto.Unmarshal(wire[:length], alone) != nil {
+			return false
+		}
+		field := kind.Fields().ByNumber(number)
+		if field != nil && len(alone.ProtoReflect().GetUnknown()) > 0 {
 			return true
 		}
-		rest = rest[length:]
+		if field != nil && field.Message() != nil && wireType == protowire.BytesType {
+			_, _, tagLength := protowire.ConsumeTag(wire)
+			if inner, _ := protowire.ConsumeBytes(wire[tagLength:]); hasMistypedField(field.Message(), inner) {
+				return true
+			}
+		}
+		wire = wire[length:]
 	}
 	return false
 }
