@@ -1,8 +1,8 @@
-//! Starts that must fail, and leave the running member alone.
+//! Starts that must fail and leave the running member alone, and a start without all founders.
 
 use std::os::unix::fs::PermissionsExt;
 
-use quorate_harness::Node;
+use quorate_harness::{Cluster, Http, Node, Target, eventually};
 
 use crate::QUORATE;
 
@@ -32,4 +32,20 @@ async fn a_second_process_on_a_directory_or_a_port_exits_and_names_it() {
 
     first.restart().await;
     assert_eq!(first.client().value("k").await.unwrap().as_deref(), Some("v"));
+}
+
+#[tokio::test]
+async fn the_version_is_not_decided_until_every_founder_has_answered() {
+    let mut cluster = Cluster::of(QUORATE).build();
+    cluster[0].spawn();
+    cluster[1].spawn();
+    cluster[0].wait_until_ready().await;
+    cluster[1].wait_until_ready().await;
+    cluster[0].client().put("color", "teal").await.unwrap();
+    let peer = Http::new(Target::new(&cluster[0].peer_url, None));
+    let version = async || peer.get("/version").await.json()["etcdcluster"].clone();
+    assert_eq!(version().await, "not_decided");
+
+    cluster.start().await;
+    eventually("the version", async || version().await == "3.7.0").await;
 }

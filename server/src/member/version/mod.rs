@@ -143,7 +143,8 @@ impl Member {
         self.linearize().await?;
         let membership = self.membership();
         match (decided_version(&membership), membership.downgrade()) {
-            (None, _) if self.versions.has_met_founders.load(Relaxed) => {
+            // A founder that is late may be an older etcd, which would crash on a higher version.
+            (None, _) if self.versions.has_met_founders.load(Relaxed) && self.has_seen_all() => {
                 self.set_cluster_version(&self.versions.announced()).await
             }
             (Some(current), Some(target)) if minor_of(&current) > *target => {

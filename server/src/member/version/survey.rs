@@ -48,7 +48,8 @@ impl Member {
     }
 
     /// etcd 3.4 and 3.7 each crash on the other's way of publishing a member, so a founder learns
-    /// who else is there before it logs anything. Once a leader exists it waits only a little.
+    /// who else is there before it logs anything. Once a leader exists it waits only a little
+    /// for those that are not running.
     pub(super) async fn wait_for_founders(&self) {
         let mut leaderless_at = Instant::now();
         loop {
@@ -56,14 +57,26 @@ impl Member {
             if self.status().leader == 0 {
                 leaderless_at = Instant::now();
             }
-            if self.versions.sightings.lock().len() == self.other_members().len()
+            if self.has_seen_all()
                 || super::decided_version(&self.membership()).is_some()
-                || leaderless_at.elapsed() > self.config.raft.election_timeout
+                || (leaderless_at.elapsed() > self.config.raft.election_timeout
+                    && self.has_seen_all_that_run())
             {
                 return;
             }
             tokio::time::sleep(FOUNDER_POLL.max(leaderless_at.elapsed() / 4)).await;
         }
+    }
+
+    fn has_seen_all_that_run(&self) -> bool {
+        let (others, sightings) = (self.other_members(), self.versions.sightings.lock());
+        let is_awaited = |id| !sightings.contains_key(&id) && self.is_connected(id);
+        !sightings.is_empty() && !others.iter().any(|member| is_awaited(member.id))
+    }
+
+    pub(super) fn has_seen_all(&self) -> bool {
+        let (others, sightings) = (self.other_members(), self.versions.sightings.lock());
+        others.iter().all(|member| sightings.contains_key(&member.id))
     }
 
     pub(super) fn lowest_version_seen(&self) -> Option<Version> {
