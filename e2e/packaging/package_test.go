@@ -28,7 +28,7 @@ func TestThePackagedProgramsFormACluster(t *testing.T) {
 	t.Parallel()
 	out, fromTar, fromDeb := t.TempDir(), t.TempDir(), t.TempDir()
 	pack := framework.Command(filepath.Join(framework.Root(), "scripts", "package"), out)
-	pack.Env = append(pack.Env, "QUORATE_BIN="+framework.Quorate(t))
+	pack.Env = append(pack.Env, "QUORATE_BIN="+framework.Quorate(t), "GZIP_LEVEL=1")
 	framework.Run(t, pack).OK()
 	framework.Run(t, framework.Command("tar", "-C", fromTar, "-xf", only(t, out, "*.tar.gz"))).OK()
 	framework.Run(t, framework.Command("dpkg-deb", "--extract", only(t, out, "*.deb"), fromDeb)).OK()
