@@ -121,6 +121,25 @@ func TestAFullDiskStopsWritesUntilThereIsRoom(t *testing.T) {
 	}
 }
 
+// sled checks for free space before a commit, but not for free inodes.
+func TestAStoreThatMeetsAFullDiskInACommitIsRebuilt(t *testing.T) {
+	t.Parallel()
+	cluster, disks := startOnDisks(t, 1, "--backend=sled")
+	node, client := cluster.Nodes[0], cluster.Client()
+	disks[node].limitFiles(0)
+	put(t, client, "kept/large", strings.Repeat("v", mib))
+	node.WaitForLog("the checkpoint store will be rebuilt")
+	put(t, client, "kept/while full", "v")
+	node.WaitForLog("checkpoints wait until there is room")
+
+	disks[node].limitFiles(100)
+	node.WaitForLog("rebuilt the checkpoint store")
+	put(t, client, "kept/after", "v")
+	require.Zero(t, node.Stop())
+	node.Start()
+	require.Equal(t, 3, count(t, node.Client(), "kept/"))
+}
+
 func TestADefragmentWithoutRoomFailsAndTheMemberGoesOn(t *testing.T) {
 	t.Parallel()
 	cluster, disks := startOnDisks(t, 1)

@@ -12,6 +12,9 @@ pub(crate) enum DiskError {
     Wal(#[from] quorate_wal::Error),
     #[error("the disk that holds {path} is full ({source}); free some space on it")]
     OutOfSpace { path: PathBuf, source: io::Error },
+    /// Its engine cannot go on, but another store may be built.
+    #[error("the disk filled while {path} was being written ({source}); free some space on it")]
+    StoreSpent { path: PathBuf, source: io::Error },
     #[error("cannot {action} {path}: {source}")]
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("{path} is damaged: {reason}. {RECOVERY_ADVICE}")]
@@ -58,7 +61,7 @@ pub(crate) enum DiskError {
 impl DiskError {
     /// True if nothing was lost, and the call may be repeated once the disk has room.
     pub(crate) fn is_out_of_space(&self) -> bool {
-        matches!(self, Self::OutOfSpace { .. })
+        matches!(self, Self::OutOfSpace { .. } | Self::StoreSpent { .. })
             || matches!(self, Self::Wal(error) if error.is_out_of_space())
     }
 

@@ -48,15 +48,23 @@ pub(crate) fn remove(path: &Path) -> Result<(), DiskError> {
 }
 
 /// Freeing a large file at once would hold up the log's syncs, which share the disk's journal.
+/// This also frees the space of a file that is still open.
 pub(crate) fn remove_gradually(path: &Path) -> Result<(), DiskError> {
-    let shrink = || -> io::Result<()> {
-        let file = File::options().write(true).open(path)?;
-        let step = SYNC_EVERY_BYTES as u64;
-        let mut lens = (0..file.metadata()?.len().div_ceil(step)).rev().map(|steps| steps * step);
-        lens.try_for_each(|len| file.set_len(len).and_then(|()| file.sync_data()))
-    };
-    let _only_for_speed = shrink();
+    let _only_for_speed = shrink(path);
     remove(path)
+}
+
+fn shrink(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return fs::read_dir(path)?.try_for_each(|entry| shrink(&entry?.path()));
+    }
+    let file = File::options().write(true).open(path)?;
+    let step = SYNC_EVERY_BYTES as u64;
+    for steps in (1..file.metadata()?.len().div_ceil(step)).rev() {
+        file.set_len(steps * step)?;
+        file.sync_data()?;
+    }
+    file.set_len(0)
 }
 
 pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {

@@ -106,7 +106,7 @@ impl Store {
     }
 
     /// Applies `changes` atomically and durably. If the disk is full, call again later with the
-    /// same changes, and any that followed them.
+    /// same changes, and any that followed them; but after `StoreSpent`, adopt another store.
     pub(crate) fn commit(&mut self, changes: &[Change]) -> Result<(), DiskError> {
         self.rows.commit(changes)
     }
@@ -133,7 +133,9 @@ impl Store {
         let rows =
             RowStore::create(scratch.path(), dir.backend, dir.pace, |bucket: Bucket, add| {
                 if bucket == Bucket::Key { keys(add) } else { view.for_each_row(bucket, add) }
-            })?;
+            });
+        // An engine that has failed may keep its files open, and with them their space.
+        let rows = rows.inspect_err(|_| drop(files::remove_gradually(scratch.path())))?;
         files::sync(&dir.layout.checkpoints())?;
         Ok(FreshStore { rows, generation, applied_index: view.applied_index(), scratch })
     }

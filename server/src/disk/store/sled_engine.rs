@@ -49,7 +49,7 @@ impl Sled {
             .on("use", &self.path)
     }
 
-    /// sled never recovers from a failed write, so it must not be the one to find the disk full.
+    /// sled never recovers from a failed write, so it should not be the one to find the disk full.
     fn require_room(&self, batch_bytes: u64) -> Result<(), DiskError> {
         let disk =
             rustix::fs::statvfs(&self.path).map_err(io::Error::from).on("measure", &self.path)?;
@@ -92,8 +92,7 @@ impl Engine for Sled {
         if let Err(error) = database.apply_batch(writing.batch).and_then(|()| database.flush()) {
             // Dropping it would wait forever for the write to finish.
             std::mem::forget(self.database.take());
-            let reason = format!("{error}. sled cannot go on after that; restart the member");
-            return Err(io::Error::other(reason)).on("write", &self.path);
+            return Err(spent_by(error, &self.path));
         }
         self.sync()
     }
@@ -123,6 +122,19 @@ impl Transaction for Writing<'_> {
     fn remove(&mut self, key: &[u8]) -> Result<(), DiskError> {
         self.batch.remove(key);
         Ok(())
+    }
+}
+
+fn spent_by(error: sled::Error, path: &Path) -> DiskError {
+    use io::ErrorKind::{QuotaExceeded, StorageFull};
+    match error {
+        sled::Error::Io(source) if matches!(source.kind(), StorageFull | QuotaExceeded) => {
+            DiskError::StoreSpent { path: path.into(), source }
+        }
+        error => {
+            let reason = format!("{error}. sled cannot go on after that; restart the member");
+            DiskError::io("write", path, io::Error::other(reason))
+        }
     }
 }
 

@@ -6,10 +6,9 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use quorate_proto::raftpb::Entry;
-use tokio::sync::oneshot;
 use tracing::warn;
 
-use super::checkpointer::Checkpoints;
+use super::checkpoint_queue::{CheckpointQueue, Defragmented};
 use super::slow_log::Timeline;
 use super::waiter::{Waiter, answer_all};
 use super::{ApplyObserver, Pipeline, read_queue};
@@ -29,12 +28,12 @@ pub(super) enum ApplyJob {
     /// Their read index is among the entries queued before.
     Reads(Vec<Waiter<()>>),
     Install(Box<State>),
-    Defragment(oneshot::Sender<Result<(), String>>),
+    Defragment(Defragmented),
 }
 
 pub(super) struct Applier {
     state: State,
-    checkpoints: Checkpoints,
+    checkpoints: CheckpointQueue,
     trim_at: Option<Instant>,
     /// Trimming keeps ahead of writes by adding these to its next slice.
     applied_since_trim: usize,
@@ -46,7 +45,7 @@ pub(super) struct Applier {
 impl Applier {
     pub(super) fn new(
         state: State,
-        checkpoints: Checkpoints,
+        checkpoints: CheckpointQueue,
         slow_apply: Duration,
         pipeline: Arc<Pipeline>,
         observer: Arc<dyn ApplyObserver>,

@@ -2,6 +2,7 @@
 //! Each stage has a thread; `Pipeline` is what they and the requests share.
 
 mod applier;
+mod checkpoint_queue;
 mod checkpointer;
 mod driver;
 mod log_writer;
@@ -79,7 +80,7 @@ enum Command {
         to: u64,
         delivered: bool,
     },
-    Defragment(oneshot::Sender<Result<(), String>>),
+    Defragment(checkpoint_queue::Defragmented),
     Stop,
 }
 
