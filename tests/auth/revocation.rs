@@ -131,17 +131,15 @@ async fn a_change_that_arrives_in_a_snapshot_ends_tokens_and_watches() {
     let flags = ["--snapshot-count=10", "--snapshot-catchup-entries=5"];
     let mut cluster = members(3).flags(flags).start().await;
     enable_auth(&mut cluster).await;
-    let (leader, behind) = (cluster.leader().await, cluster.follower().await);
+    let behind = cluster.follower().await;
+    let leader = (behind + 1) % cluster.len();
     let root = cluster.client(leader);
     let ann = cluster[behind].client().login("ann", "ann").await.unwrap();
     let mut watch = watch_team(&ann).await;
 
     cluster[behind].pause();
-    // More than the connections buffer, so that the change itself never reaches the paused member.
-    for _ in 0..24 {
-        root.put("filler", vec![0; 1 << 20]).await.unwrap();
-        root.compact(root.put("filler", "").await.unwrap()).await.unwrap();
-    }
+    // A new leader sends a follower no more entries until it answers, so none wait in a buffer.
+    cluster.move_leader_to(leader).await;
     change_password(&root, "ann", "ann").await;
     // The leader keeps its log for a follower that it still hears.
     cluster[leader].wait_for_log("lost the stream from a peer").await;
