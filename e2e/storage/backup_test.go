@@ -3,7 +3,9 @@ package storage
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -140,4 +142,21 @@ func TestMembersRestoredByEitherToolFormOneCluster(t *testing.T) {
 	cluster.Start()
 	asRoot(cluster.Nodes[1]).Etcdctl("put", "after", "restore").OK()
 	require.Equal(t, read(t, source).Revision+1, cluster.RequireSameHistory())
+}
+
+func TestSaveAndRestoreShowProgressOnATerminalOnly(t *testing.T) {
+	t.Parallel()
+	source := startSingle(t, framework.Quorate(t))
+	file := filepath.Join(t.TempDir(), "backup.db")
+	save := []string{"snapshot", "save", "--endpoints", source.ClientURL, file}
+	require.NotContains(t, quorate(t, save...).Log(), "saving")
+
+	onTerminal := func(args ...string) string {
+		line := strings.Join(append([]string{framework.Quorate(t)}, args...), " ")
+		script := framework.Command(framework.Program(t, "script"), "-qec", line, os.DevNull)
+		script.Env = append(script.Env, "TERM=xterm")
+		return framework.Run(t, script).OK()
+	}
+	require.Contains(t, onTerminal(save...), "saving [")
+	require.Contains(t, onTerminal("snapshot", "restore", file, "--data-dir", t.TempDir()), "reading [")
 }

@@ -88,6 +88,9 @@ async fn answer(
     members: Bytes,
 ) -> Result<Response<UnsyncBoxBody<Bytes, Infallible>>, &'static str> {
     let (head, body) = request.into_parts();
+    if head.uri.path() == "/v2/keys/unread" {
+        std::future::pending().await
+    }
     let is_ping = body.collect().await.map_err(|_| "hung up")?.to_bytes() == [0; 5].as_slice();
     let reply = Response::builder().header("x-etcd-cluster-id", "1");
     let reply = match head.uri.path() {
@@ -160,6 +163,14 @@ async fn the_read_timeout_bounds_the_wait_for_a_reply() {
     let (proxy, _) = start(&["--proxy-read-timeout=200"]).await;
     let reply = proxy.http().get("/v2/keys/slow").await;
     assert!(reply.status == 503 && reply.text().contains("--proxy-read-timeout"), "{reply:?}");
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_write_timeout_drops_a_member_that_takes_no_data() {
+    let (proxy, _) = start(&["--proxy-write-timeout=1000"]).await;
+    let reply = proxy.http().send("PUT", "/v2/keys/unread", "v".repeat(1 << 20)).await;
+    assert!(reply.status == 503 && reply.text().contains("timed out"), "{reply:?}");
 }
 
 #[tokio::test]

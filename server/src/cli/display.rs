@@ -31,6 +31,7 @@ pub(super) fn progress(doing: &'static str, total_bytes: u64) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     let bar =
         ProgressBar::new(total_bytes).with_style(style.progress_chars("=> ")).with_message(doing);
+    bar.tick();
     bar.enable_steady_tick(Duration::from_millis(100));
     bar
 }
