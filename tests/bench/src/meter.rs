@@ -9,6 +9,9 @@ use crate::report::{Figure, Latencies};
 const TICK: Duration = Duration::from_millis(10);
 /// CPU is counted this long past the last reply, so that work done behind is charged too.
 const SETTLE: Duration = Duration::from_secs(1);
+/// A server that writes less than this in this time has settled. Checkpoints come every second.
+const QUIET_BYTES: u64 = 8 << 20;
+const QUIET_TIME: Duration = Duration::from_millis(1200);
 
 /// Measures the servers and this process from its start.
 pub(crate) struct Meter {
@@ -20,9 +23,7 @@ pub(crate) struct Meter {
 
 impl Meter {
     pub(crate) fn start(servers: Vec<u32>) -> Self {
-        for pid in &servers {
-            fs::write(format!("/proc/{pid}/clear_refs"), "5").expect("a reset of the peak RSS");
-        }
+        servers.iter().copied().for_each(reset_peak);
         let (server_cpu, own_cpu) = (cpu(&servers), cpu(&[std::process::id()]));
         Self { servers, started: Instant::now(), server_cpu, own_cpu }
     }
@@ -33,7 +34,7 @@ impl Meter {
         let own_cpu = cpu(&[std::process::id()]) - self.own_cpu;
         tokio::time::sleep(SETTLE).await;
         let server_cpu = cpu(&self.servers) - self.server_cpu;
-        let peak = self.servers.iter().map(|&pid| memory(pid, "VmHWM:")).max().unwrap_or(0);
+        let peak = self.servers.iter().copied().map(peak_bytes).max().unwrap_or(0);
         vec![
             Figure::rate("throughput", rate),
             Figure::time("p50", latencies.quantile(0.5)),
@@ -49,10 +50,34 @@ pub(crate) fn resident_bytes(pid: u32) -> u64 {
     memory(pid, "VmRSS:")
 }
 
+pub(crate) fn peak_bytes(pid: u32) -> u64 {
+    memory(pid, "VmHWM:")
+}
+
+pub(crate) fn reset_peak(pid: u32) {
+    fs::write(format!("/proc/{pid}/clear_refs"), "5").expect("a reset of the peak RSS");
+}
+
+/// Waits until a server has finished the writing that it does behind its replies.
+pub(crate) async fn settled(pid: u32) {
+    let written = || field(pid, "io", "wchar:");
+    loop {
+        let before = written();
+        tokio::time::sleep(QUIET_TIME).await;
+        if written() - before < QUIET_BYTES {
+            return;
+        }
+    }
+}
+
 fn memory(pid: u32, label: &str) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix(label)).expect("a live process");
-    line.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10
+    field(pid, "status", label) << 10
+}
+
+fn field(pid: u32, file: &str, label: &str) -> u64 {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+    let line = text.lines().find_map(|line| line.strip_prefix(label)).expect("a live process");
+    line.trim_end_matches("kB").trim().parse().unwrap()
 }
 
 /// User and system time together.

@@ -19,6 +19,8 @@ use crate::work::Work;
 const USER: &str = "app";
 const PASSWORD: &str = "secret";
 const LOGINS: usize = 64;
+/// Requests go through the proxy and past it in turns, because a disk's speed drifts.
+const ROUNDS: u64 = 21;
 
 pub(super) async fn proxy(bench: Bench) -> Vec<Figure> {
     let (mut servers, data) = (bench.start(1, &[]).await, bench.data(10_000, 256));
@@ -32,9 +34,16 @@ pub(super) async fn proxy(bench: Bench) -> Vec<Figure> {
     for (name, work) in [("read", Work::Read(data)), ("put", Work::Put(data))] {
         let mut p50 = async |targets: &Vec<_>| {
             servers.targets.clone_from(targets);
-            servers.send(work, data.keys, 1).await.finish().await.quantile(0.5).as_secs_f64()
+            let mut latencies =
+                servers.send(work, data.keys.div_ceil(ROUNDS), 1).await.finish().await;
+            latencies.quantile(0.5).as_secs_f64()
         };
-        let added = p50(&proxied).await - p50(&direct).await;
+        let mut rounds = Vec::new();
+        for _ in 0..ROUNDS {
+            rounds.push(p50(&proxied).await - p50(&direct).await);
+        }
+        rounds.sort_by(f64::total_cmp);
+        let added = rounds[rounds.len() / 2];
         figures.push(Figure::new(&format!("added to a {name}'s p50"), added, Unit::Seconds));
     }
 

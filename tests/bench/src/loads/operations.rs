@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use super::LARGE_QUOTA;
 use crate::bench::{Bench, IN_FLIGHT, time_start};
 use crate::data::Data;
+use crate::meter::{peak_bytes, reset_peak, resident_bytes, settled};
 use crate::probe::{during, probe};
 use crate::report::{Figure, Unit, labelled};
 use crate::work::Work;
@@ -82,14 +83,28 @@ pub(super) async fn catch_up(bench: Bench) -> Vec<Figure> {
     servers.fill(data).await;
     servers.send(Work::Put(data), ENTRIES, IN_FLIGHT).await.finish().await;
 
-    let node = &mut servers.cluster[absent];
-    let time = time_start(node, data).await;
+    let sender = servers.cluster[servers.cluster.leader().await].pid();
+    let writer = Client::new(servers.targets[0].clone());
+    let resident = resident_bytes(sender);
+    reset_peak(sender);
+
+    let (node, mut time) = (&mut servers.cluster[absent], Duration::ZERO);
+    let mut writes = probe(&writer, async { time = time_start(node, data).await }).await;
     eventually("the member to count a received snapshot", async || {
         let metrics = node.http().get("/metrics").await.text();
         metrics.lines().any(|line| line.starts_with("etcd_network_snapshot_receive_success{"))
     })
     .await;
-    vec![Figure::time("from its start to a linearizable read", time)]
+    vec![
+        Figure::time("from its start to a linearizable read", time),
+        Figure::time("write p99 meanwhile", writes.latencies.quantile(0.99)),
+        Figure::new("failed writes", writes.failures as f64, Unit::Count),
+        Figure::new(
+            "the sender's peak RSS, of that before",
+            peak_bytes(sender) as f64 / resident as f64,
+            Unit::Fraction,
+        ),
+    ]
 }
 
 pub(super) async fn maintenance(bench: Bench) -> Vec<Figure> {
@@ -100,9 +115,12 @@ pub(super) async fn maintenance(bench: Bench) -> Vec<Figure> {
     let node = &servers.cluster[0];
     let (writer, operator) = (node.client(), node.client());
     let revision = writer.put("probe", "").await.unwrap();
-    sleep(bench.rest()).await;
+    settled(node.pid()).await;
 
-    let compact = async { operator.compact(revision).await.unwrap() };
+    let compact = async {
+        operator.compact(revision).await.unwrap();
+        settled(node.pid()).await;
+    };
     let defragment =
         async { drop(operator.maintenance().defragment(DefragmentRequest {}).await.unwrap()) };
     // On a thread of its own, or receiving it would delay the writes' replies.
