@@ -6,14 +6,21 @@ mod member_info;
 mod method;
 mod nested_txn;
 
+use std::sync::LazyLock;
+
+use prost_reflect::DescriptorPool;
+
 pub use bucket::Bucket;
 pub use error::{Code, RpcError};
 pub use member_info::MemberInfo;
 pub use method::{Method, Shape};
 pub use nested_txn::{MAX_TXN_DEPTH, NestedTxn, THREAD_STACK_BYTES};
 
-/// The schema as an encoded `FileDescriptorSet`, from which the JSON mapping is derived.
-pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+/// The schema, from which the JSON mapping is derived.
+pub static SCHEMA: LazyLock<DescriptorPool> = LazyLock::new(|| {
+    let encoded = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+    DescriptorPool::decode(&encoded[..]).expect("the build wrote a valid schema")
+});
 
 macro_rules! generated {
     ($($package:ident),*) => {$(

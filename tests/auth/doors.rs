@@ -1,25 +1,21 @@
 //! Calls any RPC with a request written as JSON, over gRPC or the gateway.
 
 use std::future::poll_fn;
-use std::sync::LazyLock;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use prost::Message;
-use prost_reflect::{DescriptorPool, DynamicMessage};
+use prost_reflect::DynamicMessage;
 use quorate_harness::{Node, in_time};
-use quorate_proto::{Code, Method, RpcError, Shape};
+use quorate_proto::{Code, Method, RpcError, SCHEMA, Shape};
 use serde_json::Value;
 use tonic::Status;
 use tower_service::Service;
 
 /// The first reply as JSON, or the refusal.
 pub type Answer = Result<Value, RpcError>;
-
-static SCHEMA: LazyLock<DescriptorPool> =
-    LazyLock::new(|| DescriptorPool::decode(quorate_proto::DESCRIPTORS).unwrap());
 
 pub async fn grpc(node: &Node, token: Option<&str>, method: Method, request: &Value) -> Answer {
     let service = SCHEMA.get_service_by_name(method.service()).unwrap();

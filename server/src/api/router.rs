@@ -16,8 +16,8 @@ pub(super) fn route(
     connection: Arc<Connection>,
     mut request: Request<Incoming>,
 ) -> impl Future<Output = Response<ResponseBody>> {
+    access::disown_unlisted_origin(&connection.api.settings, request.headers_mut());
     if grpc::is_call(&request) {
-        access::disown_unlisted_origin(&connection.api.settings, request.headers_mut());
         return Either::Left(grpc::serve(connection, request));
     }
     // Boxed, so that a gRPC call's future does not carry room for all the other APIs.
@@ -26,7 +26,7 @@ pub(super) fn route(
     }))
 }
 
-async fn serve_http(connection: &Connection, mut request: Request<Incoming>) -> Response<Body> {
+async fn serve_http(connection: &Connection, request: Request<Incoming>) -> Response<Body> {
     let settings = &connection.api.settings;
     match connection.routes {
         Routes::All | Routes::HttpOnly => {}
@@ -39,7 +39,6 @@ async fn serve_http(connection: &Connection, mut request: Request<Incoming>) -> 
     if let Some(refusal) = access::refuse_unlisted_host(settings, &connection.info, &request) {
         return refusal;
     }
-    access::disown_unlisted_origin(settings, request.headers_mut());
     let allowed_origin = access::allowed_origin(settings, request.headers());
     let mut response = match request.uri().path().split('/').nth(1) {
         _ if request.method() == Method::OPTIONS => respond::empty(StatusCode::OK),

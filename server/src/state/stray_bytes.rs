@@ -4,19 +4,15 @@
 //! byte is read as the text `\xNN`.
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 
 use bytes::Bytes;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 use prost::{DecodeError, Message};
-use prost_reflect::{DescriptorPool, Kind, MessageDescriptor};
+use prost_reflect::{Kind, MessageDescriptor};
+use quorate_proto::SCHEMA;
 
 /// No string in an entry or a row lies deeper.
 const DEPTH: usize = 3;
-
-static SCHEMA: LazyLock<DescriptorPool> = LazyLock::new(|| {
-    DescriptorPool::decode(quorate_proto::DESCRIPTORS).expect("the build wrote a valid schema")
-});
 
 pub(super) fn text(bytes: &[u8]) -> Cow<'_, str> {
     let escape = || {

@@ -5,10 +5,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use prost::Message;
-use prost_reflect::{
-    DescriptorPool, DeserializeOptions, DynamicMessage, MethodDescriptor, SerializeOptions,
-};
-use quorate_proto::{Code, DESCRIPTORS, Method, RpcError};
+use prost_reflect::{DeserializeOptions, DynamicMessage, MethodDescriptor, SerializeOptions};
+use quorate_proto::{Code, Method, RpcError, SCHEMA};
 
 use crate::service::{Budget, Reply, Room, RpcResult};
 
@@ -20,9 +18,8 @@ static LARGE_REPLIES: LazyLock<Budget> = LazyLock::new(|| Budget::new(64 << 20, 
 const PATIENCE: Duration = Duration::from_secs(10);
 
 static SIGNATURES: LazyLock<Vec<MethodDescriptor>> = LazyLock::new(|| {
-    let schema = DescriptorPool::decode(DESCRIPTORS).expect("the build wrote a valid schema");
     let find = |method: &Method| {
-        let service = schema.get_service_by_name(method.service());
+        let service = SCHEMA.get_service_by_name(method.service());
         let found = service.and_then(|it| it.methods().find(|rpc| rpc.name() == method.name()));
         found.expect("every method is in the schema")
     };
