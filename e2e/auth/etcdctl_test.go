@@ -53,7 +53,7 @@ func TestEtcdctlManagesUsersAndRoles(t *testing.T) {
 
 func TestEtcdctlLockAndElectThroughLeaderChanges(t *testing.T) {
 	t.Parallel()
-	cluster := framework.StartCluster(t, framework.Config{Flags: quickPasswords})
+	cluster := framework.StartCluster(t, framework.Config{Calm: true, Flags: quickPasswords})
 	follower := cluster.Follower()
 	ann := enableAuth(cluster, follower.Endpoints()).As("ann", "sesame")
 	start := func(args ...string) *framework.Process { return framework.Start(t, ann.EtcdctlCommand(args...)) }

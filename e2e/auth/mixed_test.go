@@ -64,6 +64,7 @@ func TestMixedClusterSharesPasswordsAndTokens(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			cluster := framework.StartCluster(t, framework.Config{
+				Calm:     true,
 				Programs: []string{framework.Quorate(t), framework.Etcd(t)},
 				Flags:    append([]string{"--auth-token=" + option}, quickPasswords...),
 			})

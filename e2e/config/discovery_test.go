@@ -12,7 +12,7 @@ import (
 )
 
 func discovering(t *testing.T, programs []string, flags ...string) *framework.Cluster {
-	cluster := framework.NewCluster(t, framework.Config{Programs: programs, Flags: flags})
+	cluster := framework.NewCluster(t, framework.Config{Calm: true, Programs: programs, Flags: flags})
 	for _, node := range cluster.Nodes {
 		node.Flags = slices.DeleteFunc(node.Flags, func(flag string) bool {
 			return strings.HasPrefix(flag, "--initial-cluster=")

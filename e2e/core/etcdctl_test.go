@@ -13,7 +13,7 @@ import (
 
 func TestEtcdctlKeys(t *testing.T) {
 	t.Parallel()
-	cluster := framework.StartCluster(t, framework.Config{Authority: framework.NewAuthority(t)})
+	cluster := framework.StartCluster(t, framework.Config{Calm: true, Authority: framework.NewAuthority(t)})
 	ctl := cluster.Endpoints()
 
 	for i, node := range cluster.Nodes {

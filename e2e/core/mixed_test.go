@@ -13,6 +13,7 @@ import (
 func TestAPutAfterAnOpenEndedDeleteSurvivesCompaction(t *testing.T) {
 	t.Parallel()
 	cluster := framework.StartCluster(t, framework.Config{
+		Calm:     true,
 		Programs: []string{framework.Etcd(t), framework.Quorate(t)},
 	})
 	etcd, quorate, ctx := cluster.Nodes[0].Client(), cluster.Nodes[1], framework.Context(t)

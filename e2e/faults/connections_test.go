@@ -51,7 +51,7 @@ func TestGarbageAndHalfOpenHandshakesOnEveryPortDisturbNobody(t *testing.T) {
 	for _, scheme := range []string{"http", "https"} {
 		t.Run(scheme, func(t *testing.T) {
 			t.Parallel()
-			config := framework.Config{}
+			config := framework.Config{Calm: true}
 			if scheme == "https" {
 				config.Authority = framework.NewAuthority(t)
 			}

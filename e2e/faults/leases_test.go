@@ -1,6 +1,8 @@
 package faults
 
 import (
+	"errors"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -31,6 +33,11 @@ func TestAnAbandonedLeaseExpiresWhileLeadershipMoves(t *testing.T) {
 	cluster := framework.StartCluster(t, framework.Config{})
 	client := cluster.Client()
 	kept := leasedKey(t, client, "kept", ttl)
+	go func() {
+		for ctx := t.Context(); ctx.Err() == nil; time.Sleep(ttl / 30) {
+			_, _ = client.KeepAliveOnce(ctx, kept)
+		}
+	}()
 	before := time.Now()
 	leasedKey(t, client, "abandoned", ttl)
 
@@ -38,7 +45,6 @@ func TestAnAbandonedLeaseExpiresWhileLeadershipMoves(t *testing.T) {
 	for moves := 0; count(t, client, "abandoned") == 1; moves++ {
 		require.Less(t, time.Duration(moves)*between, ttl+grace, "it outlived %d moves", moves)
 		cluster.MoveLeaderTo(cluster.Follower())
-		renew(t, client, kept)
 		time.Sleep(between)
 	}
 	require.GreaterOrEqual(t, time.Since(before), ttl)
@@ -47,7 +53,7 @@ func TestAnAbandonedLeaseExpiresWhileLeadershipMoves(t *testing.T) {
 
 func TestAKeptLeaseSurvivesAQuorumOutageLongerThanItsTTL(t *testing.T) {
 	t.Parallel()
-	const ttl = 4 * time.Second
+	const ttl = 8 * time.Second
 	cluster := framework.StartCluster(t, framework.Config{})
 	leader := cluster.Leader()
 	client := leader.Client()
@@ -60,8 +66,15 @@ func TestAKeptLeaseSurvivesAQuorumOutageLongerThanItsTTL(t *testing.T) {
 		}
 	}
 	renew(t, client, lease)
+	const leaderless = "this member has no leader"
+	seen := strings.Count(leader.Log(), leaderless)
 	signalFollowers(syscall.SIGSTOP)
-	leader.WaitForLog("this member has no leader")
+	framework.Eventually(t, "the leader to step down", func() error {
+		if strings.Count(leader.Log(), leaderless) == seen {
+			return errors.New("it still leads")
+		}
+		return nil
+	})
 	time.Sleep(ttl)
 	signalFollowers(syscall.SIGCONT)
 

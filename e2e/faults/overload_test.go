@@ -181,7 +181,7 @@ func TestMoreWritesThanTheDiskTakesAreRefusedWhileRenewalsFlow(t *testing.T) {
 }
 
 func overloadWithWrites(t *testing.T, size int) {
-	cluster, disks := startOnDisks(t, size)
+	cluster, disks := startOnDisks(t, size, "--election-timeout=3000")
 	node := cluster.Leader()
 	client := node.Client()
 	lease, before, firstTerm := leasedKey(t, client, "leased", time.Minute), node.PeakMemory(), term(t, node)

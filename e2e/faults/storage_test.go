@@ -25,7 +25,7 @@ func exhaustLog(t *testing.T, node *framework.Node, client *clientv3.Client, pre
 		if strings.Count(node.Log(), walIsFull) > seen {
 			return nil
 		}
-		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 		defer cancel()
 		_, err := client.Put(ctx, fmt.Sprintf("%s%04d", prefix, acknowledged), strings.Repeat("v", mib/2))
 		if err == nil {

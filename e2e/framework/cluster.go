@@ -23,6 +23,9 @@ type Config struct {
 	Size     int
 	// Flags, written as --name=value, and Env go to every member.
 	Flags, Env []string
+	// Calm is for tests that need one leader throughout: a stall of the machine or its disk then
+	// starts no election. Leases last at least 5 s.
+	Calm bool
 	// Authority, if set, turns on mutual TLS for clients and between members.
 	Authority *Authority
 	// Prepare, if set, adjusts each member before its URLs are used, those added later too.
@@ -72,6 +75,9 @@ func (c *Cluster) NewMember(program string) *Node {
 	if authority := c.config.Authority; authority != nil {
 		node.SecureClients(authority.Issue(node.Name), authority.Issue("client"))
 		node.SecurePeers(authority.Issue(node.Name))
+	}
+	if c.config.Calm {
+		node.Flags = append(node.Flags, "--election-timeout=3000", "--unsafe-no-fsync=true")
 	}
 	node.Flags = append(node.Flags, c.config.Flags...)
 	node.Env = slices.Clone(c.config.Env)
@@ -213,12 +219,13 @@ func (c *Cluster) AddMember(program string, learner bool) (node *Node, id uint64
 	var added *clientv3.MemberAddResponse
 	// A cluster refuses this until its members have been connected for some seconds.
 	Eventually(c.t, "a member to be added", func() error {
-		return c.ask(c.Leader(), func(ctx context.Context, client *clientv3.Client) (err error) {
+		return c.ask(c.Leader(), func(_ context.Context, client *clientv3.Client) (err error) {
 			add := client.MemberAdd
 			if learner {
 				add = client.MemberAddAsLearner
 			}
-			added, err = add(ctx, []string{node.PeerURL})
+			// An attempt that timed out here could still take effect, and fail all later ones.
+			added, err = add(Context(c.t), []string{node.PeerURL})
 			return err
 		})
 	})

@@ -68,7 +68,7 @@ func TestEtcdctlV2(t *testing.T) {
 
 func TestEtcdctlV2OverTLS(t *testing.T) {
 	t.Parallel()
-	cluster := framework.StartCluster(t, framework.Config{Authority: framework.NewAuthority(t)})
+	cluster := framework.StartCluster(t, framework.Config{Calm: true, Authority: framework.NewAuthority(t)})
 	driveEtcdctlV2(t, cluster.Nodes[0].Endpoints(), 3)
 }
 

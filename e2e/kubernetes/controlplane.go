@@ -31,7 +31,7 @@ func NewControlPlane(t testing.TB, programs ...string) *ControlPlane {
 	t.Helper()
 	kubeadm := newKubeadm(t, framework.FreePort(t))
 	return &ControlPlane{
-		Etcd:    framework.NewCluster(t, framework.Config{Programs: programs, Prepare: kubeadm.prepareMember}),
+		Etcd:    framework.NewCluster(t, framework.Config{Calm: true, Programs: programs, Prepare: kubeadm.prepareMember}),
 		API:     newClient(t, kubeadm.read("super-admin.conf")),
 		kubeadm: kubeadm,
 		t:       t,

@@ -23,7 +23,7 @@ func sized(short, long int) int {
 }
 
 var apiServerFlags = []string{
-	"--event-ttl=3s",
+	"--event-ttl=8s",
 	"--etcd-compaction-interval=10s",
 	// Lists and watches of Secrets go straight to etcd; those of ConfigMaps use the watch cache.
 	"--watch-cache-sizes=secrets#0",

@@ -60,11 +60,14 @@ func (o *operator) run(mark string, variables ...string) (output string) {
 	if o.cluster.RootPassword != "" {
 		variables = append(variables, "ETCDCTL_USER=root:"+o.cluster.RootPassword)
 	}
+	// An attempt that failed in an election may have taken effect.
+	alreadyDone := map[string]string{"member promote": "can only promote a learner", "member remove": "member not found"}[mark]
 	framework.Eventually(o.t, mark, func() error {
+		isRetry := output != ""
 		bytes, err := o.command(mark, variables...).CombinedOutput()
 		output = string(bytes)
 		require.NotContains(o.t, output, "DIFFER")
-		if err != nil {
+		if err != nil && !(isRetry && alreadyDone != "" && strings.Contains(output, alreadyDone)) {
 			framework.Pause()
 			return errors.Join(err, errors.New(output))
 		}
@@ -109,12 +112,18 @@ func (o *operator) replaceAtItsAddress(node *framework.Node, program string) {
 func (o *operator) join(node *framework.Node) {
 	o.t.Helper()
 	o.run("member add", variablesOf(node)...)
+	o.cluster.RequireSameHistory() // etcd asks one member, once, and exits if that one lags.
 	o.start("exec $SERVER", node)
 	o.verify()
 	added, err := os.ReadFile(filepath.Join(o.dir, "added.txt"))
 	require.NoError(o.t, err)
 	id := strings.Fields(string(added))[1]
-	require.Contains(o.t, o.run("migrate check"), "member promote "+id)
+	framework.Eventually(o.t, "advice to promote", func() error {
+		if advice := o.run("migrate check"); !strings.Contains(advice, "member promote "+id) {
+			return errors.New(advice)
+		}
+		return nil
+	})
 	o.run("member promote", "NEW_ID="+id, "LEADER_URL="+o.cluster.Leader().ClientURL)
 	o.cluster.Nodes = append(o.cluster.Nodes, node)
 	o.verify()

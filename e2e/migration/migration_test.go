@@ -19,6 +19,9 @@ func corruptionChecks(minor int) []string {
 	return []string{"--feature-gates=InitialCorruptCheck=true", "--corrupt-check-time=2s"}
 }
 
+// A dozen members that sync every snapshot would stall one disk, and with it their leaders.
+const noSyncs = "--unsafe-no-fsync=true"
+
 // startEtcd has mutual TLS, auth and the corruption checks on. quorate members keep so short a log
 // that whoever joins them gets a snapshot, as do those who join an etcd that can be told the same.
 func startEtcd(t *testing.T, etcd string) *framework.Cluster {
@@ -26,7 +29,7 @@ func startEtcd(t *testing.T, etcd string) *framework.Cluster {
 	cluster := framework.StartCluster(t, framework.Config{
 		Programs:  []string{etcd, etcd, etcd},
 		Authority: framework.NewAuthority(t),
-		Flags:     append(corruptionChecks(minor), "--snapshot-count=50", "--bcrypt-cost=4"),
+		Flags:     append(corruptionChecks(minor), "--snapshot-count=50", "--bcrypt-cost=4", noSyncs),
 		Prepare: func(node *framework.Node) {
 			if node.Program != etcd || minor >= 6 {
 				node.SetFlag("--snapshot-catchup-entries", "50")
@@ -74,7 +77,11 @@ func thereAndBack(t *testing.T, etcd string, inPlace bool) {
 	require.Contains(t, report, "Every member is quorate")
 	require.Contains(t, report, fmt.Sprintf("%s is quorate as 3.%d.", cluster.Nodes[0].Name, framework.Minor(t, etcd)))
 
-	for _, old := range slices.Clone(cluster.Nodes) {
+	returning := slices.Clone(cluster.Nodes)
+	if inPlace {
+		returning = returning[:1] // The rest of the way back is the same as after joining.
+	}
+	for _, old := range returning {
 		o.replaceByJoining(old, etcd)
 		traffic.requireProgress()
 	}

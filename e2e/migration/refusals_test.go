@@ -19,7 +19,7 @@ func TestAnAlarmOrAMemberThatIsDownBlocksTheCheck(t *testing.T) {
 	t.Parallel()
 	const blocked = "Mend the faults"
 	etcd := framework.Etcd(t)
-	cluster := framework.StartCluster(t, framework.Config{Programs: []string{etcd, framework.Quorate(t), etcd}})
+	cluster := framework.StartCluster(t, framework.Config{Calm: true, Programs: []string{etcd, framework.Quorate(t), etcd}})
 	asked := cluster.Nodes[0]
 	cluster.MoveLeaderTo(asked)
 	check := func() *framework.Process { return quorate(t, "migrate", "check", "--endpoints", asked.ClientURL) }

@@ -19,7 +19,7 @@ func TestAFollowerForwardsAPromotionToALeaderOfTheOtherKind(t *testing.T) {
 		for name, programs := range map[string][]string{"follows": {quorate, etcd}, "leads": {etcd, quorate}} {
 			t.Run(fmt.Sprintf("3.%d %s", framework.Minor(t, etcd), name), func(t *testing.T) {
 				t.Parallel()
-				cluster := framework.StartCluster(t, framework.Config{Programs: programs})
+				cluster := framework.StartCluster(t, framework.Config{Calm: true, Programs: programs})
 				leader, follower := cluster.Nodes[0], cluster.Nodes[1].Client()
 				cluster.MoveLeaderTo(leader)
 				learner, id := cluster.AddMember(quorate, true)
@@ -55,7 +55,7 @@ func TestANameThatIsNotUTF8InEtcdsLogStopsNoMember(t *testing.T) {
 	t.Parallel()
 	// Not from ETCD_BIN_DIR: the newest etcd and etcdctl refuse the name themselves.
 	etcd, etcdctl, quorate := framework.Program(t, "etcd"), framework.Program(t, "etcdctl"), framework.Quorate(t)
-	cluster := framework.StartCluster(t, framework.Config{Programs: []string{etcd, quorate, quorate}})
+	cluster := framework.StartCluster(t, framework.Config{Calm: true, Programs: []string{etcd, quorate, quorate}})
 	leader := cluster.Nodes[0]
 	cluster.MoveLeaderTo(leader)
 	// etcd takes no auth request until the cluster has a version.

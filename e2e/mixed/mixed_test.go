@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -22,6 +23,7 @@ func TestEachKindLeads(t *testing.T) {
 			quorate, etcd := framework.Quorate(t), framework.Etcd(t)
 			// Two of each, so that either kind of leader has both kinds of follower.
 			cluster := framework.StartCluster(t, framework.Config{
+				Calm:     true,
 				Programs: []string{quorate, etcd, quorate, etcd}, Authority: authority,
 			})
 			for _, leader := range cluster.Nodes[:2] {
@@ -94,6 +96,7 @@ func TestSnapshotsPassBothWays(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			cluster := framework.NewCluster(t, framework.Config{
+				Calm:     true,
 				Programs: programs, Flags: []string{"--snapshot-count=10"},
 			})
 			writes := 50
@@ -101,7 +104,8 @@ func TestSnapshotsPassBothWays(t *testing.T) {
 				if flag := catchUpFlag(t, node.Program); flag != "" {
 					node.SetFlag(flag, "5")
 				} else if node != cluster.Nodes[2] {
-					writes = 5200
+					writes = 5300
+					node.SetFlag("--snapshot-count", "100")
 				}
 			}
 			cluster.Start()
@@ -110,6 +114,7 @@ func TestSnapshotsPassBothWays(t *testing.T) {
 			cluster.RequireSameHistory()
 			watch := receiver.Client().Watch(t.Context(), "k", clientv3.WithPrefix(), clientv3.WithRev(2))
 			receiver.Kill()
+			time.Sleep(4 * time.Second) // A leader keeps its log for a member that it has heard lately.
 			putMany(t, sender.Client(), writes)
 
 			receiver.Start()

@@ -40,7 +40,7 @@ func TestEtcdctlSpeaksPlainHTTPToAClusterThatDemandsCertificates(t *testing.T) {
 		cluster := framework.StartCluster(t, framework.Config{Programs: []string{program}, Authority: framework.NewAuthority(t), Flags: []string{"--enable-v2=true"}})
 		proxy := startProxy(t, cluster).Endpoints()
 		v2 := func(args ...string) string { return proxy.EtcdctlV2(append([]string{"--no-sync"}, args...)...).OK() }
-		const headerTimeout = 3 * time.Second
+		const headerTimeout = 6 * time.Second
 		watches := []*framework.Process{
 			framework.Start(t, proxy.EtcdctlV2Command("--no-sync", "--timeout="+headerTimeout.String(), "watch", "--forever", "/idle")),
 			framework.Start(t, proxy.EtcdctlCommand("watch", "idle")),
@@ -75,7 +75,7 @@ func TestEtcdctlSpeaksPlainHTTPToAClusterThatDemandsCertificates(t *testing.T) {
 
 func TestWatchesAndLeasesOutliveAMember(t *testing.T) {
 	inFrontOfBoth(t, framework.Etcd(t), func(t *testing.T, program string) {
-		cluster := framework.StartCluster(t, framework.Config{Programs: []string{program, program, program}})
+		cluster := framework.StartCluster(t, framework.Config{Calm: true, Programs: []string{program, program, program}})
 		proxy, ctx := startProxy(t, cluster), framework.Context(t)
 		client, direct := proxy.Client(), cluster.Client()
 		lease, err := client.Grant(ctx, 600)

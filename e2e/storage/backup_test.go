@@ -57,7 +57,7 @@ func TestEtcdServesABackupOfQuorate(t *testing.T) {
 
 func TestTheNewestEtcdServesABackupOfAClusterThatQuorateFounded(t *testing.T) {
 	t.Parallel()
-	cluster := framework.StartCluster(t, framework.Config{Flags: []string{"--bcrypt-cost=4"}})
+	cluster := framework.StartCluster(t, framework.Config{Calm: true, Flags: []string{"--bcrypt-cost=4"}})
 	source, proxy := cluster.Nodes[0], cluster.NewProxy()
 	proxy.Start()
 	fill(t, source)

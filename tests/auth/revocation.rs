@@ -48,7 +48,7 @@ async fn assert_shuts_out(cluster: &Cluster, change: impl Future<Output = ()>, e
 
 #[tokio::test]
 async fn a_revoked_permission_changed_password_or_deleted_user_ends_all_access() {
-    let mut cluster = members(3).start().await;
+    let mut cluster = members(3).calm().start().await;
     let root = enable_auth(&mut cluster).await;
     assert_shuts_out(&cluster, revoke_team_prefix(&root), error::PERMISSION_DENIED).await;
     grant_prefix(&root, "team/").await;

@@ -54,7 +54,7 @@ async fn a_jwt_is_old_after_any_change_and_dead_after_a_new_password() {
 
 #[tokio::test]
 async fn a_new_token_or_grant_works_at_once_on_every_member() {
-    let mut cluster = members(3).start().await;
+    let mut cluster = members(3).calm().start().await;
     let root = enable_auth(&mut cluster).await;
     let clients: Vec<_> = cluster.iter().map(|node| node.client()).collect();
     for round in 0..12 {

@@ -37,7 +37,7 @@ async fn wait_for_floor(cluster: &Cluster, oldest: i64) {
 #[tokio::test]
 async fn revision_mode_keeps_that_many_revisions() {
     let flags = ["--auto-compaction-mode=revision", "--auto-compaction-retention=5"];
-    let mut cluster = Cluster::of(QUORATE).flags(flags).start().await;
+    let mut cluster = Cluster::of(QUORATE).flags(flags).calm().start().await;
     let latest = overwrite(&cluster[0].client(), 20).await;
     wait_for_floor(&cluster, latest - 5).await;
     cluster.assert_converges().await;
@@ -46,7 +46,7 @@ async fn revision_mode_keeps_that_many_revisions() {
 #[tokio::test]
 async fn periodic_mode_keeps_history_for_that_long() {
     let flags = ["--auto-compaction-mode=periodic", "--auto-compaction-retention=2s"];
-    let mut cluster = Cluster::of(QUORATE).flags(flags).start().await;
+    let mut cluster = Cluster::of(QUORATE).flags(flags).calm().start().await;
     overwrite(&cluster[0].client(), 5).await;
     let before_the_last_write = Instant::now();
     let latest = overwrite(&cluster[0].client(), 1).await;
@@ -57,7 +57,7 @@ async fn periodic_mode_keeps_history_for_that_long() {
 
 #[tokio::test]
 async fn a_txn_that_reads_a_compacted_revision_writes_on_no_member() {
-    let mut cluster = Cluster::of(QUORATE).start().await;
+    let mut cluster = Cluster::of(QUORATE).calm().start().await;
     let latest = overwrite(&cluster[0].client(), 3).await;
     cluster[0].client().compact(latest).await.unwrap();
 

@@ -8,7 +8,7 @@ use crate::QUORATE;
 
 #[tokio::test]
 async fn every_member_reads_what_any_member_has_acknowledged() {
-    let mut cluster = Cluster::of(QUORATE).start().await;
+    let mut cluster = Cluster::of(QUORATE).calm().start().await;
     let clients: Vec<_> = cluster.iter().map(Node::client).collect();
     for (round, writer) in (0..15).zip(clients.iter().cycle()) {
         assert_eq!(writer.put("counter", round.to_string()).await.unwrap(), round + 2);

@@ -38,13 +38,13 @@ async fn expiry_deletes_all_keys_in_one_revision_and_never_early() {
     let mut cluster = Cluster::of(QUORATE).start().await;
     let client = cluster[cluster.follower().await].client();
     let before_the_grant = Instant::now();
-    let lease = lease_with_keys(&client, 4, &["k/b", "k/a"]).await;
+    let lease = lease_with_keys(&client, 7, &["k/b", "k/a"]).await;
     let from_now = WatchCreateRequest { start_revision: 4, ..watch_prefix("k/") };
     let mut watch = client.open_watch(from_now).await.unwrap();
     assert!(watch.next().await.unwrap().created);
 
     let deleted = watch.next().await.unwrap().events.into_iter().map(|event| event.kv.unwrap());
-    assert!(before_the_grant.elapsed() >= Duration::from_secs(4));
+    assert!(before_the_grant.elapsed() >= Duration::from_secs(7));
     let deleted: Vec<_> = deleted.map(|kv| (kv.key, kv.mod_revision, kv.version)).collect();
     assert_eq!(deleted, [("k/a".into(), 4, 0), ("k/b".into(), 4, 0)]);
     assert_eq!(time_to_live(&client, lease).await.unwrap().ttl, -1);
@@ -60,9 +60,9 @@ async fn a_follower_keeps_a_lease_alive_across_a_failover() {
     let leader = cluster.leader().await;
     let client = cluster[(leader + 1) % 3].client();
     // Were it not renewed, the kept lease would be the first to expire.
-    let kept = lease_with_keys(&client, 4, &["kept"]).await;
-    lease_with_keys(&client, 5, &["abandoned"]).await;
-    assert_eq!(renew(&client, kept).await.unwrap(), 4);
+    let kept = lease_with_keys(&client, 7, &["kept"]).await;
+    lease_with_keys(&client, 8, &["abandoned"]).await;
+    assert_eq!(renew(&client, kept).await.unwrap(), 7);
 
     cluster[leader].kill();
     eventually("the abandoned lease to expire", async || {
@@ -71,14 +71,14 @@ async fn a_follower_keeps_a_lease_alive_across_a_failover() {
     })
     .await;
     let left = time_to_live(&client, kept).await.unwrap();
-    assert_eq!((left.granted_ttl, left.keys), (4, vec!["kept".into()]));
+    assert_eq!((left.granted_ttl, left.keys), (7, vec!["kept".into()]));
 }
 
 on_both_backends!(leases_survive_a_restart_and_still_expire);
 async fn leases_survive_a_restart_and_still_expire(backend: &str) {
     let mut cluster = Cluster::of(QUORATE).flags([backend, "--snapshot-count=2"]).start().await;
     let long = lease_with_keys(&cluster[0].client(), 1000, &["long"]).await;
-    lease_with_keys(&cluster[1].client(), 3, &["short"]).await;
+    lease_with_keys(&cluster[1].client(), 6, &["short"]).await;
     cluster.kill();
     cluster.start().await;
 

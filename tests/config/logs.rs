@@ -55,6 +55,11 @@ async fn a_full_file_is_set_aside_and_compressed_and_the_oldest_goes() {
     fs::write(&oldest, "").unwrap();
     node.spawn();
     eventually_ok("a put", async || node.client().put("k", "v").await).await;
+    eventually("the backup to be compressed", async || {
+        let mut paths = fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().path());
+        paths.all(|path| path == file || path.extension().is_some_and(|kind| kind == "gz"))
+    })
+    .await;
     assert!(node.stop().await.success());
 
     let paths = fs::read_dir(&dir).unwrap().map(|entry| entry.unwrap().path());

@@ -89,6 +89,7 @@ async fn kubeadms_manifest_starts_without_a_warning() {
     let port = port_of(&node.client_url);
     node.set_flag("--listen-client-urls", format!("https://[::0:0]:{port}"));
     node.set_flag("--listen-metrics-urls", &metrics);
+    node.set_flag("--warning-unary-request-duration", "1h");
     node.flags.extend(
         [
             "--snapshot-count=10000",

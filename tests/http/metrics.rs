@@ -21,7 +21,7 @@ async fn expect(node: &Node, query: &str, holds: impl Fn(f64) -> bool) {
 
 #[tokio::test]
 async fn the_work_of_a_cluster_shows_in_its_metrics() {
-    let mut cluster = Cluster::of(QUORATE).start().await;
+    let mut cluster = Cluster::of(QUORATE).calm().start().await;
     let (leader, follower) = (cluster.leader().await, cluster.follower().await);
     let (node, client) = (&cluster[leader], cluster.client(leader));
     let failed_puts =

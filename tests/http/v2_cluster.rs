@@ -7,7 +7,7 @@ use crate::QUORATE;
 
 #[tokio::test]
 async fn members_are_listed_counted_and_changed() {
-    let cluster = Cluster::of(QUORATE).flag("--strict-reconfig-check=false").start().await;
+    let cluster = Cluster::of(QUORATE).flag("--strict-reconfig-check=false").calm().start().await;
     let (leader, follower) = (&cluster[cluster.leader().await], &cluster[cluster.follower().await]);
     let [leader_id, follower_id] =
         [leader.id().await, follower.id().await].map(|id| format!("{id:x}"));

@@ -133,7 +133,7 @@ async fn listings_are_sorted_and_leave_out_hidden_and_foreign_keys() {
 
 #[tokio::test]
 async fn writes_that_race_on_different_members_are_atomic() {
-    let cluster = Cluster::of(QUORATE).start().await;
+    let cluster = Cluster::of(QUORATE).calm().start().await;
     let clients: Vec<_> = cluster.iter().cycle().take(6).map(Keys::of).collect();
 
     let claims =

@@ -12,7 +12,7 @@ fn brief(event: &Value) -> String {
 
 #[tokio::test]
 async fn every_member_tells_the_same_events_live_and_after_a_restart() {
-    let mut cluster = Cluster::of(QUORATE).start().await;
+    let mut cluster = Cluster::of(QUORATE).calm().start().await;
     let keys = Keys::of(&cluster[0]);
     let mut live = Keys::of(&cluster[1]).watch("/w?recursive=true&stream=true&").await;
     assert_eq!(live.headers["x-etcd-index"], "1");

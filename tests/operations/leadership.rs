@@ -8,7 +8,7 @@ use crate::{QUORATE, assert_refused};
 
 #[tokio::test]
 async fn only_the_leader_moves_leadership_and_only_to_a_voter() {
-    let cluster = Cluster::of(QUORATE).start().await;
+    let cluster = Cluster::of(QUORATE).calm().start().await;
     let (leader, follower) = (cluster.leader().await, cluster.follower().await);
     let target_id = cluster[follower].id().await;
     let ask = async |member: usize, target_id| {
@@ -22,7 +22,9 @@ async fn only_the_leader_moves_leadership_and_only_to_a_voter() {
 
 #[tokio::test]
 async fn no_write_fails_when_the_leader_is_told_to_stop() {
-    let mut cluster = Cluster::of(QUORATE).start().await;
+    // These bound the handover, and how long the old leader then passes proposals on.
+    let patient = ["--heartbeat-interval=2000", "--election-timeout=20000"];
+    let mut cluster = Cluster::of(QUORATE).flags(patient).start().await;
     let (leader, follower) = (cluster.leader().await, cluster.follower().await);
     let client = cluster[follower].client();
     let is_stopped = std::cell::Cell::new(false);
@@ -60,7 +62,7 @@ async fn a_dead_leader_is_replaced_without_waiting_for_the_election_timeout() {
 
 #[tokio::test]
 async fn a_handover_carries_a_leases_time_but_a_failover_restarts_it() {
-    let mut cluster = Cluster::of(QUORATE).start().await;
+    let mut cluster = Cluster::of(QUORATE).calm().start().await;
     let (first, second) = (cluster.leader().await, cluster.follower().await);
     let client = cluster[first].client();
     let id = client.grant(600).await.unwrap();
@@ -72,14 +74,14 @@ async fn a_handover_carries_a_leases_time_but_a_failover_restarts_it() {
     eventually("time to pass", async || remaining().await < 598).await;
     let started = Instant::now();
     cluster.move_leader_to(second).await;
-    // Restarted, it would have more than 600 s less the time since.
-    let has_old_time = async || remaining().await + (started.elapsed().as_secs() as i64) < 599;
+    // Restarted, it would have 600 s and an election timeout, less the time since.
+    let has_old_time = async || remaining().await + (started.elapsed().as_secs() as i64) < 602;
     eventually("the new leader to take the old time", has_old_time).await;
 
     let killed_at = Instant::now();
     cluster[second].kill();
     eventually("a new leader", async || client.range(request::get("any")).await.is_ok()).await;
-    assert!(remaining().await + killed_at.elapsed().as_secs() as i64 >= 599);
+    assert!(remaining().await + killed_at.elapsed().as_secs() as i64 >= 602);
 }
 
 #[tokio::test]

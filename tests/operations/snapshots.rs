@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use quorate_harness::{Cluster, eventually, request};
+use quorate_harness::{Cluster, READY, eventually, request};
 use quorate_proto::etcdserverpb::{LeaseLeasesRequest, PutRequest, RangeRequest};
 
 use crate::{QUORATE, SHORT_LOG, put_many};
@@ -54,16 +54,22 @@ async fn the_log_is_cut_by_bytes_too() {
 
 #[tokio::test]
 async fn a_member_killed_while_it_takes_a_snapshot_starts_again() {
-    let mut cluster = Cluster::of(QUORATE).flags(SHORT_LOG).start().await;
+    let mut cluster = Cluster::of(QUORATE).flags(SHORT_LOG).calm().start().await;
     let (leader, behind) = (cluster.leader().await, cluster.follower().await);
     let client = cluster[leader].client();
     for delay_ms in [0, 2, 5, 10, 20, 40, 80] {
-        cluster[behind].kill();
-        put_many(&client, 25, 20_000).await;
         let sent = |cluster: &Cluster| cluster[leader].log().matches("sending a snapshot").count();
         let before = sent(&cluster);
-        cluster[behind].spawn();
-        eventually("a snapshot on its way", async || sent(&cluster) > before).await;
+        // The leader may keep its log for a member that it has only just heard.
+        while sent(&cluster) == before {
+            cluster[behind].kill();
+            put_many(&client, 25, 20_000).await;
+            cluster[behind].spawn();
+            eventually("a snapshot on its way, or a start without one", async || {
+                sent(&cluster) > before || cluster[behind].log().contains(READY)
+            })
+            .await;
+        }
         tokio::time::sleep(Duration::from_millis(delay_ms)).await;
     }
     cluster[behind].restart().await;

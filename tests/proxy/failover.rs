@@ -35,7 +35,7 @@ async fn revisions_until(watch: &mut WatchStream, last: i64) -> Vec<i64> {
 
 #[tokio::test]
 async fn reads_watches_and_keep_alives_outlive_a_member() {
-    let mut cluster = Cluster::of(QUORATE).start().await;
+    let mut cluster = Cluster::of(QUORATE).calm().start().await;
     let proxy = start_proxy(&cluster, &[]).await;
     let (behind, other) = follower_behind(&proxy, &cluster).await;
     let (client, direct) = (proxy.client(), cluster[other].client());
@@ -92,7 +92,7 @@ async fn a_member_that_hangs_is_left_too() {
 
 #[tokio::test]
 async fn bodies_arrive_whole_and_a_hang_up_fails_no_member() {
-    let mut cluster = Cluster::of(QUORATE).start().await;
+    let mut cluster = Cluster::of(QUORATE).calm().start().await;
     let mut proxy = start_proxy(&cluster, &[]).await;
     let (behind, other) = follower_behind(&proxy, &cluster).await;
     cluster[behind].kill();

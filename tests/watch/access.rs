@@ -58,11 +58,11 @@ async fn a_watch_lasts_as_long_as_its_permission() {
 
 #[tokio::test]
 async fn an_expired_token_ends_no_watch_but_creates_none() {
-    let (_node, client) = single(&["--bcrypt-cost=4", "--auth-token-ttl=2"]).await;
+    let (_node, client) = single(&["--bcrypt-cost=4", "--auth-token-ttl=5"]).await;
     enable_auth(&client).await;
     let mut stream = Stream::open(&client.login("reader", "pw").await.unwrap(), key("a")).await;
     // Any use of the token would renew it, so there is nothing to poll.
-    tokio::time::sleep(std::time::Duration::from_millis(3100)).await;
+    tokio::time::sleep(std::time::Duration::from_millis(6100)).await;
     let reason = stream.refused(key("b")).await;
     assert_eq!(reason, "rpc error: code = Unauthenticated desc = etcdserver: invalid auth token");
     client.login("root", "pw").await.unwrap().put("a", "1").await.unwrap();

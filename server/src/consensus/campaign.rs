@@ -17,7 +17,7 @@ impl Consensus {
 
     pub(super) fn campaign_if_due(&mut self, now: Instant) {
         let status = self.status();
-        self.eager.take_if(|eager| eager.is_over(status, now));
+        self.eager.take_if(|eager| !eager.follow(status, now));
         self.takeover.take_if(|order| order.term < status.term);
         let due = self.eager.as_mut().is_some_and(|eager| eager.attempt_is_due(now));
         if self.is_leader() || !self.node.raft.promotable() || !self.can_campaign() {

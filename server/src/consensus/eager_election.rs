@@ -10,6 +10,8 @@ pub(super) struct EagerElection {
     term: u64,
     next_attempt: Instant,
     round: Duration,
+    /// From the start of an election to this member's next attempt, in case the vote is split.
+    retry_after: Duration,
     ends: Instant,
 }
 
@@ -23,18 +25,27 @@ impl EagerElection {
     ) -> Self {
         // The heartbeat interval is the operator's measure of a round trip.
         let turn = settings.tick / 2;
-        // The first waits a little, so that the others have noticed too.
-        let next_attempt = now + turn / 5 + turn * rank as u32;
-        let ends = now + settings.election_timeout();
-        Self { term, next_attempt, round: turn * voters as u32, ends }
+        let timeout = settings.election_timeout();
+        Self {
+            term,
+            // The first waits a little, so that the others have noticed too.
+            next_attempt: now + turn / 5 + turn * rank as u32,
+            round: turn * voters as u32,
+            retry_after: timeout / 4 + 2 * turn * rank as u32,
+            ends: now + timeout,
+        }
     }
 
     pub(super) fn next_attempt(&self) -> Instant {
         self.next_attempt
     }
 
-    pub(super) fn is_over(&self, status: RaftStatus, now: Instant) -> bool {
-        status.leader != raft::INVALID_ID || status.term != self.term || now >= self.ends
+    /// False once it is over.
+    pub(super) fn follow(&mut self, status: RaftStatus, now: Instant) -> bool {
+        if std::mem::replace(&mut self.term, status.term) != status.term {
+            self.next_attempt = now + self.retry_after;
+        }
+        status.leader == raft::INVALID_ID && now < self.ends
     }
 
     pub(super) fn attempt_is_due(&mut self, now: Instant) -> bool {

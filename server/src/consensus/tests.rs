@@ -153,6 +153,20 @@ fn a_dead_leader_is_replaced_within_a_tick_and_held_proposals_go_through() {
 }
 
 #[test]
+fn a_split_vote_after_a_leaders_death_is_repeated_before_the_election_timeout() {
+    let mut cluster = Cluster::new(3);
+    cluster.node(1).is_up = false;
+    let (term, now) = (cluster.node(2).consensus.status().term, cluster.now);
+    cluster.node(2).consensus.peer_down(1, now);
+    cluster.node(3).consensus.peer_down(1, now);
+    // Both turns have come by the time that either runs.
+    cluster.pass(TICK);
+    assert_eq!(cluster.node(2).consensus.status(), RaftStatus { leader: 0, term: term + 1 });
+    cluster.ticks(3);
+    assert_eq!(cluster.node(3).consensus.status(), RaftStatus { leader: 2, term: term + 2 });
+}
+
+#[test]
 fn one_follower_that_wrongly_thinks_the_leader_dead_disturbs_nobody() {
     let mut cluster = Cluster::new(3);
     let (before, now) = (cluster.node(1).consensus.status(), cluster.now);

@@ -46,6 +46,12 @@ impl ClusterBuilder {
         flags.into_iter().fold(self, |builder, flag| builder.flag(flag.as_ref()))
     }
 
+    /// For tests that need one leader throughout: a stall of the machine then starts no election.
+    /// Leases last at least 8 s, and a member can be added only after 25 s.
+    pub fn calm(self) -> Self {
+        self.flag("--election-timeout=5000")
+    }
+
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env.push((name.into(), value.into()));
         self

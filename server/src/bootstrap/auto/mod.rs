@@ -68,6 +68,7 @@ impl<'a> Others<'a> {
         let member_id = ids::member_id(own_entry.unwrap_or(&self.config.peer.advertise), token);
         let own = Founder { id: member_id, nonce: nonce(dir)? };
         let lobby = Lobby::open(listeners, &Standing::Empty { founder: own.clone(), cluster_id });
+        let opened = Instant::now();
         let mut decider = Decider::new(own_entry.map(|_| own.clone()), cluster_id);
         let plan = loop {
             let answers = self.ask_standings().await;
@@ -81,6 +82,8 @@ impl<'a> Others<'a> {
                         "a member that --initial-cluster does not list is running; list it".into(),
                     );
                 }
+                // With nobody to ask, only a dial from a running member can show that there is one.
+                Decision::Found(_) if listed.is_empty() && opened.elapsed() < QUESTION_TIMEOUT => {}
                 Decision::Found(founders) => {
                     info!("founding a new cluster: every member was empty");
                     dir.write_note(FOUNDERS_NOTE, &to_json(&founders))?;
