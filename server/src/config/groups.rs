@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub(crate) use crate::disk::Backend;
-use crate::disk::{DirSettings, Pace};
+use crate::disk::DirSettings;
 use crate::net::{SocketOptions, TlsSettings, Url};
 
 #[derive(Clone, Debug)]
@@ -132,7 +132,7 @@ pub(crate) struct StorageConfig {
 impl From<&StorageConfig> for DirSettings {
     fn from(storage: &StorageConfig) -> Self {
         let StorageConfig { data_dir, wal_dir, backend, unsafe_no_fsync, .. } = storage.clone();
-        Self { data_dir, wal_dir, backend, unsafe_no_fsync, pace: Pace::BesideLog }
+        Self { data_dir, wal_dir, backend, unsafe_no_fsync }
     }
 }
 

@@ -17,7 +17,6 @@ pub(crate) struct DirSettings {
     /// `None`: the engine that the directory already has, or the default for a new one.
     pub backend: Option<Backend>,
     pub unsafe_no_fsync: bool,
-    pub pace: Pace,
 }
 
 pub(crate) struct DataDir {
@@ -52,7 +51,7 @@ impl DataDir {
         Ok(Arc::new(Self {
             layout,
             backend,
-            pace: settings.pace,
+            pace: Pace::default(),
             wal_options: quorate_wal::Options { unsafe_no_fsync, ..Default::default() },
             next_number: manifest.map_or(1, |manifest| manifest.generation.wrapping_add(1)).into(),
             _locks: locks,

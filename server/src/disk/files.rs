@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::{DiskError, OnPath};
+use super::{DiskError, OnPath, Pace};
 
 /// A large file is synced this often as it is written. Otherwise its last sync would keep the
 /// disk busy for seconds, and the log's syncs would wait behind it.
@@ -49,22 +49,29 @@ pub(crate) fn remove(path: &Path) -> Result<(), DiskError> {
 
 /// Freeing a large file at once would hold up the log's syncs, which share the disk's journal.
 /// This also frees the space of a file that is still open.
-pub(crate) fn remove_gradually(path: &Path) -> Result<(), DiskError> {
-    let _only_for_speed = shrink(path);
+pub(crate) fn remove_gradually(path: &Path, pace: &Pace) -> Result<(), DiskError> {
+    let _only_for_speed = shrink(path, pace);
     remove(path)
 }
 
-fn shrink(path: &Path) -> io::Result<()> {
+fn shrink(path: &Path, pace: &Pace) -> io::Result<()> {
     if path.is_dir() {
-        return fs::read_dir(path)?.try_for_each(|entry| shrink(&entry?.path()));
+        return fs::read_dir(path)?.try_for_each(|entry| shrink(&entry?.path(), pace));
     }
     let file = File::options().write(true).open(path)?;
-    let step = SYNC_EVERY_BYTES as u64;
-    for steps in (1..file.metadata()?.len().div_ceil(step)).rev() {
-        file.set_len(steps * step)?;
-        file.sync_data()?;
+    let mut len = file.metadata()?.len();
+    while len > 0 {
+        let blocks = file.metadata()?.blocks();
+        len = len.saturating_sub(pace.step_bytes() as u64);
+        file.set_len(len)?;
+        // A hole costs the disk nothing.
+        let freed = blocks.saturating_sub(file.metadata()?.blocks()) * 512;
+        if freed > 0 {
+            file.sync_data()?;
+            pace.rest_after(freed as usize);
+        }
     }
-    file.set_len(0)
+    Ok(())
 }
 
 pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {

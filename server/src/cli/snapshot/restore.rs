@@ -16,7 +16,7 @@ use crate::config::{
     self, Arguments, Command, ConfigError, Environment, Flag, Group, Kind, Values,
 };
 use crate::disk::files::{self, Scratch};
-use crate::disk::{DataDir, DirSettings, DiskError, Layout, Pace, Visit, snapshot};
+use crate::disk::{DataDir, DirSettings, DiskError, Layout, Visit, snapshot};
 use crate::net::BoxError;
 use crate::state::{Loader, RowKey, SCHEDULED_COMPACTION, State};
 
@@ -115,7 +115,6 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
         wal_dir: values.path("wal-dir"),
         backend: Some(values.text("backend").parse()?),
         unsafe_no_fsync: false,
-        pace: Pace::Alone,
     };
     let layout = Layout::new(&settings.data_dir, settings.wal_dir.as_deref());
     refuse_a_member(&layout)?;

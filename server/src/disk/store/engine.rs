@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::redb_engine::Redb;
 use super::sled_engine::Sled;
-use crate::disk::DiskError;
+use crate::disk::{DiskError, Pace};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,29 +21,11 @@ pub(crate) enum Backend {
 /// The size of commit that engines are sized for.
 pub(crate) const COMMIT_BYTES: usize = 8 << 20;
 
-/// How much is written between two syncs.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) enum Pace {
-    /// Little, because a sync of the log may have to wait behind it.
-    #[default]
-    BesideLog,
-    Alone,
-}
-
-impl Pace {
-    pub(super) fn sync_bytes(self) -> usize {
-        match self {
-            Self::BesideLog => 512 << 10,
-            Self::Alone => usize::MAX,
-        }
-    }
-}
-
 impl Backend {
     /// Opens the engine's files at `path`, or creates them.
-    pub(super) fn open(self, path: &Path, pace: Pace) -> Result<Box<dyn Engine>, DiskError> {
+    pub(super) fn open(self, path: &Path, pace: &Pace) -> Result<Box<dyn Engine>, DiskError> {
         Ok(match self {
-            Self::Redb => Box::new(Redb::open(path, pace)?),
+            Self::Redb => Box::new(Redb::open(path, pace.clone())?),
             Self::Sled => Box::new(Sled::open(path)?),
         })
     }

@@ -13,12 +13,12 @@ mod tests;
 use std::path::Path;
 use std::sync::Arc;
 
-pub(crate) use engine::{Backend, COMMIT_BYTES, Pace, Visit};
+pub(crate) use engine::{Backend, COMMIT_BYTES, Visit};
 use quorate_proto::Bucket;
 use rows::RowStore;
 
 use super::files::{self, Scratch};
-use super::{DataDir, DiskError, Layout, Manifest};
+use super::{DataDir, DiskError, Layout, Manifest, Pace};
 use crate::state::{Change, Loader, LocalRules, State, View};
 
 /// The live store of a data directory.
@@ -44,7 +44,7 @@ impl Store {
         rules: LocalRules,
     ) -> Result<(Self, State), DiskError> {
         let path = dir.layout.store(manifest.generation, manifest.backend);
-        let (rows, state) = load(&path, manifest.backend, rules)?;
+        let (rows, state) = load(&path, manifest.backend, &dir.pace, rules)?;
         let store = Self { rows, manifest, dir };
         store.remove_leftovers()?;
         store.remove_snapshots_up_to(state.view().applied_index())?;
@@ -65,7 +65,7 @@ impl Store {
         if path.exists() {
             files::copy(&path, &copy)?;
         }
-        match load(&copy, manifest.backend, rules) {
+        match load(&copy, manifest.backend, &Pace::default(), rules) {
             Err(DiskError::Damaged { reason, .. }) => Err(DiskError::Damaged { path, reason }),
             loaded => Ok(loaded?.1),
         }
@@ -131,11 +131,12 @@ impl Store {
         let scratch = Scratch::new(dir.layout.store(generation, dir.backend));
         files::remove(scratch.path())?;
         let rows =
-            RowStore::create(scratch.path(), dir.backend, dir.pace, |bucket: Bucket, add| {
+            RowStore::create(scratch.path(), dir.backend, &dir.pace, |bucket: Bucket, add| {
                 if bucket == Bucket::Key { keys(add) } else { view.for_each_row(bucket, add) }
             });
         // An engine that has failed may keep its files open, and with them their space.
-        let rows = rows.inspect_err(|_| drop(files::remove_gradually(scratch.path())))?;
+        let rows =
+            rows.inspect_err(|_| drop(files::remove_gradually(scratch.path(), &dir.pace)))?;
         files::sync(&dir.layout.checkpoints())?;
         Ok(FreshStore { rows, generation, applied_index: view.applied_index(), scratch })
     }
@@ -151,7 +152,7 @@ impl Store {
         written?;
         self.manifest = manifest;
         let old = std::mem::replace(&mut self.rows, fresh.rows).path().to_owned();
-        files::remove_gradually(&old)?;
+        files::remove_gradually(&old, &self.dir.pace)?;
         self.remove_snapshots_up_to(fresh.applied_index)
     }
 
@@ -171,9 +172,14 @@ impl Store {
     }
 }
 
-fn load(path: &Path, backend: Backend, rules: LocalRules) -> Result<(RowStore, State), DiskError> {
+fn load(
+    path: &Path,
+    backend: Backend,
+    pace: &Pace,
+    rules: LocalRules,
+) -> Result<(RowStore, State), DiskError> {
     let mut loader = Loader::new(rules);
-    let rows = RowStore::open(path, backend, |bucket, key, value| {
+    let rows = RowStore::open(path, backend, pace, |bucket, key, value| {
         loader.add(bucket, key, value).map_err(|error| DiskError::damaged(path, error))
     })?;
     Ok((rows, loader.finish().map_err(|error| DiskError::damaged(path, error))?))

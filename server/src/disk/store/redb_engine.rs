@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use redb::{BackendError, Database, ReadableDatabase, ReadableTable, Table, TableDefinition};
 
-use super::engine::{COMMIT_BYTES, Engine, Fill, Pace, Transaction, Visit};
-use crate::disk::{DiskError, OnPath, files};
+use super::engine::{COMMIT_BYTES, Engine, Fill, Transaction, Visit};
+use crate::disk::{DiskError, OnPath, Pace, files};
 
 const BLOCKS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("blocks");
 /// redb writes a page twice if its commit outgrows half of the cache. Reads need none of it.
@@ -119,9 +119,12 @@ impl redb::StorageBackend for Storage {
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
-        if self.unsynced.fetch_add(data.len(), Relaxed) >= self.pace.sync_bytes() {
+        let unsynced = self.unsynced.load(Relaxed);
+        if unsynced >= self.pace.step_bytes() {
             self.sync_data()?;
+            self.pace.rest_after(unsynced);
         }
+        self.unsynced.fetch_add(data.len(), Relaxed);
         Ok(self.file.write_all_at(data, offset)?)
     }
 }

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use quorate_proto::Bucket;
 
 use super::block::{self, Block, Packer, Row};
-use super::engine::{Backend, COMMIT_BYTES, Engine, Pace, Transaction, Visit};
+use super::engine::{Backend, COMMIT_BYTES, Engine, Transaction, Visit};
 use super::panics::blame_file;
-use crate::disk::DiskError;
+use crate::disk::{DiskError, Pace};
 use crate::state::Change;
 
 /// No block has this key, because it holds no zero.
@@ -43,6 +43,7 @@ impl Summary {
 pub(super) struct RowStore {
     path: PathBuf,
     backend: Backend,
+    pace: Pace,
     /// `None` after a failed commit that leaves it unusable until it is reopened.
     pub(super) engine: Option<Box<dyn Engine>>,
     /// Each block's key and checksum.
@@ -54,10 +55,11 @@ pub(super) struct RowStore {
 type Edit<'a> = ((Bucket, &'a [u8]), Option<&'a [u8]>);
 
 impl RowStore {
-    fn new(path: &Path, backend: Backend) -> Self {
+    fn new(path: &Path, backend: Backend, pace: &Pace) -> Self {
         Self {
             path: path.into(),
             backend,
+            pace: pace.clone(),
             engine: None,
             blocks: BTreeMap::new(),
             summary: Summary::default(),
@@ -68,10 +70,10 @@ impl RowStore {
     pub(super) fn create(
         path: &Path,
         backend: Backend,
-        pace: Pace,
+        pace: &Pace,
         source: impl Fn(Bucket, &mut Visit) -> Result<(), DiskError>,
     ) -> Result<Self, DiskError> {
-        let mut store = Self::new(path, backend);
+        let mut store = Self::new(path, backend, pace);
         let mut engine = backend.open(path, pace)?;
         let (mut batch, mut batch_bytes) = (Vec::new(), 0);
         for bucket in Bucket::ALL {
@@ -99,14 +101,15 @@ impl RowStore {
     pub(super) fn open(
         path: &Path,
         backend: Backend,
+        pace: &Pace,
         mut visit: impl FnMut(Bucket, &[u8], &[u8]) -> Result<(), DiskError>,
     ) -> Result<Self, DiskError> {
         if !path.exists() {
             return Err(DiskError::damaged(path, "it is missing"));
         }
-        let (mut store, mut stated) = (Self::new(path, backend), None);
+        let (mut store, mut stated) = (Self::new(path, backend, pace), None);
         let engine = blame_file(path, || {
-            let engine = backend.open(path, Pace::BesideLog)?;
+            let engine = backend.open(path, pace)?;
             engine.scan(&mut |key, value| {
                 if key == SUMMARY_KEY {
                     stated = Some(value.to_vec());
@@ -132,7 +135,7 @@ impl RowStore {
 
     pub(super) fn commit(&mut self, changes: &[Change]) -> Result<(), DiskError> {
         let Some(mut engine) = self.engine.take() else {
-            *self = Self::open(&self.path, self.backend, |_, _, _| Ok(()))?;
+            *self = Self::open(&self.path, self.backend, &self.pace, |_, _, _| Ok(()))?;
             return self.commit(changes);
         };
         let keys: Vec<_> = changes.iter().map(Change::key).collect();

@@ -20,7 +20,7 @@ const BACKENDS: [Backend; 2] = [Backend::Redb, Backend::Sled];
 fn create(backend: Backend, rows: &Rows) -> (TempDir, PathBuf, RowStore) {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("store");
-    let store = RowStore::create(&path, backend, Pace::BesideLog, |bucket, add| {
+    let store = RowStore::create(&path, backend, &Pace::default(), |bucket, add| {
         let mut rows = rows.iter().filter(|((of, _), _)| *of == bucket);
         rows.try_for_each(|((_, key), value)| add(key, value))
     });
@@ -29,7 +29,7 @@ fn create(backend: Backend, rows: &Rows) -> (TempDir, PathBuf, RowStore) {
 
 fn open(path: &Path, backend: Backend) -> Result<(RowStore, Rows), DiskError> {
     let mut rows = Vec::new();
-    let store = RowStore::open(path, backend, |bucket, key, value| {
+    let store = RowStore::open(path, backend, &Pace::default(), |bucket, key, value| {
         rows.push(((bucket, key.to_vec()), value.to_vec()));
         Ok(())
     })?;

@@ -78,7 +78,7 @@ impl Applier {
                 Err(RecvTimeoutError::Disconnected) => break,
             }
         }
-        self.checkpoints.write(&self.state);
+        self.checkpoints.finish(&self.state);
         // Freeing millions of records one by one would only delay the exit.
         std::mem::forget(self.state);
     }

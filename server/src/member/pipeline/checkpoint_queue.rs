@@ -5,11 +5,14 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use crate::disk::COMMIT_BYTES;
+use crate::disk::{COMMIT_BYTES, Pace};
 use crate::state::{Change, State, View};
 
 /// Changes gather for this long, or until they hold `COMMIT_BYTES`.
 const INTERVAL: Duration = Duration::from_secs(1);
+
+/// With this much queued, checkpoints no longer leave the disk to the log.
+const HURRY_BYTES: usize = 256 << 20;
 
 /// With this much queued, apply waits. It is shared with the state until compacted.
 const BACKLOG_BYTES: usize = 1 << 30;
@@ -34,6 +37,7 @@ pub(super) struct CheckpointQueue {
     jobs: Sender<Job>,
     reports: Receiver<Report>,
     queued_bytes: usize,
+    pace: Pace,
     changes: Vec<Change>,
     bytes: usize,
     dirty_since: Option<Instant>,
@@ -42,12 +46,13 @@ pub(super) struct CheckpointQueue {
 }
 
 impl CheckpointQueue {
-    pub(super) fn new() -> (Self, Receiver<Job>, Sender<Report>) {
+    pub(super) fn new(pace: Pace) -> (Self, Receiver<Job>, Sender<Report>) {
         let ((jobs, to_write), (to_report, reports)) = (mpsc::channel(), mpsc::channel());
         let queue = Self {
             jobs,
             reports,
             queued_bytes: 0,
+            pace,
             changes: Vec::new(),
             bytes: 0,
             dirty_since: None,
@@ -82,6 +87,7 @@ impl CheckpointQueue {
             return Some(due - now);
         }
         self.read_reports();
+        self.pace.hurry(self.queued_bytes > HURRY_BYTES);
         // A rebuild holds a whole view, so those do not pile up.
         if self.queued_bytes > 0 && (!is_full || self.must_rebuild()) {
             return Some(INTERVAL / 20);
@@ -90,7 +96,13 @@ impl CheckpointQueue {
         None
     }
 
-    pub(super) fn write(&mut self, state: &State) {
+    /// Queues what is left, for a member that is stopping.
+    pub(super) fn finish(mut self, state: &State) {
+        self.pace.hurry(true);
+        self.write(state);
+    }
+
+    fn write(&mut self, state: &State) {
         if self.dirty_since.take().is_none() {
             return;
         }

@@ -31,7 +31,7 @@ impl Checkpointer {
         to_log: Sender<LogJob>,
         pipeline: Arc<Pipeline>,
     ) -> (Self, CheckpointQueue) {
-        let (queue, jobs, reports) = CheckpointQueue::new();
+        let (queue, jobs, reports) = CheckpointQueue::new(dir.pace.clone());
         let checkpointer =
             Self { dir, store, store_is_spent: false, jobs, reports, to_log, pipeline };
         checkpointer.report_size();

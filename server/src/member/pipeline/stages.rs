@@ -1,6 +1,5 @@
 //! Starting and stopping the pipeline's threads.
 
-use std::error::Error;
 use std::sync::{Arc, mpsc as thread_mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -15,6 +14,7 @@ use super::log_writer::LogWriter;
 use super::{ApplyObserver, Command, Commands, Pipeline};
 use crate::bootstrap::stored::Stored;
 use crate::consensus::{self, Consensus, Recovered};
+use crate::net::BoxError;
 use crate::peer::{PeerEvent, Transport};
 
 pub(in crate::member) struct StageSettings {
@@ -36,14 +36,14 @@ impl Stages {
         (pipeline, commands): (Arc<Pipeline>, Commands),
         (transport, events): (Transport, mpsc::Receiver<PeerEvent>),
         observer: Arc<dyn ApplyObserver>,
-    ) -> Result<Self, Box<dyn Error + Send + Sync>> {
+    ) -> Result<Self, BoxError> {
         let Stored { dir, wal, store, state, hard_state, entries, .. } = stored;
         // Consensus bounds what these carry: it stops taking entries while too many are unapplied.
         let (to_log, log_jobs) = thread_mpsc::channel();
         let (to_applier, apply_jobs) = thread_mpsc::channel();
 
         let (checkpointer, checkpoints) =
-            Checkpointer::new(dir, store, to_log.clone(), pipeline.clone());
+            Checkpointer::new(dir.clone(), store, to_log.clone(), pipeline.clone());
         let unapplied = state.view().applied_index() + 1..=hard_state.commit;
         let mut applier =
             Applier::new(state, checkpoints, settings.slow_apply, pipeline.clone(), observer);
@@ -61,7 +61,8 @@ impl Stages {
         let consensus = Consensus::new(settings.consensus.clone(), recovered, Instant::now())?;
         let links = Links { transport, to_log, to_applier };
         let driver = Driver::new(consensus, settings.consensus, links, pipeline.clone());
-        let log_writer = LogWriter::new(wal, settings.keep_wal_segments, pipeline.clone());
+        let log_writer =
+            LogWriter::new(wal, settings.keep_wal_segments, dir.pace.clone(), pipeline.clone());
         let threads = vec![
             spawn("wal", move || log_writer.run(&log_jobs))?,
             spawn("apply", move || applier.run(&apply_jobs))?,
