@@ -6,25 +6,24 @@ use crate::config::Values;
 
 pub(super) fn describe(cluster: &Cluster, values: &Values) -> String {
     let voters = || cluster.running().filter(|(member, _)| !member.listed.is_learner);
-    let flags = |except: Option<&Member>| {
+    let endpoints = |except: Option<&Member>| {
         let rest = voters()
             .filter(|(member, _)| except.is_none_or(|gone| gone.listed.id != member.listed.id));
-        connection_flags(&comma_separated(rest.map(|(_, running)| &running.endpoint.url)), values)
+        comma_separated(rest.map(|(_, running)| &running.endpoint.url))
     };
-    let all = flags(None);
+    let to_all = |program| addressed(program, &endpoints(None), values);
     let etcd_voters = || voters().map(|(member, _)| member).filter(|member| member.is_etcd());
 
     if let Some(learner) = cluster.members.iter().find(|member| member.listed.is_learner) {
         let id = learner.listed.id;
         // An older etcd forwards a promotion without its token.
         let leader = voters().find(|(member, _)| member.leads());
-        let leader =
-            leader.map(|(_, running)| connection_flags(&running.endpoint.url.to_string(), values));
-        let leader = leader.as_ref().unwrap_or(&all);
+        let leader = leader.map_or_else(|| endpoints(None), |(_, it)| it.endpoint.url.to_string());
         return match &learner.running {
             Ok(_) => format!(
-                "Next, compare the learner's data, and promote it:\n  quorate migrate verify {all}\n  \
-                 etcdctl {leader} member promote {id:x}\n"
+                "Next, compare the learner's data, and promote it:\n  {}\n  {} member promote {id:x}\n",
+                to_all("quorate migrate verify"),
+                addressed("etcdctl", &leader, values)
             ),
             Err(_) => {
                 let peer_url = learner.listed.peer_ur_ls.join(",");
@@ -34,20 +33,22 @@ pub(super) fn describe(cluster: &Cluster, values: &Values) -> String {
     }
     let Some(next_out) = etcd_voters().min_by_key(|member| member.leads()) else {
         return format!(
-            "Every member is quorate. To give up the way back to the old etcd release:\n  \
-             quorate migrate raise-version {all}\n"
+            "Every member is quorate. To give up the way back to the old etcd release:\n  {}\n",
+            to_all("quorate migrate raise-version")
         );
     };
     // Each replacement passes through an even number of voters.
     if voters().count().is_multiple_of(2) && etcd_voters().count() < voters().count() {
-        let (label, id, rest) = (next_out.label(), next_out.listed.id, flags(Some(next_out)));
+        let (label, id) = (next_out.label(), next_out.listed.id);
+        let etcdctl = addressed("etcdctl", &endpoints(Some(next_out)), values);
         return format!(
-            "Next, take {label} out of the clients' endpoints, and remove it:\n  etcdctl {rest} member remove {id:x}\n"
+            "Next, take {label} out of the clients' endpoints, and remove it:\n  {etcdctl} member remove {id:x}\n"
         );
     }
     let (name, peer_url) = (values.text("new-name"), values.text("new-peer-url"));
     format!(
-        "Next, add a learner, and start it:\n  etcdctl {all} member add {} --learner --peer-urls {}\n{}",
+        "Next, add a learner, and start it:\n  {} member add {} --learner --peer-urls {}\n{}",
+        to_all("etcdctl"),
         quoted(&name),
         quoted(&peer_url),
         start_command(cluster, &peer_url, values)
@@ -70,15 +71,19 @@ fn start_command(cluster: &Cluster, peer_url: &str, values: &Values) -> String {
     )
 }
 
-/// What this command was given as flags, but no secret. Variables reach the next one by themselves.
-fn connection_flags(endpoints: &str, values: &Values) -> String {
+/// `program`, with what this command was given as flags, but no secret. Variables reach it by
+/// themselves, and etcdctl refuses a flag whose variable is set.
+fn addressed(program: &str, endpoints: &str, values: &Values) -> String {
     let is_flag = |name: &&str| values.is_given(name) && values.origin(name).starts_with("--");
     let files = ["cacert", "cert", "key"].into_iter().filter(is_flag);
     let files = files.filter_map(|name| Some((name, values.path(name)?.display().to_string())));
-    let endpoints = ("endpoints", endpoints.to_owned());
     let user = is_flag(&"user").then(|| ("user", "USER:PASSWORD".to_owned()));
-    let flags = [endpoints].into_iter().chain(files).chain(user);
-    flags.map(|(name, value)| format!("--{name} {}", quoted(&value))).collect::<Vec<_>>().join(" ")
+    let flags = files.chain(user).map(|(name, value)| format!(" --{name} {}", quoted(&value)));
+    let (flags, endpoints) = (flags.collect::<String>(), quoted(endpoints));
+    if values.is_given("endpoints") && !is_flag(&"endpoints") {
+        return format!("ETCDCTL_ENDPOINTS={endpoints} {program}{flags}");
+    }
+    format!("{program} --endpoints {endpoints}{flags}")
 }
 
 /// For a shell. Names and URLs come from the cluster, and must not become commands.

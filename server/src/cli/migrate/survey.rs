@@ -6,13 +6,13 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use http::{HeaderMap, Request, Response};
 use prost::Message;
-use quorate_proto::Method;
 use quorate_proto::etcdserverpb::{self as pb, MemberListResponse, StatusResponse};
+use quorate_proto::{Method, error};
 use tokio::time::timeout;
 
 use crate::cli::remote;
 use crate::config::Values;
-use crate::net::{self, BoxError, Dialer, GrpcClient, HttpClient, Url};
+use crate::net::{self, BoxError, CallError, Dialer, GrpcClient, HttpClient, Url};
 
 const MAX_PAGE_BYTES: usize = 16 << 20;
 
@@ -40,6 +40,17 @@ impl Endpoint {
     ) -> Result<Reply, BoxError> {
         let call = self.grpc.unary(method, self.metadata.clone(), request.encode_to_vec().into());
         Ok(Reply::decode(timeout(self.patience, call).await??)?)
+    }
+
+    /// A client that is known by its certificate has no token, and etcd 3.4 has no AuthStatus. A
+    /// login as nobody tells on every release, and proposes nothing.
+    async fn has_auth(&self) -> bool {
+        let nobody = pb::AuthenticateRequest::default();
+        let login = self.call::<pb::AuthenticateResponse>(Method::Authenticate, &nobody);
+        !self.metadata.is_empty()
+            || login.await.is_err_and(|refusal| {
+                matches!(refusal.downcast_ref(), Some(CallError::Status(it)) if *it == error::AUTH_FAILED)
+            })
     }
 
     pub(super) async fn get(&self, path: &str) -> Result<Response<Bytes>, BoxError> {
@@ -127,7 +138,7 @@ impl Cluster {
                     let members = members.into_iter().map(|listed| find(listed, &urls, &endpoint));
                     let mut members = join_all(members).await;
                     members.sort_by_key(Member::label);
-                    return Ok(Self { members, has_auth: !first.metadata.is_empty() });
+                    return Ok(Self { members, has_auth: first.has_auth().await });
                 }
             }
         }
