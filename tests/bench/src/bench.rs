@@ -7,7 +7,7 @@ use quorate_harness::{Ca, Cluster, Node, Target, eventually_ok};
 
 use crate::data::{Data, key};
 use crate::http2::Connection;
-use crate::meter::Meter;
+use crate::meter::{Meter, settled};
 use crate::report::Figure;
 use crate::traffic::Traffic;
 use crate::work::Work;
@@ -114,6 +114,11 @@ impl Servers {
 
     pub(crate) async fn fill(&self, data: Data) {
         self.send(Work::Batch(data), Work::batches(data), BATCHES_IN_FLIGHT).await.finish().await;
+        let targeted = self
+            .cluster
+            .iter()
+            .filter(|node| self.targets.iter().any(|target| target.url == node.client_url));
+        settled(&targeted.map(Node::pid).collect::<Vec<_>>()).await;
     }
 }
 

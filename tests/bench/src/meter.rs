@@ -7,8 +7,6 @@ use crate::report::{Figure, Latencies};
 
 /// The unit of `/proc/<pid>/stat` on every architecture.
 const TICK: Duration = Duration::from_millis(10);
-/// CPU is counted this long past the last reply, so that work done behind is charged too.
-const SETTLE: Duration = Duration::from_secs(1);
 /// A server that writes less than this in this time has settled. Checkpoints come every second.
 const QUIET_BYTES: u64 = 8 << 20;
 const QUIET_TIME: Duration = Duration::from_millis(1200);
@@ -32,7 +30,8 @@ impl Meter {
     pub(crate) async fn finish(self, operations: u64, latencies: &mut Latencies) -> Vec<Figure> {
         let rate = operations as f64 / self.started.elapsed().as_secs_f64();
         let own_cpu = cpu(&[std::process::id()]) - self.own_cpu;
-        tokio::time::sleep(SETTLE).await;
+        // The work done behind the replies is charged too.
+        settled(&self.servers).await;
         let server_cpu = cpu(&self.servers) - self.server_cpu;
         let peak = self.servers.iter().copied().map(peak_bytes).max().unwrap_or(0);
         vec![
@@ -58,9 +57,9 @@ pub(crate) fn reset_peak(pid: u32) {
     fs::write(format!("/proc/{pid}/clear_refs"), "5").expect("a reset of the peak RSS");
 }
 
-/// Waits until a server has finished the writing that it does behind its replies.
-pub(crate) async fn settled(pid: u32) {
-    let written = || field(pid, "io", "wchar:");
+/// Waits until servers have finished the writing that they do behind their replies.
+pub(crate) async fn settled(pids: &[u32]) {
+    let written = || pids.iter().map(|&pid| field(pid, "io", "wchar:")).sum::<u64>();
     loop {
         let before = written();
         tokio::time::sleep(QUIET_TIME).await;

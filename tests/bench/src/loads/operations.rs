@@ -115,11 +115,10 @@ pub(super) async fn maintenance(bench: Bench) -> Vec<Figure> {
     let node = &servers.cluster[0];
     let (writer, operator) = (node.client(), node.client());
     let revision = writer.put("probe", "").await.unwrap();
-    settled(node.pid()).await;
 
     let compact = async {
         operator.compact(revision).await.unwrap();
-        settled(node.pid()).await;
+        settled(&[node.pid()]).await;
     };
     let defragment =
         async { drop(operator.maintenance().defragment(DefragmentRequest {}).await.unwrap()) };
