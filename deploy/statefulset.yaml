@@ -79,6 +79,9 @@ spec:
             - { name: client, containerPort: 2379 }
             - { name: peer, containerPort: 2380 }
             - { name: metrics, containerPort: 2381 }
+          # A member holds its data in memory: 1.5 times the 2 GiB quota, and room for buffers.
+          resources:
+            requests: { memory: 4Gi }
           # There is no liveness probe: a member that waits for the others must be left to wait.
           readinessProbe:
             httpGet: { path: /readyz, port: metrics }

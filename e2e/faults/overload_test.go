@@ -2,7 +2,10 @@ package faults
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -168,6 +171,41 @@ func TestUnreadRepliesOfLargeValuesStayWithinTheirBudgets(t *testing.T) {
 	}
 	require.Equal(t, map[error]int{nil: 2, rpctypes.ErrTooManyRequests: calls - 2}, endure(t, client, lease, outcomes))
 	requireGrowthWithin(t, node, before, jsonReplyBytes)
+}
+
+func TestHTTPBodiesThatNeverEndAreRefusedWhileSmallCallsGoOn(t *testing.T) {
+	t.Parallel()
+	node := framework.StartCluster(t, framework.Config{Size: 1}).Nodes[0]
+	filler := []byte(strings.Repeat("v", 2*mib))
+	begin := func(route, opening string) (reply chan string) {
+		connection, err := net.Dial("tcp", address(node.ClientURL))
+		require.NoError(t, err)
+		t.Cleanup(func() { connection.Close() })
+		fmt.Fprintf(connection, "%s HTTP/1.1\r\nHost: test\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s", route, 3*mib, opening)
+		reply = make(chan string, 1)
+		go connection.Write(filler)
+		go func() {
+			text, _ := io.ReadAll(connection)
+			reply <- string(text)
+		}()
+		return reply
+	}
+	for range unfinishedBytes/len(filler) + 1 {
+		begin("PUT /v2/keys/k", "value=")
+	}
+	for route, opening := range map[string]string{"POST /v3/kv/put": `{"value":"`, "PUT /v2/keys/k": "value="} {
+		// One that arrives before the budget is full stays, and helps to fill it.
+		framework.Eventually(t, route+" to be refused", func() error {
+			select {
+			case reply := <-begin(route, opening):
+				require.Contains(t, reply, "too many requests")
+				return nil
+			case <-time.After(time.Second):
+				return errors.New("it is being read")
+			}
+		})
+	}
+	put(t, node.Client(), "small", "v")
 }
 
 func TestMoreWritesThanTheDiskTakesAreRefusedWhileRenewalsFlow(t *testing.T) {

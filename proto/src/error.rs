@@ -39,7 +39,6 @@ catalogue! {
     CANCELED = Cancelled, "request canceled";
     WATCH_CANCELED = Cancelled, "watch canceled";
     CORRUPT = DataLoss, "corrupt cluster";
-    DEADLINE_EXCEEDED = DeadlineExceeded, "context deadline exceeded";
     AUTH_NOT_ENABLED = FailedPrecondition, "authentication is not enabled";
     BAD_LEADER_TRANSFEREE = FailedPrecondition, "bad leader transferee";
     CLUSTER_ID_MISMATCH = FailedPrecondition, "cluster ID mismatch";
@@ -53,7 +52,6 @@ catalogue! {
     NOT_CAPABLE = FailedPrecondition, "not capable";
     NOT_LEADER = FailedPrecondition, "not leader";
     NOT_SUPPORTED_FOR_LEARNER = FailedPrecondition, "rpc not supported for learner";
-    NO_INFLIGHT_DOWNGRADE = FailedPrecondition, "no inflight downgrade job";
     PEER_URL_EXISTS = FailedPrecondition, "Peer URLs already exists";
     PERMISSION_NOT_GRANTED = FailedPrecondition, "permission is not granted to the role";
     ROLE_EXISTS = FailedPrecondition, "role name already exists";
@@ -69,7 +67,6 @@ catalogue! {
     DUPLICATE_KEY = InvalidArgument, "duplicate key given in txn request";
     EMPTY_KEY = InvalidArgument, "key is not provided";
     INVALID_AUTH_MANAGEMENT = InvalidArgument, "invalid auth management";
-    INVALID_CLIENT_API_VERSION = InvalidArgument, "invalid client api version";
     INVALID_DOWNGRADE_TARGET_VERSION = InvalidArgument, "invalid downgrade target version";
     INVALID_SORT_OPTION = InvalidArgument, "invalid sort option";
     KEY_NOT_FOUND = InvalidArgument, "key not found";
@@ -91,13 +88,10 @@ catalogue! {
     NO_SPACE = ResourceExhausted, "mvcc: database space exceeded";
     TOO_MANY_REQUESTS = ResourceExhausted, "too many requests";
     INVALID_AUTH_TOKEN = Unauthenticated, "invalid auth token";
-    LEADER_CHANGED = Unavailable, "leader changed";
     NO_LEADER = Unavailable, "no leader";
     STOPPED = Unavailable, "server stopped";
     TIMEOUT = Unavailable, "request timed out";
-    TIMEOUT_DUE_TO_CONNECTION_LOST = Unavailable, "request timed out, possibly due to connection lost";
     TIMEOUT_DUE_TO_LEADER_FAIL = Unavailable, "request timed out, possibly due to previous leader failure";
-    TIMEOUT_WAIT_APPLIED_INDEX = Unavailable, "request timed out, waiting for the applied index took too long";
     UNHEALTHY = Unavailable, "unhealthy cluster";
     TIMEOUT_LEADER_TRANSFER = Unknown, "request timed out, leader transfer took too long";
 }

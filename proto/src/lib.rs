@@ -16,6 +16,12 @@ pub use member_info::MemberInfo;
 pub use method::{Method, Shape};
 pub use nested_txn::{MAX_TXN_DEPTH, NestedTxn, THREAD_STACK_BYTES};
 
+/// The watch ID in a reply that is for no watch, or for all.
+pub const NO_WATCH: i64 = -1;
+
+/// What etcd allows a gRPC request, or a fragment of a watch reply, beyond `--max-request-bytes`.
+pub const MESSAGE_SLACK_BYTES: usize = 512 << 10;
+
 /// The schema, from which the JSON mapping is derived.
 pub static SCHEMA: LazyLock<DescriptorPool> = LazyLock::new(|| {
     let encoded = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));

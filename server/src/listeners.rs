@@ -1,7 +1,6 @@
 //! The sockets that the configuration asks for. All are bound before anything else is done, so that
 //! a port in use or a bad certificate ends the start at once.
 
-use std::error::Error;
 use std::sync::Arc;
 
 use tokio::task::JoinSet;
@@ -11,10 +10,9 @@ use tracing::info;
 use crate::api::{Api, Routes};
 use crate::config::{Config, PeerConfig};
 use crate::net::{
-    ClientTls, Dialer, Listener, Resolver, ServerTls, SocketOptions, Url, Workers, distinct_sockets,
+    BoxError, ClientTls, Dialer, Listener, PEER_FLAG, Resolver, ServerTls, SocketOptions, Url,
+    Workers, distinct_sockets,
 };
-
-type Failure = Box<dyn Error + Send + Sync>;
 
 pub(crate) struct Network {
     pub resolver: Resolver,
@@ -24,14 +22,14 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    pub(crate) fn load(config: &Config) -> Result<Self, Failure> {
+    pub(crate) fn load(config: &Config) -> Result<Self, BoxError> {
         let resolver = Resolver::system();
         let dialer = Dialer::new(resolver.clone(), ClientTls::load(&config.peer.tls)?)
             .with_local_ip(config.peer.local_address);
         Ok(Self { resolver, dialer, options: config.sockets })
     }
 
-    pub(crate) fn peer_tls(&self, peer: &PeerConfig) -> Result<Option<ServerTls>, Failure> {
+    pub(crate) fn peer_tls(&self, peer: &PeerConfig) -> Result<Option<ServerTls>, BoxError> {
         Ok(ServerTls::load(&peer.tls, &peer.advertise, &self.resolver)?)
     }
 
@@ -39,15 +37,15 @@ impl Network {
         &self,
         peer: &PeerConfig,
         tls: Option<ServerTls>,
-    ) -> Result<Vec<Listener>, Failure> {
-        let bind = |url| Listener::bind(url, "--listen-peer-urls", tls.clone(), self.options);
+    ) -> Result<Vec<Listener>, BoxError> {
+        let bind = |url| Listener::bind(url, PEER_FLAG, tls.clone(), self.options);
         Ok(peer.listen.iter().map(bind).collect::<Result<_, _>>()?)
     }
 
     pub(crate) fn bind_clients(
         &self,
         Config { client, .. }: &Config,
-    ) -> Result<ClientListeners, Failure> {
+    ) -> Result<ClientListeners, BoxError> {
         let tls = ServerTls::load(&client.tls, &client.advertise, &self.resolver)?;
         let main = if client.listen_http.is_empty() { Routes::All } else { Routes::GrpcOnly };
         let mut bound = Vec::new();

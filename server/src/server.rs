@@ -1,6 +1,5 @@
 //! One run of the server: bind, find the cluster, serve until told to stop.
 
-use std::error::Error;
 use std::sync::Arc;
 
 use quorate_proto::THREAD_STACK_BYTES;
@@ -11,15 +10,13 @@ use crate::api::{Api, V2};
 use crate::config::{Config, ProxyMode};
 use crate::listeners::{ClientListeners, Network};
 use crate::member::{Halt, RunningMember};
-use crate::net::{Url, Workers};
+use crate::net::{BoxError, Url, Workers};
 use crate::peer;
 use crate::proxy::{self, Proxy};
 use crate::startup::{Found, find_member};
 
-type Failure = Box<dyn Error + Send + Sync>;
-
 /// Returns when the server has stopped.
-pub(crate) fn run(config: Config) -> Result<(), Failure> {
+pub(crate) fn run(config: Config) -> Result<(), BoxError> {
     let run = move || {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -33,7 +30,7 @@ pub(crate) fn run(config: Config) -> Result<(), Failure> {
     thread.spawn(run)?.join().map_err(|_| "the server panicked")?
 }
 
-async fn serve(config: Arc<Config>) -> Result<(), Failure> {
+async fn serve(config: Arc<Config>) -> Result<(), BoxError> {
     let mut signals = StopSignals::new()?;
     let network = Network::load(&config)?;
     let clients = network.bind_clients(&config)?;
@@ -74,7 +71,7 @@ async fn serve(config: Arc<Config>) -> Result<(), Failure> {
         running.become_ready().await?;
         serving.serve_clients();
         api.expire_v2_directories().await;
-        std::future::pending::<Result<(), Failure>>().await
+        std::future::pending::<Result<(), BoxError>>().await
     };
     let outcome = tokio::select! {
         failure = in_service => failure,
@@ -113,7 +110,7 @@ async fn serve_as_proxy(
     clients: ClientListeners,
     peer_urls: Option<Vec<Url>>,
     mut signals: StopSignals,
-) -> Result<(), Failure> {
+) -> Result<(), BoxError> {
     let proxy = Proxy::start(config.clone(), &network.resolver, &network.dialer, peer_urls).await?;
     let v2 = if config.client.enable_v2 { V2::Forward(proxy.clone()) } else { V2::Off };
     let mut serving = clients.attach(Api::new(proxy.clone(), (&**config).into(), v2))?;

@@ -1,6 +1,5 @@
 //! From a data directory, with or without data, to a member that can run.
 
-use std::error::Error;
 use std::sync::Arc;
 
 use quorate_proto::MemberInfo;
@@ -13,10 +12,8 @@ use crate::config::{Config, InitialState};
 use crate::disk::{DataDir, DirSettings, DiskError};
 use crate::listeners::Network;
 use crate::member::{local_rules, remember_joined_version};
-use crate::net::{Listener, Url};
+use crate::net::{BoxError, Listener, Url};
 use crate::peer::PeerClient;
-
-type Failure = Box<dyn Error + Send + Sync>;
 
 pub(crate) enum Found {
     /// `known` are the members that a joiner has been told of.
@@ -28,8 +25,8 @@ pub(crate) enum Found {
 pub(crate) async fn find_member(
     config: &Config,
     network: &Network,
-    bind_peers: impl Fn() -> Result<Vec<Listener>, Failure>,
-) -> Result<Found, Failure> {
+    bind_peers: impl Fn() -> Result<Vec<Listener>, BoxError>,
+) -> Result<Found, BoxError> {
     let settings = DirSettings::from(&config.storage);
     let peers = PeerClient::new(network.dialer.clone());
     let is_auto = config.cluster.state == InitialState::Auto;
@@ -63,7 +60,7 @@ pub(crate) async fn find_member(
 async fn reopen(
     config: &Config,
     settings: DirSettings,
-) -> Result<Result<Option<Stored>, DiskError>, Failure> {
+) -> Result<Result<Option<Stored>, DiskError>, BoxError> {
     let (rules, force_new) = (local_rules(config), config.cluster.force_new);
     let open = move || {
         let Some(mut stored) = stored::open(DataDir::open(&settings)?, rules)? else {

@@ -42,7 +42,7 @@ impl ApiSettings {
     /// The transport takes more than the service does, so that a request just over the limit gets
     /// the service's error.
     pub(super) fn max_message_bytes(&self) -> usize {
-        self.max_request_bytes.saturating_add(512 << 10)
+        self.max_request_bytes.saturating_add(quorate_proto::MESSAGE_SLACK_BYTES)
     }
 }
 

@@ -72,7 +72,7 @@ const MEMBER: &[Flag] = &[
 #[rustfmt::skip]
 const CLUSTER: &[Flag] = &[
     flag("initial-cluster", Text, "", "Every member as name=peer-URL, comma-separated. Without it, this member alone."),
-    flag("initial-cluster-state", Choice(&["new", "existing", "auto"]), "new", "Found a cluster, join one, or ask the listed members which. Ignored once there is data."),
+    flag("initial-cluster-state", Choice(&["new", "existing", "auto"]), "new", "new founds a cluster, existing joins one, auto asks the listed members which. A member with data restarts."),
     flag("initial-cluster-token", Text, "etcd-cluster", "Makes the IDs of a new cluster differ from another's."),
     flag("resolve-timeout", Duration, "30s", "How long a first start waits for its own peer names in DNS; 0 skips the wait."),
     flag("strict-reconfig-check", Bool, "true", "Refuse membership changes that would lose quorum."),
@@ -101,7 +101,7 @@ const DISCOVERY: &[Flag] = &[
 
 #[rustfmt::skip]
 const RAFT: &[Flag] = &[
-    flag("heartbeat-interval", Millis, "100", "Time between a leader's heartbeats."),
+    flag("heartbeat-interval", Millis, "100", "Milliseconds between a leader's heartbeats."),
     flag("election-timeout", Millis, "1000", "Silence that starts an election: from five heartbeats to 50000. Must match on all members."),
     flag("initial-election-tick-advance", Bool, "true", "Shorten the first election timeout after a start."),
     flag("pre-vote", Bool, "true", "Campaign only after a quorum has said that it would vote."),
@@ -182,7 +182,7 @@ const AUTH: &[Flag] = &[
 #[rustfmt::skip]
 const PROXY: &[Flag] = &[
     flag("proxy", Choice(&["off", "on", "readonly"]), "off", "Forward to a cluster instead of being a member."),
-    flag("proxy-failure-wait", Millis, "5000", "How long a member that failed is left alone."),
+    flag("proxy-failure-wait", Millis, "5000", "Milliseconds for which a member that failed is tried last."),
     flag("proxy-refresh-interval", Millis, "30000", "Time between two fetches of the members."),
     flag("proxy-dial-timeout", Millis, "1000", "The limit on connecting to a member; 0 is none."),
     flag("proxy-write-timeout", Millis, "5000", "The limit on writing to a member; 0 is none."),

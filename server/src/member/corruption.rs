@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use tracing::{error, info};
 
 use super::leader::ask_member;
-use super::{Member, in_background, request_timeout};
+use super::{Member, request_timeout, scan_in_turn};
 use crate::service::RpcResult;
 use crate::state::{CompactionHash, KvHash};
 
@@ -50,7 +50,7 @@ impl Member {
             self.compaction_hashes.added.notified().await;
             let recent = self.compaction_hashes.recent.lock().clone();
             let compute = move || recent.iter().for_each(|(_, hash)| _ = LazyLock::force(hash));
-            let _computed_on_demand_otherwise = in_background("hash", compute).await;
+            let _computed_on_demand_otherwise = scan_in_turn("hash", compute).await;
         }
     }
 
@@ -59,7 +59,7 @@ impl Member {
         let header = Some(self.header(view.revision()));
         let remembered = self.compaction_hashes.at(revision);
         let hashed = move || remembered.map_or_else(|| view.hash_kv(revision), |hash| Ok(**hash));
-        let KvHash { hash, compact_revision, revision } = in_background("hash", hashed).await??;
+        let KvHash { hash, compact_revision, revision } = scan_in_turn("hash", hashed).await??;
         Ok(HashKvResponse { header, hash, compact_revision, hash_revision: revision })
     }
 

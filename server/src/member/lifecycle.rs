@@ -1,6 +1,5 @@
 //! Putting a member together, bringing it into service, and taking it out again.
 
-use std::error::Error;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -18,11 +17,9 @@ use super::{Member, request_timeout};
 use crate::bootstrap::stored::Stored;
 use crate::config::Config;
 use crate::consensus::{self, Retention};
-use crate::net::Dialer;
+use crate::net::{BoxError, Dialer};
 use crate::peer::{PeerClient, Transport, TransportSettings};
 use crate::state::LocalRules;
-
-type Failure = Box<dyn Error + Send + Sync>;
 
 /// Each holds what one read from a peer brought.
 const PEER_EVENT_SLOTS: usize = 256;
@@ -49,7 +46,7 @@ impl RunningMember {
         stored: Stored,
         known: &[MemberInfo],
         dialer: Dialer,
-    ) -> Result<Self, Failure> {
+    ) -> Result<Self, BoxError> {
         let Stored { member_id, cluster_id, .. } = stored;
         let view = stored.state.view();
         let (events, peer_events) = mpsc::channel(PEER_EVENT_SLOTS);
@@ -77,6 +74,7 @@ impl RunningMember {
             peers: PeerClient::new(dialer),
             authenticator,
             lease_timers: Mutex::new(None),
+            lease_handover: Default::default(),
             compaction_hashes: Default::default(),
             versions,
             snapshot_slot: Semaphore::new(1),
@@ -102,7 +100,7 @@ impl RunningMember {
     }
 
     /// Waits until the member has caught up with its cluster.
-    pub(crate) async fn become_ready(&self) -> Result<(), Failure> {
+    pub(crate) async fn become_ready(&self) -> Result<(), BoxError> {
         if self.member.config.checks.at_start {
             self.member.check_at_start().await?;
         }

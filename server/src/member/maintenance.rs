@@ -10,7 +10,7 @@ use quorate_proto::{Code, Method, RpcError, error};
 use tracing::info;
 
 use super::pipeline::stream_from_background;
-use super::{Member, in_background, request_timeout};
+use super::{Member, request_timeout, scan_in_turn};
 use crate::disk::snapshot;
 use crate::service::{Caller, Replies, Reply, RpcResult};
 
@@ -93,7 +93,7 @@ impl Member {
         let header = Some(self.header(view.revision()));
         Ok(Reply::encode(&pb::HashResponse {
             header,
-            hash: in_background("hash", move || view.hash()).await?,
+            hash: scan_in_turn("hash", move || view.hash()).await?,
         }))
     }
 
@@ -116,7 +116,7 @@ impl Member {
         let _ = tokio::time::timeout(self.config.raft.election_timeout, self.linearize()).await;
         let view = self.views.current().await;
         let sized = view.clone();
-        let mut remaining_bytes = in_background("snapshot", move || snapshot::size(&sized)).await?;
+        let mut remaining_bytes = scan_in_turn("snapshot", move || snapshot::size(&sized)).await?;
         info!(bytes = remaining_bytes, revision = view.revision(), "sending a backup to a client");
         let version = self.version_report(false).storage.unwrap_or_default();
         let chunks = stream_from_background(move |out| snapshot::write_backup(&view, out));

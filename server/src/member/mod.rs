@@ -70,6 +70,8 @@ pub(crate) struct Member {
     authenticator: auth::Authenticator,
     /// Present on a leader, from the first entry of its term.
     lease_timers: Mutex<Option<lease::LeaseTimers>>,
+    /// Held while their times go to a successor, so that a member does not stop in the middle.
+    lease_handover: tokio::sync::Mutex<()>,
     compaction_hashes: corruption::CompactionHashes,
     versions: version::Versions,
     /// Permits one snapshot to be received at a time, since each takes a state's worth of memory.
@@ -190,4 +192,18 @@ async fn in_background<T: Send + 'static>(
     let (done, result) = tokio::sync::oneshot::channel();
     background::spawn(name, || drop(done.send(work()))).map_err(|_| error::TOO_MANY_REQUESTS)?;
     result.await.map_err(|_| error::STOPPED)
+}
+
+/// Like `in_background`, for a pass over all the data. Any number may be asked for; few run at once.
+async fn scan_in_turn<T: Send + 'static>(
+    name: &str,
+    scan: impl FnOnce() -> T + Send + 'static,
+) -> RpcResult<T> {
+    static TURNS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
+    let turn = TURNS.acquire().await.map_err(|_| error::STOPPED)?;
+    in_background(name, move || {
+        let _turn = turn;
+        scan()
+    })
+    .await
 }

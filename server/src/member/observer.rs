@@ -41,7 +41,7 @@ impl ApplyObserver for Member {
                 info!(member = format!("{id:x}"), "{change}");
             }
             Effect::Auth(effect) => self.authenticator.observe(&effect),
-            Effect::AlarmsChanged | Effect::MembershipChanged | Effect::ConfChangeRejected => {}
+            Effect::MembershipChanged | Effect::ConfChangeRejected => {}
         }
     }
 

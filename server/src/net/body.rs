@@ -1,4 +1,4 @@
-//! The one body type of the HTTP requests and responses that we send.
+//! The one body type of the HTTP requests and responses that we send, and reading one whole.
 
 use std::pin::pin;
 
@@ -7,6 +7,9 @@ use futures_util::TryStreamExt;
 use http_body::Frame;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
+use quorate_proto::RpcError;
+
+use super::Unfinished;
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) type Body = UnsyncBoxBody<Bytes, BoxError>;
@@ -32,12 +35,30 @@ pub(crate) enum ReadBodyError {
     TooLarge(usize),
     #[error("the body broke off: {0}")]
     Broken(BoxError),
+    #[error("{0}")]
+    NoRoom(RpcError),
 }
 
 /// Reads a whole body. One that announces more than `limit` bytes is refused unread.
 pub(crate) async fn read_limited(
     body: impl http_body::Body<Data = Bytes, Error: Into<BoxError>>,
     limit: usize,
+) -> Result<Bytes, ReadBodyError> {
+    read(body, limit, None).await
+}
+
+/// Like `read_limited`, for a client's request: it counts as `Unfinished` until it is whole.
+pub(crate) async fn read_request(
+    body: impl http_body::Body<Data = Bytes, Error: Into<BoxError>>,
+    limit: usize,
+) -> Result<Bytes, ReadBodyError> {
+    read(body, limit, Some(Unfinished::default())).await
+}
+
+async fn read(
+    body: impl http_body::Body<Data = Bytes, Error: Into<BoxError>>,
+    limit: usize,
+    mut share: Option<Unfinished>,
 ) -> Result<Bytes, ReadBodyError> {
     if body.size_hint().lower() > limit as u64 {
         return Err(ReadBodyError::TooLarge(limit));
@@ -51,6 +72,9 @@ pub(crate) async fn read_limited(
             return Err(ReadBodyError::TooLarge(limit));
         }
         whole.extend_from_slice(data);
+        if let Some(share) = &mut share {
+            share.grow_to(whole.len()).map_err(ReadBodyError::NoRoom)?;
+        }
     }
     Ok(whole.freeze())
 }

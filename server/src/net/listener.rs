@@ -53,6 +53,8 @@ pub(crate) struct Listener {
     descriptor_ceiling: u64,
 }
 
+pub(crate) const PEER_FLAG: &str = "--listen-peer-urls";
+
 /// One URL for each socket, and whether it takes plain HTTP beside TLS: as in etcd, `http://x` and
 /// `https://x` in one list share a port.
 pub(crate) fn distinct_sockets(urls: &[Url]) -> impl Iterator<Item = (&Url, bool)> {
@@ -68,7 +70,7 @@ pub(crate) fn distinct_sockets(urls: &[Url]) -> impl Iterator<Item = (&Url, bool
 }
 
 impl Listener {
-    /// Needs no runtime. `flag` is like `--listen-peer-urls`; `tls` is ignored for a plain URL.
+    /// Needs no runtime. `flag` is the one that holds `url`; `tls` is ignored for a plain URL.
     pub(crate) fn bind(
         url: &Url,
         flag: &str,
@@ -76,7 +78,7 @@ impl Listener {
         options: SocketOptions,
     ) -> Result<Self, BindError> {
         let refuse = |cause| BindError { url: url.clone(), flag: flag.into(), cause };
-        let is_for_peers = flag.contains("peer");
+        let is_for_peers = flag == PEER_FLAG;
         if url.is_tls() && tls.is_none() {
             let side = if is_for_peers { "peer-" } else { "" };
             return Err(refuse(format!(

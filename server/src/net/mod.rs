@@ -13,18 +13,22 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod unfinished;
 mod url;
 mod workers;
 
-pub(crate) use body::{Body, BoxError, ReadBodyError, empty, from_stream, full, read_limited};
+pub(crate) use body::{
+    Body, BoxError, ReadBodyError, empty, from_stream, full, read_limited, read_request,
+};
 pub(crate) use dialer::{Alpn, DialError, Dialer};
 pub(crate) use grpc_client::{CallError, GrpcClient};
 pub(crate) use http_client::{HttpClient, HttpError};
-pub(crate) use listener::{ConnectionInfo, Listener, distinct_sockets};
+pub(crate) use listener::{ConnectionInfo, Listener, PEER_FLAG, distinct_sockets};
 pub(crate) use log_limiter::LogLimiter;
 pub(crate) use resolver::{ResolveError, Resolver};
 pub(crate) use socket::{SocketOptions, descriptor_limit};
 pub(crate) use stream::Stream;
 pub(crate) use tls::{AutoTls, ClientTls, ServerTls, TlsError, TlsSettings, TlsSide, TlsVersion};
+pub(crate) use unfinished::Unfinished;
 pub(crate) use url::Url;
 pub(crate) use workers::Workers;

@@ -53,11 +53,14 @@ impl Proxy {
             return Err((StatusCode::NOT_IMPLEMENTED, policy::READ_ONLY.into()));
         }
         // Read whole first: a member must never get part of a body, nor be blamed for one.
-        let body = net::read_limited(body, ApiSettings::from(&*self.config).max_form_bytes());
+        let body = net::read_request(body, ApiSettings::from(&*self.config).max_form_bytes());
         let body = match tokio::time::timeout(BODY_TIMEOUT, body).await {
             Ok(Ok(body)) => body,
             Ok(Err(error @ ReadBodyError::TooLarge(_))) => {
                 return Err((StatusCode::PAYLOAD_TOO_LARGE, error.to_string()));
+            }
+            Ok(Err(error @ ReadBodyError::NoRoom(_))) => {
+                return Err((StatusCode::TOO_MANY_REQUESTS, error.to_string()));
             }
             Ok(Err(error)) => return Err((StatusCode::BAD_REQUEST, error.to_string())),
             Err(_) => return Err((StatusCode::REQUEST_TIMEOUT, "the body did not arrive".into())),

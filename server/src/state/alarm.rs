@@ -10,7 +10,7 @@ use quorate_proto::etcdserverpb::{AlarmMember, AlarmRequest, AlarmType};
 use quorate_proto::{Bucket, error};
 
 use super::check::{any_op, both_branches};
-use super::{Change, Effect, RpcResult, State, View};
+use super::{Change, RpcResult, State, View};
 
 impl View {
     /// Ordered by member, then by type.
@@ -84,7 +84,6 @@ impl State {
                         alarm.encode_to_vec(),
                         Vec::new(),
                     ));
-                    self.effects.push(Effect::AlarmsChanged);
                 }
                 vec![alarm]
             }
@@ -92,7 +91,6 @@ impl State {
                 let Ok(at) = self.view.find_alarm(alarm) else { return Vec::new() };
                 Arc::make_mut(&mut self.view.alarms).remove(at);
                 self.changes.push(Change::Delete(Bucket::Alarm, alarm.encode_to_vec()));
-                self.effects.push(Effect::AlarmsChanged);
                 vec![alarm]
             }
             _ => Vec::new(),

@@ -83,6 +83,5 @@ pub(crate) enum Effect {
     ConfChangeRejected,
     /// Members, their attributes, the cluster version or the downgrade target changed.
     MembershipChanged,
-    AlarmsChanged,
     Auth(AuthEffect),
 }

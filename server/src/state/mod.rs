@@ -1,5 +1,5 @@
-//! The replicated state machine. It does no I/O and reads no clock: the state, the entry and the
-//! replicated cluster version alone decide what an entry does.
+//! The replicated state machine. It does no I/O and reads no clock: the state, the entry, the
+//! replicated cluster version and the two `LocalRules` alone decide what an entry does.
 //!
 //! `State` applies entries and `View` answers reads. Each topic adds its methods to both.
 

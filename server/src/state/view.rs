@@ -85,6 +85,6 @@ impl View {
 
     /// Whether the cluster still follows the rules of an etcd older than `3.minor`.
     pub(super) fn is_before_minor(&self, minor: u64) -> bool {
-        self.membership.cluster_version().is_some_and(|it| (it.major, it.minor) < (3, minor))
+        super::auth::predates(self.membership.cluster_version(), minor)
     }
 }

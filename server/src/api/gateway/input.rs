@@ -11,6 +11,7 @@ use tokio::time::timeout;
 use super::split::{self, Splitter};
 use super::transcode;
 use crate::api::settings::BODY_TIMEOUT;
+use crate::net::Unfinished;
 use crate::service::{Requests, RpcResult};
 
 pub(super) struct Input {
@@ -40,6 +41,9 @@ impl Input {
         }
         let read = async {
             let first = self.next().await?;
+            // The request is not finished until its body ends, which the client may put off.
+            let mut held = Unfinished::default();
+            held.grow_to(first.as_ref().map_or(0, Bytes::len))?;
             if is_only && self.next().await?.is_some() {
                 return Err(RpcError::new(Code::InvalidArgument, "the body holds a second object"));
             }
@@ -61,10 +65,12 @@ impl Input {
     }
 
     async fn next(&mut self) -> RpcResult<Option<Bytes>> {
+        let mut unfinished = Unfinished::default();
         let json = loop {
             if let Some(json) = self.splitter.pop()? {
                 break json;
             }
+            unfinished.grow_to(self.splitter.buffered())?;
             match self.body.frame().await {
                 Some(Ok(frame)) => self.splitter.push(&frame.into_data().unwrap_or_default()),
                 Some(Err(error)) => {

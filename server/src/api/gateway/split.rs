@@ -34,6 +34,10 @@ impl Splitter {
         self.buffer.extend_from_slice(data);
     }
 
+    pub(super) fn buffered(&self) -> usize {
+        self.buffer.len()
+    }
+
     pub(super) fn pop(&mut self) -> RpcResult<Option<Bytes>> {
         if self.depth == 0 {
             self.buffer.advance(self.buffer.len() - self.buffer.trim_ascii_start().len());

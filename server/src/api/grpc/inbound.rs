@@ -2,7 +2,6 @@
 
 use std::io::Read;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
@@ -11,45 +10,13 @@ use futures_util::{Stream, TryStreamExt};
 use http::{HeaderMap, HeaderName};
 use http_body::Body;
 use hyper::body::Incoming;
-use quorate_proto::{Code, RpcError, error};
+use quorate_proto::{Code, RpcError};
 
+use crate::net::Unfinished;
 use crate::net::grpc_frame::{Decoder, Message};
 use crate::service::RpcResult;
 
 const ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
-
-/// What all partly received messages may hold. They cannot wait for room instead, since their
-/// unread frames would fill the connection's window and stop its other calls.
-const UNFINISHED_BYTES: usize = 128 << 20;
-/// A message is never refused for this much, so that small calls go on.
-const EXEMPT_BYTES: usize = 16 << 10;
-
-static ALL_UNFINISHED: AtomicUsize = AtomicUsize::new(0);
-
-/// One call's share of `ALL_UNFINISHED`.
-#[derive(Default)]
-struct Unfinished(usize);
-
-impl Unfinished {
-    fn set(&mut self, buffered: usize) -> RpcResult<()> {
-        let growth = buffered.saturating_sub(EXEMPT_BYTES + self.0);
-        if growth == 0 {
-            return Ok(());
-        }
-        self.0 += growth;
-        // A message alone may be as large as `--max-request-bytes` allows.
-        let others = ALL_UNFINISHED.fetch_add(growth, Relaxed) + growth - self.0;
-        if others > UNFINISHED_BYTES { Err(error::TOO_MANY_REQUESTS) } else { Ok(()) }
-    }
-}
-
-impl Drop for Unfinished {
-    fn drop(&mut self) {
-        if self.0 > 0 {
-            ALL_UNFINISHED.fetch_sub(self.0, Relaxed);
-        }
-    }
-}
 
 /// Ends after the first error.
 pub(super) struct Inbound {
@@ -83,7 +50,7 @@ impl Inbound {
         let message = message.ok_or_else(|| violation("received no request message from"))?;
         // The request is not finished until its stream ends, which the client may put off.
         let mut held = Unfinished::default();
-        held.set(message.len())?;
+        held.grow_to(message.len())?;
         match self.try_next().await? {
             None => Ok(message),
             Some(_) => Err(violation("received multiple request messages for")),
@@ -96,7 +63,7 @@ impl Inbound {
                 self.unfinished = Unfinished::default();
                 return Poll::Ready(self.decompress(message).map(Some));
             }
-            self.unfinished.set(self.decoder.buffered())?;
+            self.unfinished.grow_to(self.decoder.buffered())?;
             match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
                 Some(Ok(frame)) => self.decoder.push(frame.into_data().unwrap_or_default()),
                 Some(Err(_)) => {

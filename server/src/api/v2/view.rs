@@ -128,9 +128,10 @@ impl View {
     }
 
     async fn read_body(&self, body: Incoming) -> KeyResult<Bytes> {
-        match timeout(BODY_TIMEOUT, net::read_limited(body, self.max_body_bytes)).await {
+        match timeout(BODY_TIMEOUT, net::read_request(body, self.max_body_bytes)).await {
             Ok(Ok(body)) => Ok(body),
             Ok(Err(failure @ ReadBodyError::TooLarge(_))) => Err(error::TOO_LARGE.because(failure)),
+            Ok(Err(ReadBodyError::NoRoom(refusal))) => Err(refusal.into()),
             Ok(Err(failure)) => Err(error::BAD_FORM.because(failure)),
             Err(_) => Err(error::BAD_FORM.because("the request's body stalled")),
         }

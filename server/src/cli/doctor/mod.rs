@@ -9,7 +9,9 @@ mod ports;
 use std::process::ExitCode;
 
 use super::report::{Report, Section};
-use crate::config::{self, Arguments, Command, Config, Environment, Notice, ProxyMode, SERVER};
+use crate::config::{
+    self, Arguments, Command, Config, ConfigError, Environment, Notice, ProxyMode, SERVER,
+};
 use crate::member::Authenticator;
 use crate::net::{BoxError, Resolver, Url};
 
@@ -26,6 +28,7 @@ pub(super) fn run(arguments: Arguments, environment: &Environment) -> Result<Exi
     let mut report = Report::default();
     let mut settings = report.section("settings");
     match config::load(arguments, environment) {
+        Err(error @ ConfigError::Usage(_)) => return Err(error.into()),
         Err(error) => settings.fault(error),
         Ok((config, notices)) => {
             check_settings(&config, notices, settings);

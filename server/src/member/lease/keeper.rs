@@ -145,6 +145,7 @@ impl Member {
     /// Call when another member is seen to lead. If this one handed over to it, the successor is
     /// told what each lease had left; after any other election, leases get their full TTL again.
     pub(in crate::member) async fn hand_over_leases(&self, successor: RaftStatus) {
+        let _one_at_a_time = self.lease_handover.lock().await;
         let Some(timers) = self.lease_timers.lock().take_if(|t| t.term() < successor.term) else {
             return;
         };

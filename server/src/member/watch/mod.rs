@@ -21,9 +21,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
-use quorate_proto::error;
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_proto::etcdserverpb::{WatchCreateRequest, WatchRequest};
+use quorate_proto::{MESSAGE_SLACK_BYTES, error};
 use tokio::task::{coop, yield_now};
 use tokio::time::{Sleep, sleep};
 
@@ -37,9 +37,6 @@ use notice::{Notice, denial_reason};
 use watchers::Watchers;
 
 const LEAST_PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
-
-/// What etcd allows a fragment beyond `--max-request-bytes`.
-const FRAGMENT_SLACK_BYTES: usize = 512 << 10;
 
 pub(super) fn open(member: Arc<Member>, caller: Caller, requests: Requests) -> Replies {
     let replies = |session| {
@@ -148,7 +145,7 @@ impl Session {
 
     fn queue(&mut self, notices: impl IntoIterator<Item = Notice>) {
         let max_request_bytes = self.member.config.limits.max_request_bytes;
-        let fragment_bytes = max_request_bytes.saturating_add(FRAGMENT_SLACK_BYTES);
+        let fragment_bytes = max_request_bytes.saturating_add(MESSAGE_SLACK_BYTES);
         for notice in notices {
             let header = |revision| self.member.header(revision);
             notice.queue_replies(header, fragment_bytes, &mut self.replies);

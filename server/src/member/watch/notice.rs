@@ -2,15 +2,13 @@
 
 use std::collections::VecDeque;
 
+use quorate_proto::NO_WATCH;
 use quorate_proto::etcdserverpb::{ResponseHeader, WatchResponse};
 use quorate_proto::{RpcError, error};
 
 use super::batch::Events;
 use crate::metrics;
 use crate::service::Reply;
-
-/// The ID in a reply that is for no watcher, or for all.
-pub(super) const NO_WATCH: i64 = -1;
 
 /// A reply, short of its header.
 pub(super) struct Notice {

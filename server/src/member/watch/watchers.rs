@@ -8,13 +8,14 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use quorate_proto::NO_WATCH;
 use quorate_proto::RpcError;
 use quorate_proto::etcdserverpb::WatchCreateRequest;
 use quorate_proto::etcdserverpb::watch_create_request::FilterType;
 
 use super::batch::Selection;
 use super::matcher::{Matcher, News, StreamId};
-use super::notice::{NO_WATCH, Notice, denial_reason};
+use super::notice::{Notice, denial_reason};
 use crate::member::auth::deny;
 use crate::metrics;
 use crate::state::auth::{Identity, reauthorize_watch};

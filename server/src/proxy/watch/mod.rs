@@ -15,14 +15,12 @@ use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_proto::etcdserverpb::{
     ResponseHeader, WatchCancelRequest, WatchCreateRequest, WatchProgressRequest, WatchRequest,
 };
-use quorate_proto::{Code, Method, RpcError};
+use quorate_proto::{Code, Method, NO_WATCH, RpcError};
 
 use self::reply::WatchReply;
 use super::relay::{Conversation, Outbox};
 use crate::service::{RpcResult, decode};
 
-/// The ID in a reply that is for no watch, or for all.
-const NO_WATCH: i64 = -1;
 /// The most that a reply could hold if it came in one piece.
 const MAX_FRAGMENTED_BYTES: usize = i32::MAX as usize;
 
