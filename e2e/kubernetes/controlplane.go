@@ -68,6 +68,8 @@ func (c *ControlPlane) StartControllerManager(flags ...string) *framework.Proces
 	args := slices.Concat(c.kubeadm.flags("kube-controller-manager"), []string{
 		fmt.Sprint("--secure-port=", framework.FreePort(c.t)),
 		"--flex-volume-plugin-dir=" + c.t.TempDir(),
+		// The default of 10 s can pass in one stall of a busy machine.
+		"--leader-elect-lease-duration=22s", "--leader-elect-renew-deadline=20s",
 	}, flags)
 	return framework.Start(c.t, framework.Command(tool(c.t, "kube-controller-manager"), args...))
 }

@@ -114,6 +114,12 @@ impl Client {
         Ok(self.lease().lease_grant(pb::LeaseGrantRequest { ttl, id: 0 }).await?.into_inner().id)
     }
 
+    /// The ID of the member that it reaches, once that answers.
+    pub async fn member_id(&self) -> u64 {
+        let status = crate::eventually_ok("a status", async || self.status().await).await;
+        status.header.expect("a reply has a header").member_id
+    }
+
     pub async fn status(&self) -> Result<pb::StatusResponse, Status> {
         self.maintenance().status(pb::StatusRequest {}).await.map(Response::into_inner)
     }

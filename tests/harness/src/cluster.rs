@@ -166,7 +166,7 @@ impl Cluster {
     }
 
     pub async fn move_leader_to(&self, index: usize) {
-        let request = MoveLeaderRequest { target_id: self[index].id().await };
+        let request = MoveLeaderRequest { target_id: self.client(index).member_id().await };
         eventually("the leadership to move", async || {
             let leader = self.leader().await;
             if leader != index {

@@ -6,7 +6,7 @@ use std::process::{Command, ExitStatus};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use crate::{Client, Http, Process, Target, TlsFiles, command, eventually_ok, free_port};
+use crate::{Client, Http, Process, Target, TlsFiles, command, free_port};
 
 /// What a server logs once it serves.
 pub const READY: &str = "ready to serve client requests";
@@ -187,7 +187,6 @@ impl Node {
 
     /// The running member's ID.
     pub async fn id(&self) -> u64 {
-        let status = eventually_ok("a status", async || self.client().status().await).await;
-        status.header.expect("a reply has a header").member_id
+        self.client().member_id().await
     }
 }
