@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::background;
+
 /// Well under the 125 MB/s of a cloud's plainest disks.
 const BYTES_PER_SECOND: u64 = 48 << 20;
-/// The log counts as in use for this long after a sync.
-const LINGER: Duration = Duration::from_secs(2);
 
-const STEP_BESIDE_LOG: usize = 256 << 10;
+const STEP_BESIDE_LOG: usize = 128 << 10;
+const STEP_HURRIED: usize = 1 << 20;
 const STEP_ALONE: usize = 8 << 20;
 
 /// Clones share one allowance.
@@ -20,16 +21,11 @@ pub(crate) struct Pace(Arc<Mutex<Ledger>>);
 
 #[derive(Debug, Default)]
 struct Ledger {
-    log_in_use_until: Option<Instant>,
     is_hurried: bool,
     step_began: Option<Instant>,
 }
 
 impl Pace {
-    pub(crate) fn note_log_sync(&self) {
-        self.0.lock().log_in_use_until = Some(Instant::now() + LINGER);
-    }
-
     /// While hurried, background writes take all the speed that the disk has.
     pub(crate) fn hurry(&self, is_hurried: bool) {
         self.0.lock().is_hurried = is_hurried;
@@ -37,23 +33,31 @@ impl Pace {
 
     /// How much to write, or to free, between two syncs.
     pub(super) fn step_bytes(&self) -> usize {
-        if self.0.lock().is_log_in_use(Instant::now()) { STEP_BESIDE_LOG } else { STEP_ALONE }
+        match (background::are_writes_under_way(), self.0.lock().is_hurried) {
+            (false, _) => STEP_ALONE,
+            (true, false) => STEP_BESIDE_LOG,
+            (true, true) => STEP_HURRIED,
+        }
     }
 
     /// Call after each step has been synced.
     pub(super) fn rest_after(&self, bytes: usize) {
-        let rest = self.0.lock().rest_after(bytes, Instant::now());
+        let is_log_in_use = background::are_writes_under_way();
+        let rest = self.0.lock().rest_after(bytes, is_log_in_use, Instant::now());
         std::thread::sleep(rest);
+    }
+
+    /// Call as the writes are prepared.
+    pub(super) fn give_way(&self) {
+        if !self.0.lock().is_hurried {
+            background::give_way();
+        }
     }
 }
 
 impl Ledger {
-    fn is_log_in_use(&self, now: Instant) -> bool {
-        self.log_in_use_until.is_some_and(|until| now < until)
-    }
-
-    fn rest_after(&mut self, bytes: usize, now: Instant) -> Duration {
-        let is_held = self.is_log_in_use(now) && !self.is_hurried;
+    fn rest_after(&mut self, bytes: usize, is_log_in_use: bool, now: Instant) -> Duration {
+        let is_held = is_log_in_use && !self.is_hurried;
         let due = Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND as f64);
         let next = self.step_began.filter(|_| is_held).map_or(now, |began| now.max(began + due));
         self.step_began = Some(next);
@@ -67,28 +71,23 @@ mod tests {
 
     const TENTH_OF_A_SECOND: usize = BYTES_PER_SECOND as usize / 10;
 
-    fn rests(ledger: &mut Ledger, start: Instant, step_ends: [u64; 3]) -> [u128; 3] {
-        step_ends.map(|millis| {
-            let rest = ledger.rest_after(TENTH_OF_A_SECOND, start + Duration::from_millis(millis));
+    fn rests<const N: usize>(is_hurried: bool, is_log_in_use: bool, ends: [u64; N]) -> [u128; N] {
+        let (mut ledger, start) = (Ledger { is_hurried, step_began: None }, Instant::now());
+        ends.map(|millis| {
+            let end = start + Duration::from_millis(millis);
+            let rest = ledger.rest_after(TENTH_OF_A_SECOND, is_log_in_use, end);
             (rest + Duration::from_micros(500)).as_millis()
         })
     }
 
     #[test]
     fn beside_the_log_each_step_is_stretched_to_the_rate_and_idle_time_earns_nothing() {
-        let start = Instant::now();
-        let mut ledger = Ledger { log_in_use_until: Some(start + LINGER), ..Ledger::default() };
-        assert_eq!(rests(&mut ledger, start, [0, 10, 130]), [0, 90, 70]);
-        assert_eq!(rests(&mut ledger, start, [1000, 1010, 1300]), [0, 90, 0]);
+        assert_eq!(rests(false, true, [0, 10, 130, 1000, 1010, 1300]), [0, 90, 70, 0, 90, 0]);
     }
 
     #[test]
     fn nothing_rests_when_hurried_or_once_the_log_is_idle() {
-        let start = Instant::now();
-        let mut ledger = Ledger { log_in_use_until: Some(start + LINGER), ..Ledger::default() };
-        ledger.is_hurried = true;
-        assert_eq!(rests(&mut ledger, start, [0, 10, 20]), [0; 3]);
-        ledger.is_hurried = false;
-        assert_eq!(rests(&mut ledger, start + LINGER, [0, 10, 20]), [0; 3]);
+        assert_eq!(rests(true, true, [0, 10, 20]), [0; 3]);
+        assert_eq!(rests(false, false, [0, 10, 20]), [0; 3]);
     }
 }

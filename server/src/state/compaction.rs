@@ -8,6 +8,7 @@ use super::history::{History, NEVER_COMPACTED};
 use super::record::{Record, RowKey};
 use super::rows::{FINISHED_COMPACTION, SCHEDULED_COMPACTION, compaction_mark};
 use super::{Change, Effect, RpcResult, State, View};
+use crate::background;
 
 /// How far the freeing of compacted records has got.
 #[derive(Clone, Copy)]
@@ -56,7 +57,9 @@ impl View {
         let history = &self.history;
         let pending = self.trim.next.into_iter().flat_map(|next| history.compacted_events(next));
         let obsolete = pending.flat_map(|event| history.made_obsolete_by(event));
-        without(history.events_from(RowKey::default()), obsolete)
+        let give_way = |_: &&Record| background::give_way();
+        let all = history.events_from(RowKey::default());
+        without(all.inspect(give_way), obsolete.inspect(give_way))
     }
 }
 

@@ -19,7 +19,7 @@ pub(crate) enum Backend {
 }
 
 /// The size of commit that engines are sized for.
-pub(crate) const COMMIT_BYTES: usize = 8 << 20;
+pub(crate) const COMMIT_BYTES: usize = 4 << 20;
 
 impl Backend {
     /// Opens the engine's files at `path`, or creates them.

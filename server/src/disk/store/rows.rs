@@ -210,7 +210,8 @@ impl RowStore {
     ) -> Result<(), DiskError> {
         let (mut summary, mut changed) = (self.summary, Vec::new());
         engine.commit(&mut |transaction| {
-            fill(self, &mut Rewrite { transaction, summary: &mut summary, changed: &mut changed })?;
+            let (pace, changed) = (&self.pace, &mut changed);
+            fill(self, &mut Rewrite { transaction, pace, summary: &mut summary, changed })?;
             transaction.put(SUMMARY_KEY, &summary.encode())
         })?;
         self.summary = summary;
@@ -227,18 +228,21 @@ impl RowStore {
 /// A transaction, and what it will do to the index and the summary if it commits.
 struct Rewrite<'a> {
     transaction: &'a mut dyn Transaction,
+    pace: &'a Pace,
     summary: &'a mut Summary,
     changed: &'a mut Vec<(Vec<u8>, Option<u32>)>,
 }
 
 impl Rewrite<'_> {
     fn put(&mut self, block: &Block) -> Result<(), DiskError> {
+        self.pace.give_way();
         self.summary.add(block.checksum);
         self.changed.push((block.key.clone(), Some(block.checksum)));
         self.transaction.put(&block.key, &block.value)
     }
 
     fn remove(&mut self, key: &[u8]) -> Result<(), DiskError> {
+        self.pace.give_way();
         self.changed.push((key.into(), None));
         self.transaction.remove(key)
     }

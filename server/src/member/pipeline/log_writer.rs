@@ -12,8 +12,8 @@ use tracing::{error, info};
 
 use super::{DISK_FULL_RETRY, Pipeline};
 use crate::consensus::Write;
-use crate::disk::{IncomingSnapshot, Pace};
-use crate::metrics;
+use crate::disk::IncomingSnapshot;
+use crate::{background, metrics};
 
 /// One write to the file holds about this much at most.
 const GROUP_BYTES: usize = 8 << 20;
@@ -27,13 +27,12 @@ pub(super) enum LogJob {
 pub(super) struct LogWriter {
     wal: Wal,
     keep_segments: usize,
-    pace: Pace,
     pipeline: Arc<Pipeline>,
 }
 
 impl LogWriter {
-    pub(super) fn new(wal: Wal, keep_segments: usize, pace: Pace, pipeline: Arc<Pipeline>) -> Self {
-        Self { wal, keep_segments, pace, pipeline }
+    pub(super) fn new(wal: Wal, keep_segments: usize, pipeline: Arc<Pipeline>) -> Self {
+        Self { wal, keep_segments, pipeline }
     }
 
     pub(super) fn run(mut self, jobs: &Receiver<LogJob>) {
@@ -68,7 +67,7 @@ impl LogWriter {
         self.pipeline.gauges.last_fsync_micros.store(micros as u64, Relaxed);
         self.pipeline.gauges.persisted.store(number, Release);
         self.pipeline.wake_driver.notify_one();
-        self.pace.note_log_sync();
+        background::note_write();
         Ok(())
     }
 

@@ -61,8 +61,7 @@ impl Stages {
         let consensus = Consensus::new(settings.consensus.clone(), recovered, Instant::now())?;
         let links = Links { transport, to_log, to_applier };
         let driver = Driver::new(consensus, settings.consensus, links, pipeline.clone());
-        let log_writer =
-            LogWriter::new(wal, settings.keep_wal_segments, dir.pace.clone(), pipeline.clone());
+        let log_writer = LogWriter::new(wal, settings.keep_wal_segments, pipeline.clone());
         let threads = vec![
             spawn("wal", move || log_writer.run(&log_jobs))?,
             spawn("apply", move || applier.run(&apply_jobs))?,

@@ -72,7 +72,10 @@ impl<'a, T: Item> Iterator for Iter<'a, T> {
                 None => drop(self.path.pop()),
                 Some(child) if self.skips_weightless && child.weight == 0 => {}
                 Some(child) => match &*child.node {
-                    Node::Leaf(items) => self.leaf = items.iter(),
+                    Node::Leaf(items) => {
+                        items.iter().for_each(|item| T::prefetch(item.key()));
+                        self.leaf = items.iter();
+                    }
                     Node::Branch(branch) => self.path.push(branch.children.iter()),
                 },
             }
