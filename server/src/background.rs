@@ -12,7 +12,7 @@ const LINGER: Duration = Duration::from_secs(2);
 /// However nice a thread is, the kernel lets it finish a slice of milliseconds, and a write has
 /// several threads to wake. So beside writes it works in bursts, and sleeps between them.
 const BURST: Duration = Duration::from_micros(200);
-const PAUSE: Duration = Duration::from_micros(200);
+const PAUSE: Duration = Duration::from_micros(500);
 
 static LAST_WRITE: Mutex<Option<Instant>> = Mutex::new(None);
 

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use crate::background;
 
 /// Well under the 125 MB/s of a cloud's plainest disks.
-const BYTES_PER_SECOND: u64 = 48 << 20;
+const BYTES_PER_SECOND: u64 = 32 << 20;
 
-const STEP_BESIDE_LOG: usize = 128 << 10;
+const STEP_BESIDE_LOG: usize = 64 << 10;
 const STEP_HURRIED: usize = 1 << 20;
 const STEP_ALONE: usize = 8 << 20;
 

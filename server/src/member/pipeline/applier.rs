@@ -19,8 +19,10 @@ use crate::state::{Effect, FatalEntry, State, View};
 const TRIM_DELAY: Duration = Duration::from_millis(100);
 
 /// History is dropped this many revisions at a time, with a pause between, so that writes go on.
-const TRIM_SLICE: usize = 256;
+const TRIM_SLICE: usize = 64;
 const TRIM_PAUSE: Duration = Duration::from_micros(500);
+/// A slice grows by twice what was applied since the last, up to this, to stay ahead of the writes.
+const TRIM_CATCH_UP: usize = 512;
 
 pub(super) enum ApplyJob {
     /// And when they were committed.
@@ -165,7 +167,7 @@ impl Applier {
             self.trim_at = Some(now + TRIM_PAUSE);
         } else if is_trim_due {
             self.pipeline.views.withdraw_if_unread();
-            let more = self.state.trim(TRIM_SLICE + 2 * self.applied_since_trim.min(TRIM_SLICE));
+            let more = self.state.trim(TRIM_SLICE + TRIM_CATCH_UP.min(2 * self.applied_since_trim));
             self.publish(false);
             self.checkpoints.gather(&mut self.state, now);
             self.applied_since_trim = 0;

@@ -15,7 +15,7 @@ use crate::background;
 use crate::disk::snapshot;
 use crate::peer::Transport;
 
-const CHUNK_BYTES: usize = 64 << 10;
+const CHUNK_BYTES: usize = 32 << 10;
 const CHUNKS_AHEAD: usize = 8;
 
 pub(super) async fn send(mut message: Message, transport: Transport, pipeline: Arc<Pipeline>) {
