@@ -2,6 +2,7 @@
 
 use std::io;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::Stream;
 use futures_util::future::BoxFuture;
@@ -37,8 +38,12 @@ macro_rules! services {
 
 impl Client {
     pub fn new(target: Target) -> Self {
+        Self::with_timeout(target, PATIENCE)
+    }
+
+    pub fn with_timeout(target: Target, timeout: Duration) -> Self {
         let endpoint = Endpoint::from_shared(format!("http://{}", target.authority())).unwrap();
-        let channel = endpoint.timeout(PATIENCE).connect_with_connector_lazy(Connector(target));
+        let channel = endpoint.timeout(timeout).connect_with_connector_lazy(Connector(target));
         Self(Connection { channel, metadata: HeaderMap::new() })
     }
 

@@ -17,6 +17,9 @@ use crate::probe::{during, probe};
 use crate::report::{Figure, Unit, labelled};
 use crate::work::Work;
 
+/// Beside writes, maintenance is paced and may take minutes.
+const LONG_CALL: Duration = Duration::from_secs(900);
+
 fn gigabyte(bench: &Bench) -> Data {
     bench.data(500_000, 2048)
 }
@@ -113,7 +116,7 @@ pub(super) async fn maintenance(bench: Bench) -> Vec<Figure> {
     // A second revision of half the keys gives the compaction something to remove.
     servers.fill(Data { keys: data.keys.div_ceil(2), ..data }).await;
     let node = &servers.cluster[0];
-    let (writer, operator) = (node.client(), node.client());
+    let (writer, operator) = (node.client(), Client::with_timeout(node.target(), LONG_CALL));
     let revision = writer.put("probe", "").await.unwrap();
 
     let compact = async {
