@@ -10,6 +10,7 @@ mod disk;
 mod faults;
 mod node;
 mod rejoin;
+mod stuck;
 mod world;
 
 use std::ops::Range;
@@ -69,6 +70,11 @@ fn a_seed_replays_exactly() {
     for seed in 0..3 {
         assert_eq!(World::new(seed, None).run(), World::new(seed, None).run());
     }
+}
+
+#[test]
+fn a_voter_stranded_by_the_removal_of_the_only_other_has_every_committed_entry() {
+    assert_eq!(World::new(71812, None).run().unwrap().get("stranded voter"), Some(&1));
 }
 
 #[test]

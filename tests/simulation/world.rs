@@ -200,7 +200,10 @@ impl World {
                 self.cx.count("lost majority");
                 break;
             }
-            require(self.cx.now.time < STORM + RECOVERY, || "the healed cluster is stuck".into())?;
+            if self.cx.now.time >= STORM + RECOVERY {
+                self.excuse_stranded_voter()?;
+                break;
+            }
             self.call_anyone(Request::Put { key: 1, lease: 0 });
             self.run_until(self.cx.now.time + TICK * 5)?;
         }
