@@ -13,7 +13,7 @@ use super::clients::{Call, Request};
 use super::disk::{Disk, Rows};
 use super::node::Node;
 use super::rejoin::{self, Rejoins};
-use super::{Bug, Verdict, require};
+use super::{Bug, Verdict};
 
 pub(super) const TICK: Duration = Duration::from_millis(100);
 pub(super) const ELECTION_TICKS: usize = 10;
