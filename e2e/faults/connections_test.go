@@ -31,6 +31,11 @@ var openings = []string{
 	"POST /v3/kv/put HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n",
 }
 
+// Longer than an HTTP/1.1 head may be: one that arrives in pieces is not judged until it ends.
+func noise() io.Reader {
+	return io.LimitReader(rand.NewChaCha8([32]byte{}), mib)
+}
+
 func dial(t *testing.T, url string) net.Conn {
 	connection, err := net.DialTimeout("tcp", address(url), framework.Patience)
 	require.NoError(t, err)
@@ -59,7 +64,7 @@ func TestGarbageAndHalfOpenHandshakesOnEveryPortDisturbNobody(t *testing.T) {
 			node, metricsURL := cluster.Nodes[0], framework.FreeURL(t, scheme)
 			node.SetFlag("--listen-metrics-urls", metricsURL)
 			cluster.Start()
-			client, noise := node.Client(), rand.NewChaCha8([32]byte{})
+			client := node.Client()
 
 			var halfOpen []net.Conn
 			for _, url := range []string{node.ClientURL, node.PeerURL, metricsURL} {
@@ -76,7 +81,7 @@ func TestGarbageAndHalfOpenHandshakesOnEveryPortDisturbNobody(t *testing.T) {
 						connections = append(connections, secured)
 					}
 					for _, connection := range connections {
-						_, _ = io.Copy(connection, io.MultiReader(strings.NewReader(opening), io.LimitReader(noise, 64<<10)))
+						_, _ = io.Copy(connection, io.MultiReader(strings.NewReader(opening), noise()))
 						requireClosedByServer(t, connection, fmt.Sprintf("%s, after %q and noise", url, opening))
 					}
 					_, err := client.Put(framework.Context(t), "served", url)

@@ -442,3 +442,11 @@ async fn a_client_that_answers_no_ping_is_dropped() {
     stream.write_all(GREETING).await.unwrap();
     timeout(Duration::from_secs(60), server.task).await.unwrap().unwrap();
 }
+
+#[tokio::test]
+async fn an_http1_head_that_never_ends_is_refused_at_its_limit() {
+    let (_server, mut stream) = start(settings());
+    stream.write_all(b"GET /version HTTP/1.1\r\nX-Long: ").await.unwrap();
+    stream.write_all(&vec![b'a'; 408 << 10]).await.unwrap();
+    read_until(&mut stream, b"HTTP/1.1 431").await;
+}
