@@ -14,6 +14,7 @@ use tracing::{info, warn};
 use super::applier::ApplyJob;
 use super::log_writer::LogJob;
 use super::read_queue::{self, ReadsInFlight};
+use super::request_ids::sequence;
 use super::{Command, Halt, Pipeline, ReceivedSnapshot, Resignation, snapshot_sender};
 use crate::consensus::{Consensus, RaftStatus, Settings, Work, Write};
 use crate::metrics;
@@ -48,8 +49,8 @@ pub(super) struct Driver {
     status: RaftStatus,
     last_leader: u64,
     last_leader_died: bool,
-    /// The last proposal that may have gone to `last_leader`.
-    last_sent_id: u64,
+    /// The sequence of the last proposal that may have gone to `last_leader`.
+    last_sent: u64,
     refusals: LogLimiter,
 }
 
@@ -68,7 +69,7 @@ impl Driver {
             status: RaftStatus::default(),
             last_leader: 0,
             last_leader_died: false,
-            last_sent_id: 0,
+            last_sent: 0,
             refusals: LogLimiter::default(),
             consensus,
             settings,
@@ -141,6 +142,8 @@ impl Driver {
             let (index, membership) = membership.borrow_and_update().clone();
             self.consensus.members_changed(index, &membership.conf_state(), now);
             let members: Vec<_> = membership.members().cloned().collect();
+            let ids: Vec<_> = members.iter().map(|member| member.id).collect();
+            self.pipeline.pending.ids.follow_members(&ids);
             self.links.transport.set_members(&members, &membership.removed().collect::<Vec<_>>());
             if membership.is_removed(self.settings.id) {
                 self.pipeline.halt(Halt::Removed);
@@ -193,7 +196,7 @@ impl Driver {
         let are_sent = self.status.leader != 0 && !self.consensus.is_handing_over();
         for (id, proposal) in proposals {
             if are_sent {
-                self.last_sent_id = self.last_sent_id.max(id);
+                self.last_sent = self.last_sent.max(sequence(id));
             }
             self.consensus.propose(proposal);
         }
@@ -329,7 +332,7 @@ impl Driver {
         // A live former leader may still pass on what it was sent; a dead one cannot.
         let died = std::mem::take(&mut self.last_leader_died);
         let grace = if died { self.settings.tick } else { self.settings.election_timeout() * 2 };
-        self.pipeline.pending.hasten(self.last_sent_id, now + grace);
+        self.pipeline.pending.hasten(self.last_sent, now + grace);
         self.last_leader = status.leader;
     }
 }

@@ -8,6 +8,7 @@ mod driver;
 mod log_writer;
 mod pending;
 mod read_queue;
+mod request_ids;
 mod slow_log;
 mod snapshot_sender;
 mod stages;
@@ -15,7 +16,7 @@ mod waiter;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use quorate_proto::{error, raftpb};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -145,7 +146,7 @@ impl Pipeline {
             request_timeout,
             slow_request,
             slow_lines: LogLimiter::default(),
-            pending: Pending::new(id, SystemTime::now()),
+            pending: Pending::new(id),
             proposals: Default::default(),
             reads: ReadQueue::default(),
             commands,
@@ -156,7 +157,7 @@ impl Pipeline {
     }
 
     pub(super) fn next_request_id(&self) -> u64 {
-        self.pending.next_id()
+        self.pending.ids.next()
     }
 
     /// Proposes an entry that carries `id`, and waits until this member has applied it. After a

@@ -1,12 +1,12 @@
 //! This member's proposals that have not been applied yet, by request ID.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use parking_lot::Mutex;
 use quorate_proto::{RpcError, error};
 
+use super::request_ids::{RequestIds, sequence};
 use super::waiter::{Waiter, answer_all};
 use crate::service::{Budget, Room, RpcResult};
 use crate::state::Outcome;
@@ -20,9 +20,6 @@ const WAITING_BYTES: u64 = 256 << 20;
 /// What a proposal costs beyond its entry: its request, task and stream.
 const OVERHEAD_BYTES: usize = 2048;
 
-const COUNTER_BITS: u32 = 48;
-const COUNTER_MASK: u64 = (1 << COUNTER_BITS) - 1;
-
 struct Proposed {
     waiter: Waiter<Outcome>,
     on_timeout: &'static RpcError,
@@ -30,27 +27,18 @@ struct Proposed {
 }
 
 pub(crate) struct Pending {
-    id_prefix: u64,
-    last_id: AtomicU64,
+    pub(super) ids: RequestIds,
     budget: Budget,
     by_id: Mutex<HashMap<u64, Proposed, foldhash::fast::RandomState>>,
 }
 
 impl Pending {
-    /// IDs are etcd's: the member ID's low 16 bits, then a counter that starts at the time in
-    /// milliseconds times 256, so that a restart does not repeat one.
-    pub(crate) fn new(member_id: u64, started: SystemTime) -> Self {
-        let millis = started.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis();
+    pub(crate) fn new(member_id: u64) -> Self {
         Self {
-            id_prefix: member_id << COUNTER_BITS,
-            last_id: AtomicU64::new((millis as u64) << 8),
+            ids: RequestIds::new(member_id, rand::random()),
             budget: Budget::new(BUDGET_BYTES, WAITING_BYTES),
             by_id: Mutex::default(),
         }
-    }
-
-    pub(crate) fn next_id(&self) -> u64 {
-        self.id_prefix | (self.last_id.fetch_add(1, Relaxed).wrapping_add(1) & COUNTER_MASK)
     }
 
     /// Room for an entry of this size. It is given back when the entry is applied or times out,
@@ -66,7 +54,7 @@ impl Pending {
 
     pub(crate) fn take(&self, id: u64) -> Option<Waiter<Outcome>> {
         // Other members' entries need no lock.
-        if id & !COUNTER_MASK != self.id_prefix {
+        if !self.ids.may_be_own(id) {
             return None;
         }
         let proposed = self.by_id.lock().remove(&id);
@@ -77,10 +65,11 @@ impl Pending {
         self.by_id.lock().len()
     }
 
-    /// The leader has changed. Proposals up to `last_id` went to the old one; if they are not
-    /// applied by `deadline` they were probably lost with it, and their clients should hear early.
-    pub(crate) fn hasten(&self, last_id: u64, deadline: Instant) {
-        for (_, proposed) in self.by_id.lock().iter_mut().filter(|(id, _)| **id <= last_id) {
+    /// The leader has changed. Proposals up to `last_sent` in sequence went to the old one; if
+    /// they are not applied by `deadline` they were probably lost, and clients should hear early.
+    pub(crate) fn hasten(&self, last_sent: u64, deadline: Instant) {
+        let mut by_id = self.by_id.lock();
+        for (_, proposed) in by_id.iter_mut().filter(|(id, _)| sequence(**id) <= last_sent) {
             proposed.waiter.deadline = proposed.waiter.deadline.min(deadline);
             proposed.on_timeout = &error::TIMEOUT_DUE_TO_LEADER_FAIL;
         }
