@@ -1,7 +1,5 @@
 //! The Auth service.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use quorate_proto::etcdserverpb::{self as pb, internal_raft_request::Operation};
 use quorate_proto::{Code, Method, RpcError, error};
@@ -13,12 +11,11 @@ use super::simple_tokens::new_secret;
 use crate::member::Member;
 use crate::service::{Caller, Reply, RpcResult, decode};
 use crate::state::auth::{AuthOutcome, Identity};
-use crate::state::auth::{authorize_request, granted_permission, no_password_error, predates};
-use crate::state::{Body, Outcome, View};
+use crate::state::auth::{authorize_request, granted_permission, no_password_error};
+use crate::state::{Body, Outcome};
 
 /// A name is a key in snapshots, and bbolt takes none longer.
 const MAX_NAME_BYTES: usize = 32_768;
-const VERSION_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) async fn call(
     member: &Member,
@@ -71,6 +68,8 @@ pub(crate) async fn call(
 /// Puts an operation in the form that every member of this cluster applies alike.
 async fn prepare(member: &Member, mut operation: Operation) -> RpcResult<Operation> {
     let passwords = &member.authenticator.passwords;
+    // etcd 3.4 ignores the hash in an entry, and makes its own from the password.
+    let needs_plain = member.may_have_etcd_3_4();
     match &mut operation {
         Operation::AuthRoleGrantPermission(grant) => {
             granted_permission(grant)?;
@@ -80,12 +79,11 @@ async fn prepare(member: &Member, mut operation: Operation) -> RpcResult<Operati
         }
         Operation::AuthUserAdd(add) => {
             add.hashed_password = passwords.hash(&add.password).await?;
-            if !needs_plain_passwords(member).await? {
+            if !needs_plain {
                 add.password.clear();
             }
         }
         Operation::AuthUserChangePassword(change) => {
-            let needs_plain = needs_plain_passwords(member).await?;
             if !change.password.is_empty() {
                 change.hashed_password = passwords.hash(&change.password).await?;
             } else if needs_plain {
@@ -99,13 +97,6 @@ async fn prepare(member: &Member, mut operation: Operation) -> RpcResult<Operati
         _ => {}
     }
     Ok(operation)
-}
-
-/// etcd 3.4 ignores the hash in an entry, and makes its own from the password.
-async fn needs_plain_passwords(member: &Member) -> RpcResult<bool> {
-    let is_decided = |view: &View| view.membership().cluster_version().is_some();
-    let view = tokio::time::timeout(VERSION_WAIT, member.views.wait_for(is_decided)).await;
-    Ok(predates(view.map_err(|_| error::NOT_CAPABLE)?.membership().cluster_version(), 5))
 }
 
 /// The user or role that an operation changes.

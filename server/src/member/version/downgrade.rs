@@ -28,7 +28,7 @@ impl Member {
         let target = target.transpose()?;
         self.linearize().await?;
         let membership = self.membership();
-        let current = decided_version(&membership).ok_or(error::CLUSTER_VERSION_UNAVAILABLE)?;
+        let current = decided_version(&membership).unwrap_or_else(|| self.versions.announced());
         match (&target, membership.downgrade()) {
             (Some(_), Some(_)) => return Err(error::DOWNGRADE_IN_PROCESS),
             (Some(target), None) => {
@@ -37,10 +37,10 @@ impl Member {
                     return Err(error::INVALID_DOWNGRADE_TARGET_VERSION);
                 }
                 if action == DowngradeAction::Enable {
-                    self.set_downgrade(Some(target)).await?;
+                    self.set_downgrade(None, Some(target)).await?;
                 }
             }
-            (None, Some(_)) => self.set_downgrade(None).await?,
+            (None, Some(_)) => self.set_downgrade(None, None).await?,
             (None, None) => {}
         }
         let header = Some(self.current_header().await);
@@ -51,7 +51,7 @@ impl Member {
         let refuse = |reason: String| Err(RpcError::new(Code::FailedPrecondition, reason));
         self.linearize().await?;
         let membership = self.membership();
-        let current = decided_version(&membership).ok_or(error::CLUSTER_VERSION_UNAVAILABLE)?;
+        let current = decided_version(&membership).unwrap_or_else(|| self.versions.announced());
         if membership.downgrade().is_some() {
             return Err(error::DOWNGRADE_IN_PROCESS);
         }
@@ -64,7 +64,7 @@ impl Member {
         if let Err(obstacle) = self.check_all_can_run(target).await {
             return refuse(obstacle);
         }
-        self.set_cluster_version(target).await?;
+        self.set_cluster_version(None, target).await?;
         let header = Some(self.current_header().await);
         Ok(Reply::encode(&DowngradeResponse { header, version: short(target) }))
     }

@@ -22,7 +22,7 @@ impl Member {
         if self.needs_v2_entries() {
             let value = serde_json::json!({ "name": name, "clientURLs": client_urls });
             return self
-                .put_v2(format!("/0/members/{:x}/attributes", self.id), value.to_string())
+                .put_v2(None, format!("/0/members/{:x}/attributes", self.id), value.to_string())
                 .await;
         }
         let member_attributes = Some(Attributes { name, client_urls });
@@ -30,29 +30,37 @@ impl Member {
         self.propose_own(None, Operation::ClusterMemberAttrSet(request)).await.map(drop)
     }
 
-    pub(super) async fn set_cluster_version(&self, version: &Version) -> RpcResult<()> {
+    pub(super) async fn set_cluster_version(
+        &self,
+        only_in_term: Option<u64>,
+        version: &Version,
+    ) -> RpcResult<()> {
         let ver = minor_of(version).to_string();
         info!(version = ver, "setting the cluster version");
         if self.needs_v2_entries() {
-            return self.put_v2("/0/version".into(), ver).await;
+            return self.put_v2(only_in_term, "/0/version".into(), ver).await;
         }
         let request = ClusterVersionSetRequest { ver };
-        self.propose_own(None, Operation::ClusterVersionSet(request)).await.map(drop)
+        self.propose_own(only_in_term, Operation::ClusterVersionSet(request)).await.map(drop)
     }
 
-    pub(super) async fn set_downgrade(&self, target: Option<&Version>) -> RpcResult<()> {
+    pub(super) async fn set_downgrade(
+        &self,
+        only_in_term: Option<u64>,
+        target: Option<&Version>,
+    ) -> RpcResult<()> {
         let ver = target.map(ToString::to_string).unwrap_or_default();
         let request = DowngradeInfoSetRequest { enabled: target.is_some(), ver };
-        self.propose_own(None, Operation::DowngradeInfoSet(request)).await.map(drop)
+        self.propose_own(only_in_term, Operation::DowngradeInfoSet(request)).await.map(drop)
     }
 
     fn needs_v2_entries(&self) -> bool {
         self.versions.announced().minor < 5
     }
 
-    async fn put_v2(&self, path: String, val: String) -> RpcResult<()> {
+    async fn put_v2(&self, only_in_term: Option<u64>, path: String, val: String) -> RpcResult<()> {
         let id = self.pipeline.next_request_id();
         let payload = V2Request { id, method: "PUT".into(), path, val }.encode_to_vec();
-        self.pipeline.submit(id, EntryType::EntryNormal, payload, None).await.map(drop)
+        self.pipeline.submit(id, EntryType::EntryNormal, payload, only_in_term).await.map(drop)
     }
 }

@@ -18,6 +18,7 @@ use super::Member;
 use crate::disk::{DataDir, DiskError};
 use crate::etcd_version::{NEWEST, minor_of, release_for};
 use crate::state::Membership;
+use crate::state::auth::predates;
 use crate::{metrics, service};
 pub(super) use survey::HELLO_ROUTE;
 use survey::Sighting;
@@ -84,6 +85,13 @@ impl Member {
         }
     }
 
+    /// While the version is undecided, a founder that is late cannot be 3.4 unless this member
+    /// announces that: 3.4 could not read how this member has published itself.
+    pub(super) fn may_have_etcd_3_4(&self) -> bool {
+        let announced = self.versions.announced();
+        predates(Some(self.membership().cluster_version().unwrap_or(&announced)), 5)
+    }
+
     /// Clients parse the cluster's version as a number, so only peers hear that it is undecided.
     pub(super) fn version_report(&self, for_peer: bool) -> service::Versions {
         let announced = self.versions.announced();
@@ -140,19 +148,22 @@ impl Member {
         if is_settled(&self.membership()) {
             return Ok(());
         }
+        // Applied late, under another leader, these decisions could undo newer ones.
+        let term = Some(self.status().term);
         self.linearize().await?;
         let membership = self.membership();
         match (decided_version(&membership), membership.downgrade()) {
+            (None, Some(target)) => self.set_cluster_version(term, target).await,
             // A founder that is late may be an older etcd, which would crash on a higher version.
-            (None, _) if self.versions.has_met_founders.load(Relaxed) && self.has_seen_all() => {
-                self.set_cluster_version(&self.versions.announced()).await
+            (None, None) if self.versions.has_met_founders.load(Relaxed) && self.has_seen_all() => {
+                self.set_cluster_version(term, &self.versions.announced()).await
             }
             (Some(current), Some(target)) if minor_of(&current) > *target => {
-                self.set_cluster_version(target).await
+                self.set_cluster_version(term, target).await
             }
             (Some(_), Some(target)) if self.all_members_run(target) => {
                 info!(version = %target, "the cluster has been downgraded");
-                self.set_downgrade(None).await
+                self.set_downgrade(term, None).await
             }
             _ => Ok(()),
         }
