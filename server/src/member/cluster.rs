@@ -9,6 +9,7 @@ use quorate_proto::{MemberInfo, Method, error};
 use tracing::warn;
 
 use super::Member;
+use super::leader::Repeat;
 use super::reconfig::{self, Voter};
 use crate::bootstrap::ids;
 use crate::net::Url;
@@ -111,7 +112,8 @@ impl Member {
         self.require_root(caller, Method::MemberPromote).await?;
         let token = caller.token.as_deref();
         let there = |url| async move { self.peers.promote(&url, id, token).await };
-        let members = listed(&self.on_leader(|| self.promote_here(id), there).await?);
+        let members =
+            listed(&self.on_leader(Repeat::IfNotTaken, || self.promote_here(id), there).await?);
         Ok(Reply::encode(&pb::MemberPromoteResponse { header: self.cluster_header(), members }))
     }
 

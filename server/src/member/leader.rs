@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use quorate_proto::{MemberInfo, error};
 use tracing::debug;
 
@@ -12,10 +13,20 @@ use crate::service::RpcResult;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
+/// When a call is made again.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Repeat {
+    /// For one that writes nothing: after any failure, and as soon as the leader changes.
+    Freely,
+    /// For a write: only if it certainly had no effect.
+    IfNotTaken,
+}
+
 impl Member {
-    /// Runs `here` on a leader and `there` against one, again after each change of leader.
+    /// Runs `here` on a leader and `there` against one.
     pub(super) async fn on_leader<T, Here, There>(
         &self,
+        repeat: Repeat,
         here: impl Fn() -> Here,
         there: impl Fn(Url) -> There,
     ) -> RpcResult<T>
@@ -23,6 +34,15 @@ impl Member {
         Here: Future<Output = RpcResult<T>>,
         There: Future<Output = Result<T, PeerError>>,
     {
+        let there = |url| {
+            there(url).map_err(move |failure| match failure {
+                PeerError::Failed(cause) if repeat == Repeat::IfNotTaken => {
+                    debug!(cause, "the leader may or may not have made a change");
+                    PeerError::Refused(error::TIMEOUT)
+                }
+                failure => failure,
+            })
+        };
         let attempts = async {
             let mut status = self.raft_status();
             loop {
@@ -35,7 +55,10 @@ impl Member {
                     };
                     match answer {
                         Ok(answer) => return Some(Ok(answer)),
-                        Err(PeerError::Refused(refusal)) if refusal != error::NOT_LEADER => {
+                        Err(PeerError::Refused(refusal))
+                            if ![error::NOT_LEADER, error::CLUSTER_ID_MISMATCH]
+                                .contains(&refusal) =>
+                        {
                             return Some(Err(refusal));
                         }
                         Err(error) => debug!(%error, "the leader did not answer"),
@@ -46,12 +69,14 @@ impl Member {
                 tokio::select! {
                     biased;
                     answer = attempt => if let Some(answer) = answer { return answer },
-                    _ = status.changed() => {}
+                    _ = status.changed(), if repeat == Repeat::Freely => {}
                 }
             }
         };
         tokio::time::timeout(request_timeout(&self.config), attempts).await.unwrap_or_else(|_| {
-            Err(if self.status().leader == 0 { error::NO_LEADER } else { error::TIMEOUT })
+            // Clients take "no leader" to mean that nothing was done.
+            let is_leaderless = self.status().leader == 0 && repeat == Repeat::Freely;
+            Err(if is_leaderless { error::NO_LEADER } else { error::TIMEOUT })
         })
     }
 }
@@ -62,11 +87,11 @@ pub(super) async fn ask_member<T, Call: Future<Output = Result<T, PeerError>>>(
     call: impl Fn(Url) -> Call,
 ) -> Result<T, PeerError> {
     let urls = member.map(|member| member.peer_urls.as_slice()).unwrap_or_default();
-    let mut failure = PeerError::Failed("the member's peer URLs are not known".into());
+    let mut failure = PeerError::NotTaken("the member's peer URLs are not known".into());
     for url in urls {
         let Ok(url) = url.parse() else { continue };
         match call(url).await {
-            Err(error @ PeerError::Failed(_)) => failure = error,
+            Err(error @ (PeerError::Failed(_) | PeerError::NotTaken(_))) => failure = error,
             answer => return answer,
         }
     }

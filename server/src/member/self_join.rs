@@ -6,6 +6,7 @@ use quorate_proto::{Code, MemberInfo, RpcError, error};
 use tracing::info;
 
 use super::Member;
+use super::leader::Repeat;
 use crate::bootstrap::auto::protocol::{Application, Founder, Standing, Verdict, to_json};
 use crate::bootstrap::auto::protocol::{FOUNDERS_NOTE, PROMOTE_ROUTE, SELF_JOINED_NOTE};
 use crate::bootstrap::ids;
@@ -108,7 +109,8 @@ impl Member {
                     None => self.peers.promote(&url, self.id, None).await.map(drop),
                 }
             };
-            if let Err(error) = self.on_leader(|| async { Ok(()) }, there).await {
+            if let Err(error) = self.on_leader(Repeat::IfNotTaken, || async { Ok(()) }, there).await
+            {
                 info!(%error, "waiting to be promoted");
                 tokio::time::sleep(self.config.raft.election_timeout / 2).await;
             }

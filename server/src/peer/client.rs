@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use super::handshake::{self, CLUSTER_ID, excerpt, id_header};
 use super::hash_json::{HashReply, Revision};
 use super::{path, refusal};
-use crate::net::{self, Body, Dialer, HttpClient, Url};
+use crate::net::{self, Body, Dialer, HttpClient, HttpError, Url};
 use crate::service::Versions;
 
 /// etcd's limit, which the keys of one lease can approach.
@@ -33,6 +33,9 @@ pub(crate) enum PeerError {
     /// The peer's considered answer, which another attempt would not change.
     #[error(transparent)]
     Refused(RpcError),
+    /// The peer certainly did nothing: it was not reached, or is not the one to ask.
+    #[error("{0}")]
+    NotTaken(String),
     /// No answer, or none that makes sense. The text names the URL and the cause.
     #[error("{0}")]
     Failed(String),
@@ -45,6 +48,15 @@ impl PeerError {
 
     pub(super) fn unexpected(url: &Url, answer: &Answer) -> Self {
         Self::at(url, format_args!("it answered {}: {:?}", answer.status(), excerpt(answer.body())))
+    }
+}
+
+impl From<HttpError> for PeerError {
+    fn from(error: HttpError) -> Self {
+        match error {
+            HttpError::Dial(_) => Self::NotTaken(error.to_string()),
+            HttpError::Broken { .. } => Self::Failed(error.to_string()),
+        }
     }
 }
 
@@ -172,7 +184,7 @@ pub(super) async fn exchange(
     max_answer_bytes: usize,
 ) -> Result<Answer, PeerError> {
     let response = http.request(url, request).await;
-    let (head, body) = response.map_err(|cause| PeerError::Failed(cause.to_string()))?.into_parts();
+    let (head, body) = response.map_err(PeerError::from)?.into_parts();
     let body = net::read_limited(body, max_answer_bytes).await;
     Ok(Response::from_parts(head, body.map_err(|cause| PeerError::at(url, cause))?))
 }
@@ -181,7 +193,11 @@ fn accepted(url: &Url, answer: &Answer) -> Result<(), PeerError> {
     if answer.status() == StatusCode::OK {
         return Ok(());
     }
-    let refusal = refusal::from_http(answer.status(), &excerpt(answer.body()));
+    let text = excerpt(answer.body());
+    if text.contains(&*error::NOT_LEADER.message) {
+        return Err(PeerError::NotTaken(format!("{url}: {text}")));
+    }
+    let refusal = refusal::from_http(answer.status(), &text);
     Err(refusal.map_or_else(|| PeerError::unexpected(url, answer), PeerError::Refused))
 }
 

@@ -35,10 +35,15 @@ impl Client {
         self.service.call(method, &self.caller, request).await
     }
 
-    /// A txn that may safely run twice, repeated for as long as the cluster is between leaders.
+    pub(super) async fn txn(&self, txn: &pb::TxnRequest) -> RpcResult<pb::TxnResponse> {
+        self.call(Method::Txn, txn).await
+    }
+
+    /// Repeats a txn for as long as the cluster is between leaders. An attempt that failed may be
+    /// applied at any later time, so the txn must only read, or compare what it then deletes.
     pub(super) async fn insist(&self, txn: &pb::TxnRequest) -> RpcResult<pb::TxnResponse> {
         loop {
-            match self.call(Method::Txn, txn).await {
+            match self.txn(txn).await {
                 Err(error) if error == error::NO_LEADER && self.caller.require_leader => {
                     return Err(error);
                 }
@@ -48,25 +53,6 @@ impl Client {
                 result => return result,
             }
         }
-    }
-
-    pub(super) async fn write_if(
-        &self,
-        key: &Bytes,
-        expected: TargetUnion,
-        write: Request,
-    ) -> RpcResult<pb::TxnResponse> {
-        let target = match expected {
-            TargetUnion::ModRevision(_) => CompareTarget::Mod,
-            _ => CompareTarget::Create,
-        };
-        let compare = pb::Compare {
-            target: target.into(),
-            key: key.clone(),
-            target_union: Some(expected),
-            ..Default::default()
-        };
-        self.insist(&pb::TxnRequest { compare: vec![compare], ..txn([write]) }).await
     }
 
     pub(super) async fn lease_or_new(&self, lease: i64) -> RpcResult<i64> {
@@ -102,6 +88,20 @@ impl Client {
 pub(super) fn txn(requests: impl IntoIterator<Item = Request>) -> pb::TxnRequest {
     let success = requests.into_iter().map(|request| pb::RequestOp { request: Some(request) });
     pb::TxnRequest { success: success.collect(), ..Default::default() }
+}
+
+pub(super) fn write_if(key: &Bytes, expected: TargetUnion, write: Request) -> pb::TxnRequest {
+    let target = match expected {
+        TargetUnion::ModRevision(_) => CompareTarget::Mod,
+        _ => CompareTarget::Create,
+    };
+    let compare = pb::Compare {
+        target: target.into(),
+        key: key.clone(),
+        target_union: Some(expected),
+        ..Default::default()
+    };
+    pb::TxnRequest { compare: vec![compare], ..txn([write]) }
 }
 
 pub(super) fn get(key: &Bytes) -> Request {

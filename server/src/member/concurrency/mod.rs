@@ -16,7 +16,7 @@ use quorate_proto::v3electionpb::{self as election, LeaderKey};
 use quorate_proto::{Code, Method, RpcError, v3lockpb as lock};
 
 use crate::service::{Caller, Replies, Reply, Requests, RpcResult, Service, decode};
-use client::{Client, delete, put};
+use client::{Client, delete, put, write_if};
 use queue::Queue;
 
 pub(crate) async fn call(
@@ -93,7 +93,7 @@ async fn resign(client: Client, request: election::ResignRequest) -> RpcResult<R
 }
 
 async fn if_leading(client: &Client, leader: &LeaderKey, then: Request) -> RpcResult<TxnResponse> {
-    client.write_if(&leader.key, TargetUnion::CreateRevision(leader.rev), then).await
+    client.txn(&write_if(&leader.key, TargetUnion::CreateRevision(leader.rev), then)).await
 }
 
 /// These services of etcd pass on the text of an error, but not its code.

@@ -15,10 +15,10 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::client::{Client, delete, get, put, txn, watch_after};
+use super::client::{Client, delete, get, put, txn, watch_after, write_if};
 use crate::service::RpcResult;
 
-/// How long joining or leaving is tried, whether or not the caller is still there.
+/// How long leaving is tried, whether or not the caller is still there.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A waiter looks again this often, which keeps its simple token alive for leaving.
 const RECHECK: Duration = Duration::from_secs(60);
@@ -63,8 +63,7 @@ impl Queue {
         mut reply: oneshot::Sender<RpcResult<Option<Turn>>>,
         taken: oneshot::Receiver<()>,
     ) {
-        let joined = timeout(PATIENCE, self.join(lease, value)).await;
-        let (turn, is_first) = match joined.unwrap_or(Err(error::TIMEOUT)) {
+        let (turn, is_first) = match self.join(lease, value).await {
             Ok(joined) => joined,
             Err(error) => return drop(reply.send(Err(error))),
         };
@@ -95,7 +94,7 @@ impl Queue {
         let suffix = format!("{sign}{:x}", lease.unsigned_abs());
         let key = [&self.start, suffix.as_bytes()].concat().into();
         let join = txn([put(&key, value, lease), get(&key), self.first(SortOrder::Ascend, 0)]);
-        let joined = self.client.insist(&join).await?;
+        let joined = self.client.txn(&join).await?;
         let entry = found_by(&joined, 1).ok_or(error::KEY_NOT_FOUND)?;
         let head = found_by(&joined, 2);
         let is_first = head.is_some_and(|head| head.create_revision == entry.create_revision);
@@ -126,7 +125,8 @@ impl Queue {
         let mut client = self.client.clone();
         client.caller.require_leader = false;
         let unchanged = TargetUnion::ModRevision(entry.mod_revision);
-        let left = timeout(PATIENCE, client.write_if(&entry.key, unchanged, delete(&entry.key)));
+        let leave = write_if(&entry.key, unchanged, delete(&entry.key));
+        let left = timeout(PATIENCE, client.insist(&leave));
         if let Err(error) = left.await.unwrap_or(Err(error::TIMEOUT)) {
             warn!(lease = %format_args!("{:x}", entry.lease), %error,
                 "an abandoned lock or campaign stays in line until its lease ends");

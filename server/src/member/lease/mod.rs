@@ -16,6 +16,7 @@ use quorate_proto::etcdserverpb::{
 };
 
 use super::Member;
+use super::leader::Repeat;
 use crate::net::Url;
 use crate::peer::PeerError;
 use crate::service::{Caller, Replies, Reply, Requests, RpcResult, decode};
@@ -81,7 +82,11 @@ impl Member {
         }
         // Taken first, so that the lease was certainly alive at the revision reported.
         let header = Some(self.current_header().await);
-        let renewed = self.on_leader(|| self.renew_here(&ids), |url| self.renew_at(url, &ids));
+        let renewed = self.on_leader(
+            Repeat::Freely,
+            || self.renew_here(&ids),
+            |url| self.renew_at(url, &ids),
+        );
         let ttls = if ids.is_empty() { Ok(Vec::new()) } else { renewed.await };
         let reply = |(&id, ttl)| Ok(Reply::encode(&LeaseKeepAliveResponse { header, id, ttl }));
         match ttls {
@@ -122,12 +127,13 @@ impl Member {
         let LeaseTimeToLiveRequest { id, keys } = request;
         self.admit(caller, |view, who| authorize_lease_time_to_live(view, who, id, keys)).await?;
         let there = |url| async move { self.peers.lease_time_to_live(&url, request).await };
-        let mut response = match self.on_leader(|| self.time_to_live_here(request), there).await {
-            Err(refusal) if refusal == error::LEASE_NOT_FOUND => {
-                LeaseTimeToLiveResponse { id: request.id, ttl: -1, ..Default::default() }
-            }
-            answer => answer?,
-        };
+        let mut response =
+            match self.on_leader(Repeat::Freely, || self.time_to_live_here(request), there).await {
+                Err(refusal) if refusal == error::LEASE_NOT_FOUND => {
+                    LeaseTimeToLiveResponse { id: request.id, ttl: -1, ..Default::default() }
+                }
+                answer => answer?,
+            };
         // The leader may have listed keys that this member had not yet seen attached.
         self.admit(caller, |view, who| authorize_listed_keys(view, who, &response.keys)).await?;
         response.header = Some(self.current_header().await);

@@ -40,7 +40,7 @@ async fn refusals_come_out_as_they_went_in() {
         assert_eq!(refusal(client.promote(url, id, token).await), expected);
     }
 
-    let Err(PeerError::Failed(cause)) = client.renew_lease(url, 8).await else {
+    let Err(PeerError::NotTaken(cause)) = client.renew_lease(url, 8).await else {
         panic!("another member may lead, so this is worth a retry");
     };
     assert!(cause.contains(url.as_str()) && cause.contains("not leader"), "{cause}");
