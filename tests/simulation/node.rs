@@ -12,7 +12,9 @@ use super::clients::{Call, Request, value_of};
 use super::disk::{Disk, Rows};
 use super::world::{Context, ELECTION_TICKS, Stage, TICK};
 use super::{Bug, Verdict};
-use crate::consensus::{Consensus, Proposal, Recovered, Retention, Settings, Work, Write};
+use crate::consensus::{
+    Consensus, OpenGate, Proposal, Recovered, Retention, Settings, Work, Write,
+};
 use crate::member::{LeaseTimers, Renewal, append_write};
 use crate::state::{Change, Effect, Outcome, State};
 
@@ -154,7 +156,8 @@ impl Node {
             self.unconfirmed_reads = std::mem::take(&mut self.queued_reads);
             self.consensus.begin_read();
         }
-        let Work { write, messages, committed, confirmed_read } = self.consensus.poll(now);
+        let Work { write, messages, committed, confirmed_read } =
+            self.consensus.poll(now, &mut OpenGate);
         if self.consensus.is_leader() {
             cx.checker.leads(self.id, self.consensus.status().term)?;
         }

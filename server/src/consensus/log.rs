@@ -100,6 +100,10 @@ impl Log {
         self.end_at(u64::MAX) - self.end_at(index)
     }
 
+    pub(super) fn entries_after(&self, index: u64) -> impl Iterator<Item = &Entry> {
+        self.slots.range(self.count_through(index)..).map(|slot| &slot.entry)
+    }
+
     pub(super) fn has_conf_change(&self, after: u64, through: u64) -> bool {
         (self.slots.range(self.count_through(after)..self.count_through(through)))
             .any(|slot| slot.entry.r#type() != EntryType::EntryNormal)

@@ -11,6 +11,7 @@
 mod campaign;
 mod convert;
 mod eager_election;
+mod gate;
 mod log;
 mod outbox;
 mod proposals;
@@ -27,6 +28,9 @@ use quorate_proto::raftpb::{ConfState, Entry, HardState, Message, MessageType, S
 use raft::{ProgressState, RawNode, SnapshotStatus, StateRole, eraftpb};
 
 use eager_election::EagerElection;
+#[cfg(test)]
+pub(crate) use gate::OpenGate;
+pub(crate) use gate::{Gate, Ruling};
 use log::Log;
 pub(crate) use log::Retention;
 use outbox::Outbox;
@@ -110,6 +114,8 @@ pub(crate) struct Consensus {
     ticks: u64,
     pre_votes_begun: u64,
     heard_at_tick: BTreeMap<u64, u64>,
+    /// The last term whose beginning the gate was told of.
+    gated_term: u64,
     written_commit: u64,
     commit_write_due: bool,
     /// raft panics if a leader goes on after its own removal.
@@ -139,6 +145,7 @@ impl Consensus {
             ticks: 0,
             pre_votes_begun: 0,
             heard_at_tick: BTreeMap::new(),
+            gated_term: 0,
             written_commit: node.raft.raft_log.committed,
             commit_write_due: false,
             removed: false,
@@ -218,7 +225,7 @@ impl Consensus {
         match message.r#type() {
             MessageType::MsgProp => {
                 let expires = now + self.settings.election_timeout() * 2;
-                self.proposals.add_forwarded(message.entries, expires);
+                self.proposals.add_forwarded(message.entries, now, expires);
             }
             MessageType::MsgTimeoutNow => self.takeover = Some(convert::message_in(message)),
             MessageType::MsgApp if self.apply_is_far_behind() => {}
@@ -231,6 +238,13 @@ impl Consensus {
     /// Held until there is a leader to take it, or it expires.
     pub(crate) fn propose(&mut self, proposal: Proposal) {
         self.proposals.add(proposal);
+    }
+
+    /// This process has stood still, so what peers sent may have waited for any length of time.
+    /// Passed on to a new leader, it would be applied long after its callers were told that it failed.
+    pub(crate) fn woke_from_stall(&mut self, now: Instant) {
+        let until = now + self.settings.election_timeout();
+        self.proposals.confine_forwarded(self.node.raft.term, until);
     }
 
     /// Whether `begin_read` may be called. One read is confirmed at a time, for all who wait.
@@ -310,11 +324,12 @@ impl Consensus {
     }
 
     /// Everything that is to be done now.
-    pub(crate) fn poll(&mut self, now: Instant) -> Work {
+    pub(crate) fn poll(&mut self, now: Instant, gate: &mut dyn Gate) -> Work {
         let mut work = Work::default();
         if !self.removed {
             self.campaign_if_due(now);
-            self.submit_proposals();
+            self.tell_gate_of_election(gate);
+            self.submit_proposals(gate);
             self.submit_read();
             if self.node.has_ready() || self.commit_write_due {
                 self.take_ready(&mut work);
@@ -361,7 +376,14 @@ impl Consensus {
         }
     }
 
-    fn submit_proposals(&mut self) {
+    fn tell_gate_of_election(&mut self, gate: &mut dyn Gate) {
+        let raft = &self.node.raft;
+        if self.is_leader() && std::mem::replace(&mut self.gated_term, raft.term) != raft.term {
+            gate.begin_term(raft.term, &mut self.node.store().entries_after(raft.raft_log.applied));
+        }
+    }
+
+    fn submit_proposals(&mut self, gate: &mut dyn Gate) {
         let raft = &self.node.raft;
         if self.proposals.is_empty() || raft.leader_id == raft::INVALID_ID {
             return;
@@ -380,7 +402,13 @@ impl Consensus {
         // raft would turn a second conf change into an empty entry.
         let allow_conf_change = !(leads && raft.has_pending_conf());
         let leading_term = leads.then_some(raft.term);
-        for batch in self.proposals.take(leading_term, allow_conf_change, MAX_APPEND_BYTES) {
+        let next_index = raft.raft_log.last_index() + 1;
+        let judge = |entry: &Entry, ahead| match leads {
+            true => gate.judge(entry, next_index + ahead),
+            false => Ruling::Log,
+        };
+        let entries = self.proposals.take(leading_term, allow_conf_change, judge);
+        for batch in proposals::batches(entries, MAX_APPEND_BYTES) {
             let _dropped = self.node.step(convert::proposal(self.settings.id, batch));
         }
     }

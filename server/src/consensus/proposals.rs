@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use quorate_proto::raftpb::{Entry, EntryType};
 
+use super::gate::Ruling;
 use super::log::weight;
 
 /// Past this, what peers forward is dropped. This member's own are bounded where they are made.
@@ -22,6 +23,8 @@ pub(crate) struct Proposal {
 pub(super) struct Proposals {
     held: Vec<Proposal>,
     bytes: u64,
+    /// What peers forward until then is void outside this term.
+    confinement: Option<(u64, Instant)>,
 }
 
 impl Proposals {
@@ -30,12 +33,17 @@ impl Proposals {
         self.held.push(proposal);
     }
 
-    pub(super) fn add_forwarded(&mut self, entries: Vec<Entry>, expires: Instant) {
+    pub(super) fn add_forwarded(&mut self, entries: Vec<Entry>, now: Instant, expires: Instant) {
+        let only_in_term = self.confinement.filter(|(_, until)| now < *until).map(|(term, _)| term);
         if self.bytes < MAX_HELD_BYTES {
             for entry in entries {
-                self.add(Proposal { entry, expires, only_in_term: None });
+                self.add(Proposal { entry, expires, only_in_term });
             }
         }
+    }
+
+    pub(super) fn confine_forwarded(&mut self, term: u64, until: Instant) {
+        self.confinement = Some((term, until));
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -52,32 +60,51 @@ impl Proposals {
         }
     }
 
-    /// Batches of about `batch_bytes`, with at most one conf change among them all.
+    /// Those that may go now, with at most one conf change. `judge` is also told how many are ahead.
     pub(super) fn take(
         &mut self,
         leading_term: Option<u64>,
         mut allow_conf_change: bool,
-        batch_bytes: u64,
-    ) -> Vec<Vec<Entry>> {
-        let mut batches = Vec::new();
-        let (mut batch, mut bytes) = (Vec::with_capacity(self.held.len()), 0);
-        let may_go = |proposal: &mut Proposal| {
-            proposal.entry.r#type() == EntryType::EntryNormal
-                || std::mem::take(&mut allow_conf_change)
-        };
-        for Proposal { entry, only_in_term, .. } in self.held.extract_if(.., may_go) {
-            self.bytes -= weight(&entry);
-            if only_in_term.is_some() && only_in_term != leading_term {
-                continue;
+        mut judge: impl FnMut(&Entry, u64) -> Ruling,
+    ) -> Vec<Entry> {
+        let (mut taken, mut is_waiting) = (Vec::with_capacity(self.held.len()), false);
+        self.held.retain_mut(|Proposal { entry, only_in_term, .. }| {
+            let is_conf_change = entry.r#type() != EntryType::EntryNormal;
+            if is_waiting || is_conf_change && !allow_conf_change {
+                return true;
             }
+            let is_void = only_in_term.is_some() && *only_in_term != leading_term;
+            let bytes = weight(entry);
+            match if is_void { Ruling::Drop } else { judge(entry, taken.len() as u64) } {
+                Ruling::Log => {
+                    allow_conf_change &= !is_conf_change;
+                    taken.push(std::mem::take(entry));
+                }
+                Ruling::LogAfter(first) => taken.extend([first, std::mem::take(entry)]),
+                Ruling::Drop => {}
+                Ruling::Wait => {
+                    is_waiting = true;
+                    return true;
+                }
+            }
+            self.bytes -= bytes;
+            false
+        });
+        taken
+    }
+}
+
+/// Cuts `entries` into batches of about `batch_bytes`.
+pub(super) fn batches(entries: Vec<Entry>, batch_bytes: u64) -> impl Iterator<Item = Vec<Entry>> {
+    let mut entries = entries.into_iter();
+    std::iter::from_fn(move || {
+        let (mut batch, mut bytes) = (Vec::with_capacity(entries.len()), 0);
+        while bytes < batch_bytes
+            && let Some(entry) = entries.next()
+        {
             bytes += weight(&entry);
             batch.push(entry);
-            if bytes >= batch_bytes {
-                batches.push(std::mem::take(&mut batch));
-                bytes = 0;
-            }
         }
-        batches.extend((!batch.is_empty()).then_some(batch));
-        batches
-    }
+        (!batch.is_empty()).then_some(batch)
+    })
 }

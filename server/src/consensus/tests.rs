@@ -90,7 +90,7 @@ impl Cluster {
         for _round in 0..30 {
             let mut messages = Vec::new();
             for node in self.nodes.iter_mut().filter(|node| node.is_up) {
-                let work = node.consensus.poll(self.now);
+                let work = node.consensus.poll(self.now, &mut OpenGate);
                 node.unfinished_write = work.write.map(|w| w.number).or(node.unfinished_write);
                 if let Some(number) = node.unfinished_write.take_if(|_| !node.disk_stalls) {
                     node.consensus.persisted(number);
@@ -287,18 +287,18 @@ fn a_late_reply_to_a_repeated_read_request_confirms_no_later_read() {
     let entries = vec![Entry { data: Some("repeated".into()), ..Default::default() }];
     let request = Message { entries, ..message(MessageType::MsgReadIndex, 2) };
     leader.step(request.clone(), now).unwrap();
-    let Message { term, context, .. } = leader.poll(now).messages.remove(0);
+    let Message { term, context, .. } = leader.poll(now, &mut OpenGate).messages.remove(0);
     let reply = |from| Message {
         term,
         context: context.clone(),
         ..message(MessageType::MsgHeartbeatResp, from)
     };
     leader.step(reply(3), now).unwrap();
-    assert_eq!(leader.poll(now).messages[0].entries, request.entries);
+    assert_eq!(leader.poll(now, &mut OpenGate).messages[0].entries, request.entries);
 
     leader.begin_read();
-    leader.poll(now);
+    leader.poll(now, &mut OpenGate);
     leader.step(request, now).unwrap();
     leader.step(reply(2), now).unwrap();
-    assert_eq!(leader.poll(now).confirmed_read, None);
+    assert_eq!(leader.poll(now, &mut OpenGate).confirmed_read, None);
 }

@@ -1,6 +1,6 @@
 //! The Cluster service: listing and changing the members.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use prost::Message;
 use quorate_proto::etcdserverpb::{self as pb, ResponseHeader};
@@ -8,16 +8,12 @@ use quorate_proto::raftpb::{ConfChange, ConfChangeType, EntryType};
 use quorate_proto::{MemberInfo, Method, error};
 use tracing::warn;
 
-use super::Member;
 use super::leader::Repeat;
-use super::reconfig::{self, Voter};
+use super::{Member, reconfig, request_timeout};
 use crate::bootstrap::ids;
 use crate::net::Url;
 use crate::service::{Caller, Reply, RpcResult};
 use crate::state::Body;
-
-/// A connection this old is relied on for the quorum: etcd's 5 s, at the default timeout.
-const STEADY_ELECTION_TIMEOUTS: u32 = 5;
 
 impl Member {
     pub(super) async fn member_list(
@@ -61,7 +57,6 @@ impl Member {
     }
 
     pub(super) async fn add(&self, member: &MemberInfo) -> RpcResult<Vec<MemberInfo>> {
-        self.check_strictly(|voters| reconfig::check_add(voters, member.is_learner)).await?;
         let kind = if member.is_learner {
             ConfChangeType::ConfChangeAddLearnerNode
         } else {
@@ -81,12 +76,8 @@ impl Member {
     }
 
     pub(super) async fn remove(&self, id: u64) -> RpcResult<Vec<MemberInfo>> {
-        let membership = self.membership();
-        if membership.conf_state().voters == [id] {
+        if self.membership().conf_state().voters == [id] {
             return Err(error::MEMBER_NOT_ENOUGH_STARTED);
-        }
-        if !membership.get(id).is_some_and(|member| member.is_learner) {
-            self.check_strictly(|voters| reconfig::check_remove(voters, id)).await?;
         }
         self.change_members(ConfChangeType::ConfChangeRemoveNode, id, None).await
     }
@@ -131,47 +122,8 @@ impl Member {
         if !reconfig::has_caught_up(learner, leader) || !self.is_connected(id) {
             return Err(error::LEARNER_NOT_READY);
         }
-        self.check_strictly(reconfig::check_promote).await?;
         let promotion = MemberInfo { id, is_promote: true, ..Default::default() };
         self.change_members(ConfChangeType::ConfChangeAddNode, id, Some(&promotion)).await
-    }
-
-    async fn check_strictly(&self, check: impl Fn(&[Voter]) -> RpcResult<()>) -> RpcResult<()> {
-        if !self.config.cluster.strict_reconfig_check {
-            return Ok(());
-        }
-        let steady = self.config.raft.election_timeout * STEADY_ELECTION_TIMEOUTS;
-        let judge = || {
-            let membership = self.membership();
-            let voters = membership.members().filter(|member| !member.is_learner);
-            let voter = |member: &MemberInfo| Voter {
-                id: member.id,
-                has_started: !member.name.is_empty(),
-                is_connected: self.is_connected(member.id),
-                is_steady: self.is_connected_for(member.id, steady),
-            };
-            check(&voters.map(voter).collect::<Vec<_>>())
-        };
-        // This member may only be a moment behind in hearing that another has started.
-        if judge().is_err() {
-            let _ = tokio::time::timeout(self.config.raft.election_timeout, self.linearize()).await;
-        }
-        judge().inspect_err(|refusal| {
-            warn!(
-                %refusal,
-                "refused a change of members that would leave no working quorum; start or remove \
-                 the members that are down, give new connections {steady:?}, or set \
-                 --strict-reconfig-check=false"
-            );
-        })
-    }
-
-    pub(super) fn is_connected(&self, id: u64) -> bool {
-        self.is_connected_for(id, Duration::ZERO)
-    }
-
-    fn is_connected_for(&self, id: u64, time: Duration) -> bool {
-        id == self.id || self.transport.active_since(id).is_some_and(|at| at.elapsed() >= time)
     }
 
     async fn change_members(
@@ -180,9 +132,14 @@ impl Member {
         node_id: u64,
         context: Option<&MemberInfo>,
     ) -> RpcResult<Vec<MemberInfo>> {
+        let turn =
+            tokio::time::timeout(request_timeout(&self.config), self.changing_members.lock());
+        let _turn = turn.await.map_err(|_| error::TIMEOUT)?;
         let id = self.pipeline.next_request_id();
         let context = context.map(|member| member.to_json().into());
-        let payload = ConfChange { id, r#type: kind as i32, node_id, context }.encode_to_vec();
+        let mut change = ConfChange { id, r#type: kind as i32, node_id, context };
+        self.check_change(&mut change).await?;
+        let payload = change.encode_to_vec();
         match self.pipeline.submit(id, EntryType::EntryConfChange, payload, None).await?.body {
             Body::Members(members) => Ok(members),
             _ => Ok(self.membership().members().cloned().collect()),

@@ -11,6 +11,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::auth::Authenticator;
+use super::gate::LogGate;
+use super::lease::LeaseLedger;
 use super::pipeline::{ApplyObserver, Halt, Pipeline, StageSettings, Stages};
 use super::version::Versions;
 use super::{Member, request_timeout};
@@ -73,25 +75,28 @@ impl RunningMember {
             transport: transport.clone(),
             peers: PeerClient::new(dialer),
             authenticator,
-            lease_timers: Mutex::new(None),
+            leases: Mutex::new(LeaseLedger::of(view)),
             lease_handover: Default::default(),
             compaction_hashes: Default::default(),
             versions,
             snapshot_slot: Semaphore::new(1),
             large_reads: Default::default(),
             space: Default::default(),
+            changing_members: Default::default(),
             is_learner: Default::default(),
             is_leaderless: Default::default(),
             leader_since: Mutex::new(SystemTime::now()),
             stopping: CancellationToken::new(),
         });
         member.members_changed(view);
+        member.space.inherit(view);
         let stages = Stages::start(
             stage_settings(&config, member_id),
             stored,
             (pipeline, commands),
             (transport.clone(), peer_events),
             member.clone(),
+            Box::new(LogGate::new(member.clone())),
         )?;
         transport.add_remotes(known);
         let (member_id, cluster_id) = (format!("{member_id:x}"), format!("{cluster_id:x}"));

@@ -6,6 +6,7 @@ mod compactor;
 mod concurrency;
 mod corruption;
 mod dispatch;
+mod gate;
 mod kv;
 mod large_reads;
 mod leader;
@@ -19,6 +20,7 @@ mod pipeline;
 mod quota;
 pub(crate) mod reconfig;
 mod self_join;
+mod strict_check;
 mod v2_host;
 mod version;
 mod views;
@@ -68,8 +70,7 @@ pub(crate) struct Member {
     transport: Transport,
     peers: PeerClient,
     authenticator: auth::Authenticator,
-    /// Present on a leader, from the first entry of its term.
-    lease_timers: Mutex<Option<lease::LeaseTimers>>,
+    leases: Mutex<lease::LeaseLedger>,
     /// Held while their times go to a successor, so that a member does not stop in the middle.
     lease_handover: tokio::sync::Mutex<()>,
     compaction_hashes: corruption::CompactionHashes,
@@ -78,6 +79,8 @@ pub(crate) struct Member {
     snapshot_slot: tokio::sync::Semaphore,
     large_reads: large_reads::LargeReads,
     space: quota::SpaceAlarms,
+    /// Held through a change of members, since a leader that is etcd judges none.
+    changing_members: tokio::sync::Mutex<()>,
     is_learner: AtomicBool,
     /// True once there has been no leader for long enough to give up on one.
     is_leaderless: signal::Sender<bool>,
@@ -111,6 +114,11 @@ impl Member {
         self.status().leader == self.id
     }
 
+    fn leading_term(&self) -> RpcResult<u64> {
+        let RaftStatus { leader, term } = self.status();
+        if leader == self.id { Ok(term) } else { Err(error::NOT_LEADER) }
+    }
+
     fn membership(&self) -> Membership {
         self.pipeline.membership.borrow().1.clone()
     }
@@ -124,33 +132,32 @@ impl Member {
     }
 
     async fn propose(&self, operation: Operation, who: &Identity) -> RpcResult<Outcome> {
-        self.propose_in(None, operation, who).await
+        let (id, payload) = self.encode(operation, who);
+        if payload.len() > self.config.limits.max_request_bytes {
+            return Err(error::REQUEST_TOO_LARGE);
+        }
+        self.pipeline.submit(id, EntryType::EntryNormal, payload, None).await
     }
 
-    /// For the member's own proposals, which have every permission.
     async fn propose_own(
         &self,
         only_in_term: Option<u64>,
         operation: Operation,
     ) -> RpcResult<Outcome> {
-        let root = Identity::root(self.views.current().await.auth());
-        self.propose_in(only_in_term, operation, &root).await
+        let (id, payload) = self.encode_own(operation);
+        self.pipeline.submit(id, EntryType::EntryNormal, payload, only_in_term).await
     }
 
-    async fn propose_in(
-        &self,
-        only_in_term: Option<u64>,
-        operation: Operation,
-        who: &Identity,
-    ) -> RpcResult<Outcome> {
+    /// For the member's own proposals, which have every permission.
+    fn encode_own(&self, operation: Operation) -> (u64, Vec<u8>) {
+        self.encode(operation, &Identity::root(&self.authenticator.latest()))
+    }
+
+    /// A new request ID, and the payload of an entry that carries it.
+    fn encode(&self, operation: Operation, who: &Identity) -> (u64, Vec<u8>) {
         let id = self.pipeline.next_request_id();
         let header = Some(who.header(id));
-        let payload =
-            InternalRaftRequest { header, id: 0, operation: Some(operation) }.encode_to_vec();
-        if payload.len() > self.config.limits.max_request_bytes {
-            return Err(error::REQUEST_TOO_LARGE);
-        }
-        self.pipeline.submit(id, EntryType::EntryNormal, payload, only_in_term).await
+        (id, InternalRaftRequest { header, id: 0, operation: Some(operation) }.encode_to_vec())
     }
 
     fn reply(&self, outcome: Outcome) -> Reply {

@@ -7,6 +7,7 @@ use quorate_proto::raftpb::ConfChangeType;
 use tracing::info;
 
 use super::Member;
+use super::lease::LeaseLedger;
 use super::pipeline::ApplyObserver;
 use crate::metrics;
 use crate::state::{Effect, View};
@@ -16,15 +17,11 @@ impl ApplyObserver for Member {
         match effect {
             Effect::LeaseGranted { id, ttl } => {
                 metrics::LEASES_GRANTED.inc();
-                if let Some(timers) = &mut *self.lease_timers.lock() {
-                    timers.grant(id, ttl, Instant::now());
-                }
+                self.leases.lock().timers.grant(id, ttl, Instant::now());
             }
             Effect::LeaseRevoked { id } => {
                 metrics::LEASES_REVOKED.inc();
-                if let Some(timers) = &mut *self.lease_timers.lock() {
-                    timers.revoke(id);
-                }
+                self.leases.lock().timers.revoke(id);
             }
             Effect::Compacted { revision, hash } => {
                 info!(revision, "finished scheduled compaction");
@@ -47,8 +44,8 @@ impl ApplyObserver for Member {
 
     fn batch_applied(&self, view: &View) {
         self.authenticator.follow(view.auth());
-        self.start_lease_timers_if_leading(view);
-        self.space.follow(view, self.id);
+        self.leases.lock().applied(view.applied_index());
+        self.space.follow(view);
         metrics::AUTH_REVISION.set(view.auth().revision() as i64);
         metrics::KEYS.set(view.key_count() as i64);
         metrics::CURRENT_REVISION.set(view.revision());
@@ -64,6 +61,8 @@ impl ApplyObserver for Member {
 
     fn state_replaced(&self, view: &View) {
         self.authenticator.follow_snapshot(view.auth());
+        *self.leases.lock() = LeaseLedger::of(view);
+        self.space.inherit(view);
         self.space.note_compaction();
     }
 }

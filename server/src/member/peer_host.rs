@@ -13,8 +13,9 @@ use quorate_proto::etcdserverpb::{
 use quorate_proto::{MemberInfo, Method, error, raftpb};
 use tokio::sync::mpsc;
 
-use super::lease::{HANDOVER_ROUTE, RENEW_ROUTE, pack, unpack};
+use super::lease::{HANDOVER_ROUTE, RENEW_LIVE_ROUTE, RENEW_ROUTE, pack, unpack};
 use super::pipeline::ReceivedSnapshot;
+use super::strict_check::REFUSAL_ROUTE;
 use super::version::HELLO_ROUTE;
 use super::{Member, local_rules};
 use crate::bootstrap::auto::protocol::{JOIN_ROUTE, PROMOTE_ROUTE, STANDING_ROUTE};
@@ -96,6 +97,11 @@ impl PeerHost for Member {
             Some(match path {
                 HELLO_ROUTE => Ok(Bytes::from_static(env!("CARGO_PKG_VERSION").as_bytes())),
                 RENEW_ROUTE => self.renew_here(&unpack(body)).await.map(|ttls| pack(&ttls)),
+                RENEW_LIVE_ROUTE => self.renew_live_here(&unpack(body)).await.map(|it| pack(&it)),
+                REFUSAL_ROUTE => {
+                    self.take_refusal(&body);
+                    Ok(Bytes::new())
+                }
                 HANDOVER_ROUTE => self.take_over_leases(&unpack(body)).await.map(|()| Bytes::new()),
                 STANDING_ROUTE => Ok(self.standing().await),
                 JOIN_ROUTE => Ok(self.consider_application(&body, connection).await),

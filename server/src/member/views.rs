@@ -50,7 +50,8 @@ impl Views {
         }
     }
 
-    fn try_current(&self) -> Option<Arc<View>> {
+    /// `None` while it is withdrawn.
+    pub(super) fn try_current(&self) -> Option<Arc<View>> {
         // Most reads only load, so that cores do not fight over the cache line.
         if self.0.interest.load(Relaxed) < BATCHES_OF_INTEREST / 2 {
             self.0.interest.store(BATCHES_OF_INTEREST, Relaxed);

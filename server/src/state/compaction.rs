@@ -4,7 +4,7 @@
 use quorate_proto::error;
 
 use super::hash::CompactionHash;
-use super::history::{History, NEVER_COMPACTED};
+use super::history::{History, NEVER_COMPACTED, stored_bytes};
 use super::record::{Record, RowKey};
 use super::rows::{FINISHED_COMPACTION, SCHEDULED_COMPACTION, compaction_mark};
 use super::{Change, Effect, RpcResult, State, View};
@@ -19,11 +19,14 @@ pub(super) struct Trim {
     pub started: i64,
     /// The newest that it has finished.
     pub finished: i64,
+    /// The tombstones that stay because they are exactly at the compaction revision. Only a later
+    /// write lets them go, so a quota that counted them could refuse writes for ever.
+    pub spared_bytes: u64,
 }
 
 impl Default for Trim {
     fn default() -> Self {
-        Self { next: None, started: NEVER_COMPACTED, finished: NEVER_COMPACTED }
+        Self { next: None, started: NEVER_COMPACTED, finished: NEVER_COMPACTED, spared_bytes: 0 }
     }
 }
 
@@ -108,6 +111,12 @@ impl State {
 
         let mut obsolete = Vec::with_capacity(2);
         for event in slice {
+            // Those spared last time come first, so they are gone before any more are counted.
+            if event.is_tombstone() && event.mod_revision() == history.compacted {
+                trim.spared_bytes += stored_bytes(&event);
+            } else if event.is_tombstone() {
+                trim.spared_bytes = trim.spared_bytes.saturating_sub(stored_bytes(&event));
+            }
             obsolete.extend(history.made_obsolete_by(&event).cloned());
             for record in obsolete.drain(..) {
                 history.forget(&record);

@@ -26,14 +26,14 @@ pub(crate) enum FatalEntry {
     V2Write { index: u64, method: String, path: String },
 }
 
-pub(super) enum Payload {
+pub(crate) enum Payload {
     /// A new leader's first entry, or one that changes nothing that quorate keeps.
     Nothing,
     Request(RequestHeader, Operation),
     ConfChange(ConfChange),
 }
 
-pub(super) fn decode(entry: &Entry) -> Result<Payload, FatalEntry> {
+pub(crate) fn decode(entry: &Entry) -> Result<Payload, FatalEntry> {
     let data = entry.data.clone().unwrap_or_default();
     match EntryType::try_from(entry.r#type) {
         Ok(EntryType::EntryNormal) if data.is_empty() => Ok(Payload::Nothing),

@@ -23,6 +23,8 @@ pub(super) struct History {
     /// Reads below this fail, whether or not the records are gone yet.
     pub compacted: i64,
     pub bytes: u64,
+    /// No record that it holds is larger.
+    pub largest_record: u64,
 }
 
 #[derive(Clone)]
@@ -87,6 +89,7 @@ impl Default for History {
             revision: 1,
             compacted: NEVER_COMPACTED,
             bytes: 0,
+            largest_record: 0,
         }
     }
 }
@@ -113,6 +116,7 @@ impl History {
         let (record, replaced) = made.expect("an update always calls its edit");
         self.revision = self.revision.max(record.mod_revision());
         self.bytes += stored_bytes(&record);
+        self.largest_record = self.largest_record.max(stored_bytes(&record));
         push(&mut self.log, record.clone());
         (record, replaced)
     }
@@ -219,6 +223,6 @@ fn push(records: &mut Tree<Record>, record: Record) {
     records.update(&row, |_| Some(record));
 }
 
-fn stored_bytes(record: &Record) -> u64 {
+pub(super) fn stored_bytes(record: &Record) -> u64 {
     ROW_OVERHEAD_BYTES + record.row_value().len() as u64
 }

@@ -35,7 +35,7 @@ mod write;
 pub(crate) use apply::{LocalRules, State};
 pub(crate) use change::{Change, Effect};
 pub(crate) use cost::{Cost, Estimate, Reads};
-pub(crate) use entry::FatalEntry;
+pub(crate) use entry::{FatalEntry, Payload, decode as decode_entry};
 pub(crate) use hash::{CompactionHash, KvHash};
 pub(crate) use key_range::KeyRange;
 pub(crate) use loader::Loader;

@@ -43,7 +43,12 @@ impl View {
 
     /// The size that the quota counts. It falls as `State::trim` works.
     pub(crate) fn retained_bytes(&self) -> u64 {
-        self.history.bytes + self.leases.weight() as u64 * LEASE_ROW_BYTES
+        self.history.bytes - self.trim.spared_bytes + self.leases.weight() as u64 * LEASE_ROW_BYTES
+    }
+
+    /// No value is larger.
+    pub(crate) fn largest_record(&self) -> u64 {
+        self.history.largest_record
     }
 
     pub(crate) fn key_count(&self) -> usize {

@@ -1,42 +1,32 @@
 //! The Lease service. The leases are replicated; how long each has left is the leader's alone.
 
+mod keep_alive;
 mod keeper;
+mod ledger;
 mod timers;
 
-use std::sync::Arc;
-
 use bytes::{Buf, Bytes};
-use futures_util::{StreamExt, TryStreamExt, stream};
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::etcdserverpb::{
-    LeaseGrantRequest, LeaseKeepAliveRequest, LeaseKeepAliveResponse, LeaseLeasesRequest,
-    LeaseLeasesResponse, LeaseRevokeRequest, LeaseStatus, LeaseTimeToLiveRequest,
-    LeaseTimeToLiveResponse,
+    LeaseGrantRequest, LeaseLeasesRequest, LeaseLeasesResponse, LeaseRevokeRequest, LeaseStatus,
+    LeaseTimeToLiveRequest, LeaseTimeToLiveResponse,
 };
 
 use super::Member;
 use super::leader::Repeat;
-use crate::net::Url;
-use crate::peer::PeerError;
-use crate::service::{Caller, Replies, Reply, Requests, RpcResult, decode};
+use crate::service::{Caller, Reply, RpcResult};
 use crate::state::auth::{
-    authorize_lease_list, authorize_lease_renew, authorize_lease_time_to_live,
-    authorize_listed_keys,
+    authorize_lease_list, authorize_lease_time_to_live, authorize_listed_keys,
 };
-pub(crate) use timers::LeaseTimers;
+pub(super) use ledger::LeaseLedger;
 #[cfg(test)]
-pub(crate) use timers::Renewal;
+pub(crate) use timers::{LeaseTimers, Renewal};
 
 /// Peer routes. Each body is a list of big-endian 64-bit numbers.
 pub(super) const RENEW_ROUTE: &str = "leases/renew";
+pub(super) const RENEW_LIVE_ROUTE: &str = "leases/renew-live";
 pub(super) const HANDOVER_ROUTE: &str = "leases/handover";
-
-/// Renewals that wait on one stream share one trip to the leader.
-const RENEWALS_PER_TRIP: usize = 1024;
-
-/// An etcd leader takes one renewal per request.
-const RENEWALS_IN_FLIGHT: usize = 16;
 
 impl Member {
     pub(super) async fn lease_grant(
@@ -56,67 +46,6 @@ impl Member {
         request: LeaseRevokeRequest,
     ) -> RpcResult<Reply> {
         self.write(caller, Operation::LeaseRevoke(request)).await
-    }
-
-    pub(super) fn lease_keep_alive(self: Arc<Self>, caller: Caller, requests: Requests) -> Replies {
-        let batches = requests.ready_chunks(RENEWALS_PER_TRIP);
-        let answered = batches.then(move |batch| self.clone().keep_alive(caller.clone(), batch));
-        answered.flat_map(stream::iter).boxed()
-    }
-
-    /// Those before a bad request are still answered.
-    async fn keep_alive(
-        self: Arc<Self>,
-        caller: Caller,
-        requests: Vec<RpcResult<Bytes>>,
-    ) -> Vec<RpcResult<Reply>> {
-        let (mut ids, mut refusal) = (Vec::new(), None);
-        for request in requests {
-            match self.admit_renewal(&caller, request).await {
-                Ok(id) => ids.push(id),
-                Err(error) => {
-                    refusal = Some(Err(error));
-                    break;
-                }
-            }
-        }
-        // Taken first, so that the lease was certainly alive at the revision reported.
-        let header = Some(self.current_header().await);
-        let renewed = self.on_leader(
-            Repeat::Freely,
-            || self.renew_here(&ids),
-            |url| self.renew_at(url, &ids),
-        );
-        let ttls = if ids.is_empty() { Ok(Vec::new()) } else { renewed.await };
-        let reply = |(&id, ttl)| Ok(Reply::encode(&LeaseKeepAliveResponse { header, id, ttl }));
-        match ttls {
-            Ok(ttls) => ids.iter().zip(ttls).map(reply).chain(refusal).collect(),
-            Err(error) => vec![Err(error)],
-        }
-    }
-
-    async fn admit_renewal(&self, caller: &Caller, request: RpcResult<Bytes>) -> RpcResult<i64> {
-        let LeaseKeepAliveRequest { id } = decode(request?)?;
-        self.admit(caller, |view, who| authorize_lease_renew(view, who, id)).await?;
-        Ok(id)
-    }
-
-    /// The new TTLs, with 0 for a lease that is gone.
-    async fn renew_at(&self, leader: Url, ids: &[i64]) -> Result<Vec<i64>, PeerError> {
-        if ids.len() > 1 {
-            let answer = self.peers.extension(&leader, RENEW_ROUTE, pack(ids)).await?;
-            if let Some(ttls) = answer.map(unpack).filter(|ttls| ttls.len() == ids.len()) {
-                return Ok(ttls);
-            }
-        }
-        let leader = &leader;
-        let renewals = stream::iter(ids.to_vec()).map(|id| async move {
-            match self.peers.renew_lease(leader, id).await {
-                Err(PeerError::Refused(refusal)) if refusal == error::LEASE_NOT_FOUND => Ok(0),
-                renewed => renewed,
-            }
-        });
-        renewals.buffered(RENEWALS_IN_FLIGHT).try_collect().await
     }
 
     pub(super) async fn lease_time_to_live(

@@ -1,4 +1,4 @@
-//! When each lease runs out. Only the leader keeps time; the caller supplies it.
+//! When each lease runs out. Only the leader acts on it; the caller supplies the time.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
@@ -13,6 +13,14 @@ struct Timer {
     check_at: Instant,
     /// Its deadline is the new leader's guess, not the result of a grant or renewal.
     is_inherited: bool,
+    /// `overdue` has given it out. Until then, a renewal that was held up on its way still counts.
+    is_expired: bool,
+}
+
+impl Timer {
+    fn new(ttl: i64, deadline: Instant, is_inherited: bool) -> Self {
+        Self { ttl, deadline, check_at: deadline, is_inherited, is_expired: false }
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -25,8 +33,9 @@ pub(crate) enum Renewal {
     Unknown,
 }
 
-/// The timers of one term of leadership.
+#[derive(Default)]
 pub(crate) struct LeaseTimers {
+    /// The last in which this member led.
     term: u64,
     by_id: HashMap<i64, Timer>,
     checks: BTreeSet<(Instant, i64)>,
@@ -44,11 +53,15 @@ impl LeaseTimers {
         leases: impl Iterator<Item = (i64, i64)>,
         from: Instant,
     ) -> Self {
-        let mut timers = Self { term, by_id: HashMap::new(), checks: BTreeSet::new() };
-        for (id, ttl) in leases {
-            timers.start(id, ttl, from + seconds(ttl), true);
-        }
-        timers
+        let timer = |(id, ttl)| (id, Timer::new(ttl, from + seconds(ttl), true));
+        let by_id: HashMap<_, _> = leases.map(timer).collect();
+        let checks = by_id.iter().map(|(&id, timer)| (timer.check_at, id)).collect();
+        Self { term, by_id, checks }
+    }
+
+    /// Inherits the leases that it already knows.
+    pub(crate) fn begin_term(&mut self, term: u64, from: Instant) {
+        *self = Self::inherit(term, self.by_id.iter().map(|(&id, timer)| (id, timer.ttl)), from);
     }
 
     pub(crate) fn term(&self) -> u64 {
@@ -61,7 +74,7 @@ impl LeaseTimers {
 
     fn start(&mut self, id: i64, ttl: i64, deadline: Instant, is_inherited: bool) {
         self.revoke(id);
-        self.by_id.insert(id, Timer { ttl, deadline, check_at: deadline, is_inherited });
+        self.by_id.insert(id, Timer::new(ttl, deadline, is_inherited));
         self.checks.insert((deadline, id));
     }
 
@@ -74,7 +87,7 @@ impl LeaseTimers {
     pub(crate) fn renew(&mut self, id: i64, now: Instant) -> Renewal {
         match self.by_id.get_mut(&id) {
             None => Renewal::Unknown,
-            Some(timer) if timer.deadline <= now => Renewal::Overdue,
+            Some(timer) if timer.is_expired => Renewal::Overdue,
             Some(timer) => {
                 timer.deadline = now + seconds(timer.ttl);
                 timer.is_inherited = false;
@@ -105,6 +118,10 @@ impl LeaseTimers {
         }
     }
 
+    pub(crate) fn may_have_overdue(&self, now: Instant) -> bool {
+        self.checks.first().is_some_and(|(check_at, _)| *check_at <= now)
+    }
+
     /// Up to `limit` leases to revoke through raft, so that all members delete the same keys.
     pub(crate) fn overdue(&mut self, now: Instant, limit: usize) -> Vec<i64> {
         let mut overdue = Vec::new();
@@ -115,6 +132,7 @@ impl LeaseTimers {
             let timer = self.by_id.get_mut(&id).expect("every check has its timer");
             timer.check_at = if timer.deadline <= now {
                 overdue.push(id);
+                timer.is_expired = true;
                 now + REVOKE_RETRY
             } else {
                 timer.deadline
@@ -145,6 +163,17 @@ mod tests {
         assert_eq!(timers.renew(7, at(19)), Renewal::Overdue);
         timers.revoke(7);
         assert_eq!(timers.renew(7, at(19)), Renewal::Unknown);
+    }
+
+    #[test]
+    fn a_renewal_counts_until_the_lease_is_given_out_and_again_in_a_new_term() {
+        let at = clock();
+        let mut timers = LeaseTimers::inherit(1, [(7, 2)].into_iter(), at(0));
+        assert_eq!(timers.renew(7, at(5)), Renewal::Renewed { ttl: 2 });
+        assert_eq!(timers.overdue(at(7), 9), [7]);
+        timers.begin_term(2, at(8));
+        assert_eq!(timers.overdue(at(9), 9), [0; 0]);
+        assert_eq!(timers.renew(7, at(9)), Renewal::Renewed { ttl: 2 });
     }
 
     #[test]

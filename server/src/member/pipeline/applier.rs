@@ -1,7 +1,7 @@
 //! The thread that owns the state: it applies committed entries, publishes the view, then replies.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -91,7 +91,10 @@ impl Applier {
         committed: Instant,
     ) -> Result<(), FatalEntry> {
         let started = Instant::now();
-        self.pipeline.views.withdraw_if_unread();
+        // With auth on a renewal needs the view, and must not wait for a long batch.
+        if !self.view().auth().enabled() {
+            self.pipeline.views.withdraw_if_unread();
+        }
         let mut answers = Vec::new();
         for entry in entries {
             let mut waiter = None;
@@ -150,14 +153,19 @@ impl Applier {
         if members_changed {
             self.observer.members_changed(view);
         }
+        gauges.revision.store(view.revision(), Relaxed);
         gauges.retained_bytes.store(view.retained_bytes(), Relaxed);
+        gauges.largest_record.store(view.largest_record(), Relaxed);
         self.pipeline.views.publish(view.clone());
         // Raft must hear of a conf change before it hears that its entry has been applied.
         if members_changed {
             let membership = (view.applied_index(), view.membership().clone());
             self.pipeline.membership.send_replace(membership);
         }
-        gauges.applied_index.store(view.applied_index(), Release);
+        gauges.applied_index.store(view.applied_index(), SeqCst);
+        if self.pipeline.driver_awaits_apply.swap(false, SeqCst) {
+            self.pipeline.wake_driver.notify_one();
+        }
     }
 
     /// Says how long the thread may sleep.

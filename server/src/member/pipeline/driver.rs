@@ -16,7 +16,7 @@ use super::log_writer::LogJob;
 use super::read_queue::{self, ReadsInFlight};
 use super::request_ids::sequence;
 use super::{Command, Halt, Pipeline, ReceivedSnapshot, Resignation, snapshot_sender};
-use crate::consensus::{Consensus, RaftStatus, Settings, Work, Write};
+use crate::consensus::{Consensus, Gate, RaftStatus, Settings, Work, Write};
 use crate::metrics;
 use crate::net::LogLimiter;
 use crate::peer::{PeerEvent, Transport};
@@ -29,6 +29,7 @@ const BATCH: usize = 1024;
 const STALL_TIMEOUTS: u32 = 2;
 
 pub(super) struct Links {
+    pub gate: Box<dyn Gate + Send>,
     pub transport: Transport,
     pub to_log: Sender<LogJob>,
     pub to_applier: Sender<ApplyJob>,
@@ -88,6 +89,7 @@ impl Driver {
         membership.mark_changed();
         let mut ticks = tokio::time::interval(self.settings.tick);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut last_turn = Instant::now();
         'running: loop {
             let (mut command, mut event, mut is_tick) = (None, None, false);
             let deadline = self.consensus.next_deadline();
@@ -101,6 +103,9 @@ impl Driver {
                 () = sleep_until(deadline), if deadline.is_some() => {}
             }
             let now = Instant::now();
+            if now - std::mem::replace(&mut last_turn, now) > self.settings.election_timeout() {
+                self.consensus.woke_from_stall(now);
+            }
             self.follow_stages(&mut membership, now);
             let more_events = std::iter::from_fn(|| events.try_recv().ok());
             for event in event.into_iter().chain(more_events).take(BATCH) {
@@ -236,7 +241,8 @@ impl Driver {
         self.consensus.tick(now);
         metrics::PROPOSALS_FAILED.inc_by(self.pipeline.pending.expire(now) as u64);
         metrics::PROPOSALS_PENDING.set(self.pipeline.pending.len() as i64);
-        let late_reads = self.pipeline.reads.expire(now) + self.reads.expire(now);
+        let Pipeline { reads, quorum_checks, .. } = &*self.pipeline;
+        let late_reads = reads.expire(now) + quorum_checks.expire(now) + self.reads.expire(now);
         metrics::READ_INDEXES_FAILED.inc_by(late_reads as u64);
 
         let patience = self.settings.election_timeout() * STALL_TIMEOUTS;
@@ -252,10 +258,14 @@ impl Driver {
 
     fn advance(&mut self, now: Instant, mut offered: Option<(ReceivedSnapshot, raftpb::Snapshot)>) {
         loop {
-            if self.consensus.can_begin_read() && self.reads.begin(self.pipeline.reads.take()) {
+            let Pipeline { reads, quorum_checks, .. } = &*self.pipeline;
+            if self.consensus.can_begin_read()
+                && self.reads.begin(reads.take(), quorum_checks.take())
+            {
                 self.consensus.begin_read();
             }
-            let Work { write, messages, committed, confirmed_read } = self.consensus.poll(now);
+            let Work { write, messages, committed, confirmed_read } =
+                self.consensus.poll(now, &mut *self.links.gate);
             self.follow_leadership(now);
             self.pipeline.gauges.commit_index.store(self.consensus.commit_index(), Relaxed);
             if let Some(write) = write {

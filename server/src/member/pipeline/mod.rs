@@ -15,17 +15,18 @@ mod stages;
 mod waiter;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::time::{Duration, Instant};
 
-use quorate_proto::{error, raftpb};
+use quorate_proto::{RpcError, error, raftpb};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 
 use super::Views;
 use crate::consensus::{Proposal, RaftStatus};
 use crate::disk::IncomingSnapshot;
 use crate::net::LogLimiter;
-use crate::service::RpcResult;
+use crate::service::{Room, RpcResult};
 use crate::state::{Effect, Membership, Outcome, State, View};
 #[cfg(test)]
 pub(crate) use log_writer::append_write;
@@ -33,7 +34,7 @@ use pending::Pending;
 use read_queue::ReadQueue;
 pub(super) use snapshot_sender::stream_from_background;
 pub(super) use stages::{StageSettings, Stages};
-use waiter::Waiter;
+use waiter::{Waiter, answer_all};
 
 const COMMAND_SLOTS: usize = 1024;
 
@@ -91,7 +92,9 @@ pub(super) struct Gauges {
     pub term: AtomicU64,
     pub commit_index: AtomicU64,
     pub applied_index: AtomicU64,
+    pub revision: AtomicI64,
     pub retained_bytes: AtomicU64,
+    pub largest_record: AtomicU64,
     pub store_bytes: AtomicU64,
     pub disk_is_stalled: watch::Sender<bool>,
     /// The number of the last durable `Write`.
@@ -121,8 +124,11 @@ pub(super) struct Pipeline {
     /// By request ID, until the driver takes them. `pending` bounds their bytes.
     proposals: parking_lot::Mutex<Vec<(u64, Proposal)>>,
     reads: ReadQueue,
+    /// Like reads, but they do not wait for apply.
+    quorum_checks: ReadQueue,
     commands: mpsc::Sender<Command>,
     wake_driver: Arc<Notify>,
+    driver_awaits_apply: AtomicBool,
     halt: watch::Sender<Option<Halt>>,
 }
 
@@ -149,8 +155,10 @@ impl Pipeline {
             pending: Pending::new(id),
             proposals: Default::default(),
             reads: ReadQueue::default(),
+            quorum_checks: ReadQueue::default(),
             commands,
             wake_driver: Arc::default(),
+            driver_awaits_apply: AtomicBool::new(false),
             halt: watch::Sender::new(None),
         };
         (Arc::new(pipeline), Commands(receiver))
@@ -170,14 +178,51 @@ impl Pipeline {
         only_in_term: Option<u64>,
     ) -> RpcResult<Outcome> {
         let now = Instant::now();
-        let expires = now + self.request_timeout;
-        let room = self.pending.reserve(payload.len(), expires).await?;
-        let (waiter, outcome) = Waiter::new(now, expires);
+        let room = self.pending.reserve(payload.len(), now + self.request_timeout).await?;
+        self.enqueue(id, kind, payload, only_in_term, now, Some(room)).await
+    }
+
+    /// Like `submit`, for a leader's decision, which is queued by the time that this returns: it
+    /// would go stale while it waited for room. The caller bounds how many there are.
+    pub(super) fn submit_at_once(
+        &self,
+        id: u64,
+        payload: Vec<u8>,
+        term: u64,
+    ) -> impl Future<Output = RpcResult<Outcome>> {
+        self.enqueue(id, raftpb::EntryType::EntryNormal, payload, Some(term), Instant::now(), None)
+    }
+
+    fn enqueue(
+        &self,
+        id: u64,
+        kind: raftpb::EntryType,
+        payload: Vec<u8>,
+        only_in_term: Option<u64>,
+        began: Instant,
+        room: Option<Room>,
+    ) -> impl Future<Output = RpcResult<Outcome>> {
+        let expires = began + self.request_timeout;
+        let (waiter, outcome) = Waiter::new(began, expires);
         self.pending.insert(id, waiter, room);
         let data = Some(payload.into());
         let entry = raftpb::Entry { r#type: kind as i32, data, ..Default::default() };
         self.queue(id, Proposal { entry, expires, only_in_term });
-        if self.commands.is_closed() { Err(error::STOPPED) } else { outcome.await }
+        async { if self.commands.is_closed() { Err(error::STOPPED) } else { outcome.await } }
+    }
+
+    /// The leader has dropped this proposal. False if nobody here waits for it.
+    pub(super) fn refuse(&self, id: u64, refusal: RpcError) -> bool {
+        let waiter = self.pending.take(id);
+        let is_own = waiter.is_some();
+        answer_all(waiter.map(|waiter| (waiter, Err(refusal))));
+        is_own
+    }
+
+    /// The applied index. Consensus is polled again once that, or the retained size, has moved.
+    pub(super) fn poll_after_apply(&self) -> u64 {
+        self.driver_awaits_apply.store(true, SeqCst);
+        self.gauges.applied_index.load(SeqCst)
     }
 
     fn queue(&self, id: u64, proposal: Proposal) {
@@ -196,12 +241,21 @@ impl Pipeline {
 
     /// Waits until this member has applied every write acknowledged anywhere before the call.
     pub(super) async fn linearize(&self) -> RpcResult<()> {
+        self.wait_in(&self.reads).await
+    }
+
+    /// Waits until a quorum has confirmed some leader, since the call. Apply may be far behind.
+    pub(super) async fn check_quorum(&self) -> RpcResult<()> {
+        self.wait_in(&self.quorum_checks).await
+    }
+
+    fn wait_in(&self, queue: &ReadQueue) -> impl Future<Output = RpcResult<()>> + use<> {
         let now = Instant::now();
         let (waiter, admitted) = Waiter::new(now, now + self.request_timeout);
-        if self.reads.push(waiter) {
+        if queue.push(waiter) {
             self.wake_driver_after_this_turn();
         }
-        admitted.await
+        admitted
     }
 
     /// Begins a transfer, and gives its target. `None` if there is nobody to take over.

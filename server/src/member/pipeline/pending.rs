@@ -23,7 +23,7 @@ const OVERHEAD_BYTES: usize = 2048;
 struct Proposed {
     waiter: Waiter<Outcome>,
     on_timeout: &'static RpcError,
-    _budget: Room,
+    _budget: Option<Room>,
 }
 
 pub(crate) struct Pending {
@@ -47,7 +47,7 @@ impl Pending {
         self.budget.reserve(entry_bytes + OVERHEAD_BYTES, deadline).await
     }
 
-    pub(crate) fn insert(&self, id: u64, waiter: Waiter<Outcome>, room: Room) {
+    pub(crate) fn insert(&self, id: u64, waiter: Waiter<Outcome>, room: Option<Room>) {
         let proposed = Proposed { waiter, on_timeout: &error::TIMEOUT, _budget: room };
         self.by_id.lock().insert(id, proposed);
     }

@@ -65,18 +65,21 @@ pub(crate) fn admit(waiters: Vec<Waiter<()>>) {
 #[derive(Default)]
 pub(crate) struct ReadsInFlight {
     unconfirmed: Vec<Waiter<()>>,
+    /// They share its round trip, and need no more.
+    quorum_checks: Vec<Waiter<()>>,
     confirmed: Vec<(u64, Vec<Waiter<()>>)>,
 }
 
 impl ReadsInFlight {
     /// False if there is nothing to ask for.
-    pub(crate) fn begin(&mut self, waiters: Vec<Waiter<()>>) -> bool {
-        self.unconfirmed = waiters;
-        !self.unconfirmed.is_empty()
+    pub(crate) fn begin(&mut self, reads: Vec<Waiter<()>>, quorum_checks: Vec<Waiter<()>>) -> bool {
+        (self.unconfirmed, self.quorum_checks) = (reads, quorum_checks);
+        !self.unconfirmed.is_empty() || !self.quorum_checks.is_empty()
     }
 
     /// Gives one of the first to have come.
     pub(crate) fn confirm(&mut self, index: u64) -> Option<&Waiter<()>> {
+        admit(std::mem::take(&mut self.quorum_checks));
         self.confirmed.push((index, std::mem::take(&mut self.unconfirmed)));
         self.confirmed.last()?.1.first()
     }
@@ -88,7 +91,8 @@ impl ReadsInFlight {
 
     pub(crate) fn expire(&mut self, now: Instant) -> usize {
         let confirmed = self.confirmed.iter_mut().map(|(_, waiters)| waiters);
-        let late = confirmed.chain([&mut self.unconfirmed]).map(|batch| expire(batch, now)).sum();
+        let batches = confirmed.chain([&mut self.unconfirmed, &mut self.quorum_checks]);
+        let late = batches.map(|batch| expire(batch, now)).sum();
         self.confirmed.retain(|(_, waiters)| !waiters.is_empty());
         late
     }

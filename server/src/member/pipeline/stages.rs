@@ -13,7 +13,7 @@ use super::driver::{Driver, Links};
 use super::log_writer::LogWriter;
 use super::{ApplyObserver, Command, Commands, Pipeline};
 use crate::bootstrap::stored::Stored;
-use crate::consensus::{self, Consensus, Recovered};
+use crate::consensus::{self, Consensus, Gate, Recovered};
 use crate::net::BoxError;
 use crate::peer::{PeerEvent, Transport};
 
@@ -36,6 +36,7 @@ impl Stages {
         (pipeline, commands): (Arc<Pipeline>, Commands),
         (transport, events): (Transport, mpsc::Receiver<PeerEvent>),
         observer: Arc<dyn ApplyObserver>,
+        gate: Box<dyn Gate + Send>,
     ) -> Result<Self, BoxError> {
         let Stored { dir, wal, store, state, hard_state, entries, .. } = stored;
         // Consensus bounds what these carry: it stops taking entries while too many are unapplied.
@@ -59,7 +60,7 @@ impl Stages {
         };
         let recovered = Recovered { hard_state, applied, entries };
         let consensus = Consensus::new(settings.consensus.clone(), recovered, Instant::now())?;
-        let links = Links { transport, to_log, to_applier };
+        let links = Links { gate, transport, to_log, to_applier };
         let driver = Driver::new(consensus, settings.consensus, links, pipeline.clone());
         let log_writer = LogWriter::new(wal, settings.keep_wal_segments, pipeline.clone());
         let threads = vec![

@@ -107,7 +107,10 @@ impl Member {
 
     /// A member that is known to be etcd.
     pub(in crate::member) fn etcd_member(&self) -> Option<MemberInfo> {
-        let (others, sightings) = (self.other_members(), self.versions.sightings.lock());
-        others.into_iter().find(|member| sightings.get(&member.id).is_some_and(|seen| seen.is_etcd))
+        self.other_members().into_iter().find(|member| self.is_known_as_etcd(member.id))
+    }
+
+    pub(in crate::member) fn is_known_as_etcd(&self, id: u64) -> bool {
+        self.versions.sightings.lock().get(&id).is_some_and(|seen| seen.is_etcd)
     }
 }
