@@ -7,16 +7,22 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{info, warn};
 
 use crate::api::{Api, V2};
+use crate::bootstrap::lost_entries;
 use crate::config::{Config, ProxyMode};
 use crate::listeners::{ClientListeners, Network};
 use crate::member::{Halt, RunningMember};
 use crate::net::{BoxError, Url, Workers};
 use crate::peer;
 use crate::proxy::{self, Proxy};
-use crate::startup::{Found, find_member};
+use crate::startup::{Found, find_member, replaces_itself};
 
-/// Returns when the server has stopped.
-pub(crate) fn run(config: Config) -> Result<(), BoxError> {
+pub(crate) enum Ending {
+    Stopped,
+    /// The member is to start afresh, which sets its files aside and joins under a new ID.
+    Rejoin,
+}
+
+pub(crate) fn run(config: Config) -> Result<Ending, BoxError> {
     let run = move || {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -30,7 +36,7 @@ pub(crate) fn run(config: Config) -> Result<(), BoxError> {
     thread.spawn(run)?.join().map_err(|_| "the server panicked")?
 }
 
-async fn serve(config: Arc<Config>) -> Result<(), BoxError> {
+async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     let mut signals = StopSignals::new()?;
     let network = Network::load(&config)?;
     let clients = network.bind_clients(&config)?;
@@ -43,7 +49,7 @@ async fn serve(config: Arc<Config>) -> Result<(), BoxError> {
     let bind_peers = || network.bind_peers(&config.peer, peer_tls.clone());
     drop(bind_peers()?);
     let (stored, known) = tokio::select! {
-        () = signals.received() => return Ok(()),
+        () = signals.received() => return Ok(Ending::Stopped),
         found = find_member(&config, &network, bind_peers) => match found? {
             Found::Member { stored, known } => (*stored, known),
             Found::NoPlace { peer_urls } => {
@@ -52,6 +58,7 @@ async fn serve(config: Arc<Config>) -> Result<(), BoxError> {
         },
     };
 
+    let dir = stored.dir.clone();
     let running = RunningMember::start(config.clone(), stored, &known, network.dialer.clone())?;
     for listener in bind_peers()? {
         let (transport, member) = (running.transport.clone(), running.member.clone());
@@ -85,6 +92,10 @@ async fn serve(config: Arc<Config>) -> Result<(), BoxError> {
             }
             // Nothing more may be acknowledged, so there is nothing to wait for.
             Halt::Failed(cause) => return Err(cause.to_string().into()),
+            Halt::LostEntries(evidence) => {
+                let loss = lost_entries::record(&dir, &evidence);
+                return if replaces_itself(&config) { Ok(Ending::Rejoin) } else { Err(loss.into()) };
+            }
         },
         () = signals.received() => {
             running.resign().await;
@@ -101,7 +112,7 @@ async fn serve(config: Arc<Config>) -> Result<(), BoxError> {
         () = stop => info!("stopped"),
         () = signals.received() => {}
     }
-    outcome
+    outcome.map(|()| Ending::Stopped)
 }
 
 async fn serve_as_proxy(
@@ -110,7 +121,7 @@ async fn serve_as_proxy(
     clients: ClientListeners,
     peer_urls: Option<Vec<Url>>,
     mut signals: StopSignals,
-) -> Result<(), BoxError> {
+) -> Result<Ending, BoxError> {
     let proxy = Proxy::start(config.clone(), &network.resolver, &network.dialer, peer_urls).await?;
     let v2 = if config.client.enable_v2 { V2::Forward(proxy.clone()) } else { V2::Off };
     let mut serving = clients.attach(Api::new(proxy.clone(), (&**config).into(), v2))?;
@@ -122,7 +133,7 @@ async fn serve_as_proxy(
         () = drained => info!("stopped"),
         () = signals.received() => {}
     }
-    Ok(())
+    Ok(Ending::Stopped)
 }
 
 struct StopSignals([Signal; 2]);

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use quorate_proto::MemberInfo;
+use tokio::task::spawn_blocking;
 use tracing::{error, warn};
 
 use crate::bootstrap::auto::{self, Others};
 use crate::bootstrap::stored::{self, Stored};
-use crate::bootstrap::{self, Plan};
+use crate::bootstrap::{self, Plan, Survivor, founding, lost_entries};
 use crate::config::{Config, InitialState};
 use crate::disk::{DataDir, DirSettings, DiskError};
 use crate::listeners::Network;
@@ -31,9 +32,16 @@ pub(crate) async fn find_member(
     let peers = PeerClient::new(network.dialer.clone());
     let is_auto = config.cluster.state == InitialState::Auto;
     match reopen(config, settings.clone()).await? {
-        Ok(Some(stored)) => return Ok(Found::Member { stored: stored.into(), known: Vec::new() }),
+        Ok(Some(mut stored)) => {
+            if config.cluster.force_new {
+                let survivor = spawn_blocking(|| Survivor::new(stored)).await??;
+                survivor.check_is_needed(&peers, config.raft.election_timeout).await?;
+                stored = spawn_blocking(|| survivor.found_alone()).await??;
+            }
+            return Ok(Found::Member { stored: stored.into(), known: Vec::new() });
+        }
         Ok(None) => {}
-        Err(damage) if is_auto && damage.is_damage() && !config.cluster.force_new => {
+        Err(damage) if damage.is_damage() && replaces_itself(config) => {
             let cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
             let mut others = Others::new(config, &cluster, &peers);
             if others.is_empty() {
@@ -57,22 +65,28 @@ pub(crate) async fn find_member(
     Ok(carry_out(plan, config, dir)?)
 }
 
+/// Whether a member whose files cannot be used joins again with a new copy.
+pub(crate) fn replaces_itself(config: &Config) -> bool {
+    config.cluster.state == InitialState::Auto && !config.cluster.force_new
+}
+
 async fn reopen(
     config: &Config,
     settings: DirSettings,
 ) -> Result<Result<Option<Stored>, DiskError>, BoxError> {
     let (rules, force_new) = (local_rules(config), config.cluster.force_new);
     let open = move || {
-        let Some(mut stored) = stored::open(DataDir::open(&settings)?, rules)? else {
-            return Ok(None);
-        };
-        auto::retire_nonce(&stored.dir)?;
-        if force_new {
-            stored::force_new_cluster(&mut stored)?;
+        let dir = DataDir::open(&settings)?;
+        if !force_new {
+            lost_entries::check(&dir.layout)?;
         }
+        let Some(stored) = stored::open(dir, rules)? else { return Ok(None) };
+        auto::retire_nonce(&stored.dir)?;
+        // Here, damage to it can still be mended like any other.
+        founding::load(&stored)?;
         Ok(Some(stored))
     };
-    Ok(tokio::task::spawn_blocking(open).await?)
+    Ok(spawn_blocking(open).await?)
 }
 
 fn carry_out(plan: Plan, config: &Config, dir: Arc<DataDir>) -> Result<Found, DiskError> {

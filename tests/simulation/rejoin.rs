@@ -127,7 +127,7 @@ impl World {
         let answers: Vec<_> = others.map(|host| (host, self.standing_of(host, id))).collect();
         let Some(decider) = self.rejoins.empty.get_mut(&id) else { return Ok(()) };
         match decider.decide(&answers) {
-            Decision::Found(_) => return Err("it founds a second cluster".into()),
+            Decision::Found { .. } => return Err("it founds a second cluster".into()),
             Decision::Wait(_) => self.cx.count("wait while empty"),
             // It does not wait for the verdict, so applications overlap as they do after a timeout.
             Decision::Join(running) => {
@@ -152,7 +152,8 @@ impl World {
         // Only founders hold the record.
         let is_recorded = |&it: &u64| id == host && !node.state.view().membership().is_removed(it);
         let founders = self.hosts().filter(is_recorded).map(founder).collect();
-        Some(Standing::Running { founders, has_quorum: node.consensus.status().leader != 0 })
+        let has_quorum = node.consensus.status().leader != 0;
+        Some(Standing::Running { founders, has_quorum, cluster_id: Some(CLUSTER_ID) })
     }
 
     fn ask_for_promotion(&mut self, id: u64) {

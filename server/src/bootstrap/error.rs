@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use semver::Version;
 
+use crate::disk::DiskError;
 use crate::net::{ResolveError, TlsError};
 
 #[derive(Debug, thiserror::Error)]
@@ -32,6 +33,19 @@ pub(crate) enum BootstrapError {
          and `etcdctl member add`, and start with --initial-cluster-state=existing"
     )]
     AlreadyBootstrapped { id: u64 },
+
+    #[error(
+        "--force-new-cluster is refused, because the cluster works: member {witness} has a leader. \
+         To start as one of its members, remove the flag. To replace the cluster with this \
+         member's data, stop the other members first. To copy it, restore a snapshot"
+    )]
+    ClusterIsWorking { witness: String },
+
+    #[error(
+        "the running cluster has another --initial-cluster-token, says {hosts}. To join it, give \
+         this member the same; to found another, correct --initial-cluster"
+    )]
+    OtherToken { hosts: String },
 
     #[error("--initial-cluster-state=existing needs a running member in --initial-cluster")]
     NobodyToJoin,
@@ -68,6 +82,9 @@ pub(crate) enum BootstrapError {
 
     #[error("discovery: {0}")]
     Discovery(String),
+
+    #[error(transparent)]
+    Disk(#[from] DiskError),
 
     #[error(transparent)]
     Tls(#[from] TlsError),

@@ -3,10 +3,13 @@
 pub(crate) mod auto;
 mod discovery;
 mod error;
+mod force_new;
 mod found;
+pub(crate) mod founding;
 pub(crate) mod ids;
 pub(crate) mod import;
 mod join;
+pub(crate) mod lost_entries;
 mod names;
 pub(crate) mod stored;
 
@@ -18,6 +21,7 @@ use tracing::warn;
 
 use self::discovery::{Admission, Registry, srv};
 pub(crate) use self::error::BootstrapError;
+pub(crate) use self::force_new::Survivor;
 use self::names::Names;
 use crate::config::{ClusterSource, Config, InitialCluster, InitialState};
 use crate::net::{Resolver, Url};

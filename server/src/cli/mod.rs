@@ -10,7 +10,9 @@ mod remote;
 mod report;
 mod snapshot;
 
+use std::convert::Infallible;
 use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -18,6 +20,7 @@ use crate::config::{self, Arguments, Command, ConfigError, Environment, SERVER};
 use crate::etcd_version::NEWEST;
 use crate::logging;
 use crate::net::BoxError;
+use crate::server::{self, Ending};
 use crate::state::LocalRules;
 
 struct Subcommand {
@@ -107,8 +110,22 @@ fn serve(arguments: Arguments, environment: &Environment) -> Result<ExitCode, Bo
     let (config, notices) = config::load(arguments, environment)?;
     logging::start(&config.log)?;
     notices.iter().for_each(config::Notice::log);
-    crate::server::run(config)?;
-    Ok(ExitCode::SUCCESS)
+    match server::run(config)? {
+        Ending::Stopped => Ok(ExitCode::SUCCESS),
+        Ending::Rejoin => {
+            let Err(error) = start_afresh();
+            Err(format!("this member has lost entries; start it again to rejoin: {error}").into())
+        }
+    }
+}
+
+/// Replaces this process with a new run, so that nothing of the old member lives on.
+fn start_afresh() -> io::Result<Infallible> {
+    let mut args = std::env::args_os();
+    let mut command = std::process::Command::new(std::env::current_exe()?);
+    command.arg0(args.next().unwrap_or_default()).args(args);
+    logging::flush();
+    Err(command.exec())
 }
 
 /// The one file or directory that `command` takes.

@@ -9,6 +9,8 @@ pub(crate) use crate::disk::Backend;
 use crate::disk::DirSettings;
 use crate::net::{SocketOptions, TlsSettings, Url};
 
+pub(crate) const DEFAULT_CLUSTER_TOKEN: &str = "etcd-cluster";
+
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub member: MemberConfig,
@@ -47,6 +49,7 @@ pub(crate) struct ClusterConfig {
     /// Run as a proxy if discovery finds the cluster full.
     pub fall_back_to_proxy: bool,
     pub force_new: bool,
+    pub replace_absent_after: Duration,
     pub strict_reconfig_check: bool,
     pub max_learners: usize,
 }

@@ -37,6 +37,7 @@ use outbox::Outbox;
 pub(crate) use proposals::Proposal;
 use proposals::Proposals;
 use reads::Reads;
+use screen::Acknowledged;
 pub(crate) use screen::Refusal;
 
 const MAX_APPEND_BYTES: u64 = 1 << 20;
@@ -106,6 +107,7 @@ pub(crate) struct Consensus {
     node: RawNode<Log>,
     settings: Settings,
     outbox: Outbox,
+    acknowledged: Acknowledged,
     proposals: Proposals,
     reads: Reads,
     eager: Option<EagerElection>,
@@ -118,8 +120,8 @@ pub(crate) struct Consensus {
     gated_term: u64,
     written_commit: u64,
     commit_write_due: bool,
-    /// raft panics if a leader goes on after its own removal.
-    removed: bool,
+    /// It was removed, after which a leader would make raft panic, or it has lost entries.
+    has_left: bool,
 }
 
 impl Consensus {
@@ -138,6 +140,7 @@ impl Consensus {
         let node = RawNode::new(&config, Log::new(from), &raft_logger::logger())?;
         let mut consensus = Self {
             outbox: Outbox::default(),
+            acknowledged: Acknowledged::new(node.raft.term),
             proposals: Proposals::default(),
             reads: Reads::new(settings.seed),
             eager: None,
@@ -148,7 +151,7 @@ impl Consensus {
             gated_term: 0,
             written_commit: node.raft.raft_log.committed,
             commit_write_due: false,
-            removed: false,
+            has_left: false,
             node,
             settings,
         };
@@ -187,7 +190,7 @@ impl Consensus {
 
     /// To be called once every `Settings::tick`.
     pub(crate) fn tick(&mut self, now: Instant) {
-        if self.removed {
+        if self.has_left {
             return;
         }
         self.ticks += 1;
@@ -212,10 +215,15 @@ impl Consensus {
     }
 
     pub(crate) fn step(&mut self, mut message: Message, now: Instant) -> Result<(), Refusal> {
-        if self.removed {
+        if self.has_left {
             return Ok(());
         }
-        screen::check(&message, &self.node.raft)?;
+        screen::check(&message, &self.node.raft, &self.acknowledged).inspect_err(|refusal| {
+            if matches!(refusal, Refusal::LostLog { .. }) {
+                // With the votes that it has yet to send.
+                (self.has_left, self.outbox) = (true, Outbox::default());
+            }
+        })?;
         if self.node.raft.prs().get(message.from).is_some() {
             self.heard_at_tick.insert(message.from, self.ticks);
         }
@@ -257,7 +265,7 @@ impl Consensus {
     }
 
     pub(crate) fn transfer_leadership(&mut self, to: u64) {
-        if self.is_leader() && !self.removed {
+        if self.is_leader() && !self.has_left {
             self.node.transfer_leader(to);
         }
     }
@@ -284,14 +292,14 @@ impl Consensus {
     /// Every `Write` up to `number` is durable.
     pub(crate) fn persisted(&mut self, number: u64) {
         self.outbox.persisted(number);
-        if !self.removed {
+        if !self.has_left {
             self.node.on_persist_ready(number);
         }
     }
 
     /// The state machine has reached `index`. Report a change of members first.
     pub(crate) fn applied(&mut self, index: u64) {
-        if index <= self.node.raft.raft_log.applied || self.removed {
+        if index <= self.node.raft.raft_log.applied || self.has_left {
             return;
         }
         // While a received snapshot is being written, raft's log is already past these entries.
@@ -308,13 +316,13 @@ impl Consensus {
 
     /// The voters and learners are `wanted` as of the entry at `index`.
     pub(crate) fn members_changed(&mut self, index: u64, wanted: &ConfState, now: Instant) {
-        if index < self.node.store().snapshot_index() || self.removed {
+        if index < self.node.store().snapshot_index() || self.has_left {
             return;
         }
         let current = self.node.raft.prs().conf().to_conf_state();
         for change in convert::conf_changes(&current, wanted) {
             if change.change_type == eraftpb::ConfChangeType::RemoveNode {
-                self.removed |= change.node_id == self.settings.id;
+                self.has_left |= change.node_id == self.settings.id;
                 self.peer_down(change.node_id, now);
             }
             if let Err(error) = self.node.apply_conf_change(&change) {
@@ -326,7 +334,7 @@ impl Consensus {
     /// Everything that is to be done now.
     pub(crate) fn poll(&mut self, now: Instant, gate: &mut dyn Gate) -> Work {
         let mut work = Work::default();
-        if !self.removed {
+        if !self.has_left {
             self.campaign_if_due(now);
             self.tell_gate_of_election(gate);
             self.submit_proposals(gate);
@@ -365,6 +373,7 @@ impl Consensus {
         for message in ready.take_messages().into_iter().chain(ready.take_persisted_messages()) {
             let mut message = convert::message_out(message);
             reads::restore_context(&mut message);
+            self.acknowledged.note(&message);
             self.outbox.add(message, &mut work.messages);
         }
         work.committed =

@@ -17,21 +17,57 @@ pub(crate) enum Refusal {
     Malformed(&'static str),
     #[error("the message contradicts this member's log: {0}")]
     Contradicts(&'static str),
+    /// This member takes no further part.
     #[error(
-        "the leader knows that this member stored entries up to {commit}, but its log ends at \
-         {last}. Its --data-dir was lost or replaced: remove the member and add it again"
+        "the leader knows that it stored entries up to {stored}, but it can vouch only for {held}"
     )]
-    LostLog { commit: u64, last: u64 },
+    LostLog { stored: u64, held: u64 },
+}
+
+/// How far this member has told a leader that its log reaches.
+pub(super) struct Acknowledged {
+    term: u64,
+    index: u64,
+}
+
+impl Acknowledged {
+    /// In the term that it starts with, an earlier run may have acknowledged anything.
+    pub(super) fn new(term: u64) -> Self {
+        Self { term, index: u64::MAX }
+    }
+
+    pub(super) fn note(&mut self, sent: &Message) {
+        if sent.r#type() == MessageType::MsgAppResp && !sent.reject {
+            *self = Self { index: sent.index.max(self.in_term(sent.term)), term: sent.term };
+        }
+    }
+
+    fn in_term(&self, term: u64) -> u64 {
+        if term == self.term { self.index } else { 0 }
+    }
 }
 
 fn require(holds: bool, fault: &'static str) -> Result<(), Refusal> {
     if holds { Ok(()) } else { Err(Refusal::Malformed(fault)) }
 }
 
-pub(super) fn check(message: &Message, raft: &Raft<Log>) -> Result<(), Refusal> {
+pub(super) fn check(
+    message: &Message,
+    raft: &Raft<Log>,
+    acknowledged: &Acknowledged,
+) -> Result<(), Refusal> {
     check_form(message)?;
     // raft answers a message from an earlier term without looking further.
-    if message.term < raft.term { Ok(()) } else { check_against_log(message, raft) }
+    if message.term < raft.term {
+        return Ok(());
+    }
+    // A heartbeat commits only what its receiver has acknowledged in that term. A log that is long
+    // enough proves nothing, since an old copy may end in entries that were later replaced.
+    let held = raft.raft_log.last_index().min(acknowledged.in_term(message.term));
+    if message.r#type() == MessageType::MsgHeartbeat && message.commit > held {
+        return Err(Refusal::LostLog { stored: message.commit, held });
+    }
+    check_against_log(message, raft)
 }
 
 fn check_form(message: &Message) -> Result<(), Refusal> {
@@ -102,9 +138,6 @@ fn check_against_log(message: &Message, raft: &Raft<Log>) -> Result<(), Refusal>
     let last = log.last_index();
     let leads_this_term = raft.state == StateRole::Leader && message.term == raft.term;
     match message.r#type() {
-        MessageType::MsgHeartbeat if message.commit > last => {
-            Err(Refusal::LostLog { commit: message.commit, last })
-        }
         MessageType::MsgAppResp if leads_this_term && message.index > last => {
             Err(Refusal::Contradicts("it answers an append past the end"))
         }

@@ -252,7 +252,6 @@ fn messages_that_raft_would_panic_on_are_refused() {
         of(MsgTransferLeader, 2),
         Message { term: 0, ..of(MsgVote, 2) },
         Message { term: u64::MAX, ..of(MsgHeartbeat, 2) },
-        Message { commit: 99, ..of(MsgHeartbeat, 2) },
         Message { index: 99, ..of(MsgAppResp, 1) },
         Message { entries: vec![entry(6, 2)], ..append.clone() },
         Message { entries: vec![entry(5, 0)], ..append.clone() },
@@ -271,6 +270,53 @@ fn messages_that_raft_would_panic_on_are_refused() {
     cluster.propose(2, "still working", None);
     cluster.settle();
     assert_eq!(cluster.node(3).applied, ["still working"]);
+}
+
+#[test]
+fn a_member_that_has_lost_entries_never_answers_again() {
+    let of = |kind: MessageType, term| Message {
+        r#type: kind as i32,
+        from: 3,
+        to: 2,
+        term,
+        ..Default::default()
+    };
+    // Its log is too short; or long enough, but it has forgotten the whole term.
+    for (term, commit) in [(2, 5), (3, 4)] {
+        let mut cluster = Cluster::new(3);
+        let now = cluster.now;
+        let member = &mut cluster.node(2).consensus;
+        let stepped = member.step(Message { commit, ..of(MessageType::MsgHeartbeat, term) }, now);
+        assert!(matches!(stepped, Err(Refusal::LostLog { .. })), "{stepped:?}");
+
+        let context = Some("CampaignTransfer".into());
+        let vote = Message { index: 9, log_term: 3, context, ..of(MessageType::MsgVote, 4) };
+        member.step(vote, now).unwrap();
+        cluster.node(3).is_up = false;
+        cluster.propose(1, "needs member 2", None);
+        cluster.ticks(3);
+        assert_eq!(cluster.node(1).applied, [""; 0]);
+        assert_eq!(cluster.node(2).consensus.status().term, 2);
+    }
+}
+
+#[test]
+fn a_leader_that_wakes_deposed_passes_on_nothing_that_waited_for_it() {
+    for (has_stalled, applied) in [(false, &["late"][..]), (true, &[])] {
+        let mut cluster = Cluster::new(3);
+        let now = cluster.now;
+        if has_stalled {
+            cluster.node(1).consensus.woke_from_stall(now);
+        }
+        cluster.node(1).consensus.transfer_leadership(3);
+        cluster.settle();
+        let entries = vec![Entry { data: Some("late".into()), ..Default::default() }];
+        let kind = MessageType::MsgProp.into();
+        let late = Message { r#type: kind, from: 2, to: 1, entries, ..Default::default() };
+        cluster.node(1).consensus.step(late, now).unwrap();
+        cluster.settle();
+        assert_eq!(cluster.node(3).applied, applied);
+    }
 }
 
 #[test]

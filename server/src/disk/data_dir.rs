@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{
-    Backend, DiskError, IncomingSnapshot, Layout, Manifest, OnPath, Owner, Pace, files, set_aside,
+    Backend, DiskError, IncomingSnapshot, Layout, Manifest, Owner, Pace, files, set_aside,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -80,8 +80,7 @@ impl DataDir {
     }
 
     pub(crate) fn read_note(&self, name: &str) -> Result<Option<Vec<u8>>, DiskError> {
-        let path = self.layout.notes().join(name);
-        files::unless_missing(fs::read(&path)).on("read", &path)
+        self.layout.read_note(name)
     }
 
     pub(crate) fn remove_note(&self, name: &str) -> Result<(), DiskError> {

@@ -19,6 +19,12 @@ pub(crate) enum DiskError {
     Io { action: &'static str, path: PathBuf, source: io::Error },
     #[error("{path} is damaged: {reason}. {RECOVERY_ADVICE}")]
     Damaged { path: PathBuf, reason: String },
+    #[error(
+        "this member has lost entries that it acknowledged, so {path} is an old copy: {evidence}. \
+         It must never vote again under its ID. Run `etcdctl member remove` and `etcdctl member \
+         add`, and start it with an empty --data-dir and --initial-cluster-state=existing"
+    )]
+    LostEntries { path: PathBuf, evidence: String },
     #[error("{path} is not a usable snapshot: {reason}")]
     BadSnapshot { path: PathBuf, reason: String },
     #[error("{path} is in use by another process; stop it, or give each member its own directory")]
@@ -67,7 +73,7 @@ impl DiskError {
 
     /// True if the member's own files are wrong, so that no retry and no flag can help.
     pub(crate) fn is_damage(&self) -> bool {
-        matches!(self, Self::Damaged { .. })
+        matches!(self, Self::Damaged { .. } | Self::LostEntries { .. })
             || matches!(self, Self::Wal(error) if error.is_damage())
     }
 

@@ -64,8 +64,13 @@ impl Layout {
         self.checkpoints().join(format!("{generation}.{backend}"))
     }
 
-    pub(super) fn notes(&self) -> PathBuf {
+    pub(crate) fn notes(&self) -> PathBuf {
         self.member().join("notes")
+    }
+
+    pub(crate) fn read_note(&self, name: &str) -> Result<Option<Vec<u8>>, DiskError> {
+        let path = self.notes().join(name);
+        files::unless_missing(std::fs::read(&path)).on("read", &path)
     }
 
     pub(super) fn accepted_snapshot(&self, index: u64) -> PathBuf {

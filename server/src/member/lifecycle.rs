@@ -16,6 +16,7 @@ use super::lease::LeaseLedger;
 use super::pipeline::{ApplyObserver, Halt, Pipeline, StageSettings, Stages};
 use super::version::Versions;
 use super::{Member, request_timeout};
+use crate::bootstrap::founding;
 use crate::bootstrap::stored::Stored;
 use crate::config::Config;
 use crate::consensus::{self, Retention};
@@ -59,7 +60,8 @@ impl RunningMember {
             read_timeout: config.peer.read_timeout,
             write_timeout: config.peer.write_timeout,
         };
-        let transport = Transport::start(settings, dialer.clone(), events);
+        let transport = Transport::start(settings, dialer, events);
+        transport.set_founding(founding::load(&stored)?);
         let (pipeline, commands) =
             Pipeline::new(member_id, view, request_timeout(&config), config.member.slow_request);
         let authenticator = Authenticator::new(&config.auth, view.auth())?;
@@ -73,7 +75,7 @@ impl RunningMember {
             views: pipeline.views.clone(),
             pipeline: pipeline.clone(),
             transport: transport.clone(),
-            peers: PeerClient::new(dialer),
+            peers: PeerClient::of_member(&transport),
             authenticator,
             leases: Mutex::new(LeaseLedger::of(view)),
             lease_handover: Default::default(),
@@ -83,6 +85,7 @@ impl RunningMember {
             large_reads: Default::default(),
             space: Default::default(),
             changing_members: Default::default(),
+            mark_search: Default::default(),
             is_learner: Default::default(),
             is_leaderless: Default::default(),
             leader_since: Mutex::new(SystemTime::now()),
@@ -110,6 +113,7 @@ impl RunningMember {
             self.member.check_at_start().await?;
         }
         self.member.introduce_self().await?;
+        self.member.ask_for_mark().await;
         Ok(self.member.promote_self_if_self_joined().await?)
     }
 
@@ -173,6 +177,7 @@ fn start_chores(member: &Arc<Member>) -> JoinSet<()> {
     chores.spawn(member.clone().expire_leases());
     chores.spawn(member.clone().watch_quota());
     chores.spawn(member.clone().monitor_versions());
+    chores.spawn(member.clone().look_for_mark());
     chores.spawn(member.clone().compute_compaction_hashes());
     if let Some(policy) = member.config.storage.auto_compaction {
         chores.spawn(member.clone().compact_automatically(policy));

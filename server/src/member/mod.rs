@@ -6,6 +6,7 @@ mod compactor;
 mod concurrency;
 mod corruption;
 mod dispatch;
+mod founding;
 mod gate;
 mod kv;
 mod large_reads;
@@ -81,6 +82,7 @@ pub(crate) struct Member {
     space: quota::SpaceAlarms,
     /// Held through a change of members, since a leader that is etcd judges none.
     changing_members: tokio::sync::Mutex<()>,
+    mark_search: founding::MarkSearch,
     is_learner: AtomicBool,
     /// True once there has been no leader for long enough to give up on one.
     is_leaderless: signal::Sender<bool>,

@@ -37,6 +37,7 @@ impl ApplyObserver for Member {
                 };
                 info!(member = format!("{id:x}"), "{change}");
             }
+            Effect::FirstIntroduction { request_id } => self.seal_founding(request_id),
             Effect::Auth(effect) => self.authenticator.observe(&effect),
             Effect::MembershipChanged | Effect::ConfChangeRejected => {}
         }
@@ -56,6 +57,7 @@ impl ApplyObserver for Member {
         let is_learner = view.membership().get(self.id).is_some_and(|own| own.is_learner);
         self.is_learner.store(is_learner, Relaxed);
         metrics::IS_LEARNER.set(is_learner.into());
+        self.give_up_sealing_if_past(view.membership());
         self.follow_cluster_version(view.membership());
     }
 

@@ -13,8 +13,10 @@ use quorate_proto::etcdserverpb::{
 use quorate_proto::{MemberInfo, Method, error, raftpb};
 use tokio::sync::mpsc;
 
+use super::founding::FOUNDING_ROUTE;
 use super::lease::{HANDOVER_ROUTE, RENEW_LIVE_ROUTE, RENEW_ROUTE, pack, unpack};
 use super::pipeline::ReceivedSnapshot;
+use super::self_join::ABSENCE_ROUTE;
 use super::strict_check::REFUSAL_ROUTE;
 use super::version::HELLO_ROUTE;
 use super::{Member, local_rules};
@@ -103,6 +105,8 @@ impl PeerHost for Member {
                     Ok(Bytes::new())
                 }
                 HANDOVER_ROUTE => self.take_over_leases(&unpack(body)).await.map(|()| Bytes::new()),
+                FOUNDING_ROUTE => Ok(self.report_founding()),
+                ABSENCE_ROUTE => self.report_absence(&body),
                 STANDING_ROUTE => Ok(self.standing().await),
                 JOIN_ROUTE => Ok(self.consider_application(&body, connection).await),
                 PROMOTE_ROUTE => self.promote_applicant(&body, connection).await,

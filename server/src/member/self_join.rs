@@ -1,30 +1,41 @@
 //! A running member's side of `--initial-cluster-state=auto`: it admits members that have no data,
 //! and finishes its own admission.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use quorate_proto::{Code, MemberInfo, RpcError, error};
-use tracing::info;
+use tokio::time::timeout;
+use tracing::{info, warn};
 
 use super::Member;
-use super::leader::Repeat;
+use super::leader::{Repeat, ask_member};
 use crate::bootstrap::auto::protocol::{Application, Founder, Standing, Verdict, to_json};
-use crate::bootstrap::auto::protocol::{FOUNDERS_NOTE, PROMOTE_ROUTE, SELF_JOINED_NOTE};
+use crate::bootstrap::auto::protocol::{
+    FOUNDERS_NOTE, PROMOTE_ROUTE, SELF_JOINED_NOTE, STANDING_ROUTE,
+};
 use crate::bootstrap::ids;
+use crate::config::{DEFAULT_CLUSTER_TOKEN, InitialState};
 use crate::disk::DiskError;
 use crate::net::ConnectionInfo;
 use crate::peer::PeerError;
 use crate::service::RpcResult;
 
+/// The peer route on which a leader says whether a member has been away for long enough.
+pub(super) const ABSENCE_ROUTE: &str = "auto/absence";
+
+const STANDING_TIMEOUT: Duration = Duration::from_secs(3);
+
 impl Member {
     pub(super) async fn standing(&self) -> Bytes {
         let patience = self.config.raft.election_timeout;
         let has_quorum = self.status().leader != 0
-            && matches!(tokio::time::timeout(patience, self.linearize()).await, Ok(Ok(())));
+            && matches!(timeout(patience, self.pipeline.check_quorum()).await, Ok(Ok(())));
         let note = self.dir.read_note(FOUNDERS_NOTE).ok().flatten().unwrap_or_default();
         let mut founders: Vec<Founder> = serde_json::from_slice(&note).unwrap_or_default();
         let membership = self.membership();
         founders.retain(|founder| !membership.is_removed(founder.id));
-        to_json(&Standing::Running { founders, has_quorum })
+        to_json(&Standing::Running { founders, has_quorum, cluster_id: Some(self.cluster_id) })
     }
 
     pub(super) async fn consider_application(&self, body: &[u8], from: &ConnectionInfo) -> Bytes {
@@ -34,10 +45,14 @@ impl Member {
 
     /// Every step can be repeated. A learner has no vote, so adding one costs no quorum.
     async fn admit_applicant(&self, body: &[u8], from: &ConnectionInfo) -> RpcResult<Verdict> {
-        let Application { name, peer_urls, nonce } =
+        let Application { name, peer_urls, nonce, token } =
             serde_json::from_slice(body).map_err(|error| refusal(error.to_string()))?;
         let urls = super::cluster::parse_peer_urls(&peer_urls)?;
         let peer_urls: Vec<_> = urls.iter().map(ToString::to_string).collect();
+        if token.is_some_and(|token| !self.is_cluster_token(&token, &peer_urls)) {
+            warn!(name, "refused to admit a member that has another --initial-cluster-token");
+            return Ok(Verdict::OtherToken);
+        }
         self.check_may_self_join(from).await?;
 
         let member_id = ids::member_id(&urls, &nonce);
@@ -50,10 +65,9 @@ impl Member {
                 member.name == name || member.peer_urls.iter().any(|url| peer_urls.contains(url))
             };
             for former in membership.members().filter(is_former) {
-                if self.is_connected(former.id) {
-                    let id = former.id;
-                    return Err(refusal(format!("member {id:x} runs with that name or peer URL")));
-                }
+                self.check_may_replace(former, &nonce).await?;
+            }
+            for former in membership.members().filter(is_former) {
                 info!(
                     name,
                     former = format!("{:x}", former.id),
@@ -72,6 +86,64 @@ impl Member {
         let members = self.membership().members().cloned().collect();
         let version = self.version_report(false).cluster;
         Ok(Verdict::Admitted { member_id, cluster_id: self.cluster_id, members, version })
+    }
+
+    /// A founder's ID proves the token. Otherwise this member's own flag must do, unless that may
+    /// just have been left out.
+    fn is_cluster_token(&self, token: &str, applicant_urls: &[String]) -> bool {
+        let (cluster, membership) = (&self.config.cluster, self.membership());
+        let was_given =
+            cluster.token != DEFAULT_CLUSTER_TOKEN || cluster.state == InitialState::Auto;
+        let is_of_founder = |urls: &[String]| {
+            let id = ids::member_id(urls, token);
+            membership.get(id).is_some() || membership.is_removed(id)
+        };
+        was_given && token == cluster.token
+            || is_of_founder(applicant_urls)
+            || membership.members().any(|member| is_of_founder(&member.peer_urls))
+    }
+
+    /// A member is gone if the applicant answers in its place. A name alone is easily shared, and
+    /// its owner may only be restarting.
+    async fn check_may_replace(&self, former: &MemberInfo, nonce: &str) -> RpcResult<()> {
+        let id = former.id;
+        if self.is_connected(id) {
+            return Err(refusal(format!("member {id:x} runs with that name or peer URL")));
+        }
+        let ask =
+            |url| async move { self.peers.extension(&url, STANDING_ROUTE, Bytes::new()).await };
+        if let Ok(Ok(Some(answer))) = timeout(STANDING_TIMEOUT, ask_member(Some(former), ask)).await
+            && let Ok(Standing::Empty { founder, .. }) = serde_json::from_slice(&answer)
+            && founder.nonce == nonce
+        {
+            return Ok(());
+        }
+        let here = || async { self.is_long_absent(id) };
+        let there = |url| async move {
+            let answer = self.peers.extension(&url, ABSENCE_ROUTE, to_json(&id)).await?;
+            Ok(answer.is_some_and(|answer| answer == to_json(&true)))
+        };
+        if self.on_leader(Repeat::Freely, here, there).await? {
+            return Ok(());
+        }
+        Err(refusal(format!(
+            "member {id:x} has that name or peer URL, and may come back. It is replaced once a \
+             quorate leader has missed it for --replace-absent-after; if it is gone for good, run \
+             `etcdctl member remove {id:x}`"
+        )))
+    }
+
+    pub(super) fn report_absence(&self, body: &[u8]) -> RpcResult<Bytes> {
+        let id = serde_json::from_slice(body).map_err(|_| error::MEMBER_NOT_FOUND)?;
+        Ok(to_json(&self.is_long_absent(id)?))
+    }
+
+    /// Only its time as leader counts: before that, this member may have been the one cut off.
+    fn is_long_absent(&self, id: u64) -> RpcResult<bool> {
+        self.leading_term()?;
+        let leading_since = *self.pipeline.status_since.lock();
+        let since = self.transport.absent_since(id).map(|since| since.max(leading_since));
+        Ok(since.is_some_and(|since| since.elapsed() >= self.config.cluster.replace_absent_after))
     }
 
     pub(super) async fn promote_applicant(

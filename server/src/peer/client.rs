@@ -1,6 +1,7 @@
 //! The calling side of the peer routes that are not raft's.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -18,7 +19,8 @@ use tokio::time::timeout;
 
 use super::handshake::{self, CLUSTER_ID, excerpt, id_header};
 use super::hash_json::{HashReply, Revision};
-use super::{path, refusal};
+use super::transport::Local;
+use super::{Transport, path, refusal};
 use crate::net::{self, Body, Dialer, HttpClient, HttpError, Url};
 use crate::service::Versions;
 
@@ -65,11 +67,17 @@ type Answer = Response<Bytes>;
 #[derive(Clone)]
 pub(crate) struct PeerClient {
     http: HttpClient,
+    /// A running member names its cluster, so that no other at the same URL answers in its place.
+    member: Option<Arc<Local>>,
 }
 
 impl PeerClient {
     pub(crate) fn new(dialer: Dialer) -> Self {
-        Self { http: HttpClient::new(dialer) }
+        Self { http: HttpClient::new(dialer), member: None }
+    }
+
+    pub(crate) fn of_member(transport: &Transport) -> Self {
+        Self { member: Some(transport.local.clone()), ..Self::new(transport.local.dialer.clone()) }
     }
 
     /// The cluster's ID and members.
@@ -166,7 +174,10 @@ impl PeerClient {
         accepted(url, &answer).map(|()| answer)
     }
 
-    async fn ask(&self, url: &Url, request: Request<Body>) -> Result<Answer, PeerError> {
+    async fn ask(&self, url: &Url, mut request: Request<Body>) -> Result<Answer, PeerError> {
+        if let Some(member) = &self.member {
+            request.headers_mut().extend(member.handshake.cluster_headers());
+        }
         let answer = timeout(CALL_TIMEOUT, exchange(&self.http, url, request, MAX_ANSWER_BYTES));
         answer.await.map_err(|_| PeerError::at(url, "no answer in time"))?
     }

@@ -4,13 +4,14 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use semver::Version;
 
-use super::TransportSettings;
+use super::{Founding, Mark, TransportSettings};
 
 pub(super) const CLUSTER_ID: HeaderName = HeaderName::from_static("x-etcd-cluster-id");
 pub(super) const RAFT_TO: HeaderName = HeaderName::from_static("x-raft-to");
 pub(super) const SERVER_FROM: HeaderName = HeaderName::from_static("x-server-from");
 pub(super) const SERVER_VERSION: HeaderName = HeaderName::from_static("x-server-version");
 pub(super) const PEER_URLS: HeaderName = HeaderName::from_static("x-peerurls");
+const FOUNDING: HeaderName = HeaderName::from_static("x-quorate-founding");
 const MIN_CLUSTER_VERSION: HeaderName = HeaderName::from_static("x-min-cluster-version");
 
 const OLDEST_PEER: Version = Version::new(3, 0, 0);
@@ -25,10 +26,16 @@ pub(super) enum Stranger {
     #[error("its version {0:?} cannot share a cluster with this member")]
     Version(String),
     #[error(
-        "it belongs to cluster {theirs:?}, not {ours:x}; compare --initial-cluster and \
-         --initial-cluster-token, and look for a stale --data-dir"
+        "it belongs to cluster {theirs:?}, not {ours:x}, which was founded separately; compare \
+         --initial-cluster and --initial-cluster-token, and look for a stale or emptied --data-dir"
     )]
     Cluster { theirs: String, ours: u64 },
+    #[error(
+        "it has this cluster's ID, but the two were founded separately: on an emptied --data-dir, \
+         from a backup or by --force-new-cluster. Choose the one to keep, and add the other's \
+         members to it with empty directories"
+    )]
+    Founding,
     #[error("it gives no member ID")]
     Nameless,
 }
@@ -38,7 +45,7 @@ impl Stranger {
     pub(super) fn reply(&self) -> &'static str {
         match self {
             Self::Version(_) => "incompatible version",
-            Self::Cluster { .. } => "cluster ID mismatch",
+            Self::Cluster { .. } | Self::Founding => "cluster ID mismatch",
             Self::Nameless => "invalid from",
         }
     }
@@ -47,6 +54,7 @@ impl Stranger {
 pub(super) struct Handshake {
     pub member_id: u64,
     pub cluster_id: u64,
+    pub founding: Mutex<Founding>,
     peer_urls: Option<HeaderValue>,
     version: Mutex<Version>,
 }
@@ -57,6 +65,7 @@ impl Handshake {
         Self {
             member_id: settings.member_id,
             cluster_id: settings.cluster_id,
+            founding: Mutex::default(),
             peer_urls: urls.join(",").try_into().ok(),
             version: Mutex::new(FIRST_ANNOUNCED),
         }
@@ -66,11 +75,18 @@ impl Handshake {
         *self.version.lock() = version;
     }
 
+    /// What `check_cluster` reads.
+    pub(super) fn cluster_headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::from_iter([(CLUSTER_ID, id_header(self.cluster_id))]);
+        let mark = self.founding.lock().mark.and_then(|mark| mark.to_string().try_into().ok());
+        headers.extend(mark.map(|mark| (FOUNDING, mark)));
+        headers
+    }
+
     pub(super) fn reply_headers(&self) -> HeaderMap {
-        HeaderMap::from_iter([
-            (CLUSTER_ID, id_header(self.cluster_id)),
-            (SERVER_VERSION, version_header(&self.version.lock())),
-        ])
+        let mut headers = self.cluster_headers();
+        headers.insert(SERVER_VERSION, version_header(&self.version.lock()));
+        headers
     }
 
     pub(super) fn request_headers(&self) -> HeaderMap {
@@ -91,16 +107,30 @@ impl Handshake {
             return Err(Stranger::Version(excerpt(text(headers, &SERVER_VERSION).as_bytes())));
         }
         self.check_cluster(headers)?;
-        id(headers, &SERVER_FROM).ok_or(Stranger::Nameless)
+        let sender = id(headers, &SERVER_FROM).ok_or(Stranger::Nameless)?;
+        let was_dropped = self.founding.lock().dropped.contains(&sender);
+        if was_dropped { Err(Stranger::Founding) } else { Ok(sender) }
     }
 
     pub(super) fn check_cluster(&self, headers: &HeaderMap) -> Result<(), Stranger> {
         if id(headers, &CLUSTER_ID) == Some(self.cluster_id) {
-            return Ok(());
+            return self.check_mark(mark(headers));
         }
         let theirs = excerpt(text(headers, &CLUSTER_ID).as_bytes());
         Err(Stranger::Cluster { theirs, ours: self.cluster_id })
     }
+
+    /// Also for a stream that is open, since this member's own mark may have been sealed since.
+    pub(super) fn check_mark(&self, theirs: Option<Mark>) -> Result<(), Stranger> {
+        match theirs.zip(self.founding.lock().mark) {
+            Some((theirs, ours)) if theirs.contradicts(ours) => Err(Stranger::Founding),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(super) fn mark(headers: &HeaderMap) -> Option<Mark> {
+    Mark::parse(text(headers, &FOUNDING))
 }
 
 /// Empty if the header is absent or not text.

@@ -11,11 +11,11 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{sleep, timeout};
 
 use super::frames::{self, BadMessage, Frames, MAX_MESSAGE_BYTES};
-use super::handshake::{RAFT_TO, Stranger, id_header};
+use super::handshake::{self, RAFT_TO, Stranger, id_header};
 use super::remote::Remote;
 use super::response::ResponseReader;
 use super::transport::Local;
-use super::{PeerEvent, path};
+use super::{Mark, PeerEvent, path};
 use crate::net::{Alpn, DialError, Dialer, Stream, Url};
 
 /// A dying process may close its streams before its listener, so the first redials come quickly.
@@ -62,10 +62,10 @@ pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
         let Some(url) = peer.url() else { continue };
         let opening = timeout(local.read_timeout, open(&local, &peer, &url));
         match opening.await.unwrap_or(Err(Fault::Silent)) {
-            Ok(stream) => {
+            Ok((stream, mark)) => {
                 let opened = Instant::now();
                 peer.set_active(true);
-                let Err(fault) = receive(&local, &peer, stream).await;
+                let Err(fault) = receive(&local, &peer, stream, mark).await;
                 peer.set_active(false);
                 peer.warn(
                     &peer.receive_log,
@@ -90,14 +90,18 @@ pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
                     local.report(PeerEvent::Down(peer.id)).await;
                 }
                 if matches!(fault, Fault::Removed) {
-                    local.report(PeerEvent::Removed).await;
+                    local.report(PeerEvent::RemovedBy(peer.id)).await;
                 }
             }
         }
     }
 }
 
-async fn open(local: &Local, peer: &Remote, url: &Url) -> Result<ResponseReader<Stream>, Fault> {
+async fn open(
+    local: &Local,
+    peer: &Remote,
+    url: &Url,
+) -> Result<(ResponseReader<Stream>, Option<Mark>), Fault> {
     let mut stream = local.dialer.dial(url, Alpn::None).await?;
     stream.write_all(&request(local, peer, url)).await?;
     stream.flush().await?;
@@ -107,7 +111,7 @@ async fn open(local: &Local, peer: &Remote, url: &Url) -> Result<ResponseReader<
         local.handshake.check_cluster(&headers)?;
     }
     match status {
-        StatusCode::OK => Ok(response),
+        StatusCode::OK => Ok((response, handshake::mark(&headers))),
         StatusCode::GONE => Err(Fault::Removed),
         _ => Err(Fault::Status(status, response.excerpt())),
     }
@@ -129,9 +133,11 @@ async fn receive(
     local: &Local,
     peer: &Remote,
     mut response: ResponseReader<Stream>,
+    mark: Option<Mark>,
 ) -> Result<Infallible, Fault> {
     let mut frames = Frames::new(MAX_MESSAGE_BYTES);
     loop {
+        local.handshake.check_mark(mark)?;
         let mut messages = Vec::new();
         while let Some(piece) = response.piece()? {
             frames.push(piece);

@@ -4,6 +4,7 @@
 //! messages from the endless response. Until it has been dialed, a sender falls back on POSTs.
 
 mod client;
+mod founding;
 mod frames;
 mod handshake;
 mod hash_json;
@@ -23,6 +24,7 @@ mod transport;
 use std::time::Duration;
 
 pub(crate) use client::{PeerClient, PeerError};
+pub(crate) use founding::{Founding, Mark};
 pub(crate) use host::{PeerHost, SnapshotBody};
 pub(crate) use path::EXTENSION as EXTENSION_PATH;
 pub(crate) use routes::serve_connection;

@@ -140,7 +140,7 @@ async fn post(
     if answer.status() == StatusCode::FORBIDDEN
         && answer.body().starts_with(REMOVED_SENDER.as_bytes())
     {
-        local.report(PeerEvent::Removed).await;
+        local.report(PeerEvent::RemovedBy(peer.id)).await;
     }
     Err(PeerError::unexpected(&url, &answer))
 }

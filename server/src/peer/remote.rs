@@ -32,7 +32,8 @@ pub(super) struct Remote {
     send_failures: IntCounter,
     appends_sent: IntCounter,
     active: IntGauge,
-    active_since: Mutex<Option<Instant>>,
+    /// Whether its stream is open, and since when that has been so.
+    activity: Mutex<(bool, Instant)>,
     /// The first is the one in use.
     urls: Mutex<Vec<Url>>,
     /// By `StreamKind`.
@@ -54,7 +55,7 @@ impl Remote {
             send_failures: metrics::PEER_SEND_FAILURES.with_label_values(&[&label]),
             appends_sent: metrics::APPENDS_SENT.with_label_values(&[&label]),
             active: metrics::ACTIVE_PEERS.with_label_values(&[&local_label, &label]),
-            active_since: Mutex::default(),
+            activity: Mutex::new((false, Instant::now())),
             urls: Mutex::default(),
             outboxes: Mutex::default(),
             receive_log: Throttle::default(),
@@ -111,15 +112,21 @@ impl Remote {
     }
 
     pub(super) fn active_since(&self) -> Option<Instant> {
-        *self.active_since.lock()
+        let (is_active, since) = *self.activity.lock();
+        is_active.then_some(since)
+    }
+
+    pub(super) fn absent_since(&self) -> Option<Instant> {
+        let (is_active, since) = *self.activity.lock();
+        (!is_active).then_some(since)
     }
 
     pub(super) fn set_active(&self, is_active: bool) {
-        let mut since = self.active_since.lock();
-        if since.is_some() == is_active {
+        let mut activity = self.activity.lock();
+        if activity.0 == is_active {
             return;
         }
-        *since = is_active.then(Instant::now);
+        *activity = (is_active, Instant::now());
         self.active.set(is_active.into());
         if is_active {
             info!(peer = %self.label, "connected to a peer");

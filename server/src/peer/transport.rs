@@ -17,7 +17,7 @@ use super::handshake::Handshake;
 use super::post::{self, PostQueue};
 use super::remote::Remote;
 use super::throttle::Throttle;
-use super::{PeerError, inbound};
+use super::{Founding, PeerError, inbound};
 use crate::metrics;
 use crate::net::{Dialer, HttpClient, Url};
 
@@ -43,8 +43,8 @@ pub(crate) enum PeerEvent {
     Unreachable(u64),
     /// Its stream closed and a redial was refused.
     Down(u64),
-    /// A peer says that this member has been removed.
-    Removed,
+    /// This peer says that this member has been removed.
+    RemovedBy(u64),
 }
 
 /// This member's end of every link.
@@ -152,6 +152,14 @@ impl Transport {
         self.local.handshake.set_version(version);
     }
 
+    pub(crate) fn founding(&self) -> Founding {
+        self.local.handshake.founding.lock().clone()
+    }
+
+    pub(crate) fn set_founding(&self, founding: Founding) {
+        *self.local.handshake.founding.lock() = founding;
+    }
+
     /// Never blocks. All that is sent to a peer before the caller yields goes out in one write.
     pub(crate) fn send(&self, message: raftpb::Message) {
         match self.roster.read().peers.get(&message.to) {
@@ -175,6 +183,11 @@ impl Transport {
     /// Since when this member has been hearing from that one without a break.
     pub(crate) fn active_since(&self, id: u64) -> Option<Instant> {
         self.streaming_peer(id)?.active_since()
+    }
+
+    /// Since when this member has known of that one without hearing from it.
+    pub(crate) fn absent_since(&self, id: u64) -> Option<Instant> {
+        self.streaming_peer(id)?.absent_since()
     }
 
     pub(super) fn is_removed(&self, id: u64) -> bool {

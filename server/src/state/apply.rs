@@ -87,7 +87,12 @@ impl State {
             Payload::ConfChange(change) => self.change_conf(&change, wanted(change.id)),
             Payload::Request(header, operation) => {
                 let who = Identity::from(&header);
-                self.apply_request(&operation, &who, wanted(header.id))
+                let was_introduced = self.view.membership.has_introductions();
+                let body = self.apply_request(&operation, &who, wanted(header.id));
+                if !was_introduced && self.view.membership.has_introductions() {
+                    self.effects.push(Effect::FirstIntroduction { request_id: header.id });
+                }
+                body
             }
         };
         Ok(body.map(|body| self.outcome(body)))

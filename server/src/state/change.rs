@@ -81,6 +81,10 @@ pub(crate) enum Effect {
         id: u64,
     },
     ConfChangeRejected,
+    /// The first member since the founding has published itself, in the entry with this ID.
+    FirstIntroduction {
+        request_id: u64,
+    },
     /// Members, their attributes, the cluster version or the downgrade target changed.
     MembershipChanged,
     Auth(AuthEffect),

@@ -36,6 +36,11 @@ impl Membership {
         self.removed.contains(&id)
     }
 
+    /// False from the founding until a member has published its client URLs.
+    pub(crate) fn has_introductions(&self) -> bool {
+        self.members().any(|member| !member.client_urls.is_empty())
+    }
+
     pub(crate) fn conf_state(&self) -> ConfState {
         let ids = |is_learner| {
             self.members().filter(|it| it.is_learner == is_learner).map(|it| it.id).collect()

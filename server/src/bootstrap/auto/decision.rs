@@ -5,10 +5,18 @@
 //! empty, and nobody who still holds one of those nonces has ever voted or stored an entry.
 
 use super::protocol::{Founder, Standing};
+use crate::bootstrap::ids;
+
+/// Begins the nonce of a member that mixes nonces into the cluster ID. An older release does not,
+/// and founders must agree.
+pub(super) const MIXING_NONCE: &str = "id-";
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Decision {
-    Found(Vec<Founder>),
+    Found {
+        founders: Vec<Founder>,
+        cluster_id: u64,
+    },
     /// Through the members at these positions among the answers.
     Join(Vec<usize>),
     /// For the members at these positions. With none, only the second round is missing.
@@ -18,6 +26,7 @@ pub(crate) enum Decision {
 pub(crate) struct Decider {
     /// `None` if this member is not one of `--initial-cluster`.
     own: Option<Founder>,
+    /// As the flags alone give it.
     cluster_id: u64,
     last_round: Option<Vec<Founder>>,
 }
@@ -33,9 +42,10 @@ impl Decider {
         let (mut empty, mut running, mut missing) = (Vec::new(), Vec::new(), Vec::new());
         for (position, (id, answer)) in answers.iter().enumerate() {
             match answer {
-                Some(Standing::Running { founders, .. }) => {
+                Some(Standing::Running { founders, cluster_id, .. }) => {
                     if self.own.as_ref().is_some_and(|own| founders.contains(own)) {
-                        return Decision::Found(founders.clone());
+                        let cluster_id = cluster_id.unwrap_or(self.cluster_id);
+                        return Decision::Found { founders: founders.clone(), cluster_id };
                     }
                     running.push(position);
                 }
@@ -56,10 +66,17 @@ impl Decider {
         empty.push(own);
         // Even a lone member waits a round, in which members that it does not list can dial it.
         if last_round.as_ref() == Some(&empty) {
-            return Decision::Found(empty);
+            return Decision::Found { cluster_id: self.id_founded_by(&empty), founders: empty };
         }
         self.last_round = Some(empty);
         Decision::Wait(Vec::new())
+    }
+
+    fn id_founded_by(&self, founders: &[Founder]) -> u64 {
+        if !founders.iter().all(|founder| founder.nonce.starts_with(MIXING_NONCE)) {
+            return self.cluster_id;
+        }
+        ids::cluster_id(founders.iter().map(|it| ids::member_id(&[it.id], &it.nonce)))
     }
 }
 

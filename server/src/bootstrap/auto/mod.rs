@@ -12,11 +12,11 @@ use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
-use self::decision::{Decider, Decision};
+use self::decision::{Decider, Decision, MIXING_NONCE};
 use self::lobby::Lobby;
 use self::protocol::{Application, Founder, Standing, Verdict, to_json};
 use self::protocol::{FOUNDERS_NOTE, JOIN_ROUTE, SELF_JOINED_NOTE, STANDING_ROUTE};
-use super::{Plan, comma_separated, ids};
+use super::{BootstrapError, Plan, comma_separated, ids};
 use crate::config::{Config, InitialCluster};
 use crate::disk::{DataDir, DiskError};
 use crate::net::{Listener, Url};
@@ -60,7 +60,7 @@ impl<'a> Others<'a> {
         mut self,
         dir: &DataDir,
         listeners: Vec<Listener>,
-    ) -> Result<Plan, DiskError> {
+    ) -> Result<Plan, BootstrapError> {
         let (token, listed) = (&self.config.cluster.token, self.listed());
         let members = ids::founders(self.cluster, token);
         let cluster_id = ids::cluster_id(members.iter().map(|member| member.id));
@@ -77,19 +77,27 @@ impl<'a> Others<'a> {
             let (decision, was_dialed) = (decider.decide(&round), lobby.was_dialed());
             let runs = |answer| matches!(answer, &Ok(Standing::Running { .. }));
             match decision {
-                Decision::Found(_) if was_dialed && !answers.iter().any(runs) => {
+                Decision::Found { .. } if was_dialed && !answers.iter().any(runs) => {
                     self.log_wait(
                         "a member that --initial-cluster does not list is running; list it".into(),
                     );
                 }
                 // With nobody to ask, only a dial from a running member can show that there is one.
-                Decision::Found(_) if listed.is_empty() && opened.elapsed() < QUESTION_TIMEOUT => {}
-                Decision::Found(founders) => {
+                Decision::Found { .. }
+                    if listed.is_empty() && opened.elapsed() < QUESTION_TIMEOUT => {}
+                Decision::Found { founders, cluster_id } => {
                     info!("founding a new cluster: every member was empty");
                     dir.write_note(FOUNDERS_NOTE, &to_json(&founders))?;
                     break Plan::Found { member_id, cluster_id, members };
                 }
-                Decision::Join(running) => {
+                Decision::Join(mut running) => {
+                    // An older release would admit whom a newer one has reason to refuse.
+                    let checks = |at: &usize| {
+                        matches!(answers[*at], Ok(Standing::Running { cluster_id: Some(_), .. }))
+                    };
+                    if running.iter().any(checks) {
+                        running.retain(checks);
+                    }
                     let hosts = running.into_iter().map(|position| listed[position]);
                     if let Some(plan) = self.apply(hosts.collect(), &own.nonce, dir).await? {
                         break plan;
@@ -124,13 +132,14 @@ impl<'a> Others<'a> {
         hosts: Vec<(&String, &Vec<Url>)>,
         nonce: &str,
         dir: &DataDir,
-    ) -> Result<Option<Plan>, DiskError> {
+    ) -> Result<Option<Plan>, BootstrapError> {
         let application = to_json(&Application {
             name: self.config.member.name.clone(),
             peer_urls: self.config.peer.advertise.iter().map(Url::to_string).collect(),
             nonce: nonce.into(),
+            token: Some(self.config.cluster.token.clone()),
         });
-        let mut refusals = Vec::new();
+        let (mut refusals, mut with_other_token) = (Vec::new(), Vec::new());
         for (host, urls) in hosts {
             match self.ask(urls, JOIN_ROUTE, &application, JOIN_TIMEOUT).await {
                 Ok(Verdict::Admitted { member_id, cluster_id, members, version }) => {
@@ -144,11 +153,20 @@ impl<'a> Others<'a> {
                         cluster_version,
                     }));
                 }
+                Ok(Verdict::OtherToken) => with_other_token.push(host),
                 Ok(Verdict::NotNow { reason }) | Err(reason) => {
                     refusals.push(format!("{host} ({reason})"))
                 }
             }
         }
+        if refusals.is_empty() {
+            return Err(BootstrapError::OtherToken { hosts: comma_separated(with_other_token) });
+        }
+        refusals.extend(
+            with_other_token
+                .iter()
+                .map(|host| format!("{host} (it has another --initial-cluster-token)")),
+        );
         self.log_wait(format!("not admitted by {}", comma_separated(refusals)));
         Ok(None)
     }
@@ -212,7 +230,7 @@ fn nonce(dir: &DataDir) -> Result<String, DiskError> {
     if let Some(kept) = dir.read_note(NONCE_NOTE)? {
         return Ok(String::from_utf8_lossy(&kept).into());
     }
-    let nonce = format!("{:032x}", rand::random::<u128>());
+    let nonce = format!("{MIXING_NONCE}{:032x}", rand::random::<u128>());
     dir.write_note(NONCE_NOTE, nonce.as_bytes())?;
     Ok(nonce)
 }

@@ -24,14 +24,13 @@ pub(crate) struct Founder {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
 pub(crate) enum Standing {
-    /// It has no data, and would found the cluster with this ID.
-    Empty {
-        founder: Founder,
-        cluster_id: u64,
-    },
+    /// It has no data, and its flags give this ID.
+    Empty { founder: Founder, cluster_id: u64 },
     Running {
         founders: Vec<Founder>,
         has_quorum: bool,
+        /// `None` from a release that neither mixes nonces into it nor checks an applicant's token.
+        cluster_id: Option<u64>,
     },
 }
 
@@ -41,6 +40,8 @@ pub(crate) struct Application {
     pub peer_urls: Vec<String>,
     /// The new ID follows from it, so applying twice adds one member.
     pub nonce: String,
+    /// `None` from a release that does not send it.
+    pub token: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,6 +49,7 @@ pub(crate) struct Application {
 pub(crate) enum Verdict {
     Admitted { member_id: u64, cluster_id: u64, members: Vec<MemberInfo>, version: String },
     NotNow { reason: String },
+    OtherToken,
 }
 
 pub(crate) fn to_json(message: &impl Serialize) -> Bytes {

@@ -199,38 +199,6 @@ fn begin(
     Ok(Stored { member_id, cluster_id, dir, wal, store, state, hard_state, entries })
 }
 
-/// Keeps the data, and leaves this member as the only one and a voter.
-///
-/// The log's commit index lags, so any entry in it may have been acknowledged: all are applied.
-/// The result becomes a new checkpoint, in one atomic step, which later members get as a snapshot.
-pub(crate) fn force_new_cluster(stored: &mut Stored) -> Result<(), DiskError> {
-    let Stored { member_id, dir, state, .. } = stored;
-    let mut own = state.view().membership().get(*member_id).cloned();
-    let applied_index = state.view().applied_index();
-    for entry in stored.entries.iter().filter(|entry| entry.index > applied_index) {
-        apply_unobserved(state, entry, &dir.layout)?;
-        own = state.view().membership().get(*member_id).cloned().or(own);
-    }
-    let own =
-        own.ok_or(DiskError::NeverJoined { path: dir.layout.root.clone(), id: *member_id })?;
-
-    let (old, mut alone) = (state.view().membership(), Membership::default());
-    let others = old.members().map(|member| member.id).chain(old.removed());
-    others.filter(|id| id != member_id).for_each(|id| alone.remove(id));
-    alone.insert(MemberInfo { is_learner: false, ..own });
-    alone.set_cluster_version(old.cluster_version().cloned());
-    alone.set_downgrade(old.downgrade().cloned());
-    state.replace_membership(alone);
-
-    let (commit, term) = (state.view().applied_index() + 1, stored.hard_state.term + 1);
-    state.set_applied(commit, term);
-    discard_output(state);
-    stored.store.adopt(Store::rebuild(dir, state.view())?)?;
-    stored.hard_state = raftpb::HardState { term, vote: 0, commit };
-    stored.entries.clear();
-    restart_log(&mut stored.wal, state, stored.hard_state)
-}
-
 /// Applies an entry to a state that no member is serving.
 pub(crate) fn apply_unobserved(
     state: &mut State,

@@ -44,6 +44,7 @@ pub(super) fn cluster(values: &mut Values, own_urls: &[Url]) -> Result<ClusterCo
         resolve_timeout: values.duration("resolve-timeout"),
         fall_back_to_proxy: values.text("discovery-fallback") == "proxy",
         force_new: values.bool("force-new-cluster"),
+        replace_absent_after: values.duration("replace-absent-after"),
         strict_reconfig_check: values.bool("strict-reconfig-check"),
         max_learners: values.count("max-learners") as usize,
     })

@@ -14,9 +14,10 @@ use tracing::{info, warn};
 use super::applier::ApplyJob;
 use super::log_writer::LogJob;
 use super::read_queue::{self, ReadsInFlight};
+use super::removal::RemovalNotices;
 use super::request_ids::sequence;
 use super::{Command, Halt, Pipeline, ReceivedSnapshot, Resignation, snapshot_sender};
-use crate::consensus::{Consensus, Gate, RaftStatus, Settings, Work, Write};
+use crate::consensus::{Consensus, Gate, RaftStatus, Refusal, Settings, Work, Write};
 use crate::metrics;
 use crate::net::LogLimiter;
 use crate::peer::{PeerEvent, Transport};
@@ -52,6 +53,7 @@ pub(super) struct Driver {
     last_leader_died: bool,
     /// The sequence of the last proposal that may have gone to `last_leader`.
     last_sent: u64,
+    removal: RemovalNotices,
     refusals: LogLimiter,
 }
 
@@ -71,6 +73,7 @@ impl Driver {
             last_leader: 0,
             last_leader_died: false,
             last_sent: 0,
+            removal: RemovalNotices::new(settings.election_timeout()),
             refusals: LogLimiter::default(),
             consensus,
             settings,
@@ -179,14 +182,26 @@ impl Driver {
                 self.last_leader_died |= id == self.status.leader;
                 self.consensus.peer_down(id, now);
             }
-            PeerEvent::Removed => self.pipeline.halt(Halt::Removed),
+            PeerEvent::RemovedBy(peer) => {
+                let voters = self.pipeline.membership.borrow().1.conf_state().voters;
+                if self.removal.is_convinced_by(peer, &voters, now) {
+                    self.pipeline.halt(Halt::Removed);
+                }
+            }
         }
     }
 
     fn step(&mut self, message: Message, now: Instant) {
         let from = message.from;
-        if let Err(refusal) = self.consensus.step(message, now) {
-            self.refuse(from, refusal);
+        if message.r#type() == MessageType::MsgHeartbeat && from == self.status.leader {
+            self.removal.note_leader();
+        }
+        match self.consensus.step(message, now) {
+            Ok(()) => {}
+            Err(lost @ Refusal::LostLog { .. }) => {
+                self.pipeline.halt(Halt::LostEntries(lost.to_string().into()));
+            }
+            Err(refusal) => self.refuse(from, refusal),
         }
     }
 
@@ -239,6 +254,9 @@ impl Driver {
 
     fn on_tick(&mut self, now: Instant) {
         self.consensus.tick(now);
+        if self.consensus.is_leader() {
+            self.removal.note_leader();
+        }
         metrics::PROPOSALS_FAILED.inc_by(self.pipeline.pending.expire(now) as u64);
         metrics::PROPOSALS_PENDING.set(self.pipeline.pending.len() as i64);
         let Pipeline { reads, quorum_checks, .. } = &*self.pipeline;
@@ -334,6 +352,7 @@ impl Driver {
             return;
         }
         self.pipeline.gauges.term.store(status.term, Relaxed);
+        *self.pipeline.status_since.lock() = now;
         self.pipeline.status.send_replace(status);
         if status.leader == 0 || status.leader == self.last_leader {
             self.last_leader_died &= status.leader == 0;

@@ -8,6 +8,7 @@ mod driver;
 mod log_writer;
 mod pending;
 mod read_queue;
+mod removal;
 mod request_ids;
 mod slow_log;
 mod snapshot_sender;
@@ -55,6 +56,8 @@ pub(super) trait ApplyObserver: Send + Sync {
 #[derive(Clone, Debug)]
 pub(crate) enum Halt {
     Removed,
+    /// With the evidence.
+    LostEntries(Arc<str>),
     Failed(Arc<str>),
 }
 
@@ -114,6 +117,7 @@ pub(super) struct Pipeline {
     pub views: Views,
     pub gauges: Gauges,
     pub status: watch::Sender<RaftStatus>,
+    pub status_since: parking_lot::Mutex<Instant>,
     /// As of the index beside it.
     pub membership: watch::Sender<(u64, Membership)>,
     pub resignation: parking_lot::Mutex<Option<Resignation>>,
@@ -147,6 +151,7 @@ impl Pipeline {
             views: Views::new(view.clone()),
             gauges: Gauges::default(),
             status: watch::Sender::default(),
+            status_since: Instant::now().into(),
             membership: watch::Sender::new((view.applied_index(), view.membership().clone())),
             resignation: Default::default(),
             request_timeout,

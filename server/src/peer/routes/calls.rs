@@ -16,6 +16,17 @@ const MAX_QUESTION_BYTES: usize = 64 << 10;
 const MAX_EXTENSION_BYTES: usize = 64 << 20;
 
 impl Connection {
+    /// Joiners and older members name no cluster.
+    pub(super) fn check_caller(&self, request: &Request) -> Result<(), Rejection> {
+        if request.headers().contains_key(CLUSTER_ID) {
+            let checked = self.transport.local.handshake.check_cluster(request.headers());
+            checked
+                .inspect_err(|cause| self.log_refusal(None, cause))
+                .or(Err(CLUSTER_ID_MISMATCH))?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn renew_lease(&self, request: Request) -> Handled {
         let LeaseKeepAliveRequest { id } = self.read_protobuf(request).await?;
         let ttl = self.host.renew_lease(id).await?;
@@ -32,13 +43,6 @@ impl Connection {
     }
 
     pub(super) async fn hash_kv(&self, request: Request) -> Handled {
-        // etcd 3.4 names no cluster.
-        if request.headers().contains_key(CLUSTER_ID) {
-            let checked = self.transport.local.handshake.check_cluster(request.headers());
-            checked
-                .inspect_err(|cause| self.log_refusal(None, cause))
-                .or(Err(CLUSTER_ID_MISMATCH))?;
-        }
         let body = self.read_body(request, MAX_QUESTION_BYTES).await?;
         let Revision { revision } =
             serde_json::from_slice(&body).map_err(|cause| self.bad_request(None, cause))?;

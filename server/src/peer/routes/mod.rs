@@ -126,6 +126,10 @@ impl Connection {
     }
 
     async fn handle(&self, route: Route<'_>, request: Request) -> Handled {
+        // Raft's own routes check more.
+        if !matches!(route, Route::Message | Route::Snapshot | Route::Stream(..)) {
+            self.check_caller(&request)?;
+        }
         match route {
             Route::Message => self.receive_message(request).await,
             Route::Snapshot => self.receive_snapshot(request).await,

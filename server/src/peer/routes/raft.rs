@@ -1,6 +1,6 @@
 //! The routes that carry raft's messages.
 //!
-//! A 403 or a 410 stops the member that gets it, so only a removed sender ever gets one.
+//! A 403 or a 410 may stop the member that gets it, so only a removed sender ever gets one.
 
 use std::error::Error;
 use std::io;
@@ -52,7 +52,10 @@ impl Connection {
         let outbox = Outbox::new(kind, self.hang_up.clone());
         peer.attach(kind, outbox.clone());
         let sent_bytes = peer.sent_bytes.clone();
-        let batches = outbox.clone().batches().map(move |batch| {
+        let (local, mark) = (self.transport.local.clone(), handshake::mark(headers));
+        let is_no_stranger =
+            move |_: &_| std::future::ready(local.handshake.check_mark(mark).is_ok());
+        let batches = outbox.clone().batches().take_while(is_no_stranger).map(move |batch| {
             sent_bytes.inc_by(batch.len() as u64);
             io::Result::Ok(batch)
         });

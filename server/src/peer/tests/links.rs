@@ -67,7 +67,7 @@ async fn a_removed_member_gets_what_was_queued_and_then_the_news() {
     one.transport.send(append(1, 10));
     one.transport.set_members(&[one.info()], &[2]);
     assert_eq!(two.messages(1).await, [append(1, 10)]);
-    two.wait_for(PeerEvent::Removed).await;
+    two.wait_for(PeerEvent::RemovedBy(1)).await;
 }
 
 fn snapshot_message() -> Message {

@@ -48,7 +48,7 @@ impl World {
                 Standing::Empty { founder: own.clone(), cluster_id: CLUSTER_ID }
             }
             Member::Running { founders } => {
-                Standing::Running { founders: founders.clone(), has_quorum: true }
+                Standing::Running { founders: founders.clone(), has_quorum: true, cluster_id: None }
             }
         }
     }
@@ -72,7 +72,7 @@ impl World {
         }
         let (founders, is_safe) = match decision {
             Decision::Wait(_) => return true,
-            Decision::Found(founders) => (founders, self.used_ids.insert(own.id)),
+            Decision::Found { founders, .. } => (founders, self.used_ids.insert(own.id)),
             // It gets a new ID, from a cluster that must still be there.
             Decision::Join(_) if self.has_cluster() => (Vec::new(), true),
             Decision::Join(_) => return true,
@@ -125,4 +125,23 @@ fn a_member_that_would_found_another_cluster_is_waited_for() {
     let answers = [(2, Some(Standing::Empty { founder: founder(2), cluster_id: 8 }))];
     assert_eq!(decider.decide(&answers), Decision::Wait(vec![0]));
     assert_eq!(decider.decide(&answers), Decision::Wait(vec![0]));
+}
+
+#[test]
+fn nonces_enter_the_cluster_id_unless_a_founder_is_of_an_older_release() {
+    let founded_by = |nonces: [&str; 2]| {
+        let founders = [0, 1].map(|at| Founder { id: at, nonce: nonces[at as usize].into() });
+        let [one, other] = [0, 1].map(|at| {
+            let mut decider = Decider::new(Some(founders[at].clone()), CLUSTER_ID);
+            let founder = founders[1 - at].clone();
+            let answers = [(founder.id, Some(Standing::Empty { founder, cluster_id: CLUSTER_ID }))];
+            decider.decide(&answers);
+            let Decision::Found { cluster_id, .. } = decider.decide(&answers) else { panic!() };
+            cluster_id
+        });
+        assert_eq!(one, other);
+        one
+    };
+    assert_ne!(founded_by(["id-a", "id-b"]), founded_by(["id-a", "id-c"]));
+    assert_eq!(founded_by(["id-a", "b"]), CLUSTER_ID);
 }

@@ -1,0 +1,144 @@
+//! `--force-new-cluster`: keeps the data, and leaves this member as the only one and a voter.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use quorate_proto::{MemberInfo, error, raftpb};
+use tokio::time::{Instant, sleep, timeout};
+use tracing::warn;
+
+use super::auto::protocol::{STANDING_ROUTE, Standing};
+use super::stored::{self, Stored};
+use super::{BootstrapError, comma_separated, founding, lost_entries};
+use crate::disk::{DiskError, Store};
+use crate::net::Url;
+use crate::peer::{Mark, PeerClient, PeerError};
+use crate::state::Membership;
+
+/// How long a majority that answers is given to elect a leader, in election timeouts.
+const ELECTION_PATIENCE: u32 = 10;
+const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
+const ROUND_INTERVAL: Duration = Duration::from_millis(200);
+
+/// A member whose whole log has been applied, in memory only.
+pub(crate) struct Survivor {
+    stored: Stored,
+    own: MemberInfo,
+    others: Vec<MemberInfo>,
+}
+
+impl Survivor {
+    /// The log's commit index lags, so any entry in it may have been acknowledged.
+    pub(crate) fn new(mut stored: Stored) -> Result<Self, DiskError> {
+        let Stored { member_id, dir, state, entries, .. } = &mut stored;
+        let mut own = state.view().membership().get(*member_id).cloned();
+        let applied_index = state.view().applied_index();
+        for entry in entries.iter().filter(|entry| entry.index > applied_index) {
+            stored::apply_unobserved(state, entry, &dir.layout)?;
+            own = state.view().membership().get(*member_id).cloned().or(own);
+        }
+        let own =
+            own.ok_or(DiskError::NeverJoined { path: dir.layout.root.clone(), id: *member_id })?;
+        let others = state.view().membership().members().filter(|it| it.id != own.id);
+        Ok(Self { others: others.cloned().collect(), own, stored })
+    }
+
+    /// Refuses if the others go on without this member, as they do when the flag is a leftover.
+    pub(crate) async fn check_is_needed(
+        &self,
+        peers: &PeerClient,
+        election_timeout: Duration,
+    ) -> Result<(), BootstrapError> {
+        let voters = self.stored.state.view().membership().conf_state().voters;
+        let deadline = Instant::now() + election_timeout * ELECTION_PATIENCE;
+        loop {
+            let answers = join_all(self.others.iter().map(|it| self.ask(peers, it))).await;
+            let answers = || self.others.iter().zip(&answers);
+            if let Some((member, _)) = answers().find(|(_, has_leader)| **has_leader == Some(true))
+            {
+                return Err(BootstrapError::ClusterIsWorking { witness: describe(member) });
+            }
+            // This member may have been their leader until a moment ago.
+            let present =
+                answers().filter(|(it, answer)| answer.is_some() && voters.contains(&it.id));
+            if present.count() <= voters.len() / 2 || Instant::now() > deadline {
+                return Ok(());
+            }
+            sleep(ROUND_INTERVAL).await;
+        }
+    }
+
+    /// Whether that member has a leader. `None` if it does not answer as one of this cluster.
+    async fn ask(&self, peers: &PeerClient, member: &MemberInfo) -> Option<bool> {
+        for url in member.peer_urls.iter().flat_map(|url| url.parse()) {
+            if let Ok(Ok((cluster_id, _))) = timeout(QUESTION_TIMEOUT, peers.members(&url)).await
+                && cluster_id == self.stored.cluster_id
+            {
+                return Some(timeout(QUESTION_TIMEOUT, has_leader(peers, &url)).await == Ok(true));
+            }
+        }
+        None
+    }
+
+    /// The result becomes a new checkpoint, in one atomic step, which later members get as a snapshot.
+    pub(crate) fn found_alone(self) -> Result<Stored, DiskError> {
+        let Self { mut stored, own, others } = self;
+        warn!(
+            "--force-new-cluster makes this member the only one; remove the flag before a restart"
+        );
+        if let Err(loss) = lost_entries::check(&stored.dir.layout) {
+            warn!(%loss, "--force-new-cluster gives up the writes that this member has lost");
+        }
+        for member in &others {
+            warn!(member = describe(member), "--force-new-cluster drops a member");
+        }
+        if !others.is_empty() {
+            // First, so that it never meets the others again with a log that has parted from theirs.
+            let mut founding = founding::load(&stored)?;
+            founding.mark = Some(Mark::drawn());
+            founding.dropped.extend(others.iter().map(|member| member.id));
+            founding::save(&stored.dir, &founding)?;
+        }
+
+        let (dir, state) = (&stored.dir, &mut stored.state);
+        let (old, mut alone) = (state.view().membership(), Membership::default());
+        let gone = others.iter().map(|member| member.id).chain(old.removed());
+        gone.filter(|&id| id != own.id).for_each(|id| alone.remove(id));
+        alone.insert(MemberInfo { is_learner: false, ..own });
+        alone.set_cluster_version(old.cluster_version().cloned());
+        alone.set_downgrade(old.downgrade().cloned());
+        state.replace_membership(alone);
+
+        let (commit, term) = (state.view().applied_index() + 1, stored.hard_state.term + 1);
+        state.set_applied(commit, term);
+        stored::discard_output(state);
+        stored.store.adopt(Store::rebuild(dir, state.view())?)?;
+        stored.hard_state = raftpb::HardState { term, vote: 0, commit };
+        stored.entries.clear();
+        stored::restart_log(&mut stored.wal, state, stored.hard_state)?;
+        lost_entries::forget(dir)?;
+        Ok(stored)
+    }
+}
+
+async fn has_leader(peers: &PeerClient, url: &Url) -> bool {
+    match peers.extension(url, STANDING_ROUTE, Bytes::new()).await {
+        Ok(Some(standing)) => {
+            matches!(
+                serde_json::from_slice(&standing),
+                Ok(Standing::Running { has_quorum: true, .. })
+            )
+        }
+        // Of etcd's members, only the leader looks for a lease. None has this ID.
+        Ok(None) => {
+            let renewed = peers.renew_lease(url, 0).await;
+            matches!(renewed, Err(PeerError::Refused(refusal)) if refusal == error::LEASE_NOT_FOUND)
+        }
+        Err(_) => false,
+    }
+}
+
+fn describe(member: &MemberInfo) -> String {
+    format!("{:?} ({:x}) at {}", member.name, member.id, comma_separated(&member.peer_urls))
+}
