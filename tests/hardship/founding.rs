@@ -1,0 +1,101 @@
+//! Clusters that were founded separately with the same flags.
+
+use std::fs;
+
+use quorate_harness::{Cluster, Node, command, eventually};
+
+use crate::{auto, members, read, server, store, wipe};
+
+async fn cluster_id(node: &Node) -> u64 {
+    node.client().status().await.unwrap().header.unwrap().cluster_id
+}
+
+/// All stop. The first loses its disk, starts alone and takes a write. The others return.
+async fn assert_a_second_founding_stays_apart(cluster: &mut Cluster) {
+    store(&cluster.client(0), "founding", "first").await;
+    cluster.kill();
+    wipe(&mut cluster[0]);
+    cluster[0].start().await;
+    store(&cluster.client(0), "founding", "second").await;
+    cluster.start().await;
+    for (member, founding) in [(2, "first"), (1, "first"), (0, "second")] {
+        store(&cluster.client(member), founding, "").await;
+        assert_eq!(read(&cluster.client(member), "founding").await.unwrap(), founding);
+        cluster[member].wait_for_log("founded separately").await;
+    }
+    assert_eq!(read(&cluster.client(0), "first").await, None);
+}
+
+async fn grown_from_one() -> Cluster {
+    let mut cluster = members().size(1).flag("--strict-reconfig-check=false").start().await;
+    for _ in 0..2 {
+        let (_, added) = cluster.add_member(server(), false).await;
+        cluster[added].start().await;
+    }
+    cluster
+}
+
+#[tokio::test]
+async fn with_auto_each_founding_has_its_own_cluster_id() {
+    let mut cluster = auto().flag("--strict-reconfig-check=false").build();
+    let founder = format!("m0={}", cluster[0].peer_url);
+    for node in cluster.iter_mut() {
+        node.set_flag("--initial-cluster", &founder);
+        node.start().await;
+    }
+    assert_a_second_founding_stays_apart(&mut cluster).await;
+    assert_ne!(cluster_id(&cluster[0]).await, cluster_id(&cluster[1]).await);
+}
+
+#[tokio::test]
+async fn with_new_the_ids_stay_etcds_and_the_clusters_stay_apart() {
+    let mut cluster = grown_from_one().await;
+    assert_a_second_founding_stays_apart(&mut cluster).await;
+    assert_eq!(cluster_id(&cluster[0]).await, cluster_id(&cluster[1]).await);
+}
+
+#[tokio::test]
+async fn a_cluster_from_before_marks_keeps_its_id_and_gets_one() {
+    let mut cluster = grown_from_one().await;
+    let id = cluster_id(&cluster[0]).await;
+    cluster.kill();
+    let note = |node: &Node| node.data_dir.join("member/notes/founding");
+    cluster.iter().for_each(|node| drop(fs::remove_file(note(node))));
+    cluster.start().await;
+    eventually("a mark on each", async || cluster.iter().all(|node| note(node).exists())).await;
+    assert_eq!(cluster_id(&cluster[2]).await, id);
+    assert_a_second_founding_stays_apart(&mut cluster).await;
+}
+
+#[tokio::test]
+async fn a_member_that_missed_a_restore_does_not_lead_the_restored_ones() {
+    let mut cluster = members().start().await;
+    store(&cluster.client(0), "founding", "second").await;
+    let backup = cluster[0].dir().join("backup.db");
+    let snapshot = |verb: &str, flags: &[String]| {
+        let output = command(server()).args(["snapshot", verb]).arg(&backup).args(flags).output();
+        assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+    };
+    snapshot("save", &[format!("--endpoints={}", cluster[0].client_url)]);
+    store(&cluster.client(2), "founding", "first").await;
+    let initial_cluster = cluster.initial_cluster();
+    for node in &mut cluster[..2] {
+        wipe(node);
+        snapshot(
+            "restore",
+            &[
+                format!("--name={}", node.name),
+                format!("--data-dir={}", node.data_dir.display()),
+                format!("--initial-cluster={initial_cluster}"),
+                format!("--initial-advertise-peer-urls={}", node.peer_url),
+            ],
+        );
+    }
+
+    // Alone, it could only follow the old member.
+    cluster[0].spawn();
+    cluster[0].wait_for_log("founded separately").await;
+    cluster[1].start().await;
+    cluster[0].wait_until_ready().await;
+    assert_eq!(read(&cluster.client(0), "founding").await.unwrap(), "second");
+}

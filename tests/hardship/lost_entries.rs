@@ -1,0 +1,69 @@
+//! A member whose volume has gone back in time.
+
+use std::fs;
+use std::path::PathBuf;
+
+use quorate_harness::{Node, READY, command, eventually};
+
+use crate::{auto, failed_start, members, read, server, store};
+
+async fn copy_volume(node: &mut Node) -> PathBuf {
+    node.stop().await;
+    let copy = node.dir().join("older");
+    assert!(command("cp").arg("-a").args([&node.data_dir, &copy]).status().unwrap().success());
+    node.start().await;
+    copy
+}
+
+fn roll_back(node: &mut Node, copy: PathBuf) {
+    node.kill();
+    fs::remove_dir_all(&node.data_dir).unwrap();
+    fs::rename(copy, &node.data_dir).unwrap();
+}
+
+#[tokio::test]
+async fn a_member_that_lost_an_acknowledged_write_helps_elect_nobody() {
+    // Only a leader that stays one remembers what its follower had.
+    let mut cluster = members().flag("--election-timeout=30000").start().await;
+    let (a, b, c) = (0, 1, 2);
+    cluster.move_leader_to(a).await;
+    let older = copy_volume(&mut cluster[b]).await;
+    cluster[c].kill();
+    store(&cluster.client(a), "k", "acknowledged").await;
+    roll_back(&mut cluster[b], older);
+    let log = failed_start(&mut cluster[b]).await;
+    assert!(log.contains("has lost entries") && log.contains("etcdctl member remove"), "{log}");
+
+    cluster[a].kill();
+    cluster[c].spawn();
+    assert!(failed_start(&mut cluster[b]).await.contains("has lost entries"));
+    let doctor = command(server()).arg("doctor").args(cluster[b].command().get_args()).output();
+    assert!(String::from_utf8_lossy(&doctor.unwrap().stdout).contains("has lost entries"));
+    assert!(!cluster[c].log().contains(READY));
+
+    cluster[a].start().await;
+    assert_eq!(read(&cluster.client(c), "k").await.unwrap(), "acknowledged");
+}
+
+#[tokio::test]
+async fn with_auto_it_rejoins_as_a_new_member() {
+    let mut cluster = auto().flag("--election-timeout=3000").start().await;
+    let follower = cluster.follower().await;
+    let former = cluster[follower].id().await;
+    let older = copy_volume(&mut cluster[follower]).await;
+    store(&cluster.client(follower), "k", "acknowledged").await;
+    // The second is sent after the first's acknowledgement.
+    store(&cluster.client(follower), "later", "").await;
+    roll_back(&mut cluster[follower], older);
+
+    cluster[follower].start().await;
+    let client = cluster.client(follower);
+    assert_ne!(client.member_id().await, former);
+    assert_eq!(read(&client, "k").await.unwrap(), "acknowledged");
+    let is_voter = |member: &&quorate_proto::etcdserverpb::Member| !member.is_learner;
+    eventually("three voters", async || {
+        client.members().await.unwrap().iter().filter(is_voter).count() == 3
+    })
+    .await;
+    cluster.assert_converges().await;
+}

@@ -1,0 +1,142 @@
+//! The quota holds, and NOSPACE lasts no longer than the lack of room.
+
+use futures_util::future::join_all;
+use quorate_harness::request::{self, Op};
+use quorate_harness::{Client, Cluster, ClusterBuilder, eventually, eventually_ok};
+use quorate_proto::error;
+use quorate_proto::etcdserverpb::{
+    DeleteRangeRequest, MemberRemoveRequest, PutRequest, TxnRequest,
+};
+
+use crate::{members, server};
+
+const MIB: usize = 1 << 20;
+
+fn with_quota(bytes: usize) -> ClusterBuilder {
+    members().flag(format!("--quota-backend-bytes={bytes}"))
+}
+
+/// Stores values, and gives a small txn that stores them all again.
+async fn txn_that_copies(client: &Client, count: usize, value_bytes: usize) -> TxnRequest {
+    for key in 0..count {
+        client.put(format!("key-{key}"), vec![b'v'; value_bytes]).await.unwrap();
+    }
+    let again = |key| PutRequest { ignore_value: true, ..request::put(format!("key-{key}"), "") };
+    request::txn((0..count).map(|key| again(key).op()))
+}
+
+/// Sends it 30 times at once, through all members. Gives how many were stored.
+async fn flood(cluster: &Cluster, txn: TxnRequest, quota: usize) -> usize {
+    let clients: Vec<_> = cluster.iter().map(|node| node.client()).collect();
+    join_all(clients.iter().map(Client::status)).await;
+    let outcomes = join_all(clients.iter().cycle().take(30).map(|it| it.txn(txn.clone()))).await;
+    for client in &clients {
+        client.get("caught up?").await.unwrap();
+        let in_use = client.status().await.unwrap().db_size_in_use;
+        assert!(in_use <= quota as i64, "{in_use} bytes are stored");
+    }
+    for refusal in outcomes.iter().filter_map(|outcome| outcome.as_ref().err()) {
+        assert_eq!(refusal.message(), error::NO_SPACE.message);
+    }
+    outcomes.iter().flatten().count()
+}
+
+async fn fill(client: &Client, key_bytes: usize, value_bytes: usize) {
+    for number in 0.. {
+        let key = format!("key-{number}{}", "k".repeat(key_bytes));
+        if let Err(refusal) = client.put(key, vec![b'v'; value_bytes]).await {
+            return assert_eq!(refusal.message(), error::NO_SPACE.message);
+        }
+        assert!(number < 1000, "the quota does not hold");
+    }
+}
+
+async fn delete_and_compact_all(client: &Client) {
+    let all =
+        DeleteRangeRequest { range_end: request::prefix_end("key-"), ..request::delete("key-") };
+    let deleted = client.kv().delete_range(all).await.unwrap().into_inner();
+    client.compact(deleted.header.unwrap().revision).await.unwrap();
+}
+
+async fn assert_takes_writes_again(client: &Client) {
+    eventually_ok("the alarm to clear", async || client.put("more", [0; 50_000]).await).await;
+    assert_eq!(client.status().await.unwrap().errors, [""; 0]);
+}
+
+#[tokio::test]
+async fn a_put_that_keeps_its_value_costs_that_value() {
+    let cluster = with_quota(64 * MIB).size(1).start().await;
+    let txn = txn_that_copies(&cluster.client(0), 32, MIB).await;
+    assert_eq!(flood(&cluster, txn, 64 * MIB).await, 0);
+}
+
+#[tokio::test]
+async fn writes_in_flight_on_all_members_count_together() {
+    let mut cluster = with_quota(8 * MIB).calm().start().await;
+    let txn = txn_that_copies(&cluster.client(0), 8, MIB / 8).await;
+    assert_eq!(flood(&cluster, txn, 8 * MIB).await, 6);
+    cluster.assert_converges().await;
+
+    delete_and_compact_all(&cluster.client(0)).await;
+    assert_takes_writes_again(&cluster.client(0)).await;
+    let plain = request::txn([request::put("key-plain", vec![b'v'; MIB]).op()]);
+    assert_eq!(flood(&cluster, plain, 8 * MIB).await, 7);
+}
+
+#[tokio::test]
+async fn a_member_with_a_smaller_quota_than_the_leaders_raises_the_alarm() {
+    let mut cluster = members().build();
+    cluster[2].set_flag("--quota-backend-bytes", MIB);
+    cluster.start().await;
+    cluster.move_leader_to(0).await;
+    let client = cluster.client(0);
+    eventually("a refusal", async || {
+        let refusal = client.put("key", [b'v'; 50_000]).await.err();
+        refusal.is_some_and(|refusal| refusal.message() == error::NO_SPACE.message)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_alarm_of_a_member_that_was_replaced_clears_after_a_compaction() {
+    let mut cluster = with_quota(MIB).start().await;
+    let raiser = cluster.follower().await;
+    let id = cluster[raiser].id().await;
+    fill(&cluster.client(raiser), 0, 100_000).await;
+    cluster[raiser].kill();
+    let client = cluster.client(cluster.leader().await);
+    let remove = async || client.cluster().member_remove(MemberRemoveRequest { id }).await;
+    eventually_ok("its removal", remove).await;
+    let (_, successor) = cluster.add_member(server(), false).await;
+    cluster[successor].start().await;
+    assert!(client.status().await.unwrap().errors[0].contains(&id.to_string()));
+
+    delete_and_compact_all(&client).await;
+    assert_takes_writes_again(&client).await;
+}
+
+#[tokio::test]
+async fn the_tombstones_that_a_compaction_leaves_do_not_keep_the_alarm() {
+    let mut cluster = with_quota(MIB).size(1).start().await;
+    let client = cluster.client(0);
+    for _ in 0..2 {
+        fill(&client, 20_000, 0).await;
+        delete_and_compact_all(&client).await;
+        assert_takes_writes_again(&client).await;
+    }
+    let in_use = client.status().await.unwrap().db_size_in_use;
+    cluster[0].stop().await;
+    cluster[0].start().await;
+    assert_eq!(cluster.client(0).status().await.unwrap().db_size_in_use, in_use);
+}
+
+#[tokio::test]
+async fn a_restart_with_a_larger_quota_clears_the_alarm() {
+    let mut cluster = with_quota(MIB).size(1).start().await;
+    fill(&cluster.client(0), 0, 100_000).await;
+    let note = cluster[0].data_dir.join("member/notes/out-of-space");
+    eventually("the cause to be noted", async || note.exists()).await;
+    cluster[0].set_flag("--quota-backend-bytes", 2 * MIB);
+    cluster[0].restart().await;
+    assert_takes_writes_again(&cluster.client(0)).await;
+}
