@@ -75,6 +75,7 @@ async fn the_leader_lets_through_a_change_from_a_member_whose_check_is_off() {
     cluster[1].set_flag("--strict-reconfig-check", false);
     cluster.start().await;
     cluster.move_leader_to(0).await;
+    wait_until_steady(&cluster).await;
     cluster[2].kill();
     cluster[0].wait_for_log("lost the stream from a peer").await;
     let refusal = add(&cluster.client(0), unused_url()).await.unwrap_err();

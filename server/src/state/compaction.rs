@@ -111,14 +111,15 @@ impl State {
 
         let mut obsolete = Vec::with_capacity(2);
         for event in slice {
-            // Those spared last time come first, so they are gone before any more are counted.
             if event.is_tombstone() && event.mod_revision() == history.compacted {
                 trim.spared_bytes += stored_bytes(&event);
-            } else if event.is_tombstone() {
-                trim.spared_bytes = trim.spared_bytes.saturating_sub(stored_bytes(&event));
             }
             obsolete.extend(history.made_obsolete_by(&event).cloned());
             for record in obsolete.drain(..) {
+                // Those spared last time come first, so none is left by the time of any other.
+                if record.is_tombstone() {
+                    trim.spared_bytes = trim.spared_bytes.saturating_sub(stored_bytes(&record));
+                }
                 history.forget(&record);
                 self.changes.push(Change::DeleteRow(*record.row_key()));
             }
