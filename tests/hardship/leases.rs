@@ -8,7 +8,7 @@ use quorate_harness::{Client, Cluster, Node, eventually, eventually_ok};
 use quorate_proto::etcdserverpb::compare::{CompareResult, CompareTarget, TargetUnion};
 use quorate_proto::etcdserverpb::{
     AuthEnableRequest, AuthUserAddRequest, AuthUserGrantRoleRequest, Compare,
-    LeaseKeepAliveRequest, PutRequest, TxnRequest,
+    LeaseKeepAliveRequest, PutRequest, RangeRequest, TxnRequest,
 };
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
@@ -50,14 +50,11 @@ async fn heavy_txns(client: &Client) -> Vec<TxnRequest> {
     vec![txn; (2.0 * TTL as f64 / began.elapsed().as_secs_f64()) as usize + 2]
 }
 
-/// The committed and the applied index. Status would wait for apply.
-async fn progress(node: &Node) -> (usize, usize) {
+/// Status would wait for apply.
+async fn commit_index(node: &Node) -> usize {
     let page = node.http().get("/metrics").await.text();
-    let index = |kind| {
-        let name = format!("etcd_server_proposals_{kind}_total ");
-        page.lines().find_map(|line| line.strip_prefix(&name)?.parse().ok()).unwrap()
-    };
-    (index("committed"), index("applied"))
+    let name = "etcd_server_proposals_committed_total ";
+    page.lines().find_map(|line| line.strip_prefix(name)?.parse().ok()).unwrap()
 }
 
 /// Returns once they are committed, with a task that ends when `cluster[member]` has applied them.
@@ -69,7 +66,7 @@ async fn occupy_apply(cluster: &Cluster, member: usize, txns: Vec<TxnRequest>) -
         join_all(txns.into_iter().map(|txn| client.txn(txn))).await;
         while client.get("heavy").await.is_err() {}
     });
-    eventually("the txns to be committed", async || progress(&cluster[member]).await.0 >= last)
+    eventually("the txns to be committed", async || commit_index(&cluster[member]).await >= last)
         .await;
     applied
 }
@@ -117,13 +114,19 @@ async fn a_new_leader_renews_before_it_has_applied_its_backlog_with_auth_on() {
     cluster.use_token(&cluster[follower].client().authenticate("root", "pw").await.unwrap());
     let client = cluster.client(follower);
     let txns = heavy_txns(&client).await;
+    // Each is to be behind by the backlog alone.
+    cluster.assert_converges().await;
     let kept = lease_with_key(&client, TTL, "kept").await;
 
+    let backlog = txns.len();
     let applied = occupy_apply(&cluster, follower, txns).await;
     cluster[leader].kill();
     assert_eq!(renew(&client, kept).await, TTL);
-    let (committed, applied_index) = progress(&cluster[follower]).await;
-    assert!(applied_index < committed, "the renewal waited for apply");
+    let stale = RangeRequest { serializable: true, ..request::get("heavy") };
+    for survivor in (0..3).filter(|&member| member != leader) {
+        let version = cluster.client(survivor).range(stale.clone()).await.unwrap().kvs[0].version;
+        assert!(version <= backlog as i64, "the renewal waited for apply");
+    }
     applied.abort();
 }
 
