@@ -203,7 +203,7 @@ impl Consensus {
         } else {
             self.node.raft.election_elapsed += 1;
         }
-        self.proposals.drop_expired(now);
+        self.proposals.drop_expired(now, self.is_leader());
         self.reads.tick();
         self.outbox.tick();
         self.commit_write_due = self.written_commit < self.commit_index();
@@ -337,6 +337,9 @@ impl Consensus {
         if !self.has_left {
             self.campaign_if_due(now);
             self.tell_gate_of_election(gate);
+            if !self.is_leader() {
+                self.proposals.drop_expired(now, false);
+            }
             self.submit_proposals(gate);
             self.submit_read();
             if self.node.has_ready() || self.commit_write_due {
@@ -388,6 +391,7 @@ impl Consensus {
     fn tell_gate_of_election(&mut self, gate: &mut dyn Gate) {
         let raft = &self.node.raft;
         if self.is_leader() && std::mem::replace(&mut self.gated_term, raft.term) != raft.term {
+            self.proposals.end_confinement_before(raft.term);
             gate.begin_term(raft.term, &mut self.node.store().entries_after(raft.raft_log.applied));
         }
     }

@@ -1,7 +1,7 @@
 //! Proposals that raft would drop if they were stepped now: there is no leader, or leadership is
 //! moving. Waiting here turns those moments into a short delay instead of a timeout.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use quorate_proto::raftpb::{Entry, EntryType};
 
@@ -11,6 +11,9 @@ use super::log::weight;
 /// Past this, what peers forward is dropped. This member's own are bounded where they are made.
 const MAX_HELD_BYTES: u64 = 256 << 20;
 
+/// How much longer the sender of a forwarded proposal waits, if the leader stays the same.
+const SENDERS_PATIENCE: Duration = Duration::from_secs(5);
+
 pub(crate) struct Proposal {
     pub entry: Entry,
     /// By then its sender has been told that it timed out.
@@ -19,9 +22,14 @@ pub(crate) struct Proposal {
     pub only_in_term: Option<u64>,
 }
 
+struct Held {
+    proposal: Proposal,
+    is_forwarded: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Proposals {
-    held: Vec<Proposal>,
+    held: Vec<Held>,
     bytes: u64,
     /// What peers forward until then is void outside this term.
     confinement: Option<(u64, Instant)>,
@@ -29,21 +37,31 @@ pub(super) struct Proposals {
 
 impl Proposals {
     pub(super) fn add(&mut self, proposal: Proposal) {
-        self.bytes += weight(&proposal.entry);
-        self.held.push(proposal);
+        self.hold(Held { proposal, is_forwarded: false });
+    }
+
+    fn hold(&mut self, held: Held) {
+        self.bytes += weight(&held.proposal.entry);
+        self.held.push(held);
     }
 
     pub(super) fn add_forwarded(&mut self, entries: Vec<Entry>, now: Instant, expires: Instant) {
         let only_in_term = self.confinement.filter(|(_, until)| now < *until).map(|(term, _)| term);
         if self.bytes < MAX_HELD_BYTES {
             for entry in entries {
-                self.add(Proposal { entry, expires, only_in_term });
+                let proposal = Proposal { entry, expires, only_in_term };
+                self.hold(Held { proposal, is_forwarded: true });
             }
         }
     }
 
     pub(super) fn confine_forwarded(&mut self, term: u64, until: Instant) {
         self.confinement = Some((term, until));
+    }
+
+    /// This member has been elected since, so its peers have reason to send it more.
+    pub(super) fn end_confinement_before(&mut self, term: u64) {
+        self.confinement.take_if(|(confined_to, _)| *confined_to < term);
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -54,9 +72,13 @@ impl Proposals {
         self.bytes
     }
 
-    pub(super) fn drop_expired(&mut self, now: Instant) {
-        for expired in self.held.extract_if(.., |proposal| proposal.expires <= now) {
-            self.bytes -= weight(&expired.entry);
+    pub(super) fn drop_expired(&mut self, now: Instant, leads: bool) {
+        let is_expired = |held: &mut Held| {
+            let grace = if leads && held.is_forwarded { SENDERS_PATIENCE } else { Duration::ZERO };
+            held.proposal.expires + grace <= now
+        };
+        for expired in self.held.extract_if(.., is_expired) {
+            self.bytes -= weight(&expired.proposal.entry);
         }
     }
 
@@ -68,7 +90,7 @@ impl Proposals {
         mut judge: impl FnMut(&Entry, u64) -> Ruling,
     ) -> Vec<Entry> {
         let (mut taken, mut is_waiting) = (Vec::with_capacity(self.held.len()), false);
-        self.held.retain_mut(|Proposal { entry, only_in_term, .. }| {
+        self.held.retain_mut(|Held { proposal: Proposal { entry, only_in_term, .. }, .. }| {
             let is_conf_change = entry.r#type() != EntryType::EntryNormal;
             if is_waiting || is_conf_change && !allow_conf_change {
                 return true;

@@ -26,7 +26,6 @@ impl ApplyObserver for Member {
             Effect::Compacted { revision, hash } => {
                 info!(revision, "finished scheduled compaction");
                 self.compaction_hashes.remember(revision, hash);
-                self.space.note_compaction();
             }
             Effect::ConfChanged { kind, id } => {
                 let change = match kind {
@@ -65,6 +64,6 @@ impl ApplyObserver for Member {
         self.authenticator.follow_snapshot(view.auth());
         *self.leases.lock() = LeaseLedger::of(view);
         self.space.inherit(view);
-        self.space.note_compaction();
+        self.space.note_snapshot();
     }
 }

@@ -49,6 +49,11 @@ impl View {
         self.trim.finished
     }
 
+    /// A compaction has records left to free.
+    pub(crate) fn is_trimming(&self) -> bool {
+        self.trim.next.is_some()
+    }
+
     /// Every event at or after this is still in memory. It trails the compaction revision until
     /// trimming begins.
     pub(crate) fn history_floor(&self) -> i64 {

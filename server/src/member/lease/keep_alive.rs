@@ -1,15 +1,16 @@
 //! A stream of renewals. It may carry many leases, so nothing that one waits for may hold up the rest.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use futures_util::stream::{self, FuturesUnordered};
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::{LeaseKeepAliveRequest, LeaseKeepAliveResponse};
+use tokio::time::{sleep, timeout};
 
 use super::{RENEW_LIVE_ROUTE, RENEW_ROUTE, pack, unpack};
 use crate::member::Member;
@@ -28,9 +29,31 @@ const RENEWALS_IN_FLIGHT: usize = 16;
 
 /// Replies keep their order, unless one that says that a lease is gone takes longer than this.
 const OVERTAKEN_AFTER: Duration = Duration::from_millis(200);
-const MAX_OVERTAKEN_TRIPS: usize = 256;
+
+/// With this many renewals overtaken, the stream is not read on.
+const MAX_OVERTAKEN: usize = 1 << 20;
 
 type Answers = Vec<RpcResult<Reply>>;
+
+/// The renewals of one stream that wait for the leader to apply.
+#[derive(Default)]
+struct Overtaken {
+    ids: VecDeque<i64>,
+    settling: Option<BoxFuture<'static, Answers>>,
+}
+
+impl Overtaken {
+    /// One trip at a time, however many wait. Cancel-safe.
+    async fn next_answers(&mut self, member: &Arc<Member>) -> Option<Answers> {
+        if self.settling.is_none() && !self.ids.is_empty() {
+            let ids = self.ids.drain(..self.ids.len().min(RENEWALS_PER_TRIP)).collect();
+            self.settling = Some(member.clone().settle_overtaken(ids).boxed());
+        }
+        let answers = self.settling.as_mut()?.await;
+        self.settling = None;
+        Some(answers)
+    }
+}
 
 impl Member {
     pub(in crate::member) fn lease_keep_alive(
@@ -38,32 +61,33 @@ impl Member {
         caller: Caller,
         requests: Requests,
     ) -> Replies {
+        let this = self.clone();
         let trips = (requests.ready_chunks(RENEWALS_PER_TRIP))
-            .map(move |batch| self.clone().keep_alive(caller.clone(), batch))
+            .map(move |batch| this.clone().keep_alive(caller.clone(), batch))
             .buffered(TRIPS_IN_FLIGHT);
-        let waiting = (trips.boxed().fuse(), FuturesUnordered::new());
-        let answered = stream::unfold(waiting, |(mut trips, mut overtaken)| async {
-            let has_room = overtaken.len() < MAX_OVERTAKEN_TRIPS;
+        let waiting = (self, trips.boxed().fuse(), Overtaken::default());
+        let answered = stream::unfold(waiting, |(this, mut trips, mut overtaken)| async {
+            let has_room = overtaken.ids.len() < MAX_OVERTAKEN;
             let answers = tokio::select! {
-                Some(answers) = overtaken.next() => answers,
-                Some((answers, rest)) = trips.next(), if has_room => {
-                    overtaken.extend(rest);
+                Some(answers) = overtaken.next_answers(&this) => answers,
+                Some((answers, in_doubt)) = trips.next(), if has_room => {
+                    overtaken.ids.extend(in_doubt);
                     answers
                 }
                 else => return None,
             };
-            Some((answers, (trips, overtaken)))
+            Some((answers, (this, trips, overtaken)))
         });
         answered.flat_map(stream::iter).boxed()
     }
 
-    /// The answers that are ready, and those to be overtaken. Requests before a bad one are still
-    /// answered.
+    /// The answers that are ready, and the leases to be overtaken. Requests before a bad one are
+    /// still answered.
     async fn keep_alive(
         self: Arc<Self>,
         caller: Caller,
         requests: Vec<RpcResult<Bytes>>,
-    ) -> (Answers, Option<BoxFuture<'static, Answers>>) {
+    ) -> (Answers, Vec<i64>) {
         let (mut ids, mut refusal) = (Vec::new(), None);
         for request in requests {
             match self.admit_renewal(&caller, request).await {
@@ -74,32 +98,40 @@ impl Member {
                 }
             }
         }
-        // Taken first, so that the lease was certainly alive at the revision reported.
-        let header = Some(self.header(self.pipeline.gauges.revision.load(Relaxed)));
-        let reply = move |(id, ttl)| Ok(Reply::encode(&LeaseKeepAliveResponse { header, id, ttl }));
+        let reply = self.renewal_reply();
         let mut renewals = match self.renew_live(ids).await {
             Ok(renewals) => renewals,
-            Err(error) => return (vec![Err(error)], None),
+            Err(error) => return (vec![Err(error)], Vec::new()),
         };
-        let in_doubt = renewals.iter().filter(|(_, ttl)| *ttl == 0).map(|(id, _)| *id).collect();
-        let mut settling = self.renew_or_find_gone(in_doubt).boxed();
-        let overtaken = match tokio::time::timeout(OVERTAKEN_AFTER, &mut settling).await {
+        let mut in_doubt: Vec<_> =
+            renewals.iter().filter(|(_, ttl)| *ttl == 0).map(|(id, _)| *id).collect();
+        match timeout(OVERTAKEN_AFTER, self.renew_or_find_gone(&in_doubt)).await {
             Ok(Ok(settled)) => {
                 let places = renewals.iter_mut().filter(|(_, ttl)| *ttl == 0);
                 places.zip(settled).for_each(|(place, settled)| *place = settled);
-                None
+                in_doubt.clear();
             }
-            Ok(Err(error)) => return (vec![Err(error)], None),
-            Err(_) => {
-                renewals.retain(|(_, ttl)| *ttl != 0);
-                let answers = settling.map(move |settled| match settled {
-                    Ok(settled) => settled.into_iter().map(reply).collect(),
-                    Err(error) => vec![Err(error)],
-                });
-                Some(answers.boxed())
+            _ => renewals.retain(|(_, ttl)| *ttl != 0),
+        }
+        (renewals.into_iter().map(reply).chain(refusal).collect(), in_doubt)
+    }
+
+    async fn settle_overtaken(self: Arc<Self>, ids: Vec<i64>) -> Answers {
+        loop {
+            let reply = self.renewal_reply();
+            match self.renew_or_find_gone(&ids).await {
+                Ok(settled) => return settled.into_iter().map(reply).collect(),
+                // An error would end the stream, for the live leases on it too.
+                Err(refusal) if refusal == error::TIMEOUT => sleep(OVERTAKEN_AFTER).await,
+                Err(refusal) => return vec![Err(refusal)],
             }
-        };
-        (renewals.into_iter().map(reply).chain(refusal).collect(), overtaken)
+        }
+    }
+
+    /// Call first, so that the lease was certainly alive at the revision reported.
+    fn renewal_reply(&self) -> impl Fn((i64, i64)) -> RpcResult<Reply> + use<> {
+        let header = Some(self.header(self.pipeline.gauges.revision.load(Relaxed)));
+        move |(id, ttl)| Ok(Reply::encode(&LeaseKeepAliveResponse { header, id, ttl }))
     }
 
     async fn admit_renewal(&self, caller: &Caller, request: RpcResult<Bytes>) -> RpcResult<i64> {
@@ -122,13 +154,13 @@ impl Member {
     }
 
     /// Each ID with its new TTL, or with 0 if the lease is gone.
-    async fn renew_or_find_gone(self: Arc<Self>, ids: Vec<i64>) -> RpcResult<Vec<(i64, i64)>> {
+    async fn renew_or_find_gone(&self, ids: &[i64]) -> RpcResult<Vec<(i64, i64)>> {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        let there = |url| self.renew_at(url, &[RENEW_ROUTE], &ids);
-        let ttls = self.on_leader(Repeat::Freely, || self.renew_here(&ids), there).await?;
-        Ok(ids.into_iter().zip(ttls).collect())
+        let there = |url| self.renew_at(url, &[RENEW_ROUTE], ids);
+        let ttls = self.on_leader(Repeat::Freely, || self.renew_here(ids), there).await?;
+        Ok(ids.iter().copied().zip(ttls).collect())
     }
 
     /// Through the first of `routes` that the leader has, or else through etcd's.

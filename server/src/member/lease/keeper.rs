@@ -165,7 +165,7 @@ impl Member {
         }) else {
             return;
         };
-        let remaining = self.leases.lock().timers.all_remaining(resigned.at);
+        let remaining = self.leases.lock().all_remaining(resigned.at);
         let membership = self.membership();
         for leases in remaining.chunks(LEASES_PER_MESSAGE) {
             let mut numbers = vec![successor.term as i64];

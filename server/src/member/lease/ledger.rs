@@ -2,7 +2,7 @@
 //! applied, and the revocations that are logged beyond them.
 
 use std::collections::HashMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::timers::{LeaseTimers, Renewal};
 use crate::state::View;
@@ -46,16 +46,21 @@ impl LeaseLedger {
         overdue.retain(|id| !self.unapplied_revocations.contains_key(id));
         overdue
     }
+
+    /// Leaves them out too: a successor may already hold a new lease with that ID.
+    pub(super) fn all_remaining(&self, now: Instant) -> Vec<(i64, Duration)> {
+        let mut remaining = self.timers.all_remaining(now);
+        remaining.retain(|(id, _)| !self.unapplied_revocations.contains_key(id));
+        remaining
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
-    fn a_logged_revocation_is_neither_contradicted_nor_repeated_until_it_is_applied() {
+    fn a_logged_revocation_is_not_contradicted_repeated_or_handed_over_until_it_is_applied() {
         let (mut ledger, start) = (LeaseLedger::default(), Instant::now());
         let at = |second| start + Duration::from_secs(second);
         ledger.timers.grant(7, 2, at(0));
@@ -63,8 +68,10 @@ mod tests {
         ledger.applied(39);
         assert_eq!(ledger.renew(7, at(1)), Renewal::Overdue);
         assert_eq!(ledger.overdue(at(3), 9), [0; 0]);
+        assert_eq!(ledger.all_remaining(at(2)), []);
         // Apply has refused it.
         ledger.applied(40);
+        assert_eq!(ledger.all_remaining(at(2)), [(7, Duration::from_secs(1))]);
         assert_eq!(ledger.overdue(at(6), 9), [7]);
     }
 }

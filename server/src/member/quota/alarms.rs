@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -37,6 +37,8 @@ pub(in crate::member) struct SpaceAlarms {
     /// The NOSPACE alarms, by member.
     raised: Mutex<BTreeMap<u64, Raised>>,
     pub(super) has_run_out: AtomicBool,
+    /// The use at that moment. Room may be made while the alarm is still on its way.
+    pub(super) ran_out_at_bytes: AtomicU64,
 }
 
 impl SpaceAlarms {
@@ -47,6 +49,7 @@ impl SpaceAlarms {
             let now = view.alarms().iter().filter(|alarm| alarm.alarm() == AlarmType::Nospace);
             let with_history = |id| (id, raised.get(&id).copied().unwrap_or_default());
             *raised = now.map(|alarm| with_history(alarm.member_id)).collect();
+            raised.values_mut().for_each(|alarm| alarm.may_have_made_room |= view.is_trimming());
             self.any_alarm.store(has_any, Relaxed);
         }
     }
@@ -56,8 +59,13 @@ impl SpaceAlarms {
         self.raised.lock().values_mut().for_each(|alarm| alarm.is_inherited = true);
     }
 
-    pub(in crate::member) fn note_compaction(&self) {
+    /// Its entries were never seen, and may have held a compaction.
+    pub(in crate::member) fn note_snapshot(&self) {
         self.raised.lock().values_mut().for_each(|alarm| alarm.may_have_made_room = true);
+    }
+
+    fn note_room_for(&self, id: u64) {
+        self.raised.lock().entry(id).and_modify(|alarm| alarm.may_have_made_room = true);
     }
 
     pub(super) fn has_any_alarm(&self) -> bool {
@@ -100,6 +108,11 @@ impl Member {
             if retained_bytes >= quota_bytes && before.is_some_and(|it| it < retained_bytes) {
                 self.raise_alarm_if_overfull().await;
             }
+            if self.space.has_run_out.load(Relaxed)
+                && retained_bytes < self.space.ran_out_at_bytes.load(Relaxed)
+            {
+                self.space.note_room_for(self.id);
+            }
             is_noted = self.note_running_out(is_noted).await;
             let is_ours = |id, alarm: &Raised| id == self.id || self.leads_without(id, alarm);
             for id in self.space.clearable(!is_near(retained_bytes), is_ours) {
@@ -126,22 +139,23 @@ impl Member {
             return;
         }
         let view = self.views.current().await;
-        let is_overfull = view.retained_bytes() >= self.config.storage.quota_bytes
-            && view.trimmed_revision() == view.compact_revision()
-            && !view.has_alarm(AlarmType::Nospace);
-        drop(view);
-        if is_overfull {
-            let _retried_as_it_grows = self.propose_own(None, self.run_out_of_space()).await;
+        if view.retained_bytes() >= self.config.storage.quota_bytes
+            && !view.is_trimming()
+            && !view.has_alarm(AlarmType::Nospace)
+        {
+            let alarm = self.run_out_of_space(&view);
+            drop(view);
+            let _retried_as_it_grows = self.propose_own(None, alarm).await;
         }
     }
 
     /// A restart may have brought a larger quota, or have hidden a compaction.
     fn recall_running_out(&self) -> bool {
         let is_noted = matches!(self.dir.read_note(RAN_OUT_NOTE), Ok(Some(_)));
-        if let Some(own) = self.space.raised.lock().get_mut(&self.id) {
-            own.may_have_made_room |= is_noted;
+        if is_noted {
+            self.space.note_room_for(self.id);
+            self.space.has_run_out.store(true, Relaxed);
         }
-        self.space.has_run_out.fetch_or(is_noted, Relaxed);
         is_noted
     }
 

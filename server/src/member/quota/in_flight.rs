@@ -14,7 +14,7 @@ use crate::member::pipeline::Gauges;
 
 #[derive(Default)]
 pub(in crate::member) struct SpaceInFlight {
-    /// Each entry's index and its highest cost.
+    /// The index and highest cost of each that may take room, or make some.
     entries: VecDeque<(u64, u64)>,
     bytes: u64,
     largest_value: u64,
@@ -37,9 +37,10 @@ impl SpaceInFlight {
         match member.views.try_current().filter(|_| self.entries.is_empty()) {
             None => Ruling::Wait,
             Some(view) if member.fits_in(&view, operation) => Ruling::Log,
-            Some(_) => {
+            Some(view) if view.is_trimming() => Ruling::Wait,
+            Some(view) => {
                 self.is_behind_alarm = true;
-                let (_, alarm) = member.encode_own(member.run_out_of_space());
+                let (_, alarm) = member.encode_own(member.run_out_of_space(&view));
                 Ruling::LogAfter(Entry { data: Some(alarm.into()), ..Entry::default() })
             }
         }
@@ -50,7 +51,7 @@ impl SpaceInFlight {
             self.is_behind_alarm &= alarm.action() != AlarmAction::Deactivate;
         }
         let bytes = self.cost_of(gauges, operation);
-        if bytes > 0 {
+        if bytes > 0 || matches!(operation, Operation::Compaction(_)) {
             self.entries.push_back((index, bytes));
             self.bytes += bytes;
             cost(operation, &mut |put| {

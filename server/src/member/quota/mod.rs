@@ -13,7 +13,7 @@ use quorate_proto::etcdserverpb::request_op::Request;
 use quorate_proto::etcdserverpb::{AlarmRequest, AlarmType, PutRequest, RequestOp, TxnRequest};
 use tracing::warn;
 
-use super::Member;
+use super::{Member, request_timeout};
 use crate::service::RpcResult;
 use crate::state::View;
 pub(super) use alarms::SpaceAlarms;
@@ -80,20 +80,26 @@ impl Member {
     pub(super) async fn check_space(&self, operation: &Operation) -> RpcResult<()> {
         // Another member may just have acknowledged that the alarm is off.
         self.linearize().await?;
-        let view = self.views.current().await;
+        let settled = self.views.wait_for(|view| {
+            !view.is_trimming() || self.fits_in(view, operation) || self.space.has_any_alarm()
+        });
+        let settled = tokio::time::timeout(request_timeout(&self.config), settled).await;
+        let view = settled.map_err(|_| error::TIMEOUT)?;
         if self.fits_in(&view, operation) {
             return view.check_alarms(operation);
         }
-        drop(view);
         if !self.space.is_raised_by(self.id) {
+            let alarm = self.run_out_of_space(&view);
+            drop(view);
             // The next refused write raises it, if this fails.
-            let _ = self.propose_own(None, self.run_out_of_space()).await;
+            let _ = self.propose_own(None, alarm).await;
         }
         Err(error::NO_SPACE)
     }
 
     /// Gives the operation that raises this member's alarm.
-    fn run_out_of_space(&self) -> Operation {
+    fn run_out_of_space(&self, view: &View) -> Operation {
+        self.space.ran_out_at_bytes.store(view.retained_bytes(), Relaxed);
         if !self.space.has_run_out.swap(true, Relaxed) {
             warn!(
                 quota_bytes = self.config.storage.quota_bytes,
