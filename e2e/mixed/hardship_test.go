@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -86,6 +87,61 @@ func TestEtcdsMembersHeedTheAlarmThatTheLeaderLogsAheadOfAWrite(t *testing.T) {
 		require.ErrorIs(t, put(), rpctypes.ErrNoSpace)
 		require.EqualValues(t, 4, cluster.RequireSameHistory())
 	})
+}
+
+func TestAChangeThroughEtcdWithItsCheckOffIsNotJudgedWhenItComesAlone(t *testing.T) {
+	besideEachEtcd(t, func(t *testing.T, cluster *framework.Cluster) {
+		caller := cluster.Nodes[1]
+		cluster.MoveLeaderTo(cluster.Nodes[0])
+		caller.Stop()
+		caller.SetFlag("--strict-reconfig-check", "false")
+		caller.Start()
+		cluster.Nodes[2].Stop()
+		url := framework.FreeURL(t, "http")
+		// The founding counts as a change, until a request's time has passed.
+		framework.Eventually(t, "an addition", func() error {
+			ctx, cancel := context.WithTimeout(framework.Context(t), 3*time.Second)
+			defer cancel()
+			_, err := caller.Client().MemberAddAsLearner(ctx, []string{url})
+			if errors.Is(err, rpctypes.ErrPeerURLExist) {
+				return nil
+			}
+			return err
+		})
+	})
+}
+
+// TestTwoOfThreeFoundersFollowEtcdsRules founds with the oldest etcd, and never starts the third.
+func TestTwoOfThreeFoundersFollowEtcdsRules(t *testing.T) {
+	t.Parallel()
+	cluster := framework.NewCluster(t, framework.Config{
+		Programs: []string{framework.Quorate(t), framework.Etcd(t), framework.Quorate(t)},
+	})
+	own, etcd := cluster.Nodes[0], cluster.Nodes[1]
+	own.SetFlag("--quota-backend-bytes", "1000000")
+	// It then leaves the first election to quorate.
+	etcd.SetFlag("--election-timeout", "20000")
+	own.Spawn()
+	etcd.Start()
+	client := own.Client()
+	framework.Eventually(t, "a cluster version", func() error {
+		if !strings.Contains(etcd.Log(), "set the initial cluster version") {
+			return errors.New("none yet")
+		}
+		return nil
+	})
+	_, err := client.Put(framework.Context(t), "key", strings.Repeat("v", 300_000))
+	require.NoError(t, err)
+
+	// etcd 3.4 applies these in spite of an alarm.
+	again := clientv3.OpPut("key", "", clientv3.WithIgnoreValue())
+	nested := clientv3.OpTxn(nil, []clientv3.Op{again}, nil)
+	var calls sync.WaitGroup
+	for range 30 {
+		calls.Go(func() { _, _ = client.Txn(framework.Context(t)).Then(nested).Commit() })
+	}
+	calls.Wait()
+	require.LessOrEqual(t, cluster.RequireSameHistory(), int64(5))
 }
 
 func TestForceNewClusterIsRefusedWhileEtcdsMembersHaveALeader(t *testing.T) {

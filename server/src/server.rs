@@ -7,7 +7,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{info, warn};
 
 use crate::api::{Api, V2};
-use crate::bootstrap::lost_entries;
+use crate::bootstrap::barred::Bar;
 use crate::config::{Config, ProxyMode};
 use crate::listeners::{ClientListeners, Network};
 use crate::member::{Halt, RunningMember};
@@ -90,10 +90,14 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
                 );
                 Ok(())
             }
+            Halt::Dropped { witness } => {
+                warn!("{}", Bar::Dropped.record(&dir, &format!("{witness:x}")));
+                Ok(())
+            }
             // Nothing more may be acknowledged, so there is nothing to wait for.
             Halt::Failed(cause) => return Err(cause.to_string().into()),
             Halt::LostEntries(evidence) => {
-                let loss = lost_entries::record(&dir, &evidence);
+                let loss = Bar::LostEntries.record(&dir, &evidence);
                 return if replaces_itself(&config) { Ok(Ending::Rejoin) } else { Err(loss.into()) };
             }
         },

@@ -8,7 +8,7 @@ use tracing::{error, warn};
 
 use crate::bootstrap::auto::{self, Others};
 use crate::bootstrap::stored::{self, Stored};
-use crate::bootstrap::{self, Plan, Survivor, founding, lost_entries};
+use crate::bootstrap::{self, Plan, Survivor, barred, founding};
 use crate::config::{Config, InitialState};
 use crate::disk::{DataDir, DirSettings, DiskError};
 use crate::listeners::Network;
@@ -60,7 +60,13 @@ pub(crate) async fn find_member(
         let cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
         Others::new(config, &cluster, &peers).plan(&dir, bind_peers()?).await?
     } else {
-        bootstrap::first_start(config, &network.resolver, &peers).await?
+        let plan = bootstrap::first_start(config, &network.resolver, &peers).await?;
+        if let Plan::Found { member_id, cluster_id, members } = &plan
+            && members.len() == 1
+        {
+            bootstrap::check_nobody_awaits(*member_id, *cluster_id, bind_peers()?).await?;
+        }
+        plan
     };
     Ok(carry_out(plan, config, dir)?)
 }
@@ -78,7 +84,7 @@ async fn reopen(
     let open = move || {
         let dir = DataDir::open(&settings)?;
         if !force_new {
-            lost_entries::check(&dir.layout)?;
+            barred::check(&dir.layout)?;
         }
         let Some(stored) = stored::open(dir, rules)? else { return Ok(None) };
         auto::retire_nonce(&stored.dir)?;

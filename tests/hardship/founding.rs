@@ -4,7 +4,7 @@ use std::fs;
 
 use quorate_harness::{Cluster, Node, command, eventually};
 
-use crate::{auto, members, read, server, store, wipe};
+use crate::{auto, failed_start, members, read, server, store, wipe};
 
 async fn cluster_id(node: &Node) -> u64 {
     node.client().status().await.unwrap().header.unwrap().cluster_id
@@ -52,6 +52,15 @@ async fn with_new_the_ids_stay_etcds_and_the_clusters_stay_apart() {
     let mut cluster = grown_from_one().await;
     assert_a_second_founding_stays_apart(&mut cluster).await;
     assert_eq!(cluster_id(&cluster[0]).await, cluster_id(&cluster[1]).await);
+}
+
+#[tokio::test]
+async fn a_wiped_lone_founder_does_not_found_again_beside_the_members_that_it_gained() {
+    let mut cluster = grown_from_one().await;
+    wipe(&mut cluster[0]);
+    // So that no election is under way, with the disk writes that could delay their dials.
+    store(&cluster.client(1), "founding", "first").await;
+    assert!(failed_start(&mut cluster[0]).await.contains("has already been bootstrapped"));
 }
 
 #[tokio::test]

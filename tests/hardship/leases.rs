@@ -7,8 +7,7 @@ use quorate_harness::request::{self, Op};
 use quorate_harness::{Client, Cluster, Node, eventually, eventually_ok};
 use quorate_proto::etcdserverpb::compare::{CompareResult, CompareTarget, TargetUnion};
 use quorate_proto::etcdserverpb::{
-    AuthEnableRequest, AuthUserAddRequest, AuthUserGrantRoleRequest, Compare,
-    LeaseKeepAliveRequest, PutRequest, RangeRequest, TxnRequest,
+    Compare, LeaseKeepAliveRequest, PutRequest, RangeRequest, TxnRequest,
 };
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
@@ -101,16 +100,43 @@ async fn renewals_are_answered_while_apply_is_busy_even_behind_one_for_a_lease_t
 }
 
 #[tokio::test]
+async fn no_number_of_leases_that_are_gone_ends_or_blocks_a_stream() {
+    let cluster = members().size(1).start().await;
+    let client = cluster.client(0);
+    let txns = heavy_txns(&client).await;
+    let kept = lease_with_key(&client, TTL, "kept").await;
+    let mut stream = client.open_keep_alive(kept).await.unwrap();
+    stream.next().await.unwrap();
+
+    // For longer than a request may take.
+    let applied = occupy_apply(&cluster, 0, [txns.clone(), txns].concat()).await;
+    let mut unanswered = 0;
+    while !applied.is_finished() {
+        for _ in 0..50 {
+            stream.send(LeaseKeepAliveRequest { id: 7 });
+            unanswered += 1;
+            sleep(Duration::from_millis(5)).await;
+        }
+        stream.send(LeaseKeepAliveRequest { id: kept });
+        let renewed = loop {
+            match stream.next().await.unwrap() {
+                gone if gone.id == 7 => unanswered -= 1,
+                renewed => break renewed,
+            }
+        };
+        assert_eq!(renewed.ttl, TTL);
+    }
+    for _ in 0..unanswered {
+        let gone = stream.next().await.unwrap();
+        assert_eq!((gone.id, gone.ttl), (7, 0));
+    }
+}
+
+#[tokio::test]
 async fn a_new_leader_renews_before_it_has_applied_its_backlog_with_auth_on() {
     let mut cluster = members().flag("--bcrypt-cost=4").start().await;
     let (leader, follower) = (cluster.leader().await, cluster.follower().await);
-    let mut auth = cluster[follower].client().auth();
-    let root =
-        AuthUserAddRequest { name: "root".into(), password: "pw".into(), ..Default::default() };
-    auth.user_add(root).await.unwrap();
-    let grant = AuthUserGrantRoleRequest { user: "root".into(), role: "root".into() };
-    auth.user_grant_role(grant).await.unwrap();
-    auth.auth_enable(AuthEnableRequest {}).await.unwrap();
+    cluster[follower].client().enable_auth("pw").await.unwrap();
     cluster.use_token(&cluster[follower].client().authenticate("root", "pw").await.unwrap());
     let client = cluster.client(follower);
     let txns = heavy_txns(&client).await;

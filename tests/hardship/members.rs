@@ -101,6 +101,37 @@ async fn a_leftover_force_new_cluster_is_refused_even_on_the_last_leader() {
 }
 
 #[tokio::test]
+async fn a_leftover_force_new_cluster_is_refused_when_all_restart_together() {
+    let mut cluster = members().calm().start().await;
+    cluster.kill();
+    cluster[0].set_flag("--force-new-cluster", true);
+    cluster[0].spawn().wait_for_log("--force-new-cluster first waits").await;
+    for member in 1..3 {
+        cluster[member].spawn();
+    }
+    assert_eq!(cluster[0].wait_for_exit().await.code(), Some(1));
+    assert!(cluster[0].log().contains("--force-new-cluster is refused"));
+}
+
+#[tokio::test]
+async fn a_minority_that_was_dropped_by_force_stops_and_revives_nothing() {
+    let mut cluster = members().start().await;
+    cluster[2].kill();
+    cluster[0].kill();
+    cluster[0].set_flag("--force-new-cluster", true);
+    cluster[0].start().await;
+    assert!(cluster[1].wait_for_exit().await.success());
+
+    cluster[0].kill();
+    cluster[2].spawn();
+    let note = cluster[1].data_dir.join("member/notes/dropped");
+    assert!(failed_start(&mut cluster[1]).await.contains(note.to_str().unwrap()));
+    std::fs::remove_file(note).unwrap();
+    cluster[1].start().await;
+    assert_eq!(cluster.client(1).members().await.unwrap().len(), 3);
+}
+
+#[tokio::test]
 async fn members_that_were_dropped_by_force_while_they_were_down_go_on_without_that_one() {
     let mut cluster = members().start().await;
     store(&cluster.client(0), "color", "teal").await;

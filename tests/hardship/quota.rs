@@ -131,6 +131,51 @@ async fn the_tombstones_that_a_compaction_leaves_do_not_keep_the_alarm() {
 }
 
 #[tokio::test]
+async fn a_write_right_behind_a_compaction_gets_the_room_that_it_makes() {
+    let cluster = with_quota(MIB).size(1).start().await;
+    let client = cluster.client(0);
+    for _ in 0..3 {
+        let mut revision = 0;
+        for _ in 0..2 {
+            revision = client.put("key", vec![b'v'; 300_000]).await.unwrap();
+        }
+        client.compact(revision).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn leases_that_run_out_make_room_too() {
+    let cluster = with_quota(8192).size(1).start().await;
+    let client = cluster.client(0);
+    eventually("a refusal", async || {
+        let grants = join_all((0..50).map(|_| client.grant(3))).await;
+        grants.iter().any(Result::is_err)
+    })
+    .await;
+    eventually_ok("the alarm to clear", async || client.put("more", "").await).await;
+}
+
+#[tokio::test]
+async fn a_restart_does_not_hide_the_compaction_for_an_alarm_whose_member_is_down() {
+    let mut cluster = with_quota(MIB).start().await;
+    cluster.move_leader_to(0).await;
+    fill(&cluster.client(2), 0, 100_000).await;
+    cluster[2].kill();
+    delete_and_compact_all(&cluster.client(0)).await;
+    for member in 0..2 {
+        let client = cluster.client(member);
+        eventually("room", async || client.status().await.unwrap().db_size_in_use < 100_000).await;
+    }
+    for member in 0..2 {
+        cluster[member].stop().await;
+    }
+    for member in 0..2 {
+        cluster[member].spawn();
+    }
+    assert_takes_writes_again(&cluster.client(0)).await;
+}
+
+#[tokio::test]
 async fn a_restart_with_a_larger_quota_clears_the_alarm() {
     let mut cluster = with_quota(MIB).size(1).start().await;
     fill(&cluster.client(0), 0, 100_000).await;

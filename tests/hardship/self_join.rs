@@ -1,8 +1,9 @@
 //! An empty `auto` process takes over only what is its own.
 
 use quorate_harness::{Cluster, Node, eventually_ok, free_port};
+use quorate_proto::etcdserverpb::MemberRemoveRequest;
 
-use crate::{auto, failed_start, read, server, store, wipe};
+use crate::{auto, failed_start, members, read, server, store, wipe};
 
 /// An empty process with the last member's name, which listens elsewhere.
 fn namesake(cluster: &Cluster) -> Node {
@@ -23,6 +24,9 @@ async fn another_token_is_refused_and_evicts_nobody() {
     let mut cluster = auto().flag("--initial-cluster-token=ours").start().await;
     store(&cluster.client(0), "color", "teal").await;
     let before = ids(&cluster).await;
+    // It is asked first.
+    cluster[0].set_flag("--initial-cluster-token", "theirs");
+    cluster[0].restart().await;
     wipe(&mut cluster[2]);
     for token in ["theirs", "etcd-cluster"] {
         cluster[2].set_flag("--initial-cluster-token", token);
@@ -33,6 +37,22 @@ async fn another_token_is_refused_and_evicts_nobody() {
     cluster[2].set_flag("--initial-cluster-token", "ours");
     cluster[2].start().await;
     assert_eq!(read(&cluster.client(2), "color").await.unwrap(), "teal");
+}
+
+#[tokio::test]
+async fn the_token_is_still_accepted_once_the_founders_are_gone() {
+    let mut cluster = members().size(1).flag("--strict-reconfig-check=false").start().await;
+    let (founder, (_, heir)) = (cluster[0].id().await, cluster.add_member(server(), false).await);
+    cluster[heir].start().await;
+    cluster.move_leader_to(heir).await;
+    let client = cluster.client(heir);
+    client.cluster().member_remove(MemberRemoveRequest { id: founder }).await.unwrap();
+
+    let mut joiner = Node::new(server(), "joiner");
+    joiner.set_flag("--initial-cluster", format!("m1={}", cluster[heir].peer_url));
+    joiner.set_flag("--initial-cluster-state", "auto");
+    joiner.start().await;
+    assert_eq!(client.members().await.unwrap().len(), 2);
 }
 
 #[tokio::test]

@@ -4,9 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use quorate_harness::{Ca, Cluster, ClusterBuilder, Node, eventually_ok};
-use quorate_proto::etcdserverpb::{
-    AuthEnableRequest, AuthUserAddRequest, AuthUserGrantRoleRequest,
-};
 
 use crate::{QUORATE, put_many};
 
@@ -189,13 +186,7 @@ async fn with_auth_on_joining_takes_a_peer_certificate() {
             if has_certificate { auto().peer_tls(authority.issue("member")) } else { auto() }
                 .start()
                 .await;
-        let mut auth = cluster[0].client().auth();
-        let root =
-            AuthUserAddRequest { name: "root".into(), password: "pw".into(), ..Default::default() };
-        auth.user_add(root).await.unwrap();
-        let grant = AuthUserGrantRoleRequest { user: "root".into(), role: "root".into() };
-        auth.user_grant_role(grant).await.unwrap();
-        auth.auth_enable(AuthEnableRequest {}).await.unwrap();
+        cluster[0].client().enable_auth("pw").await.unwrap();
 
         wipe(&mut cluster[2]);
         cluster[2].spawn();

@@ -153,7 +153,12 @@ impl World {
         let is_recorded = |&it: &u64| id == host && !node.state.view().membership().is_removed(it);
         let founders = self.hosts().filter(is_recorded).map(founder).collect();
         let has_quorum = node.consensus.status().leader != 0;
-        Some(Standing::Running { founders, has_quorum, cluster_id: Some(CLUSTER_ID) })
+        Some(Standing::Running {
+            founders,
+            has_quorum,
+            cluster_id: Some(CLUSTER_ID),
+            knows_token: Some(true),
+        })
     }
 
     fn ask_for_promotion(&mut self, id: u64) {

@@ -6,18 +6,20 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use quorate_proto::{MemberInfo, error, raftpb};
 use tokio::time::{Instant, sleep, timeout};
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::auto::protocol::{STANDING_ROUTE, Standing};
 use super::stored::{self, Stored};
-use super::{BootstrapError, comma_separated, founding, lost_entries};
+use super::{BootstrapError, barred, comma_separated, founding};
 use crate::disk::{DiskError, Store};
 use crate::net::Url;
 use crate::peer::{Mark, PeerClient, PeerError};
 use crate::state::Membership;
 
-/// How long a majority that answers is given to elect a leader, in election timeouts.
-const ELECTION_PATIENCE: u32 = 10;
+/// In election timeouts: how long the others are given to answer, as they may be restarting too,
+/// and how long in all to elect a leader.
+const ANSWER_PATIENCE: u32 = 5;
+const ELECTION_PATIENCE: u32 = 15;
 const QUESTION_TIMEOUT: Duration = Duration::from_secs(3);
 const ROUND_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -51,7 +53,12 @@ impl Survivor {
         election_timeout: Duration,
     ) -> Result<(), BootstrapError> {
         let voters = self.stored.state.view().membership().conf_state().voters;
-        let deadline = Instant::now() + election_timeout * ELECTION_PATIENCE;
+        let is_majority = |count| count > voters.len() / 2;
+        let could_go_on = is_majority(voters.iter().filter(|&&id| id != self.own.id).count());
+        if could_go_on {
+            info!("--force-new-cluster first waits to see whether the other members have a leader");
+        }
+        let began = Instant::now();
         loop {
             let answers = join_all(self.others.iter().map(|it| self.ask(peers, it))).await;
             let answers = || self.others.iter().zip(&answers);
@@ -62,7 +69,9 @@ impl Survivor {
             // This member may have been their leader until a moment ago.
             let present =
                 answers().filter(|(it, answer)| answer.is_some() && voters.contains(&it.id));
-            if present.count() <= voters.len() / 2 || Instant::now() > deadline {
+            let patience =
+                if is_majority(present.count()) { ELECTION_PATIENCE } else { ANSWER_PATIENCE };
+            if !could_go_on || began.elapsed() > election_timeout * patience {
                 return Ok(());
             }
             sleep(ROUND_INTERVAL).await;
@@ -87,8 +96,8 @@ impl Survivor {
         warn!(
             "--force-new-cluster makes this member the only one; remove the flag before a restart"
         );
-        if let Err(loss) = lost_entries::check(&stored.dir.layout) {
-            warn!(%loss, "--force-new-cluster gives up the writes that this member has lost");
+        if let Err(bar) = barred::check(&stored.dir.layout) {
+            warn!(%bar, "--force-new-cluster overrides the bar on this member's directory");
         }
         for member in &others {
             warn!(member = describe(member), "--force-new-cluster drops a member");
@@ -97,7 +106,8 @@ impl Survivor {
             // First, so that it never meets the others again with a log that has parted from theirs.
             let mut founding = founding::load(&stored)?;
             founding.mark = Some(Mark::drawn());
-            founding.dropped.extend(others.iter().map(|member| member.id));
+            let removed = stored.state.view().membership().removed().filter(|&id| id != own.id);
+            founding.dropped.extend(others.iter().map(|member| member.id).chain(removed));
             founding::save(&stored.dir, &founding)?;
         }
 
@@ -117,7 +127,7 @@ impl Survivor {
         stored.hard_state = raftpb::HardState { term, vote: 0, commit };
         stored.entries.clear();
         stored::restart_log(&mut stored.wal, state, stored.hard_state)?;
-        lost_entries::forget(dir)?;
+        barred::lift(dir)?;
         Ok(stored)
     }
 }

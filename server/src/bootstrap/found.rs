@@ -3,15 +3,33 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::warn;
 
+use super::lobby::Lobby;
 use super::{BootstrapError, Plan, ids, urls_of_others};
 use crate::config::{Config, InitialCluster};
+use crate::net::Listener;
 use crate::peer::PeerClient;
 
 /// Founders start together, and one that is asking too cannot answer yet.
 const PEER_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Running members dial an absent one every 100 ms, etcd's too.
+const DIAL_WAIT: Duration = Duration::from_millis(300);
+
+/// A lone founder has nobody to ask, and would serve at once beside the cluster that grew from it.
+pub(crate) async fn check_nobody_awaits(
+    member_id: u64,
+    cluster_id: u64,
+    listeners: Vec<Listener>,
+) -> Result<(), BootstrapError> {
+    let lobby = Lobby::open(listeners, None);
+    sleep(DIAL_WAIT).await;
+    let is_awaited = lobby.take_dialers().contains(&cluster_id);
+    lobby.close().await;
+    if is_awaited { Err(BootstrapError::AlreadyBootstrapped { id: member_id }) } else { Ok(()) }
+}
 
 pub(super) async fn plan(
     config: &Config,

@@ -1,6 +1,7 @@
 //! How a member comes to be: from its data directory, or by founding or joining a cluster.
 
 pub(crate) mod auto;
+pub(crate) mod barred;
 mod discovery;
 mod error;
 mod force_new;
@@ -9,7 +10,7 @@ pub(crate) mod founding;
 pub(crate) mod ids;
 pub(crate) mod import;
 mod join;
-pub(crate) mod lost_entries;
+mod lobby;
 mod names;
 pub(crate) mod stored;
 
@@ -22,6 +23,7 @@ use tracing::warn;
 use self::discovery::{Admission, Registry, srv};
 pub(crate) use self::error::BootstrapError;
 pub(crate) use self::force_new::Survivor;
+pub(crate) use self::found::check_nobody_awaits;
 use self::names::Names;
 use crate::config::{ClusterSource, Config, InitialCluster, InitialState};
 use crate::net::{Resolver, Url};

@@ -9,8 +9,6 @@ pub(crate) use crate::disk::Backend;
 use crate::disk::DirSettings;
 use crate::net::{SocketOptions, TlsSettings, Url};
 
-pub(crate) const DEFAULT_CLUSTER_TOKEN: &str = "etcd-cluster";
-
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
     pub member: MemberConfig,

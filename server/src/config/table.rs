@@ -3,7 +3,6 @@
 use super::flag::Kind::{Bool, Choice, Duration, List, Millis, Number, Path, Secret, Text, Urls};
 use super::flag::Treatment::{Refused, Tuning, Warned};
 use super::flag::{Command, Flag, Group, Kind};
-use super::groups::DEFAULT_CLUSTER_TOKEN;
 
 pub(crate) static SERVER: Command = Command {
     name: "",
@@ -74,7 +73,7 @@ const MEMBER: &[Flag] = &[
 const CLUSTER: &[Flag] = &[
     flag("initial-cluster", Text, "", "Every member as name=peer-URL, comma-separated. Without it, this member alone."),
     flag("initial-cluster-state", Choice(&["new", "existing", "auto"]), "new", "new founds a cluster, existing joins one, auto asks the listed members which. A member with data restarts."),
-    flag("initial-cluster-token", Text, DEFAULT_CLUSTER_TOKEN, "Makes the IDs of a new cluster differ from another's. With auto, a member needs it to join."),
+    flag("initial-cluster-token", Text, "etcd-cluster", "Makes the IDs of a new cluster differ from another's. With auto, a member needs it to join."),
     flag("replace-absent-after", Duration, "5m", "How long the leader must have missed a member before an auto member with its name, at another URL, replaces it."),
     flag("resolve-timeout", Duration, "30s", "How long a first start waits for its own peer names in DNS; 0 skips the wait."),
     flag("strict-reconfig-check", Bool, "true", "Refuse membership changes that would lose quorum."),

@@ -118,6 +118,8 @@ pub(crate) struct Consensus {
     heard_at_tick: BTreeMap<u64, u64>,
     /// The last term whose beginning the gate was told of.
     gated_term: u64,
+    /// When it last led, as an earlier run may have until the start.
+    led_at: Instant,
     written_commit: u64,
     commit_write_due: bool,
     /// It was removed, after which a leader would make raft panic, or it has lost entries.
@@ -149,6 +151,7 @@ impl Consensus {
             pre_votes_begun: 0,
             heard_at_tick: BTreeMap::new(),
             gated_term: 0,
+            led_at: now,
             written_commit: node.raft.raft_log.committed,
             commit_write_due: false,
             has_left: false,
@@ -232,7 +235,9 @@ impl Consensus {
         }
         match message.r#type() {
             MessageType::MsgProp => {
-                let expires = now + self.settings.election_timeout() * 2;
+                // What reaches a former leader was sent while it led, however late it arrives.
+                let sent_by = if self.is_leader() { now } else { self.led_at };
+                let expires = sent_by + self.settings.election_timeout() * 2;
                 self.proposals.add_forwarded(message.entries, now, expires);
             }
             MessageType::MsgTimeoutNow => self.takeover = Some(convert::message_in(message)),
@@ -337,7 +342,9 @@ impl Consensus {
         if !self.has_left {
             self.campaign_if_due(now);
             self.tell_gate_of_election(gate);
-            if !self.is_leader() {
+            if self.is_leader() {
+                self.led_at = now;
+            } else {
                 self.proposals.drop_expired(now, false);
             }
             self.submit_proposals(gate);

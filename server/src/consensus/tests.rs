@@ -301,8 +301,10 @@ fn a_member_that_has_lost_entries_never_answers_again() {
 }
 
 #[test]
-fn a_leader_that_wakes_deposed_passes_on_nothing_that_waited_for_it() {
-    for (has_stalled, applied) in [(false, &["late"][..]), (true, &[])] {
+fn a_former_leader_passes_on_only_what_cannot_have_waited_long() {
+    for (has_stalled, ticks, applied) in
+        [(false, 0, &["late"][..]), (true, 0, &[]), (false, 21, &[])]
+    {
         let mut cluster = Cluster::new(3);
         let now = cluster.now;
         if has_stalled {
@@ -310,13 +312,41 @@ fn a_leader_that_wakes_deposed_passes_on_nothing_that_waited_for_it() {
         }
         cluster.node(1).consensus.transfer_leadership(3);
         cluster.settle();
-        let entries = vec![Entry { data: Some("late".into()), ..Default::default() }];
+        cluster.ticks(ticks);
+        let (now, entries) =
+            (cluster.now, vec![Entry { data: Some("late".into()), ..Default::default() }]);
         let kind = MessageType::MsgProp.into();
         let late = Message { r#type: kind, from: 2, to: 1, entries, ..Default::default() };
         cluster.node(1).consensus.step(late, now).unwrap();
         cluster.settle();
         assert_eq!(cluster.node(3).applied, applied);
     }
+}
+
+#[test]
+fn a_member_that_wakes_and_is_elected_takes_what_is_forwarded() {
+    let mut cluster = Cluster::new(3);
+    let now = cluster.now;
+    cluster.node(3).consensus.woke_from_stall(now);
+    cluster.node(1).consensus.transfer_leadership(3);
+    cluster.settle();
+    cluster.propose(2, "fresh", None);
+    cluster.settle();
+    assert_eq!(cluster.node(3).applied, ["fresh"]);
+}
+
+#[test]
+fn a_leader_holds_what_is_forwarded_for_as_long_as_its_sender_waits() {
+    let mut cluster = Cluster::new(3);
+    cluster.node(1).disk_stalls = true;
+    for text in ["being written", "held"] {
+        cluster.propose(2, text, None);
+        cluster.settle();
+    }
+    cluster.ticks(60);
+    cluster.node(1).disk_stalls = false;
+    cluster.ticks(1);
+    assert_eq!(cluster.node(2).applied, ["being written", "held"]);
 }
 
 #[test]

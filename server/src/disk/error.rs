@@ -25,6 +25,12 @@ pub(crate) enum DiskError {
          add`, and start it with an empty --data-dir and --initial-cluster-state=existing"
     )]
     LostEntries { path: PathBuf, evidence: String },
+    #[error(
+        "this member has been removed from its cluster by --force-new-cluster, says member \
+         {witness}. To join that cluster, add it as a new member with an empty --data-dir. To \
+         bring back the old one instead, stop the forced member and delete {note}"
+    )]
+    Dropped { note: PathBuf, witness: String },
     #[error("{path} is not a usable snapshot: {reason}")]
     BadSnapshot { path: PathBuf, reason: String },
     #[error("{path} is in use by another process; stop it, or give each member its own directory")]

@@ -132,8 +132,7 @@ impl Member {
         node_id: u64,
         context: Option<&MemberInfo>,
     ) -> RpcResult<Vec<MemberInfo>> {
-        let turn =
-            tokio::time::timeout(request_timeout(&self.config), self.changing_members.lock());
+        let turn = tokio::time::timeout(request_timeout(&self.config), self.changes.turn.lock());
         let _turn = turn.await.map_err(|_| error::TIMEOUT)?;
         let id = self.pipeline.next_request_id();
         let context = context.map(|member| member.to_json().into());

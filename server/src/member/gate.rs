@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use quorate_proto::error;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::raftpb::Entry;
 
@@ -45,6 +46,12 @@ impl Gate for LogGate {
     fn judge(&mut self, proposal: &Entry, index: u64) -> Ruling {
         match decode_entry(proposal) {
             Ok(Payload::ConfChange(change)) => self.member.judge_change_as_leader(&change),
+            Ok(Payload::Request(header, operation))
+                if self.space.escapes_alarm(&self.member, &operation) =>
+            {
+                self.member.refuse_proposal(header.id, error::NO_SPACE);
+                Ruling::Drop
+            }
             Ok(Payload::Request(_, operation)) => {
                 let ruling = self.space.judge(&self.member, &operation);
                 if matches!(ruling, Ruling::Log) {

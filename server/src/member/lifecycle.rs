@@ -84,7 +84,7 @@ impl RunningMember {
             snapshot_slot: Semaphore::new(1),
             large_reads: Default::default(),
             space: Default::default(),
-            changing_members: Default::default(),
+            changes: Default::default(),
             mark_search: Default::default(),
             is_learner: Default::default(),
             is_leaderless: Default::default(),

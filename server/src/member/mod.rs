@@ -20,6 +20,7 @@ mod peer_host;
 mod pipeline;
 mod quota;
 pub(crate) mod reconfig;
+mod refusals;
 mod self_join;
 mod strict_check;
 mod v2_host;
@@ -80,8 +81,7 @@ pub(crate) struct Member {
     snapshot_slot: tokio::sync::Semaphore,
     large_reads: large_reads::LargeReads,
     space: quota::SpaceAlarms,
-    /// Held through a change of members, since a leader that is etcd judges none.
-    changing_members: tokio::sync::Mutex<()>,
+    changes: strict_check::MemberChanges,
     mark_search: founding::MarkSearch,
     is_learner: AtomicBool,
     /// True once there has been no leader for long enough to give up on one.

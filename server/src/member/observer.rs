@@ -35,6 +35,7 @@ impl ApplyObserver for Member {
                     ConfChangeType::ConfChangeUpdateNode => "changed a member's peer URLs",
                 };
                 info!(member = format!("{id:x}"), "{change}");
+                self.changes.note_applied();
             }
             Effect::FirstIntroduction { request_id } => self.seal_founding(request_id),
             Effect::Auth(effect) => self.authenticator.observe(&effect),

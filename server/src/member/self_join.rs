@@ -15,7 +15,6 @@ use crate::bootstrap::auto::protocol::{
     FOUNDERS_NOTE, PROMOTE_ROUTE, SELF_JOINED_NOTE, STANDING_ROUTE,
 };
 use crate::bootstrap::ids;
-use crate::config::{DEFAULT_CLUSTER_TOKEN, InitialState};
 use crate::disk::DiskError;
 use crate::net::ConnectionInfo;
 use crate::peer::PeerError;
@@ -35,7 +34,9 @@ impl Member {
         let mut founders: Vec<Founder> = serde_json::from_slice(&note).unwrap_or_default();
         let membership = self.membership();
         founders.retain(|founder| !membership.is_removed(founder.id));
-        to_json(&Standing::Running { founders, has_quorum, cluster_id: Some(self.cluster_id) })
+        let knows_token = Some(self.is_token_of_a_founder(&self.config.cluster.token, &[]));
+        let cluster_id = Some(self.cluster_id);
+        to_json(&Standing::Running { founders, has_quorum, cluster_id, knows_token })
     }
 
     pub(super) async fn consider_application(&self, body: &[u8], from: &ConnectionInfo) -> Bytes {
@@ -49,7 +50,9 @@ impl Member {
             serde_json::from_slice(body).map_err(|error| refusal(error.to_string()))?;
         let urls = super::cluster::parse_peer_urls(&peer_urls)?;
         let peer_urls: Vec<_> = urls.iter().map(ToString::to_string).collect();
-        if token.is_some_and(|token| !self.is_cluster_token(&token, &peer_urls)) {
+        if let Some(token) = token.filter(|token| *token != self.config.cluster.token)
+            && !self.is_token_of_a_founder(&token, &peer_urls)
+        {
             warn!(name, "refused to admit a member that has another --initial-cluster-token");
             return Ok(Verdict::OtherToken);
         }
@@ -88,18 +91,14 @@ impl Member {
         Ok(Verdict::Admitted { member_id, cluster_id: self.cluster_id, members, version })
     }
 
-    /// A founder's ID proves the token. Otherwise this member's own flag must do, unless that may
-    /// just have been left out.
-    fn is_cluster_token(&self, token: &str, applicant_urls: &[String]) -> bool {
-        let (cluster, membership) = (&self.config.cluster, self.membership());
-        let was_given =
-            cluster.token != DEFAULT_CLUSTER_TOKEN || cluster.state == InitialState::Auto;
+    /// A member's own flag is not used after its first start, so it may be wrong or left out.
+    fn is_token_of_a_founder(&self, token: &str, applicant_urls: &[String]) -> bool {
+        let membership = self.membership();
         let is_of_founder = |urls: &[String]| {
             let id = ids::member_id(urls, token);
             membership.get(id).is_some() || membership.is_removed(id)
         };
-        was_given && token == cluster.token
-            || is_of_founder(applicant_urls)
+        is_of_founder(applicant_urls)
             || membership.members().any(|member| is_of_founder(&member.peer_urls))
     }
 

@@ -1,36 +1,43 @@
 //! `--strict-reconfig-check`, twice: on the member that is called, and again on the leader, which
 //! takes one change at a time and so sees the membership that each will really change.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use futures_util::future::join_all;
+use parking_lot::Mutex;
+use quorate_proto::MemberInfo;
 use quorate_proto::raftpb::{ConfChange, ConfChangeType};
-use quorate_proto::{MemberInfo, RpcError, error};
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tracing::warn;
 
-use super::leader::ask_member;
 use super::reconfig::{self, Voter};
 use super::{Member, request_timeout};
 use crate::bootstrap::auto::protocol::to_json;
 use crate::consensus::Ruling;
 use crate::service::RpcResult;
 
-/// The peer route on which a leader says that it has dropped a change.
-pub(super) const REFUSAL_ROUTE: &str = "members/refused";
-
-/// In a change's JSON context, where etcd overlooks it: the member that was called has the check off.
-const UNCHECKED: &str = "quorateUnchecked";
+/// In a change's JSON context, where etcd overlooks it: whether the member that was called has
+/// the check on. etcd and older releases do not say.
+const IS_CHECKED: &str = "quorateChecked";
 
 /// A connection this old is relied on for the quorum: etcd's 5 s, at the default timeout.
 const STEADY_ELECTION_TIMEOUTS: u32 = 5;
 
-#[derive(Serialize, Deserialize)]
-struct Refusal {
-    request_id: u64,
-    error: String,
+/// Keeps one change of members apart from the next.
+#[derive(Default)]
+pub(super) struct MemberChanges {
+    /// Held through each that this member proposes, since a leader that is etcd judges none.
+    pub turn: tokio::sync::Mutex<()>,
+    last_applied: Mutex<Option<Instant>>,
+}
+
+impl MemberChanges {
+    pub(super) fn note_applied(&self) {
+        *self.last_applied.lock() = Some(Instant::now());
+    }
+
+    fn has_applied_within(&self, time: Duration) -> bool {
+        self.last_applied.lock().is_some_and(|at| at.elapsed() < time)
+    }
 }
 
 fn context_of(change: &ConfChange) -> Map<String, Value> {
@@ -40,10 +47,11 @@ fn context_of(change: &ConfChange) -> Map<String, Value> {
 impl Member {
     /// Refuses the change, or makes it ready to be proposed.
     pub(super) async fn check_change(&self, change: &mut ConfChange) -> RpcResult<()> {
-        if !self.config.cluster.strict_reconfig_check {
-            let mut context = context_of(change);
-            context.insert(UNCHECKED.into(), true.into());
-            change.context = Some(to_json(&context));
+        let is_checked = self.config.cluster.strict_reconfig_check;
+        let mut context = context_of(change);
+        context.insert(IS_CHECKED.into(), is_checked.into());
+        change.context = Some(to_json(&context));
+        if !is_checked {
             return Ok(());
         }
         // Another member may just have acknowledged a change, or have started.
@@ -54,14 +62,14 @@ impl Member {
 
     /// Any connection counts, since the member that was called has vouched for their age.
     pub(super) fn judge_change_as_leader(&self, change: &ConfChange) -> Ruling {
-        if !self.config.cluster.strict_reconfig_check || context_of(change).contains_key(UNCHECKED)
-        {
+        // A caller that does not say has had its way, unless it may have missed another change.
+        let may_be_stale = || self.changes.has_applied_within(request_timeout(&self.config));
+        let is_checked = context_of(change).get(IS_CHECKED).and_then(Value::as_bool);
+        if !self.config.cluster.strict_reconfig_check || !is_checked.unwrap_or_else(may_be_stale) {
             return Ruling::Log;
         }
         let Err(refusal) = self.judge_change(change, Duration::ZERO) else { return Ruling::Log };
-        if !self.pipeline.refuse(change.id, refusal.clone()) {
-            self.announce_refusal(change.id, &refusal);
-        }
+        self.refuse_proposal(change.id, refusal);
         Ruling::Drop
     }
 
@@ -95,28 +103,6 @@ impl Member {
                  --strict-reconfig-check=false"
             );
         })
-    }
-
-    /// A proposal does not say who made it, so all are told. On etcd, the call times out instead.
-    fn announce_refusal(&self, request_id: u64, refusal: &RpcError) {
-        let Some(this) = self.this.upgrade() else { return };
-        let body = to_json(&Refusal { request_id, error: refusal.to_string() });
-        tokio::spawn(async move {
-            let (this, body, others) = (&this, &body, this.other_members());
-            let tell = |url| async move {
-                this.peers.extension(&url, REFUSAL_ROUTE, Bytes::clone(body)).await
-            };
-            let told = join_all(others.iter().map(|member| ask_member(Some(member), tell)));
-            let _ = tokio::time::timeout(request_timeout(&this.config), told).await;
-        });
-    }
-
-    pub(super) fn take_refusal(&self, body: &[u8]) {
-        let Ok(Refusal { request_id, error }) = serde_json::from_slice(body) else { return };
-        let is_unstarted = error == error::MEMBER_NOT_ENOUGH_STARTED.message;
-        let refusal =
-            if is_unstarted { error::MEMBER_NOT_ENOUGH_STARTED } else { error::UNHEALTHY };
-        self.pipeline.refuse(request_id, refusal);
     }
 
     pub(super) fn is_connected(&self, id: u64) -> bool {

@@ -1,5 +1,6 @@
 //! Tells apart clusters that were founded separately under one cluster ID, as the same flags give.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -18,7 +19,7 @@ pub(crate) struct Founding {
     /// `None` agrees with every other, as etcd and older releases have none.
     pub mark: Option<Mark>,
     /// The members that `--force-new-cluster` left behind. They are strangers, not removed.
-    pub dropped: Vec<u64>,
+    pub dropped: BTreeSet<u64>,
 }
 
 impl Mark {

@@ -12,6 +12,7 @@ pub(super) const SERVER_FROM: HeaderName = HeaderName::from_static("x-server-fro
 pub(super) const SERVER_VERSION: HeaderName = HeaderName::from_static("x-server-version");
 pub(super) const PEER_URLS: HeaderName = HeaderName::from_static("x-peerurls");
 const FOUNDING: HeaderName = HeaderName::from_static("x-quorate-founding");
+const DROPPED: HeaderName = HeaderName::from_static("x-quorate-dropped");
 const MIN_CLUSTER_VERSION: HeaderName = HeaderName::from_static("x-min-cluster-version");
 
 const OLDEST_PEER: Version = Version::new(3, 0, 0);
@@ -89,6 +90,18 @@ impl Handshake {
         headers
     }
 
+    /// Tells a caller that `--force-new-cluster` has dropped it. A 410 would stop etcd at once,
+    /// even with a majority.
+    pub(super) fn notice_for(&self, request: &HeaderMap) -> Option<(HeaderName, HeaderValue)> {
+        let sender = id(request, &SERVER_FROM)?;
+        self.founding.lock().dropped.contains(&sender).then(|| (DROPPED, id_header(sender)))
+    }
+
+    pub(super) fn is_dropped_in(&self, reply: &HeaderMap) -> bool {
+        id(reply, &CLUSTER_ID) == Some(self.cluster_id)
+            && id(reply, &DROPPED) == Some(self.member_id)
+    }
+
     pub(super) fn request_headers(&self) -> HeaderMap {
         let mut headers = self.reply_headers();
         headers.insert(SERVER_FROM, id_header(self.member_id));
@@ -127,6 +140,10 @@ impl Handshake {
             _ => Ok(()),
         }
     }
+}
+
+pub(crate) fn cluster_id_in(headers: &HeaderMap) -> Option<u64> {
+    id(headers, &CLUSTER_ID)
 }
 
 pub(super) fn mark(headers: &HeaderMap) -> Option<Mark> {

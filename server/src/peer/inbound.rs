@@ -34,6 +34,10 @@ enum Fault {
     Stranger(#[from] Stranger),
     #[error("it says that this member has been removed")]
     Removed,
+    #[error(
+        "--force-new-cluster has dropped this member there, so the two were founded separately"
+    )]
+    Dropped,
     #[error("it answered {0}: {1:?}")]
     Status(StatusCode, String),
     #[error(transparent)]
@@ -89,8 +93,10 @@ pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
                 if refusals.take_if(|count| is_refused && *count >= peer.url_count()).is_some() {
                     local.report(PeerEvent::Down(peer.id)).await;
                 }
-                if matches!(fault, Fault::Removed) {
-                    local.report(PeerEvent::RemovedBy(peer.id)).await;
+                match fault {
+                    Fault::Removed => local.report(PeerEvent::RemovedBy(peer.id)).await,
+                    Fault::Dropped => local.report(PeerEvent::DroppedBy(peer.id)).await,
+                    _ => {}
                 }
             }
         }
@@ -107,6 +113,9 @@ async fn open(
     stream.flush().await?;
     let mut response = ResponseReader::new(stream, local.read_timeout);
     let (status, headers) = response.head().await?;
+    if local.handshake.is_dropped_in(&headers) {
+        return Err(Fault::Dropped);
+    }
     if matches!(status, StatusCode::OK | StatusCode::GONE | StatusCode::PRECONDITION_FAILED) {
         local.handshake.check_cluster(&headers)?;
     }

@@ -25,6 +25,7 @@ use std::time::Duration;
 
 pub(crate) use client::{PeerClient, PeerError};
 pub(crate) use founding::{Founding, Mark};
+pub(crate) use handshake::cluster_id_in;
 pub(crate) use host::{PeerHost, SnapshotBody};
 pub(crate) use path::EXTENSION as EXTENSION_PATH;
 pub(crate) use routes::serve_connection;

@@ -45,6 +45,8 @@ pub(crate) enum PeerEvent {
     Down(u64),
     /// This peer says that this member has been removed.
     RemovedBy(u64),
+    /// The same, by `--force-new-cluster`.
+    DroppedBy(u64),
 }
 
 /// This member's end of every link.

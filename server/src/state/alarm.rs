@@ -12,6 +12,15 @@ use quorate_proto::{Bucket, error};
 use super::check::{any_op, both_branches};
 use super::{Change, RpcResult, State, View};
 
+/// Whether etcd 3.4, and so every member at its version, would apply it in spite of NOSPACE.
+pub(crate) fn has_only_nested_puts(operation: &Operation) -> bool {
+    matches!(operation, Operation::Txn(txn) if any_op(txn, &is_put) && !both_branches(txn).any(is_put))
+}
+
+fn is_put(op: &Request) -> bool {
+    matches!(op, Request::RequestPut(_))
+}
+
 impl View {
     /// Ordered by member, then by type.
     pub(crate) fn alarms(&self) -> &[AlarmMember] {
@@ -37,7 +46,6 @@ impl View {
         if self.alarms.is_empty() {
             return Ok(());
         }
-        let is_put = |op: &Request| matches!(op, Request::RequestPut(_));
         let takes_space = match operation {
             Put(_) | LeaseGrant(_) => true,
             Txn(txn) if nested_puts => any_op(txn, &is_put),

@@ -32,6 +32,7 @@ mod v2_store;
 mod view;
 mod write;
 
+pub(crate) use alarm::has_only_nested_puts;
 pub(crate) use apply::{LocalRules, State};
 pub(crate) use change::{Change, Effect};
 pub(crate) use cost::{Cost, Estimate, Reads};

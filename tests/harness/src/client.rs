@@ -58,6 +58,16 @@ impl Client {
         self.with_metadata("token", token)
     }
 
+    /// Turns auth on, with a root who has this password.
+    pub async fn enable_auth(&self, password: &str) -> Result<(), Status> {
+        let (name, password) = (String::from("root"), password.into());
+        let grant = pb::AuthUserGrantRoleRequest { user: name.clone(), role: name.clone() };
+        let mut auth = self.auth();
+        auth.user_add(pb::AuthUserAddRequest { name, password, ..Default::default() }).await?;
+        auth.user_grant_role(grant).await?;
+        auth.auth_enable(pb::AuthEnableRequest {}).await.map(drop)
+    }
+
     /// Logs in, and returns the token.
     pub async fn authenticate(&self, user: &str, password: &str) -> Result<String, Status> {
         let request = pb::AuthenticateRequest { name: user.into(), password: password.into() };

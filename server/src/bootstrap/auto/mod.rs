@@ -1,7 +1,6 @@
 //! `--initial-cluster-state=auto`: a member without data asks the others what to do.
 
 pub(crate) mod decision;
-mod lobby;
 pub(crate) mod protocol;
 
 use std::time::Duration;
@@ -13,9 +12,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use self::decision::{Decider, Decision, MIXING_NONCE};
-use self::lobby::Lobby;
 use self::protocol::{Application, Founder, Standing, Verdict, to_json};
 use self::protocol::{FOUNDERS_NOTE, JOIN_ROUTE, SELF_JOINED_NOTE, STANDING_ROUTE};
+use super::lobby::Lobby;
 use super::{BootstrapError, Plan, comma_separated, ids};
 use crate::config::{Config, InitialCluster};
 use crate::disk::{DataDir, DiskError};
@@ -67,14 +66,15 @@ impl<'a> Others<'a> {
         let own_entry = self.cluster.get(&self.config.member.name);
         let member_id = ids::member_id(own_entry.unwrap_or(&self.config.peer.advertise), token);
         let own = Founder { id: member_id, nonce: nonce(dir)? };
-        let lobby = Lobby::open(listeners, &Standing::Empty { founder: own.clone(), cluster_id });
+        let standing = Standing::Empty { founder: own.clone(), cluster_id };
+        let lobby = Lobby::open(listeners, Some(&standing));
         let opened = Instant::now();
         let mut decider = Decider::new(own_entry.map(|_| own.clone()), cluster_id);
         let plan = loop {
             let answers = self.ask_standings().await;
             let ids = listed.iter().map(|(_, urls)| ids::member_id(urls, token));
             let round: Vec<_> = ids.zip(answers.iter().map(|answer| answer.clone().ok())).collect();
-            let (decision, was_dialed) = (decider.decide(&round), lobby.was_dialed());
+            let (decision, was_dialed) = (decider.decide(&round), !lobby.take_dialers().is_empty());
             let runs = |answer| matches!(answer, &Ok(Standing::Running { .. }));
             match decision {
                 Decision::Found { .. } if was_dialed && !answers.iter().any(runs) => {
@@ -91,13 +91,13 @@ impl<'a> Others<'a> {
                     break Plan::Found { member_id, cluster_id, members };
                 }
                 Decision::Join(mut running) => {
-                    // An older release would admit whom a newer one has reason to refuse.
-                    let checks = |at: &usize| {
-                        matches!(answers[*at], Ok(Standing::Running { cluster_id: Some(_), .. }))
+                    // The others would admit whom the best judges have reason to refuse.
+                    let knows_token = |at: &usize| match answers[*at] {
+                        Ok(Standing::Running { knows_token, .. }) => knows_token,
+                        _ => None,
                     };
-                    if running.iter().any(checks) {
-                        running.retain(checks);
-                    }
+                    let best = running.iter().filter_map(knows_token).max();
+                    running.retain(|at| knows_token(at) == best);
                     let hosts = running.into_iter().map(|position| listed[position]);
                     if let Some(plan) = self.apply(hosts.collect(), &own.nonce, dir).await? {
                         break plan;

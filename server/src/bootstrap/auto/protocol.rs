@@ -29,8 +29,10 @@ pub(crate) enum Standing {
     Running {
         founders: Vec<Founder>,
         has_quorum: bool,
-        /// `None` from a release that neither mixes nonces into it nor checks an applicant's token.
+        /// `None` from a release that does not mix nonces into it.
         cluster_id: Option<u64>,
+        /// Whether a founder's ID proves its own token. `None` from a release that checks no token.
+        knows_token: Option<bool>,
     },
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use quorate_wal::Metadata;
 use rustix::fs::Access;
 
-use crate::bootstrap::{lost_entries, stored};
+use crate::bootstrap::{barred, stored};
 use crate::cli::display::size;
 use crate::cli::report::Section;
 use crate::config::{Config, ProxyMode, StorageConfig};
@@ -105,7 +105,7 @@ fn read(
     let Metadata { member_id, cluster_id } = identity;
     section.ok(format!("{root} holds {whose} {member_id:x} of cluster {cluster_id:x}"));
     contents.identity = Some(identity);
-    lost_entries::check(layout)
+    barred::check(layout)
 }
 
 /// Where a missing directory would be created.

@@ -182,12 +182,17 @@ impl Driver {
                 self.last_leader_died |= id == self.status.leader;
                 self.consensus.peer_down(id, now);
             }
-            PeerEvent::RemovedBy(peer) => {
-                let voters = self.pipeline.membership.borrow().1.conf_state().voters;
-                if self.removal.is_convinced_by(peer, &voters, now) {
-                    self.pipeline.halt(Halt::Removed);
-                }
+            PeerEvent::RemovedBy(peer) => self.halt_if_convinced(peer, Halt::Removed, now),
+            PeerEvent::DroppedBy(witness) => {
+                self.halt_if_convinced(witness, Halt::Dropped { witness }, now);
             }
+        }
+    }
+
+    fn halt_if_convinced(&mut self, peer: u64, reason: Halt, now: Instant) {
+        let voters = self.pipeline.membership.borrow().1.conf_state().voters;
+        if self.removal.is_convinced_by(peer, &voters, now) {
+            self.pipeline.halt(reason);
         }
     }
 

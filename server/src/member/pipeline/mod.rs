@@ -56,6 +56,10 @@ pub(super) trait ApplyObserver: Send + Sync {
 #[derive(Clone, Debug)]
 pub(crate) enum Halt {
     Removed,
+    /// By `--force-new-cluster`, so no majority knows of it.
+    Dropped {
+        witness: u64,
+    },
     /// With the evidence.
     LostEntries(Arc<str>),
     Failed(Arc<str>),

@@ -25,7 +25,7 @@ const RAN_OUT_NOTE: &str = "out-of-space";
 struct Raised {
     /// Until then it is an operator's, or one huge request's, however little is in use.
     may_have_made_room: bool,
-    /// It came with the state, which may be another cluster's backup.
+    /// It came with the state, which hides any compaction, and may be another cluster's backup.
     is_inherited: bool,
     clearable_since: Option<Instant>,
 }
@@ -76,15 +76,11 @@ impl SpaceAlarms {
         self.raised.lock().contains_key(&id)
     }
 
-    /// The alarms for which there has been room, and `is_ours_to_clear` has held, for long enough.
-    fn clearable(
-        &self,
-        has_room: bool,
-        is_ours_to_clear: impl Fn(u64, &Raised) -> bool,
-    ) -> Vec<u64> {
+    /// The alarms for which there has been room, and `may_clear` has held, for long enough.
+    fn clearable(&self, has_room: bool, may_clear: impl Fn(u64, &Raised) -> bool) -> Vec<u64> {
         let (mut due, now) = (Vec::new(), Instant::now());
         for (&id, alarm) in self.raised.lock().iter_mut() {
-            let is_clearable = has_room && alarm.may_have_made_room && is_ours_to_clear(id, alarm);
+            let is_clearable = has_room && may_clear(id, alarm);
             alarm.clearable_since = is_clearable.then(|| alarm.clearable_since.unwrap_or(now));
             due.extend(alarm.clearable_since.filter(|at| now - *at >= CLEARING_DELAY).map(|_| id));
         }
@@ -114,8 +110,8 @@ impl Member {
                 self.space.note_room_for(self.id);
             }
             is_noted = self.note_running_out(is_noted).await;
-            let is_ours = |id, alarm: &Raised| id == self.id || self.leads_without(id, alarm);
-            for id in self.space.clearable(!is_near(retained_bytes), is_ours) {
+            let may_clear = |id, alarm: &Raised| self.may_clear(id, alarm);
+            for id in self.space.clearable(!is_near(retained_bytes), may_clear) {
                 if self.set_alarm(AlarmAction::Deactivate, AlarmType::Nospace, id).await.is_ok() {
                     let member = format!("{id:x}");
                     info!(member, retained_bytes, quota_bytes, "cleared a NOSPACE alarm");
@@ -124,12 +120,18 @@ impl Member {
         }
     }
 
-    /// Whether this member leads, and the alarm's own is not there to clear it. An ID that no
-    /// member ever had is an operator's choice.
-    fn leads_without(&self, id: u64, alarm: &Raised) -> bool {
+    /// The leader stands in for a member that is not there to clear its own.
+    fn may_clear(&self, id: u64, alarm: &Raised) -> bool {
+        if id == self.id {
+            return alarm.may_have_made_room;
+        }
         let membership = self.membership();
-        let was_member = membership.get(id).is_some() || membership.is_removed(id);
-        self.is_leader() && !self.is_connected(id) && (was_member || alarm.is_inherited)
+        let is_stale = match membership.get(id) {
+            Some(_) => alarm.may_have_made_room || alarm.is_inherited,
+            // Any other ID is an operator's choice.
+            None => membership.is_removed(id) || alarm.is_inherited && id != 0,
+        };
+        is_stale && self.is_leader() && !self.is_connected(id)
     }
 
     /// A leader with a larger quota, or one that is etcd, logs more than this member may hold.

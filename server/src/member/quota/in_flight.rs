@@ -11,6 +11,7 @@ use super::{cost, highest_cost};
 use crate::consensus::Ruling;
 use crate::member::Member;
 use crate::member::pipeline::Gauges;
+use crate::state::has_only_nested_puts;
 
 #[derive(Default)]
 pub(in crate::member) struct SpaceInFlight {
@@ -44,6 +45,11 @@ impl SpaceInFlight {
                 Ruling::LogAfter(Entry { data: Some(alarm.into()), ..Entry::default() })
             }
         }
+    }
+
+    /// Whether the alarm that is logged would fail to stop it.
+    pub(in crate::member) fn escapes_alarm(&self, member: &Member, operation: &Operation) -> bool {
+        self.is_behind_alarm && has_only_nested_puts(operation) && member.may_have_etcd_3_4()
     }
 
     pub(in crate::member) fn logged(&mut self, gauges: &Gauges, operation: &Operation, index: u64) {

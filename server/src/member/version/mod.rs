@@ -155,7 +155,11 @@ impl Member {
         match (decided_version(&membership), membership.downgrade()) {
             (None, Some(target)) => self.set_cluster_version(term, target).await,
             // A founder that is late may be an older etcd, which would crash on a higher version.
-            (None, None) if self.versions.has_met_founders.load(Relaxed) && self.has_seen_all() => {
+            // But one that is there cannot wait, since apply takes no version to mean the newest.
+            (None, None)
+                if self.versions.has_met_founders.load(Relaxed)
+                    && (self.has_seen_all() || self.versions.is_before_newest()) =>
+            {
                 self.set_cluster_version(term, &self.versions.announced()).await
             }
             (Some(current), Some(target)) if minor_of(&current) > *target => {

@@ -107,6 +107,7 @@ impl<'path> Route<'path> {
 impl Connection {
     async fn respond(&self, request: Request) -> Response {
         let uri = request.uri().clone();
+        let notice = self.transport.local.handshake.notice_for(request.headers());
         let mut response = match Route::at(uri.path()) {
             Some((method, route)) if method == request.method() => {
                 self.handle(route, request).await.unwrap_or_else(Rejection::into_response)
@@ -122,6 +123,7 @@ impl Connection {
         };
         // etcd parses the version on any answer to a stream request, whatever its status.
         response.headers_mut().extend(self.transport.local.handshake.reply_headers());
+        response.headers_mut().extend(notice);
         response
     }
 

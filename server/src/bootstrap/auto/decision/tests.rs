@@ -47,9 +47,12 @@ impl World {
             Member::Empty { own, .. } => {
                 Standing::Empty { founder: own.clone(), cluster_id: CLUSTER_ID }
             }
-            Member::Running { founders } => {
-                Standing::Running { founders: founders.clone(), has_quorum: true, cluster_id: None }
-            }
+            Member::Running { founders } => Standing::Running {
+                founders: founders.clone(),
+                has_quorum: true,
+                cluster_id: None,
+                knows_token: None,
+            },
         }
     }
 

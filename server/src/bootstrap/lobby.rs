@@ -1,8 +1,8 @@
 //! What the peer listener answers while this member has no data.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use http::{Request, Response, StatusCode};
@@ -10,29 +10,37 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use super::protocol::{STANDING_ROUTE, Standing, to_json};
+use super::auto::protocol::{STANDING_ROUTE, Standing, to_json};
 use crate::net::{Listener, Workers};
+use crate::peer;
+
+const MAX_DIALERS: usize = 64;
+
+/// The IDs of their clusters, with 0 for one that gave none.
+type Dialers = BTreeSet<u64>;
 
 pub(super) struct Lobby {
-    was_dialed: Arc<AtomicBool>,
+    dialers: Arc<Mutex<Dialers>>,
     stop: CancellationToken,
     listeners: JoinSet<()>,
 }
 
 impl Lobby {
-    pub(super) fn open(listeners: Vec<Listener>, standing: &Standing) -> Self {
-        let mut lobby = Self {
-            was_dialed: Arc::default(),
-            stop: Default::default(),
-            listeners: JoinSet::new(),
-        };
+    pub(super) fn open(listeners: Vec<Listener>, standing: Option<&Standing>) -> Self {
+        let mut lobby =
+            Self { dialers: Arc::default(), stop: Default::default(), listeners: JoinSet::new() };
         for listener in listeners {
-            let (standing, was_dialed) = (to_json(standing), lobby.was_dialed.clone());
+            let (standing, dialers) = (standing.map(to_json), lobby.dialers.clone());
             let service = service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(respond(&request, &standing, &was_dialed)))
+                std::future::ready(Ok::<_, Infallible>(respond(
+                    &request,
+                    standing.as_ref(),
+                    &dialers,
+                )))
             });
             let (stop, hang_up) = (lobby.stop.clone(), lobby.stop.clone());
             let handle = move |stream, _| {
@@ -50,10 +58,10 @@ impl Lobby {
         lobby
     }
 
-    /// Whether a running member has tried to speak raft here since the last call. It may be one
-    /// that `--initial-cluster` does not list.
-    pub(super) fn was_dialed(&self) -> bool {
-        self.was_dialed.swap(false, Relaxed)
+    /// The running members that have tried to speak raft here since the last call. They may be
+    /// ones that `--initial-cluster` does not list.
+    pub(super) fn take_dialers(&self) -> Dialers {
+        std::mem::take(&mut self.dialers.lock())
     }
 
     /// Frees the ports.
@@ -65,14 +73,19 @@ impl Lobby {
 
 fn respond(
     request: &Request<Incoming>,
-    standing: &Bytes,
-    was_dialed: &AtomicBool,
+    standing: Option<&Bytes>,
+    dialers: &Mutex<Dialers>,
 ) -> Response<http_body_util::Full<Bytes>> {
     let path = request.uri().path();
-    if path.strip_prefix(crate::peer::EXTENSION_PATH) == Some(STANDING_ROUTE) {
+    if let Some(standing) = standing
+        && path.strip_prefix(peer::EXTENSION_PATH) == Some(STANDING_ROUTE)
+    {
         return Response::new(standing.clone().into());
     }
-    was_dialed.fetch_or(path.starts_with("/raft"), Relaxed);
+    let mut dialers = dialers.lock();
+    if path.starts_with("/raft") && dialers.len() < MAX_DIALERS {
+        dialers.insert(peer::cluster_id_in(request.headers()).unwrap_or(0));
+    }
     let mut response = Response::new("this member has no data yet".into());
     *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
     // etcd crashes on an answer to a stream request that names no version.
