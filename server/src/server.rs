@@ -7,6 +7,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{info, warn};
 
 use crate::api::{Api, V2};
+use crate::bootstrap::auto;
 use crate::bootstrap::barred::Bar;
 use crate::config::{Config, ProxyMode};
 use crate::listeners::{ClientListeners, Network};
@@ -98,7 +99,11 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
             Halt::Failed(cause) => return Err(cause.to_string().into()),
             Halt::LostEntries(evidence) => {
                 let loss = Bar::LostEntries.record(&dir, &evidence);
-                return if replaces_itself(&config) { Ok(Ending::Rejoin) } else { Err(loss.into()) };
+                if !replaces_itself(&config) {
+                    return Err(loss.into());
+                }
+                auto::note_peers(&dir, &running.member.other_members())?;
+                return Ok(Ending::Rejoin);
             }
         },
         () = signals.received() => {

@@ -9,7 +9,7 @@ use tracing::{error, warn};
 use crate::bootstrap::auto::{self, Others};
 use crate::bootstrap::stored::{self, Stored};
 use crate::bootstrap::{self, Plan, Survivor, barred, founding};
-use crate::config::{Config, InitialState};
+use crate::config::{Config, InitialCluster, InitialState};
 use crate::disk::{DataDir, DirSettings, DiskError};
 use crate::listeners::Network;
 use crate::member::{local_rules, remember_joined_version};
@@ -31,6 +31,7 @@ pub(crate) async fn find_member(
     let settings = DirSettings::from(&config.storage);
     let peers = PeerClient::new(network.dialer.clone());
     let is_auto = config.cluster.state == InitialState::Auto;
+    let mut former_peers = InitialCluster::new();
     match reopen(config, settings.clone()).await? {
         Ok(Some(mut stored)) => {
             if config.cluster.force_new {
@@ -38,11 +39,16 @@ pub(crate) async fn find_member(
                 survivor.check_is_needed(&peers, config.raft.election_timeout).await?;
                 stored = spawn_blocking(|| survivor.found_alone()).await??;
             }
+            founding::check_is_not_restored_again(&stored, &peers).await?;
             return Ok(Found::Member { stored: stored.into(), known: Vec::new() });
         }
         Ok(None) => {}
         Err(damage) if damage.is_damage() && replaces_itself(config) => {
-            let cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
+            let mut cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
+            if Others::new(config, &cluster, &peers).is_empty() {
+                former_peers = auto::former_peers(&settings)?;
+                cluster.extend(former_peers.clone());
+            }
             let mut others = Others::new(config, &cluster, &peers);
             if others.is_empty() {
                 return Err(damage.into());
@@ -57,7 +63,8 @@ pub(crate) async fn find_member(
 
     let dir = DataDir::open(&settings)?;
     let plan = if is_auto {
-        let cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
+        let mut cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
+        cluster.extend(former_peers);
         Others::new(config, &cluster, &peers).plan(&dir, bind_peers()?).await?
     } else {
         let plan = bootstrap::first_start(config, &network.resolver, &peers).await?;

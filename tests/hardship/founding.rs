@@ -76,30 +76,52 @@ async fn a_cluster_from_before_marks_keeps_its_id_and_gets_one() {
     assert_a_second_founding_stays_apart(&mut cluster).await;
 }
 
+fn snapshot(cluster: &Cluster, verb: &str, flags: &[String]) {
+    let backup = cluster[0].dir().join("backup.db");
+    let output = command(server()).args(["snapshot", verb]).arg(backup).args(flags).output();
+    assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+}
+
+async fn backed_up() -> Cluster {
+    let cluster = members().start().await;
+    store(&cluster.client(0), "founding", "second").await;
+    snapshot(&cluster, "save", &[format!("--endpoints={}", cluster[0].client_url)]);
+    cluster
+}
+
+fn restore(cluster: &mut Cluster, members: std::ops::Range<usize>) {
+    for member in members {
+        wipe(&mut cluster[member]);
+        let node = &cluster[member];
+        let flags = [
+            format!("--name={}", node.name),
+            format!("--data-dir={}", node.data_dir.display()),
+            format!("--initial-cluster={}", cluster.initial_cluster()),
+            format!("--initial-advertise-peer-urls={}", node.peer_url),
+        ];
+        snapshot(cluster, "restore", &flags);
+    }
+}
+
+#[tokio::test]
+async fn a_member_that_missed_the_second_restore_of_one_backup_does_not_undo_it() {
+    let mut cluster = backed_up().await;
+    restore(&mut cluster, 0..3);
+    cluster.start().await;
+    store(&cluster.client(2), "founding", "first").await;
+    restore(&mut cluster, 0..2);
+    assert!(failed_start(&mut cluster[0]).await.contains("stop that member and restore it too"));
+
+    restore(&mut cluster, 2..3);
+    cluster.start().await;
+    assert_eq!(read(&cluster.client(0), "founding").await.unwrap(), "second");
+}
+
 #[tokio::test]
 async fn a_member_that_missed_a_restore_does_not_lead_the_restored_ones() {
-    let mut cluster = members().start().await;
-    store(&cluster.client(0), "founding", "second").await;
-    let backup = cluster[0].dir().join("backup.db");
-    let snapshot = |verb: &str, flags: &[String]| {
-        let output = command(server()).args(["snapshot", verb]).arg(&backup).args(flags).output();
-        assert!(output.as_ref().unwrap().status.success(), "{output:?}");
-    };
-    snapshot("save", &[format!("--endpoints={}", cluster[0].client_url)]);
+    let mut cluster = backed_up().await;
     store(&cluster.client(2), "founding", "first").await;
-    let initial_cluster = cluster.initial_cluster();
-    for node in &mut cluster[..2] {
-        wipe(node);
-        snapshot(
-            "restore",
-            &[
-                format!("--name={}", node.name),
-                format!("--data-dir={}", node.data_dir.display()),
-                format!("--initial-cluster={initial_cluster}"),
-                format!("--initial-advertise-peer-urls={}", node.peer_url),
-            ],
-        );
-    }
+    restore(&mut cluster, 0..2);
 
     // Alone, it could only follow the old member.
     cluster[0].spawn();

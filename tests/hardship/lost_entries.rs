@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use quorate_harness::{Node, READY, command, eventually};
+use quorate_harness::{Cluster, Node, READY, command, eventually};
 
 use crate::{auto, failed_start, members, read, server, store};
 
@@ -49,6 +49,23 @@ async fn a_member_that_lost_an_acknowledged_write_helps_elect_nobody() {
 async fn with_auto_it_rejoins_as_a_new_member() {
     let mut cluster = auto().flag("--election-timeout=3000").start().await;
     let follower = cluster.follower().await;
+    assert_rejoins(&mut cluster, follower).await;
+}
+
+#[tokio::test]
+async fn a_founder_that_lists_only_itself_rejoins_through_the_members_that_it_knew() {
+    let flags = ["--election-timeout=3000", "--strict-reconfig-check=false"];
+    let mut cluster = auto().flags(flags).build();
+    let founder = format!("m0={}", cluster[0].peer_url);
+    for node in cluster.iter_mut() {
+        node.set_flag("--initial-cluster", &founder);
+        node.start().await;
+    }
+    cluster.move_leader_to(1).await;
+    assert_rejoins(&mut cluster, 0).await;
+}
+
+async fn assert_rejoins(cluster: &mut Cluster, follower: usize) {
     let former = cluster[follower].id().await;
     let older = copy_volume(&mut cluster[follower]).await;
     store(&cluster.client(follower), "k", "acknowledged").await;

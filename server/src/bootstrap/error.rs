@@ -35,6 +35,13 @@ pub(crate) enum BootstrapError {
     AlreadyBootstrapped { id: u64 },
 
     #[error(
+        "this member's data has never been served, but it has already run in the cluster of the \
+         member at {url}, which would replace that data. To finish a restore, stop that member and \
+         restore it too. To join it, remove this member and add it again with an empty --data-dir"
+    )]
+    RestoredAgain { url: String },
+
+    #[error(
         "--force-new-cluster is refused, because the cluster works: member {witness} has a leader. \
          To start as one of its members, remove the flag. To replace the cluster with this \
          member's data, stop the other members first. To copy it, restore a snapshot"

@@ -1,11 +1,19 @@
 //! The note that keeps what a member knows of its cluster's founding.
 
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::timeout;
+
+use super::BootstrapError;
 use super::auto::protocol::to_json;
 use super::stored::Stored;
 use crate::disk::{DataDir, DiskError};
-use crate::peer::{Founding, Mark};
+use crate::net::Url;
+use crate::peer::{Founding, Mark, PeerClient};
 
 const NOTE: &str = "founding";
+const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A log in term 1 has never had a leader, so its member is a founder: new, or restored by either
 /// program. Any other without a note has to learn the mark from its peers.
@@ -25,4 +33,29 @@ pub(crate) fn load(stored: &Stored) -> Result<Founding, DiskError> {
 
 pub(crate) fn save(dir: &DataDir, founding: &Founding) -> Result<(), DiskError> {
     dir.write_note(NOTE, &to_json(founding))
+}
+
+/// Until it has a seal, a restored member looks like a late founder to one that still runs from an
+/// earlier restore of that revision. But only there has its ID been published.
+pub(crate) async fn check_is_not_restored_again(
+    stored: &Stored,
+    peers: &PeerClient,
+) -> Result<(), BootstrapError> {
+    let Some(own) = load(stored)?.mark.filter(|_| stored.hard_state.term == 1) else {
+        return Ok(());
+    };
+    let (id, membership) = (stored.member_id, stored.state.view().membership());
+    let others = membership.members().filter(|member| member.id != id);
+    let urls: Vec<Url> = others.flat_map(|it| &it.peer_urls).flat_map(|url| url.parse()).collect();
+    let is_left_over = async |url| {
+        let (cluster_id, members) = peers.members(url).await.ok()?;
+        let has_run = members.iter().any(|it| it.id == id && !it.client_urls.is_empty());
+        let mark = peers.mark(url).await.ok()??;
+        (cluster_id == stored.cluster_id && has_run && mark.origin == own.origin).then_some(url)
+    };
+    let answers = join_all(urls.iter().map(|url| timeout(PEER_TIMEOUT, is_left_over(url)))).await;
+    match answers.into_iter().flatten().flatten().next() {
+        Some(url) => Err(BootstrapError::RestoredAgain { url: url.to_string() }),
+        None => Ok(()),
+    }
 }

@@ -125,7 +125,7 @@ impl Member {
         self.pipeline.membership.borrow().1.clone()
     }
 
-    fn other_members(&self) -> Vec<MemberInfo> {
+    pub(crate) fn other_members(&self) -> Vec<MemberInfo> {
         self.membership().members().filter(|member| member.id != self.id).cloned().collect()
     }
 

@@ -17,6 +17,7 @@ use quorate_proto::{MemberInfo, RpcError, error};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
+use super::founding::Mark;
 use super::handshake::{self, CLUSTER_ID, excerpt, id_header};
 use super::hash_json::{HashReply, Revision};
 use super::transport::Local;
@@ -86,6 +87,10 @@ impl PeerClient {
         let cluster_id = handshake::id(answer.headers(), &CLUSTER_ID)
             .ok_or_else(|| PeerError::at(url, "the answer names no cluster; is it a peer URL?"))?;
         Ok((cluster_id, from_json::<Option<_>>(url, &answer)?.unwrap_or_default()))
+    }
+
+    pub(crate) async fn mark(&self, url: &Url) -> Result<Option<Mark>, PeerError> {
+        Ok(handshake::mark(self.get(url, path::PROBE).await?.headers()))
     }
 
     pub(crate) async fn version(&self, url: &Url) -> Result<Versions, PeerError> {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
+use quorate_proto::MemberInfo;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
@@ -17,11 +18,12 @@ use self::protocol::{FOUNDERS_NOTE, JOIN_ROUTE, SELF_JOINED_NOTE, STANDING_ROUTE
 use super::lobby::Lobby;
 use super::{BootstrapError, Plan, comma_separated, ids};
 use crate::config::{Config, InitialCluster};
-use crate::disk::{DataDir, DiskError};
+use crate::disk::{DataDir, DirSettings, DiskError, Layout};
 use crate::net::{Listener, Url};
 use crate::peer::PeerClient;
 
 const NONCE_NOTE: &str = "nonce";
+const PEERS_NOTE: &str = "former-peers";
 
 /// Several times as long as running members wait between dials.
 const ROUND_INTERVAL: Duration = Duration::from_millis(400);
@@ -233,6 +235,20 @@ fn nonce(dir: &DataDir) -> Result<String, DiskError> {
     let nonce = format!("{MIXING_NONCE}{:032x}", rand::random::<u128>());
     dir.write_note(NONCE_NOTE, nonce.as_bytes())?;
     Ok(nonce)
+}
+
+/// Before a member rejoins, in case it founded alone and lists nobody to ask.
+pub(crate) fn note_peers(dir: &DataDir, others: &[MemberInfo]) -> Result<(), DiskError> {
+    dir.write_note(PEERS_NOTE, &to_json(&others))
+}
+
+/// By their IDs, since names need not differ.
+pub(crate) fn former_peers(settings: &DirSettings) -> Result<InitialCluster, DiskError> {
+    let layout = Layout::new(&settings.data_dir, settings.wal_dir.as_deref());
+    let note = layout.read_note(PEERS_NOTE)?.unwrap_or_default();
+    let others: Vec<MemberInfo> = serde_json::from_slice(&note).unwrap_or_default();
+    let urls = |member: &MemberInfo| member.peer_urls.iter().flat_map(|url| url.parse()).collect();
+    Ok(others.iter().map(|member| (format!("{:x}", member.id), urls(member))).collect())
 }
 
 /// Call before anything can be logged: the nonce vouches that nothing has been.

@@ -7,10 +7,17 @@ use std::time::{Duration, Instant};
 /// Time enough for the others to elect a leader, in election timeouts.
 const PATIENCE: u32 = 5;
 
+struct Notices {
+    first: Instant,
+    last: Instant,
+    /// A leader went on counting this member in, long after the first.
+    are_refuted: bool,
+}
+
 pub(super) struct RemovalNotices {
     patience: Duration,
-    /// When each peer last said so. It does at every dial.
-    told_by: BTreeMap<u64, Instant>,
+    /// A peer says so at every dial.
+    by_peer: BTreeMap<u64, Notices>,
     /// The first notice since this member last had a leader's word that it belongs.
     undisputed_since: Option<Instant>,
 }
@@ -18,24 +25,30 @@ pub(super) struct RemovalNotices {
 impl RemovalNotices {
     pub(super) fn new(election_timeout: Duration) -> Self {
         let patience = election_timeout * PATIENCE;
-        Self { patience, told_by: BTreeMap::new(), undisputed_since: None }
+        Self { patience, by_peer: BTreeMap::new(), undisputed_since: None }
     }
 
     /// This member leads, or a leader has sent it a heartbeat.
     pub(super) fn note_leader(&mut self) {
         self.undisputed_since = None;
+        for notices in self.by_peer.values_mut() {
+            notices.are_refuted |= notices.last - notices.first > self.patience;
+        }
     }
 
     /// True if the voters that do not say so are no majority, or have long been without a leader.
     pub(super) fn is_convinced_by(&mut self, peer: u64, voters: &[u64], now: Instant) -> bool {
-        self.told_by.retain(|_, at| now - *at < self.patience);
-        if self.told_by.is_empty() {
+        self.by_peer.retain(|_, notices| now - notices.last < self.patience);
+        if self.by_peer.is_empty() {
             self.undisputed_since = None;
         }
-        self.told_by.insert(peer, now);
-        let others = voters.iter().filter(|id| !self.told_by.contains_key(id)).count();
+        let first = Notices { first: now, last: now, are_refuted: false };
+        let notices = self.by_peer.entry(peer).or_insert(first);
+        notices.last = now;
+        let is_credible = !notices.are_refuted;
+        let others = voters.iter().filter(|id| !self.by_peer.contains_key(id)).count();
         others <= voters.len() / 2
-            || now - *self.undisputed_since.get_or_insert(now) > self.patience
+            || is_credible && now - *self.undisputed_since.get_or_insert(now) > self.patience
     }
 }
 
@@ -45,16 +58,25 @@ mod tests {
 
     const VOTERS: [u64; 3] = [1, 2, 3];
 
-    #[test]
-    fn one_peer_is_believed_only_after_a_long_time_without_a_leader() {
+    /// The second at which one peer's notices convince, with a leader up to `leader_until`.
+    fn convinced_at(leader_until: u64) -> Option<u64> {
         let (mut notices, start) = (RemovalNotices::new(Duration::from_secs(1)), Instant::now());
-        for second in 0..=17 {
-            if second <= 11 {
+        (0..60).find(|&second| {
+            if second <= leader_until {
                 notices.note_leader();
             }
-            let now = start + Duration::from_secs(second);
-            assert_eq!(notices.is_convinced_by(2, &VOTERS, now), second == 17, "{second}");
-        }
+            notices.is_convinced_by(2, &VOTERS, start + Duration::from_secs(second))
+        })
+    }
+
+    #[test]
+    fn one_peer_is_believed_only_after_a_long_time_without_a_leader() {
+        assert_eq!(convinced_at(3), Some(9));
+    }
+
+    #[test]
+    fn one_peer_that_a_leader_has_long_contradicted_is_never_believed() {
+        assert_eq!(convinced_at(11), None);
     }
 
     #[test]
