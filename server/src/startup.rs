@@ -9,8 +9,8 @@ use tracing::{error, warn};
 use crate::bootstrap::auto::{self, Others};
 use crate::bootstrap::stored::{self, Stored};
 use crate::bootstrap::{self, Plan, Survivor, barred, founding};
-use crate::config::{Config, InitialCluster, InitialState};
-use crate::disk::{DataDir, DirSettings, DiskError};
+use crate::config::{Config, InitialState};
+use crate::disk::{DataDir, DirSettings, DiskError, Layout};
 use crate::listeners::Network;
 use crate::member::{local_rules, remember_joined_version};
 use crate::net::{BoxError, Listener, Url};
@@ -31,7 +31,8 @@ pub(crate) async fn find_member(
     let settings = DirSettings::from(&config.storage);
     let peers = PeerClient::new(network.dialer.clone());
     let is_auto = config.cluster.state == InitialState::Auto;
-    let mut former_peers = InitialCluster::new();
+    let layout = Layout::new(&settings.data_dir, settings.wal_dir.as_deref());
+    let mut former_peers = Vec::new();
     match reopen(config, settings.clone()).await? {
         Ok(Some(mut stored)) => {
             if config.cluster.force_new {
@@ -45,10 +46,8 @@ pub(crate) async fn find_member(
         Ok(None) => {}
         Err(damage) if damage.is_damage() && replaces_itself(config) => {
             let mut cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
-            if Others::new(config, &cluster, &peers).is_empty() {
-                former_peers = auto::former_peers(&settings)?;
-                cluster.extend(former_peers.clone());
-            }
+            former_peers = auto::former_peers(&layout)?;
+            auto::list_if_alone(&mut cluster, &config.member.name, &former_peers);
             let mut others = Others::new(config, &cluster, &peers);
             if others.is_empty() {
                 return Err(damage.into());
@@ -62,9 +61,13 @@ pub(crate) async fn find_member(
     }
 
     let dir = DataDir::open(&settings)?;
+    if !former_peers.is_empty() {
+        // Restarted without them, it would found a cluster again.
+        auto::note_peers(&dir, &former_peers)?;
+    }
     let plan = if is_auto {
         let mut cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
-        cluster.extend(former_peers);
+        auto::list_if_alone(&mut cluster, &config.member.name, &auto::former_peers(&layout)?);
         Others::new(config, &cluster, &peers).plan(&dir, bind_peers()?).await?
     } else {
         let plan = bootstrap::first_start(config, &network.resolver, &peers).await?;
@@ -105,6 +108,7 @@ async fn reopen(
 fn carry_out(plan: Plan, config: &Config, dir: Arc<DataDir>) -> Result<Found, DiskError> {
     let (member_id, cluster_id, founders, known) = match plan {
         Plan::Found { member_id, cluster_id, members } => {
+            founding::note_token(&dir, &config.cluster.token)?;
             (member_id, cluster_id, members, Vec::new())
         }
         Plan::Join { member_id, cluster_id, members, cluster_version } => {

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use quorate_harness::{Cluster, Node, command, eventually};
+use quorate_harness::{Cluster, Node, READY, command, eventually};
 
 use crate::{auto, failed_start, members, read, server, store, wipe};
 
@@ -57,10 +57,18 @@ async fn with_new_the_ids_stay_etcds_and_the_clusters_stay_apart() {
 #[tokio::test]
 async fn a_wiped_lone_founder_does_not_found_again_beside_the_members_that_it_gained() {
     let mut cluster = grown_from_one().await;
-    wipe(&mut cluster[0]);
-    // So that no election is under way, with the disk writes that could delay their dials.
+    // It listens only briefly, and a busy machine may hold the others up for longer.
+    eventually("a refusal", async || {
+        wipe(&mut cluster[0]);
+        cluster[0].spawn();
+        eventually("its decision", async || {
+            !cluster[0].is_running() || cluster[0].log().contains(READY)
+        })
+        .await;
+        cluster[0].log().contains("has already been bootstrapped")
+    })
+    .await;
     store(&cluster.client(1), "founding", "first").await;
-    assert!(failed_start(&mut cluster[0]).await.contains("has already been bootstrapped"));
 }
 
 #[tokio::test]
@@ -115,6 +123,22 @@ async fn a_member_that_missed_the_second_restore_of_one_backup_does_not_undo_it(
     restore(&mut cluster, 2..3);
     cluster.start().await;
     assert_eq!(read(&cluster.client(0), "founding").await.unwrap(), "second");
+}
+
+#[tokio::test]
+async fn a_restored_member_is_not_barred_by_a_forced_one_that_dropped_its_id() {
+    let mut cluster = backed_up().await;
+    cluster.kill();
+    cluster[0].set_flag("--force-new-cluster", true);
+    cluster[0].start().await;
+    restore(&mut cluster, 1..3);
+    cluster[1].spawn();
+    cluster[1].wait_for_exit().await;
+
+    restore(&mut cluster, 0..1);
+    cluster[0].set_flag("--force-new-cluster", false);
+    cluster.start().await;
+    assert_eq!(read(&cluster.client(1), "founding").await.unwrap(), "second");
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use quorate_harness::{Cluster, Node, READY, command, eventually};
+use quorate_proto::etcdserverpb::MemberRemoveRequest;
 
 use crate::{auto, failed_start, members, read, server, store};
 
@@ -63,6 +64,20 @@ async fn a_founder_that_lists_only_itself_rejoins_through_the_members_that_it_kn
     }
     cluster.move_leader_to(1).await;
     assert_rejoins(&mut cluster, 0).await;
+
+    // It is removed but not admitted, so nobody dials it, and then it is restarted.
+    let older = copy_volume(&mut cluster[0]).await;
+    let (learner, _) = cluster.add_member(server(), true).await;
+    for key in ["lost", "later"] {
+        store(&cluster.client(0), key, "").await;
+    }
+    roll_back(&mut cluster[0], older);
+    cluster[0].spawn().wait_for_log("too many learner").await;
+    cluster[0].kill();
+    let removal = MemberRemoveRequest { id: learner };
+    cluster.client(1).cluster().member_remove(removal).await.unwrap();
+    cluster[0].start().await;
+    assert_eq!(read(&cluster.client(0), "k").await.unwrap(), "acknowledged");
 }
 
 async fn assert_rejoins(cluster: &mut Cluster, follower: usize) {

@@ -137,7 +137,9 @@ async fn a_write_right_behind_a_compaction_gets_the_room_that_it_makes() {
     for _ in 0..3 {
         let mut revision = 0;
         for _ in 0..2 {
-            revision = client.put("key", vec![b'v'; 300_000]).await.unwrap();
+            // Should the freeing be slow, the alarm is raised, and has to clear by itself.
+            let put = async || client.put("key", vec![b'v'; 300_000]).await;
+            revision = eventually_ok("room", put).await;
         }
         client.compact(revision).await.unwrap();
     }

@@ -24,9 +24,10 @@ async fn another_token_is_refused_and_evicts_nobody() {
     let mut cluster = auto().flag("--initial-cluster-token=ours").start().await;
     store(&cluster.client(0), "color", "teal").await;
     let before = ids(&cluster).await;
-    // It is asked first.
-    cluster[0].set_flag("--initial-cluster-token", "theirs");
-    cluster[0].restart().await;
+    for (member, token) in [(0, "theirs"), (1, "etcd-cluster")] {
+        cluster[member].set_flag("--initial-cluster-token", token);
+        cluster[member].restart().await;
+    }
     wipe(&mut cluster[2]);
     for token in ["theirs", "etcd-cluster"] {
         cluster[2].set_flag("--initial-cluster-token", token);

@@ -15,8 +15,9 @@ use crate::peer::PeerClient;
 /// Founders start together, and one that is asking too cannot answer yet.
 const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Running members dial an absent one every 100 ms, etcd's too.
-const DIAL_WAIT: Duration = Duration::from_millis(300);
+/// Running members dial an absent one every 100 ms, etcd's too. The wait is in steps, so that a
+/// stall of this process does not use it up.
+const DIAL_WAIT: [Duration; 6] = [Duration::from_millis(50); 6];
 
 /// A lone founder has nobody to ask, and would serve at once beside the cluster that grew from it.
 pub(crate) async fn check_nobody_awaits(
@@ -25,7 +26,9 @@ pub(crate) async fn check_nobody_awaits(
     listeners: Vec<Listener>,
 ) -> Result<(), BootstrapError> {
     let lobby = Lobby::open(listeners, None);
-    sleep(DIAL_WAIT).await;
+    for step in DIAL_WAIT {
+        sleep(step).await;
+    }
     let is_awaited = lobby.take_dialers().contains(&cluster_id);
     lobby.close().await;
     if is_awaited { Err(BootstrapError::AlreadyBootstrapped { id: member_id }) } else { Ok(()) }

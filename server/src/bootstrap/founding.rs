@@ -1,18 +1,19 @@
-//! The note that keeps what a member knows of its cluster's founding.
+//! The notes that keep what a member knows of its cluster's founding.
 
 use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
-use super::BootstrapError;
 use super::auto::protocol::to_json;
 use super::stored::Stored;
+use super::{BootstrapError, ids};
 use crate::disk::{DataDir, DiskError};
 use crate::net::Url;
 use crate::peer::{Founding, Mark, PeerClient};
 
 const NOTE: &str = "founding";
+const TOKEN_NOTE: &str = "token";
 const PEER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A log in term 1 has never had a leader, so its member is a founder: new, or restored by either
@@ -33,6 +34,20 @@ pub(crate) fn load(stored: &Stored) -> Result<Founding, DiskError> {
 
 pub(crate) fn save(dir: &DataDir, founding: &Founding) -> Result<(), DiskError> {
     dir.write_note(NOTE, &to_json(founding))
+}
+
+/// On a founder, whose flag may later be changed or left out.
+pub(crate) fn note_token(dir: &DataDir, token: &str) -> Result<(), DiskError> {
+    dir.write_note(TOKEN_NOTE, &digest(token))
+}
+
+/// `None` unless this member has noted the token that it founded with.
+pub(crate) fn is_noted_token(dir: &DataDir, token: &str) -> Option<bool> {
+    Some(dir.read_note(TOKEN_NOTE).ok()?? == digest(token))
+}
+
+fn digest(token: &str) -> Vec<u8> {
+    format!("{:x}", ids::member_id(&[TOKEN_NOTE], token)).into()
 }
 
 /// Until it has a seal, a restored member looks like a late founder to one that still runs from an

@@ -63,6 +63,11 @@ impl Settings {
     pub(crate) fn election_timeout(&self) -> Duration {
         self.tick * self.election_ticks as u32
     }
+
+    /// How long a member waits for its proposal once the leader has changed.
+    fn forwarding_time(&self) -> Duration {
+        self.election_timeout() * 2
+    }
 }
 
 /// What a member remembers of raft when it starts.
@@ -118,8 +123,8 @@ pub(crate) struct Consensus {
     heard_at_tick: BTreeMap<u64, u64>,
     /// The last term whose beginning the gate was told of.
     gated_term: u64,
-    /// When it last led, as an earlier run may have until the start.
-    led_at: Instant,
+    /// What peers forward is stale by then, unless this member leads. An earlier run may have led.
+    passes_on_until: Instant,
     written_commit: u64,
     commit_write_due: bool,
     /// It was removed, after which a leader would make raft panic, or it has lost entries.
@@ -151,7 +156,7 @@ impl Consensus {
             pre_votes_begun: 0,
             heard_at_tick: BTreeMap::new(),
             gated_term: 0,
-            led_at: now,
+            passes_on_until: now + settings.forwarding_time(),
             written_commit: node.raft.raft_log.committed,
             commit_write_due: false,
             has_left: false,
@@ -198,8 +203,13 @@ impl Consensus {
         }
         self.ticks += 1;
         self.choose_election_timeout();
-        if self.is_leader() || self.can_campaign() {
+        let has_led = self.is_leader();
+        if has_led || self.can_campaign() {
             self.node.tick();
+            if has_led && !self.is_leader() {
+                // It has long been cut off, and so has whatever is still on its way here.
+                self.passes_on_until = now;
+            }
             if !self.is_leader() && self.node.raft.election_elapsed == 0 {
                 self.pre_votes_begun += 1;
             }
@@ -236,8 +246,8 @@ impl Consensus {
         match message.r#type() {
             MessageType::MsgProp => {
                 // What reaches a former leader was sent while it led, however late it arrives.
-                let sent_by = if self.is_leader() { now } else { self.led_at };
-                let expires = sent_by + self.settings.election_timeout() * 2;
+                let fresh = now + self.settings.forwarding_time();
+                let expires = if self.is_leader() { fresh } else { self.passes_on_until };
                 self.proposals.add_forwarded(message.entries, now, expires);
             }
             MessageType::MsgTimeoutNow => self.takeover = Some(convert::message_in(message)),
@@ -343,7 +353,7 @@ impl Consensus {
             self.campaign_if_due(now);
             self.tell_gate_of_election(gate);
             if self.is_leader() {
-                self.led_at = now;
+                self.passes_on_until = now + self.settings.forwarding_time();
             } else {
                 self.proposals.drop_expired(now, false);
             }

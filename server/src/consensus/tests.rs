@@ -324,6 +324,26 @@ fn a_former_leader_passes_on_only_what_cannot_have_waited_long() {
 }
 
 #[test]
+fn a_leader_that_was_cut_off_passes_on_nothing() {
+    let mut cluster = Cluster::new(3);
+    cluster.node(1).is_up = false;
+    while cluster.node(1).consensus.is_leader() || cluster.node(2).consensus.status().leader < 2 {
+        let now = cluster.now;
+        cluster.node(1).consensus.poll(now, &mut OpenGate);
+        cluster.ticks(1);
+    }
+    cluster.node(1).is_up = true;
+    let entries = vec![Entry { data: Some("late".into()), ..Default::default() }];
+    let (now, kind) = (cluster.now, MessageType::MsgProp.into());
+    let late = Message { r#type: kind, from: 2, to: 1, entries, ..Default::default() };
+    cluster.node(1).consensus.step(late, now).unwrap();
+    cluster.ticks(3);
+    cluster.propose(1, "fresh", None);
+    cluster.settle();
+    assert_eq!(cluster.node(3).applied, ["fresh"]);
+}
+
+#[test]
 fn a_member_that_wakes_and_is_elected_takes_what_is_forwarded() {
     let mut cluster = Cluster::new(3);
     let now = cluster.now;

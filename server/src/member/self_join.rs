@@ -14,7 +14,7 @@ use crate::bootstrap::auto::protocol::{Application, Founder, Standing, Verdict, 
 use crate::bootstrap::auto::protocol::{
     FOUNDERS_NOTE, PROMOTE_ROUTE, SELF_JOINED_NOTE, STANDING_ROUTE,
 };
-use crate::bootstrap::ids;
+use crate::bootstrap::{founding, ids};
 use crate::disk::DiskError;
 use crate::net::ConnectionInfo;
 use crate::peer::PeerError;
@@ -34,7 +34,7 @@ impl Member {
         let mut founders: Vec<Founder> = serde_json::from_slice(&note).unwrap_or_default();
         let membership = self.membership();
         founders.retain(|founder| !membership.is_removed(founder.id));
-        let knows_token = Some(self.is_token_of_a_founder(&self.config.cluster.token, &[]));
+        let knows_token = Some(self.knows_token());
         let cluster_id = Some(self.cluster_id);
         to_json(&Standing::Running { founders, has_quorum, cluster_id, knows_token })
     }
@@ -50,9 +50,7 @@ impl Member {
             serde_json::from_slice(body).map_err(|error| refusal(error.to_string()))?;
         let urls = super::cluster::parse_peer_urls(&peer_urls)?;
         let peer_urls: Vec<_> = urls.iter().map(ToString::to_string).collect();
-        if let Some(token) = token.filter(|token| *token != self.config.cluster.token)
-            && !self.is_token_of_a_founder(&token, &peer_urls)
-        {
+        if token.is_some_and(|token| !self.is_cluster_token(&token, &peer_urls)) {
             warn!(name, "refused to admit a member that has another --initial-cluster-token");
             return Ok(Verdict::OtherToken);
         }
@@ -89,6 +87,17 @@ impl Member {
         let members = self.membership().members().cloned().collect();
         let version = self.version_report(false).cluster;
         Ok(Verdict::Admitted { member_id, cluster_id: self.cluster_id, members, version })
+    }
+
+    fn is_cluster_token(&self, token: &str, applicant_urls: &[String]) -> bool {
+        founding::is_noted_token(&self.dir, token).unwrap_or_else(|| {
+            token == self.config.cluster.token || self.is_token_of_a_founder(token, applicant_urls)
+        })
+    }
+
+    fn knows_token(&self) -> bool {
+        let own = &self.config.cluster.token;
+        founding::is_noted_token(&self.dir, own).is_some() || self.is_token_of_a_founder(own, &[])
     }
 
     /// A member's own flag is not used after its first start, so it may be wrong or left out.

@@ -18,7 +18,7 @@ use self::protocol::{FOUNDERS_NOTE, JOIN_ROUTE, SELF_JOINED_NOTE, STANDING_ROUTE
 use super::lobby::Lobby;
 use super::{BootstrapError, Plan, comma_separated, ids};
 use crate::config::{Config, InitialCluster};
-use crate::disk::{DataDir, DirSettings, DiskError, Layout};
+use crate::disk::{DataDir, DiskError, Layout};
 use crate::net::{Listener, Url};
 use crate::peer::PeerClient;
 
@@ -237,21 +237,26 @@ fn nonce(dir: &DataDir) -> Result<String, DiskError> {
     Ok(nonce)
 }
 
-/// Before a member rejoins, in case it founded alone and lists nobody to ask.
+/// For a member that rejoins, in case it founded alone and lists nobody to ask.
 pub(crate) fn note_peers(dir: &DataDir, others: &[MemberInfo]) -> Result<(), DiskError> {
     dir.write_note(PEERS_NOTE, &to_json(&others))
 }
 
-/// By their IDs, since names need not differ.
-pub(crate) fn former_peers(settings: &DirSettings) -> Result<InitialCluster, DiskError> {
-    let layout = Layout::new(&settings.data_dir, settings.wal_dir.as_deref());
+pub(crate) fn former_peers(layout: &Layout) -> Result<Vec<MemberInfo>, DiskError> {
     let note = layout.read_note(PEERS_NOTE)?.unwrap_or_default();
-    let others: Vec<MemberInfo> = serde_json::from_slice(&note).unwrap_or_default();
-    let urls = |member: &MemberInfo| member.peer_urls.iter().flat_map(|url| url.parse()).collect();
-    Ok(others.iter().map(|member| (format!("{:x}", member.id), urls(member))).collect())
+    Ok(serde_json::from_slice(&note).unwrap_or_default())
+}
+
+/// Lists them by their IDs, unless `cluster` has another member than `own_name`.
+pub(crate) fn list_if_alone(cluster: &mut InitialCluster, own_name: &str, former: &[MemberInfo]) {
+    if cluster.keys().all(|name| name == own_name) {
+        let urls = |it: &MemberInfo| it.peer_urls.iter().flat_map(|url| url.parse()).collect();
+        cluster.extend(former.iter().map(|member| (format!("{:x}", member.id), urls(member))));
+    }
 }
 
 /// Call before anything can be logged: the nonce vouches that nothing has been.
 pub(crate) fn retire_nonce(dir: &DataDir) -> Result<(), DiskError> {
+    dir.remove_note(PEERS_NOTE)?;
     dir.remove_note(NONCE_NOTE)
 }

@@ -31,7 +31,7 @@ pub(crate) enum Standing {
         has_quorum: bool,
         /// `None` from a release that does not mix nonces into it.
         cluster_id: Option<u64>,
-        /// Whether a founder's ID proves its own token. `None` from a release that checks no token.
+        /// Whether it has more than its own flag to go by. `None` from a release that checks no token.
         knows_token: Option<bool>,
     },
 }

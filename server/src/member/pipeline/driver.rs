@@ -183,6 +183,10 @@ impl Driver {
                 self.consensus.peer_down(id, now);
             }
             PeerEvent::RemovedBy(peer) => self.halt_if_convinced(peer, Halt::Removed, now),
+            // One that has never had a leader may have been restored under a dropped member's ID.
+            PeerEvent::DroppedBy(peer) if self.status.term <= 1 => {
+                self.halt_if_convinced(peer, Halt::Removed, now);
+            }
             PeerEvent::DroppedBy(witness) => {
                 self.halt_if_convinced(witness, Halt::Dropped { witness }, now);
             }

@@ -2,16 +2,17 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::Instant;
 
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::raftpb::Entry;
 
-use super::{cost, highest_cost};
+use super::{TRIM_PATIENCE, cost, highest_cost};
 use crate::consensus::Ruling;
 use crate::member::Member;
 use crate::member::pipeline::Gauges;
-use crate::state::has_only_nested_puts;
+use crate::state::{View, has_only_nested_puts};
 
 #[derive(Default)]
 pub(in crate::member) struct SpaceInFlight {
@@ -21,6 +22,8 @@ pub(in crate::member) struct SpaceInFlight {
     largest_value: u64,
     /// An alarm is logged, so every member will refuse the writes behind it.
     is_behind_alarm: bool,
+    /// A compaction's revision, and when a write first waited for it.
+    awaited_trim: Option<(i64, Instant)>,
 }
 
 impl SpaceInFlight {
@@ -38,7 +41,7 @@ impl SpaceInFlight {
         match member.views.try_current().filter(|_| self.entries.is_empty()) {
             None => Ruling::Wait,
             Some(view) if member.fits_in(&view, operation) => Ruling::Log,
-            Some(view) if view.is_trimming() => Ruling::Wait,
+            Some(view) if view.is_trimming() && self.may_await_trim(&view) => Ruling::Wait,
             Some(view) => {
                 self.is_behind_alarm = true;
                 let (_, alarm) = member.encode_own(member.run_out_of_space(&view));
@@ -65,6 +68,13 @@ impl SpaceInFlight {
                 0
             });
         }
+    }
+
+    /// Not for long, since every later proposal waits too.
+    fn may_await_trim(&mut self, view: &View) -> bool {
+        let revision = view.compact_revision();
+        self.awaited_trim.take_if(|(awaited, _)| *awaited != revision);
+        self.awaited_trim.get_or_insert((revision, Instant::now())).1.elapsed() < TRIM_PATIENCE
     }
 
     fn cost_of(&self, gauges: &Gauges, operation: &Operation) -> u64 {

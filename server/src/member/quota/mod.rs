@@ -5,6 +5,7 @@ mod alarms;
 mod in_flight;
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
@@ -13,7 +14,7 @@ use quorate_proto::etcdserverpb::request_op::Request;
 use quorate_proto::etcdserverpb::{AlarmRequest, AlarmType, PutRequest, RequestOp, TxnRequest};
 use tracing::warn;
 
-use super::{Member, request_timeout};
+use super::Member;
 use crate::service::RpcResult;
 use crate::state::View;
 pub(super) use alarms::SpaceAlarms;
@@ -22,6 +23,10 @@ pub(super) use in_flight::SpaceInFlight;
 /// What etcd reckons for a key and for a lease, beyond their bytes.
 const KEY_OVERHEAD: u64 = 256;
 const LEASE_OVERHEAD: u64 = 64;
+
+/// How long a write that does not fit waits for a compaction to free its room. A large one takes
+/// seconds, and the alarm clears by itself after it.
+const TRIM_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What an operation stores at most. `value_len` gives the size of the value that a put stores,
 /// which with `ignore_value` is not in the request.
@@ -83,8 +88,8 @@ impl Member {
         let settled = self.views.wait_for(|view| {
             !view.is_trimming() || self.fits_in(view, operation) || self.space.has_any_alarm()
         });
-        let settled = tokio::time::timeout(request_timeout(&self.config), settled).await;
-        let view = settled.map_err(|_| error::TIMEOUT)?;
+        let _judged_as_it_is = tokio::time::timeout(TRIM_PATIENCE, settled).await;
+        let view = self.views.current().await;
         if self.fits_in(&view, operation) {
             return view.check_alarms(operation);
         }
