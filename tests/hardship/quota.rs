@@ -179,7 +179,9 @@ async fn a_restart_does_not_hide_the_compaction_for_an_alarm_whose_member_is_dow
 
 #[tokio::test]
 async fn a_restart_with_a_larger_quota_clears_the_alarm() {
-    let mut cluster = with_quota(MIB).size(1).start().await;
+    // The commit index is stored with a heartbeat, so the restart finds the alarm uncommitted.
+    let seldom = ["--heartbeat-interval=5000", "--election-timeout=25000"];
+    let mut cluster = with_quota(MIB).flags(seldom).size(1).start().await;
     fill(&cluster.client(0), 0, 100_000).await;
     let note = cluster[0].data_dir.join("member/notes/out-of-space");
     eventually("the cause to be noted", async || note.exists()).await;

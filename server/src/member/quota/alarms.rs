@@ -93,6 +93,10 @@ impl Member {
     pub(in crate::member) async fn watch_quota(self: Arc<Self>) {
         let quota_bytes = self.config.storage.quota_bytes;
         let is_near = |bytes| bytes >= quota_bytes / 5 * 4;
+        // An alarm from just before a crash is applied only once there is a leader.
+        while self.linearize().await.is_err() {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+        }
         let (mut last_bytes, mut is_noted) = (None, self.recall_running_out());
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
