@@ -134,15 +134,13 @@ async fn the_tombstones_that_a_compaction_leaves_do_not_keep_the_alarm() {
 async fn a_write_right_behind_a_compaction_gets_the_room_that_it_makes() {
     let cluster = with_quota(MIB).size(1).start().await;
     let client = cluster.client(0);
-    for _ in 0..3 {
-        let mut revision = 0;
-        for _ in 0..2 {
-            // Should the freeing be slow, the alarm is raised, and has to clear by itself.
-            let put = async || client.put("key", vec![b'v'; 300_000]).await;
-            revision = eventually_ok("room", put).await;
-        }
-        client.compact(revision).await.unwrap();
+    let put = async || client.put("key", vec![b'v'; 100_000]).await;
+    for _ in 0..9 {
+        put().await.unwrap();
     }
+    client.compact(put().await.unwrap()).await.unwrap();
+    // Should the freeing be slow, the alarm is raised, and has to clear by itself.
+    eventually_ok("room", put).await;
 }
 
 #[tokio::test]

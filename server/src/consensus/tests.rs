@@ -73,6 +73,14 @@ impl Cluster {
         self.node(id).consensus.propose(Proposal { entry, expires, only_in_term });
     }
 
+    /// Delivers a proposal that member 2 sent while that one led.
+    fn forward_late_to(&mut self, to: u64) {
+        let entries = vec![Entry { data: Some("late".into()), ..Default::default() }];
+        let (now, kind) = (self.now, MessageType::MsgProp.into());
+        let late = Message { r#type: kind, from: 2, to, entries, ..Default::default() };
+        self.node(to).consensus.step(late, now).unwrap();
+    }
+
     fn pass(&mut self, time: Duration) {
         self.now += time;
         self.settle();
@@ -313,11 +321,7 @@ fn a_former_leader_passes_on_only_what_cannot_have_waited_long() {
         cluster.node(1).consensus.transfer_leadership(3);
         cluster.settle();
         cluster.ticks(ticks);
-        let (now, entries) =
-            (cluster.now, vec![Entry { data: Some("late".into()), ..Default::default() }]);
-        let kind = MessageType::MsgProp.into();
-        let late = Message { r#type: kind, from: 2, to: 1, entries, ..Default::default() };
-        cluster.node(1).consensus.step(late, now).unwrap();
+        cluster.forward_late_to(1);
         cluster.settle();
         assert_eq!(cluster.node(3).applied, applied);
     }
@@ -333,10 +337,7 @@ fn a_leader_that_was_cut_off_passes_on_nothing() {
         cluster.ticks(1);
     }
     cluster.node(1).is_up = true;
-    let entries = vec![Entry { data: Some("late".into()), ..Default::default() }];
-    let (now, kind) = (cluster.now, MessageType::MsgProp.into());
-    let late = Message { r#type: kind, from: 2, to: 1, entries, ..Default::default() };
-    cluster.node(1).consensus.step(late, now).unwrap();
+    cluster.forward_late_to(1);
     cluster.ticks(3);
     cluster.propose(1, "fresh", None);
     cluster.settle();
