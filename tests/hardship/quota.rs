@@ -5,7 +5,7 @@ use quorate_harness::request::{self, Op};
 use quorate_harness::{Client, Cluster, ClusterBuilder, eventually, eventually_ok};
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::{
-    DeleteRangeRequest, MemberRemoveRequest, PutRequest, TxnRequest,
+    CompactionRequest, DeleteRangeRequest, MemberRemoveRequest, PutRequest, TxnRequest,
 };
 
 use crate::{members, server};
@@ -138,7 +138,8 @@ async fn a_write_right_behind_a_compaction_gets_the_room_that_it_makes() {
     for _ in 0..9 {
         put().await.unwrap();
     }
-    client.compact(put().await.unwrap()).await.unwrap();
+    let revision = put().await.unwrap();
+    client.kv().compact(CompactionRequest { revision, physical: false }).await.unwrap();
     // Should the freeing be slow, the alarm is raised, and has to clear by itself.
     eventually_ok("room", put).await;
 }
