@@ -10,7 +10,7 @@ use crate::bootstrap::auto::{self, Others};
 use crate::bootstrap::stored::{self, Stored};
 use crate::bootstrap::{self, Plan, Survivor, barred, founding};
 use crate::config::{Config, InitialState};
-use crate::disk::{DataDir, DirSettings, DiskError, Layout};
+use crate::disk::{DataDir, DirSettings, DiskError};
 use crate::listeners::Network;
 use crate::member::{local_rules, remember_joined_version};
 use crate::net::{BoxError, Listener, Url};
@@ -31,7 +31,7 @@ pub(crate) async fn find_member(
     let settings = DirSettings::from(&config.storage);
     let peers = PeerClient::new(network.dialer.clone());
     let is_auto = config.cluster.state == InitialState::Auto;
-    let layout = Layout::new(&settings.data_dir, settings.wal_dir.as_deref());
+    let layout = settings.layout();
     let mut former_peers = Vec::new();
     match reopen(config, settings.clone()).await? {
         Ok(Some(mut stored)) => {

@@ -4,7 +4,7 @@ use std::fs;
 
 use quorate_harness::{Cluster, Node, READY, command, eventually};
 
-use crate::{auto, failed_start, members, read, server, store, wipe};
+use crate::{auto, failed_start, members, read, server, store};
 
 async fn cluster_id(node: &Node) -> u64 {
     node.client().status().await.unwrap().header.unwrap().cluster_id
@@ -14,7 +14,7 @@ async fn cluster_id(node: &Node) -> u64 {
 async fn assert_a_second_founding_stays_apart(cluster: &mut Cluster) {
     store(&cluster.client(0), "founding", "first").await;
     cluster.kill();
-    wipe(&mut cluster[0]);
+    cluster[0].wipe();
     cluster[0].start().await;
     store(&cluster.client(0), "founding", "second").await;
     cluster.start().await;
@@ -59,7 +59,7 @@ async fn a_wiped_lone_founder_does_not_found_again_beside_the_members_that_it_ga
     let mut cluster = grown_from_one().await;
     // It listens only briefly, and a busy machine may hold the others up for longer.
     eventually("a refusal", async || {
-        wipe(&mut cluster[0]);
+        cluster[0].wipe();
         cluster[0].spawn();
         eventually("its decision", async || {
             !cluster[0].is_running() || cluster[0].log().contains(READY)
@@ -99,7 +99,7 @@ async fn backed_up() -> Cluster {
 
 fn restore(cluster: &mut Cluster, members: std::ops::Range<usize>) {
     for member in members {
-        wipe(&mut cluster[member]);
+        cluster[member].wipe();
         let node = &cluster[member];
         let flags = [
             format!("--name={}", node.name),

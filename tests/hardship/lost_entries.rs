@@ -17,8 +17,7 @@ async fn copy_volume(node: &mut Node) -> PathBuf {
 }
 
 fn roll_back(node: &mut Node, copy: PathBuf) {
-    node.kill();
-    fs::remove_dir_all(&node.data_dir).unwrap();
+    node.wipe();
     fs::rename(copy, &node.data_dir).unwrap();
 }
 

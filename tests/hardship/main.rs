@@ -8,7 +8,6 @@ mod quota;
 mod repeats;
 mod self_join;
 
-use std::fs;
 use std::path::PathBuf;
 
 use quorate_harness::{Client, Cluster, ClusterBuilder, Node, eventually_ok};
@@ -23,11 +22,6 @@ fn members() -> ClusterBuilder {
 
 fn auto() -> ClusterBuilder {
     members().flag("--initial-cluster-state=auto")
-}
-
-fn wipe(node: &mut Node) {
-    node.kill();
-    fs::remove_dir_all(&node.data_dir).unwrap();
 }
 
 /// Through any election that is under way.

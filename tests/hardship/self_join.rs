@@ -3,7 +3,7 @@
 use quorate_harness::{Cluster, Node, eventually_ok, free_port};
 use quorate_proto::etcdserverpb::MemberRemoveRequest;
 
-use crate::{auto, failed_start, members, read, server, store, wipe};
+use crate::{auto, failed_start, members, read, server, store};
 
 /// An empty process with the last member's name, which listens elsewhere.
 fn namesake(cluster: &Cluster) -> Node {
@@ -28,7 +28,7 @@ async fn another_token_is_refused_and_evicts_nobody() {
         cluster[member].set_flag("--initial-cluster-token", token);
         cluster[member].restart().await;
     }
-    wipe(&mut cluster[2]);
+    cluster[2].wipe();
     for token in ["theirs", "etcd-cluster"] {
         cluster[2].set_flag("--initial-cluster-token", token);
         assert!(failed_start(&mut cluster[2]).await.contains("another --initial-cluster-token"));

@@ -14,9 +14,7 @@ use http::HeaderMap;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use quorate_harness::{Client, Http, HttpReply, Node, in_time};
-use quorate_proto::etcdserverpb::{
-    AuthEnableRequest, AuthUserAddRequest, AuthUserGrantRoleRequest,
-};
+use quorate_proto::etcdserverpb::{AuthUserAddRequest, AuthUserGrantRoleRequest};
 use serde_json::Value;
 
 const QUORATE: &str = env!("CARGO_BIN_EXE_quorate");
@@ -96,6 +94,5 @@ async fn add_user(client: &Client, name: &str, password: &str, role: &str) {
 
 /// Root's password is `secret`.
 async fn enable_auth(client: &Client) {
-    add_user(client, "root", "secret", "root").await;
-    client.auth().auth_enable(AuthEnableRequest {}).await.unwrap();
+    client.enable_auth("secret").await.unwrap();
 }

@@ -11,11 +11,6 @@ fn auto() -> ClusterBuilder {
     Cluster::of(QUORATE).flags(["--initial-cluster-state=auto", "--bcrypt-cost=4"])
 }
 
-fn wipe(node: &mut Node) {
-    node.kill();
-    fs::remove_dir_all(&node.data_dir).unwrap();
-}
-
 async fn assert_voters(cluster: &mut Cluster, count: usize) {
     cluster.assert_converges().await;
     let members = cluster.client(0).members().await.unwrap();
@@ -73,7 +68,7 @@ async fn a_wiped_member_replaces_itself_and_a_restarted_one_does_not() {
     cluster[0].client().put("color", "teal").await.unwrap();
     for member in 0..3 {
         let former = cluster[member].id().await;
-        wipe(&mut cluster[member]);
+        cluster[member].wipe();
         cluster[member].start().await;
         let id = cluster[member].id().await;
         assert_ne!(id, former);
@@ -90,7 +85,7 @@ async fn wiped_members_wait_rather_than_outvote_the_survivor() {
     cluster[0].client().put("color", "teal").await.unwrap();
     cluster.kill();
     for member in 1..3 {
-        wipe(&mut cluster[member]);
+        cluster[member].wipe();
         cluster[member].spawn();
     }
     cluster[1].wait_for_log("m0 (").await;
@@ -110,7 +105,7 @@ async fn a_member_that_is_not_listed_adds_itself_and_keeps_a_wiped_founder_from_
     extra.client().put("color", "teal").await.unwrap();
     assert_eq!(cluster[0].client().members().await.unwrap().len(), 2);
 
-    wipe(&mut cluster[0]);
+    cluster[0].wipe();
     cluster[0].spawn();
     cluster[0].process().wait_for_log("does not list is running").await;
 }
@@ -188,7 +183,7 @@ async fn with_auth_on_joining_takes_a_peer_certificate() {
                 .await;
         cluster[0].client().enable_auth("pw").await.unwrap();
 
-        wipe(&mut cluster[2]);
+        cluster[2].wipe();
         cluster[2].spawn();
         if has_certificate {
             let client = cluster[2].client();

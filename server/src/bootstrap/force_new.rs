@@ -102,19 +102,19 @@ impl Survivor {
         for member in &others {
             warn!(member = describe(member), "--force-new-cluster drops a member");
         }
+        let removed = stored.state.view().membership().removed().filter(|&id| id != own.id);
+        let gone: Vec<_> = others.iter().map(|member| member.id).chain(removed).collect();
         if !others.is_empty() {
             // First, so that it never meets the others again with a log that has parted from theirs.
             let mut founding = founding::load(&stored)?;
             founding.mark = Some(Mark::drawn());
-            let removed = stored.state.view().membership().removed().filter(|&id| id != own.id);
-            founding.dropped.extend(others.iter().map(|member| member.id).chain(removed));
+            founding.dropped.extend(&gone);
             founding::save(&stored.dir, &founding)?;
         }
 
         let (dir, state) = (&stored.dir, &mut stored.state);
         let (old, mut alone) = (state.view().membership(), Membership::default());
-        let gone = others.iter().map(|member| member.id).chain(old.removed());
-        gone.filter(|&id| id != own.id).for_each(|id| alone.remove(id));
+        gone.into_iter().for_each(|id| alone.remove(id));
         alone.insert(MemberInfo { is_learner: false, ..own });
         alone.set_cluster_version(old.cluster_version().cloned());
         alone.set_downgrade(old.downgrade().cloned());

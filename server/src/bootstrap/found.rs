@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use super::lobby::Lobby;
-use super::{BootstrapError, Plan, ids, urls_of_others};
+use super::{BootstrapError, Plan, has_run_among, ids, urls_of_others};
 use crate::config::{Config, InitialCluster};
 use crate::net::Listener;
 use crate::peer::PeerClient;
@@ -47,9 +47,8 @@ pub(super) async fn plan(
     let lists = join_all(urls.iter().map(|url| timeout(PEER_TIMEOUT, peers.members(url)))).await;
     for (url, list) in urls.iter().zip(lists) {
         let Ok(Ok((their_cluster_id, running))) = list else { continue };
-        // Only a member that has run has published its client URLs. To start it afresh would let
-        // it vote and acknowledge as if it had promised nothing.
-        if running.iter().any(|member| member.id == member_id && !member.client_urls.is_empty()) {
+        // To start it afresh would let it vote and acknowledge as if it had promised nothing.
+        if has_run_among(&running, member_id) {
             return Err(BootstrapError::AlreadyBootstrapped { id: member_id });
         }
         if their_cluster_id != cluster_id {

@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::auto::protocol::to_json;
 use super::stored::Stored;
-use super::{BootstrapError, ids};
+use super::{BootstrapError, has_run_among, ids};
 use crate::disk::{DataDir, DiskError};
 use crate::net::Url;
 use crate::peer::{Founding, Mark, PeerClient};
@@ -56,15 +56,16 @@ pub(crate) async fn check_is_not_restored_again(
     stored: &Stored,
     peers: &PeerClient,
 ) -> Result<(), BootstrapError> {
-    let Some(own) = load(stored)?.mark.filter(|_| stored.hard_state.term == 1) else {
+    if stored.hard_state.term != 1 {
         return Ok(());
-    };
+    }
+    let Some(own) = load(stored)?.mark else { return Ok(()) };
     let (id, membership) = (stored.member_id, stored.state.view().membership());
     let others = membership.members().filter(|member| member.id != id);
     let urls: Vec<Url> = others.flat_map(|it| &it.peer_urls).flat_map(|url| url.parse()).collect();
     let is_left_over = async |url| {
         let (cluster_id, members) = peers.members(url).await.ok()?;
-        let has_run = members.iter().any(|it| it.id == id && !it.client_urls.is_empty());
+        let has_run = has_run_among(&members, id);
         let mark = peers.mark(url).await.ok()??;
         (cluster_id == stored.cluster_id && has_run && mark.origin == own.origin).then_some(url)
     };

@@ -154,6 +154,11 @@ pub(crate) async fn find_peer_urls(
     }
 }
 
+/// Only a member that has run has published its client URLs.
+fn has_run_among(members: &[MemberInfo], id: u64) -> bool {
+    members.iter().any(|member| member.id == id && !member.client_urls.is_empty())
+}
+
 fn all_urls(cluster: InitialCluster) -> Vec<Url> {
     cluster.into_values().flatten().collect()
 }

@@ -65,7 +65,7 @@ impl Settings {
     }
 
     /// How long a member waits for its proposal once the leader has changed.
-    fn forwarding_time(&self) -> Duration {
+    pub(crate) fn forwarding_time(&self) -> Duration {
         self.election_timeout() * 2
     }
 }

@@ -19,6 +19,12 @@ pub(crate) struct DirSettings {
     pub unsafe_no_fsync: bool,
 }
 
+impl DirSettings {
+    pub(crate) fn layout(&self) -> Layout {
+        Layout::new(&self.data_dir, self.wal_dir.as_deref())
+    }
+}
+
 pub(crate) struct DataDir {
     pub layout: Layout,
     pub backend: Backend,
@@ -32,7 +38,7 @@ pub(crate) struct DataDir {
 impl DataDir {
     /// Creates the directory if need be, and locks it. Writes no file.
     pub(crate) fn open(settings: &DirSettings) -> Result<Arc<Self>, DiskError> {
-        let layout = Layout::new(&settings.data_dir, settings.wal_dir.as_deref());
+        let layout = settings.layout();
         files::create_dir(&layout.root)?;
         settings.wal_dir.as_deref().map(files::create_dir).transpose()?;
         let locks = layout.lock()?;

@@ -12,7 +12,7 @@ const UNDER_WAY: &str = "being-set-aside";
 impl DirSettings {
     /// Says where the files went.
     pub(crate) fn set_aside(&self) -> Result<PathBuf, DiskError> {
-        let layout = Layout::new(&self.data_dir, self.wal_dir.as_deref());
+        let layout = self.layout();
         let _locks = layout.lock()?;
         files::rename(&layout.member(), &layout.root.join(UNDER_WAY))?;
         move_the_rest(&layout)

@@ -84,7 +84,7 @@ impl PeerClient {
     /// The cluster's ID and members.
     pub(crate) async fn members(&self, url: &Url) -> Result<(u64, Vec<MemberInfo>), PeerError> {
         let answer = self.get(url, path::MEMBERS).await?;
-        let cluster_id = handshake::id(answer.headers(), &CLUSTER_ID)
+        let cluster_id = handshake::cluster_id_in(answer.headers())
             .ok_or_else(|| PeerError::at(url, "the answer names no cluster; is it a peer URL?"))?;
         Ok((cluster_id, from_json::<Option<_>>(url, &answer)?.unwrap_or_default()))
     }

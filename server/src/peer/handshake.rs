@@ -98,8 +98,7 @@ impl Handshake {
     }
 
     pub(super) fn is_dropped_in(&self, reply: &HeaderMap) -> bool {
-        id(reply, &CLUSTER_ID) == Some(self.cluster_id)
-            && id(reply, &DROPPED) == Some(self.member_id)
+        cluster_id_in(reply) == Some(self.cluster_id) && id(reply, &DROPPED) == Some(self.member_id)
     }
 
     pub(super) fn request_headers(&self) -> HeaderMap {
@@ -126,7 +125,7 @@ impl Handshake {
     }
 
     pub(super) fn check_cluster(&self, headers: &HeaderMap) -> Result<(), Stranger> {
-        if id(headers, &CLUSTER_ID) == Some(self.cluster_id) {
+        if cluster_id_in(headers) == Some(self.cluster_id) {
             return self.check_mark(mark(headers));
         }
         let theirs = excerpt(text(headers, &CLUSTER_ID).as_bytes());

@@ -138,6 +138,12 @@ impl Node {
         self.process().kill();
     }
 
+    /// Kills it, and deletes its data directory.
+    pub fn wipe(&mut self) {
+        self.kill();
+        std::fs::remove_dir_all(&self.data_dir).unwrap();
+    }
+
     /// SIGTERM, and waits for the exit.
     pub async fn stop(&mut self) -> ExitStatus {
         self.process().signal(Signal::TERM);

@@ -255,7 +255,8 @@ pub(crate) fn list_if_alone(cluster: &mut InitialCluster, own_name: &str, former
     }
 }
 
-/// Call before anything can be logged: the nonce vouches that nothing has been.
+/// Call before anything can be logged: the nonce vouches that nothing has been. A member with a
+/// log has no more need of its former peers either.
 pub(crate) fn retire_nonce(dir: &DataDir) -> Result<(), DiskError> {
     dir.remove_note(PEERS_NOTE)?;
     dir.remove_note(NONCE_NOTE)

@@ -116,7 +116,7 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
         backend: Some(values.text("backend").parse()?),
         unsafe_no_fsync: false,
     };
-    let layout = Layout::new(&settings.data_dir, settings.wal_dir.as_deref());
+    let layout = settings.layout();
     refuse_a_member(&layout)?;
 
     let bar = display::progress("reading", files::size(path));

@@ -369,7 +369,7 @@ impl Driver {
         }
         // A live former leader may still pass on what it was sent; a dead one cannot.
         let died = std::mem::take(&mut self.last_leader_died);
-        let grace = if died { self.settings.tick } else { self.settings.election_timeout() * 2 };
+        let grace = if died { self.settings.tick } else { self.settings.forwarding_time() };
         self.pipeline.pending.hasten(self.last_sent, now + grace);
         self.last_leader = status.leader;
     }
