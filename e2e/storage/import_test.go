@@ -69,6 +69,32 @@ func TestImport(t *testing.T) {
 	}
 }
 
+// etcd writes a .snap file in place, so a kill can leave part of one.
+func TestImportPassesOverADamagedSnapFile(t *testing.T) {
+	t.Parallel()
+	for name, keep := range map[string]int64{"empty": 0, "cut short": 20} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			// Only the etcd on PATH is sure to keep its members in these files.
+			node := startSingle(t, framework.Program(t, "etcd"), "--snapshot-count=7")
+			fill(t, node)
+			asRoot(node).Etcdctl("member", "add", "absent", "--learner", "--peer-urls="+framework.FreeURL(t, "http")).OK()
+			want, wantMembers := read(t, node), members(t, node)
+			node.Stop()
+			snaps, err := filepath.Glob(filepath.Join(node.DataDir, "member/snap/*.snap"))
+			require.NoError(t, err)
+			require.NotEmpty(t, snaps)
+			require.NoError(t, os.Truncate(snaps[len(snaps)-1], keep))
+
+			quorate(t, "inspect", node.DataDir).OK()
+			node.Program = framework.Quorate(t)
+			node.Start()
+			require.Equal(t, want, read(t, node))
+			require.Equal(t, wantMembers, members(t, node))
+		})
+	}
+}
+
 func TestKillsDuringAnImportLoseNothing(t *testing.T) {
 	t.Parallel()
 	node := startSingle(t, framework.Etcd(t), "--wal-dir="+t.TempDir())

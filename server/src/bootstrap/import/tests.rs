@@ -2,6 +2,7 @@
 
 use std::fs::File;
 
+use bytes::Bytes;
 use prost::Message;
 use quorate_proto::etcdserverpb::V2Request;
 use quorate_proto::raftpb;
@@ -11,6 +12,7 @@ use tempfile::TempDir;
 use super::*;
 use crate::bootstrap::stored::tests::{entry, leaders_snapshot, member, refusal, reopen};
 use crate::disk::{DirSettings, Owner};
+use crate::state::Membership;
 use crate::state::tests::{put, rows_of};
 
 /// etcd's directory, with a founding entry and then `entries` in the log, all committed but none
@@ -104,6 +106,69 @@ fn v2_keys_are_refused_until_they_are_deleted_and_then_never_reach_a_peer() {
         let stored = reopen(temp.path());
         assert_eq!((stored.state.view().applied_index(), stored.entries.len()), (3, 0));
     }
+}
+
+/// etcd 3.4's directory after a snapshot at index 2 and one at 4. Member 2 joined at 3, which the
+/// database does not know. Returns the newer `.snap` file.
+fn directory_with_two_snapshots(last_entry: raftpb::Entry) -> (TempDir, Layout, Wal, PathBuf) {
+    let joins = raftpb::Entry { term: 2, ..stored::founding_entry((&member(2), 3)) };
+    let (temp, layout, mut wal) = etcd_directory(&[entry(2, 2, put("a", "1")), joins, last_entry]);
+    let mut state = State::new(LocalRules::default());
+    let mut path = PathBuf::new();
+    for (index, ids) in [(2, &[1][..]), (4, &[1, 2])] {
+        let mut members = Membership::default();
+        ids.iter().for_each(|id| members.insert(member(*id)));
+        let saved =
+            raftpb::Snapshot { data: Some(members.to_v2_json().into()), ..Default::default() };
+        let data = Bytes::from(saved.encode_to_vec());
+        path = layout.etcd_snapshots().join(format!("{:016x}-{index:016x}.snap", 2));
+        fs::write(&path, v2::Envelope { crc: crc32c::crc32c(&data), data }.encode_to_vec())
+            .unwrap();
+    }
+    wal.append_snapshot_marker(2, 2, &[]);
+    wal.sync().unwrap();
+    state.set_applied(4, 2);
+    write_database(&layout.etcd_database(), &state);
+    (temp, layout, wal, path)
+}
+
+#[test]
+fn the_log_makes_up_for_a_snap_file_that_is_damaged_or_gone() {
+    let harms: [fn(&Path); 4] = [
+        |path| fs::write(path, "").unwrap(),
+        |path| fs::write(path, &fs::read(path).unwrap()[..20]).unwrap(),
+        |path| fs::write(path, [0; 512]).unwrap(),
+        |path| fs::rename(path, path.with_added_extension("broken")).unwrap(),
+    ];
+    for (harm, is_marked) in harms.into_iter().flat_map(|harm| [(harm, false), (harm, true)]) {
+        let harmed = |last_entry| {
+            let (temp, _, mut wal, newest) = directory_with_two_snapshots(last_entry);
+            if is_marked {
+                wal.append_snapshot_marker(4, 2, &[]);
+                wal.sync().unwrap();
+            }
+            harm(&newest);
+            temp
+        };
+        let temp = harmed(entry(4, 2, put("b", "2")));
+        let stored = reopen(temp.path());
+        assert_eq!(stored.state.view().membership().conf_state().voters, [1, 2]);
+
+        let temp = harmed(v2_write(4, "PUT", "/1/jobs/a"));
+        assert!(refusal(temp.path()).contains("\"/jobs/a\""));
+    }
+}
+
+#[test]
+fn a_damaged_snap_file_that_the_log_cannot_make_up_for_is_named() {
+    let (temp, layout, mut wal, _) = directory_with_two_snapshots(entry(4, 2, put("b", "2")));
+    wal.append_snapshot_marker(50, 3, &[]);
+    wal.append_hard_state(3, 0, 50);
+    wal.sync().unwrap();
+    write_database(&layout.etcd_database(), &leaders_snapshot().0);
+    let name = "0000000000000003-0000000000000032.snap";
+    fs::write(layout.etcd_snapshots().join(name), "").unwrap();
+    assert!(refusal(temp.path()).contains(&format!("{name} is damaged")));
 }
 
 #[test]

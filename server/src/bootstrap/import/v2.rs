@@ -12,34 +12,58 @@ use quorate_proto::etcdserverpb::InternalRaftRequest;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::raftpb::{self, EntryType};
 use quorate_wal::Recovered;
+use tracing::warn;
 
 use crate::bootstrap::stored::raft_entry;
 use crate::disk::{DiskError, Layout, OnPath, files, snapshot};
 use crate::state::{FatalEntry, LocalRules, Membership, State};
 
-/// The newest `<term>-<index>.snap` that is not past `applied`, and its index.
-fn newest_snapshot(layout: &Layout, applied: u64) -> Result<Option<(u64, PathBuf)>, DiskError> {
+/// The point from which the log rebuilds the v2 store.
+#[derive(Default)]
+struct Base {
+    index: u64,
+    /// `None` at the start of the log.
+    saved: Option<(PathBuf, raftpb::Snapshot)>,
+    /// What is wrong with the newest file, if it was passed over.
+    damage: Option<DiskError>,
+}
+
+/// The newest intact `<term>-<index>.snap` that is not past `applied`. etcd writes these files in
+/// place, so a kill can leave the last one empty or cut short.
+fn base(layout: &Layout, applied: u64) -> Result<Base, DiskError> {
     let index_of = |path: &Path| {
         let (_term, index) = files::name(path).strip_suffix(".snap")?.split_once('-')?;
         u64::from_str_radix(index, 16).ok().filter(|index| *index <= applied)
     };
     let paths = files::list(&layout.etcd_snapshots())?.into_iter();
-    Ok(paths.filter_map(|path| Some((index_of(&path)?, path))).max())
+    let oldest_first: BTreeSet<_> =
+        paths.filter_map(|path| Some((index_of(&path)?, path))).collect();
+    let mut damage = None;
+    for (index, path) in oldest_first.into_iter().rev() {
+        match read_snapshot(&path) {
+            Ok(saved) => return Ok(Base { index, saved: Some((path, saved)), damage }),
+            Err(error @ DiskError::Damaged { .. }) => damage = damage.or(Some(error)),
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(Base { damage, ..Base::default() })
 }
 
 /// The index from which `members_at` needs the log.
 pub(super) fn snapshot_index(layout: &Layout, applied: u64) -> Result<u64, DiskError> {
-    Ok(newest_snapshot(layout, applied)?.map_or(0, |(index, _)| index))
+    Ok(base(layout, applied)?.index)
+}
+
+/// A `.snap` file.
+#[derive(Message)]
+pub(super) struct Envelope {
+    #[prost(uint32, tag = "1")]
+    pub crc: u32,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub data: Bytes,
 }
 
 fn read_snapshot(path: &Path) -> Result<raftpb::Snapshot, DiskError> {
-    #[derive(Message)]
-    struct Envelope {
-        #[prost(uint32, tag = "1")]
-        crc: u32,
-        #[prost(bytes = "bytes", tag = "2")]
-        data: Bytes,
-    }
     Envelope::decode(Bytes::from(fs::read(path).on("read", path)?))
         .ok()
         .filter(|envelope| {
@@ -57,17 +81,19 @@ pub(super) fn members_at(
     rules: LocalRules,
     keys: &mut Keys,
 ) -> Result<Option<Membership>, DiskError> {
-    let (mut state, mut base) = (State::new(rules), 0);
-    if let Some((index, path)) = newest_snapshot(layout, applied)? {
-        let saved = read_snapshot(&path)?;
+    let Base { index: base, saved, damage } = base(layout, applied)?;
+    if base < applied && log.entry(base + 1).is_none() {
+        return damage.map_or(Ok(None), Err);
+    }
+    if let Some(DiskError::Damaged { path, .. }) = &damage {
+        warn!(path = %path.display(), "passing over a damaged file, as the log holds all that it did");
+    }
+    let mut state = State::new(rules);
+    if let Some((path, saved)) = saved {
         if saved.data().is_empty() {
             return Ok(None);
         }
         state.replace_membership(keys.take_from(saved.data(), &path)?);
-        base = index;
-    }
-    if base < log.marker.index || (base < applied && log.entry(base + 1).is_none()) {
-        return Ok(None);
     }
     let entries = log.entries.iter().filter(|entry| (base + 1..=applied).contains(&entry.index));
     for entry in entries.map(raft_entry).filter(touches_v2_store) {
