@@ -50,6 +50,31 @@ func TestAFollowerForwardsAPromotionToALeaderOfTheOtherKind(t *testing.T) {
 	}
 }
 
+// Its directory says nothing of the cluster's version, and etcd crashes on another version's entries.
+func TestTakingOverFromAJoinerThatNeverHeardFromItsLeader(t *testing.T) {
+	t.Parallel()
+	for _, etcd := range []string{framework.Etcd(t), framework.NewestEtcd(t)} {
+		t.Run(fmt.Sprintf("3.%d", framework.Minor(t, etcd)), func(t *testing.T) {
+			t.Parallel()
+			cluster := framework.StartCluster(t, framework.Config{Calm: true, Programs: []string{etcd}})
+			_, err := cluster.Client().Put(framework.Context(t), "color", "teal")
+			require.NoError(t, err)
+			joiner, _ := cluster.AddMember(etcd, true)
+			joiner.SetFlag("--listen-peer-urls", framework.FreeURL(t, "http"))
+			joiner.Spawn()
+			joiner.WaitForLog("became follower")
+			joiner.Kill()
+
+			joiner.SetFlag("--listen-peer-urls", joiner.PeerURL)
+			joiner.Program = framework.Quorate(t)
+			joiner.Start()
+			require.Contains(t, joiner.Log(), "importing")
+			require.Contains(t, cluster.Nodes[0].Endpoints().Etcdctl("member", "list").OK(), joiner.ClientURL)
+			require.Equal(t, "color\nteal", joiner.Endpoints().Etcdctl("get", "color", "--consistency=s").OK())
+		})
+	}
+}
+
 // etcd 3.4 logs even this read, with a name that no protobuf string may hold.
 func TestANameThatIsNotUTF8InEtcdsLogStopsNoMember(t *testing.T) {
 	t.Parallel()

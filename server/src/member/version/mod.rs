@@ -26,6 +26,8 @@ use survey::Sighting;
 /// Holds the version that a joiner was told, until its log has caught up.
 const JOINED_NOTE: &str = "joined-version";
 
+const AWAITING_QUORUM: &str = "waiting for a quorum of the cluster, before serving clients";
+
 const MONITOR_INTERVAL: Duration = Duration::from_secs(4);
 
 pub(super) struct Versions {
@@ -107,13 +109,15 @@ impl Member {
     /// Tells the cluster this member's name and client URLs. Once that has been applied here, this
     /// member has caught up with everything logged before it started.
     pub(super) async fn introduce_self(&self) -> Result<(), DiskError> {
-        let is_founding = self.versions.joined_at.lock().is_none();
-        if is_founding && decided_version(&self.membership()).is_none() {
-            self.wait_for_founders().await;
+        if self.versions.joined_at.lock().is_none() {
+            self.wait_until_listed().await;
+            if decided_version(&self.membership()).is_none() {
+                self.wait_for_founders().await;
+            }
         }
         self.versions.has_met_founders.store(true, Relaxed);
         while let Err(error) = self.publish_attributes().await {
-            warn!(%error, "waiting for a quorum of the cluster, before serving clients");
+            warn!(%error, "{AWAITING_QUORUM}");
             self.survey().await;
         }
         if self.versions.joined_at.lock().take().is_some() {
@@ -121,6 +125,17 @@ impl Member {
             self.follow_cluster_version(&self.membership());
         }
         Ok(())
+    }
+
+    /// A log that has not reached this member's own addition, such as etcd leaves when it stops
+    /// early, does not say which form of entry the others can read. A read logs nothing.
+    async fn wait_until_listed(&self) {
+        while self.membership().get(self.id).is_none() {
+            match self.linearize().await {
+                Ok(()) => return,
+                Err(error) => warn!(%error, "{AWAITING_QUORUM}"),
+            }
+        }
     }
 
     pub(super) async fn monitor_versions(self: Arc<Self>) {
