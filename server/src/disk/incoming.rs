@@ -91,7 +91,7 @@ fn read_trailer(path: &Path) -> io::Result<Option<raftpb::Snapshot>> {
 }
 
 fn load_with(path: &Path, rules: LocalRules, raft: &raftpb::Snapshot) -> Result<State, DiskError> {
-    let snapshot::Loaded { mut state, lists_its_members } = snapshot::load(path, rules)?;
+    let snapshot::Loaded { mut state, lists_its_members, .. } = snapshot::load(path, rules)?;
     let raftpb::SnapshotMetadata { index, term, .. } = raft.metadata;
     // It may be lower: etcd 3.4 does not record the index of an entry that changes no key.
     let applied = state.view().applied_index();

@@ -10,12 +10,14 @@ use crc32c::crc32c_append;
 use prost::Message;
 use quorate_proto::Bucket;
 use quorate_proto::mvccpb::KeyValue;
+use quorate_proto::raftpb::ConfState;
 use serde::Serialize;
 
 use super::bbolt::{self, ReadError};
 use super::{DiskError, OnPath, Visit};
 use crate::state::{
-    Loader, LocalRules, Membership, RowKey, STORAGE_VERSION, State, V2StoreError, View,
+    CONF_STATE, Loader, LocalRules, Membership, RowKey, STORAGE_VERSION, State, V2StoreError, View,
+    parse_conf_state,
 };
 
 /// A backup is a snapshot followed by its SHA-256.
@@ -148,18 +150,30 @@ fn for_each_bucket(
     path: &Path,
     mut visit: impl FnMut(&mut bbolt::Reader, &bbolt::StoredBucket) -> Result<(), ReadError>,
 ) -> Result<u64, DiskError> {
-    let file = File::open(path).on("open", path)?;
-    let mut read = || {
-        let mut reader = bbolt::Reader::open(&file)?;
+    read_bbolt(path, |reader| {
         let buckets = reader.buckets()?;
         let has = |wanted| buckets.iter().any(|bucket| Bucket::named(&bucket.name) == Some(wanted));
         if !has(Bucket::Key) || !has(Bucket::Meta) {
             return Err(ReadError::Invalid("it is a bbolt file, but not one of etcd's".into()));
         }
-        buckets.iter().try_for_each(|bucket| visit(&mut reader, bucket))?;
+        buckets.iter().try_for_each(|bucket| visit(reader, bucket))?;
         Ok(reader.size())
-    };
-    read().map_err(|error| match error {
+    })
+}
+
+/// True for the database of an etcd whose first start ended before it made the bucket for keys.
+pub(crate) fn is_unfinished(path: &Path) -> Result<bool, DiskError> {
+    let buckets = read_bbolt(path, |reader| reader.buckets())?;
+    Ok(buckets.iter().all(|bucket| Bucket::named(&bucket.name).is_some_and(|it| it != Bucket::Key)))
+}
+
+fn read_bbolt<T>(
+    path: &Path,
+    read: impl FnOnce(&mut bbolt::Reader) -> Result<T, ReadError>,
+) -> Result<T, DiskError> {
+    let file = File::open(path).on("open", path)?;
+    bbolt::Reader::open(&file).and_then(|mut reader| read(&mut reader)).map_err(|error| match error
+    {
         ReadError::Io(error) => DiskError::io("read", path, error),
         ReadError::Invalid(reason) => DiskError::bad_snapshot(path, reason),
     })
@@ -204,16 +218,21 @@ pub(crate) struct Loaded {
     pub state: State,
     /// False before etcd 3.6, where the v2 store has the true members and this file's may be stale.
     pub lists_its_members: bool,
+    /// The true voters and learners, which etcd records from 3.5 on.
+    pub conf_state: Option<ConfState>,
 }
 
 pub(crate) fn load(path: &Path, rules: LocalRules) -> Result<Loaded, DiskError> {
-    let (mut loader, mut lists_its_members) = (Loader::new(rules), false);
+    let (mut loader, mut lists_its_members, mut conf_state) = (Loader::new(rules), false, None);
     for_each_row(path, |bucket, key, value| {
         lists_its_members |= bucket == Bucket::Meta && key == STORAGE_VERSION;
+        if bucket == Bucket::Meta && key == CONF_STATE {
+            conf_state = parse_conf_state(value);
+        }
         loader.add(bucket, key, value).map_err(|error| error.to_string())
     })?;
     let state = loader.finish().map_err(|error| DiskError::bad_snapshot(path, error))?;
-    Ok(Loaded { state, lists_its_members })
+    Ok(Loaded { state, lists_its_members, conf_state })
 }
 
 /// The members in etcd's v2 store, which came with the file at `path`.

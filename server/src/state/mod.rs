@@ -44,7 +44,7 @@ pub(crate) use membership::Membership;
 pub(crate) use outcome::{Body, Outcome};
 pub(crate) use range_stream::RangeStream;
 pub(crate) use record::{Record, RowKey};
-pub(crate) use rows::{SCHEDULED_COMPACTION, STORAGE_VERSION};
+pub(crate) use rows::{CONF_STATE, SCHEDULED_COMPACTION, STORAGE_VERSION, parse_conf_state};
 pub(crate) use v2_store::V2StoreError;
 pub(crate) use view::View;
 

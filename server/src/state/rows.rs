@@ -2,6 +2,7 @@
 
 use prost::Message;
 use quorate_proto::Bucket;
+use quorate_proto::raftpb::ConfState;
 use serde::{Deserialize, Serialize};
 
 use super::history::NEVER_COMPACTED;
@@ -12,7 +13,7 @@ pub(super) const APPLIED_TERM: &[u8] = b"term";
 pub(crate) const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
 pub(super) const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
 pub(crate) const STORAGE_VERSION: &[u8] = b"storageVersion";
-const CONF_STATE: &[u8] = b"confState";
+pub(crate) const CONF_STATE: &[u8] = b"confState";
 
 pub(super) const CLUSTER_VERSION: &[u8] = b"clusterVersion";
 pub(super) const DOWNGRADE: &[u8] = b"downgrade";
@@ -27,13 +28,20 @@ pub(super) struct StoredDowngrade {
     pub enabled: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 struct StoredConfState {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     voters: Vec<u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     learners: Vec<u64>,
     auto_leave: bool,
+}
+
+/// Decodes the value of the `CONF_STATE` row.
+pub(crate) fn parse_conf_state(json: &[u8]) -> Option<ConfState> {
+    let StoredConfState { voters, learners, .. } = serde_json::from_slice(json).ok()?;
+    Some(ConfState { voters, learners, ..ConfState::default() })
 }
 
 fn to_json(value: &impl Serialize) -> Vec<u8> {

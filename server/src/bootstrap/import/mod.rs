@@ -18,6 +18,7 @@ use quorate_wal::{Directory, Position, Recovered};
 use tracing::info;
 
 use super::stored::{self, raft_entry};
+use crate::disk::snapshot::Loaded;
 use crate::disk::{DataDir, DiskError, Layout, OnPath, Store, files, snapshot};
 use crate::state::{FatalEntry, LocalRules, State};
 
@@ -79,16 +80,25 @@ pub(super) fn finish(dir: &DataDir) -> Result<(), DiskError> {
 /// False for the database that etcd leaves when its very first start fails.
 pub(super) fn holds_data(layout: &Layout) -> Result<bool, DiskError> {
     let (path, mut found) = (layout.etcd_database(), false);
+    // Two meta pages, a freelist and a root without buckets take this much.
+    let is_new = fs::metadata(&path).on("read", &path)?.len() <= 32 << 10;
+    match snapshot::is_unfinished(&path) {
+        Ok(true) => return Ok(false),
+        Err(DiskError::BadSnapshot { .. }) if is_new => return Ok(false),
+        _ => {}
+    }
     let scanned = snapshot::for_each_row(&path, |bucket, _, _| {
         found |= matches!(bucket, Bucket::Key | Bucket::Lease | Bucket::AuthUsers);
         Ok(())
     });
-    // Two meta pages, a freelist and a root without buckets take this much.
-    let is_new = fs::metadata(&path).on("read", &path)?.len() <= 32 << 10;
-    match scanned {
-        Err(DiskError::BadSnapshot { .. }) if is_new => Ok(found),
-        scanned => scanned.map(|()| found).map_err(DiskError::into_damage),
+    scanned.map(|()| found).map_err(DiskError::into_damage)
+}
+
+fn load(path: &Path, rules: LocalRules) -> Result<Loaded, DiskError> {
+    if snapshot::is_unfinished(path).map_err(DiskError::into_damage)? {
+        return Ok(Loaded { state: State::new(rules), lists_its_members: false, conf_state: None });
     }
+    snapshot::load(path, rules).map_err(DiskError::into_damage)
 }
 
 /// Reads an etcd member without changing a file.
@@ -97,8 +107,7 @@ pub(crate) fn read(
     log_dir: &dyn Directory,
     rules: LocalRules,
 ) -> Result<EtcdMember, DiskError> {
-    let load = |path: &Path| snapshot::load(path, rules).map_err(DiskError::into_damage);
-    let mut loaded = load(&layout.etcd_database())?;
+    let mut loaded = load(&layout.etcd_database(), rules)?;
     let mut index = loaded.state.view().applied_index();
     let log_from =
         if loaded.lists_its_members { index } else { v2::snapshot_index(layout, index)? };
@@ -108,17 +117,27 @@ pub(crate) fn read(
     let received = layout.etcd_snapshots().join(format!("{:016x}.snap.db", log.marker.index));
     if log.marker.index > index && received.exists() {
         drop(loaded);
-        (loaded, index) = (load(&received)?, log.marker.index);
+        (loaded, index) = (load(&received, rules)?, log.marker.index);
     }
-    let snapshot::Loaded { mut state, lists_its_members } = loaded;
-    state.set_applied(index, term_at(index, &log, state.view().applied_term()));
-    let plan = stored::reconcile(layout, stored::applied(&state), &log)?;
+    let term = term_at(index, &log, &loaded);
+    let Loaded { mut state, lists_its_members, conf_state } = loaded;
+    state.set_applied(index, term);
+    let applied = stored::applied(&state);
+    let plan = stored::reconcile(layout, applied, &log)?;
 
     let mut v2_keys = v2::Keys::default();
-    if !lists_its_members
-        && let Some(members) = v2::members_at(index, layout, &log, rules, &mut v2_keys)?
-    {
-        snapshot::take_members(&mut state, members);
+    if !lists_its_members {
+        match v2::members_at(applied, layout, &log, rules, &mut v2_keys)? {
+            v2::Members::Current(members) => snapshot::take_members(&mut state, members),
+            // Only the database has seen the last entries. It is believed if another source agrees.
+            v2::Members::Earlier(members) => {
+                let listed = Some(state.view().membership().conf_state());
+                if listed != conf_state && listed != Some(members.conf_state()) {
+                    return Err(DiskError::UnloggedMembers { path: layout.root.clone() });
+                }
+            }
+            v2::Members::NotKept => {}
+        }
     }
     for entry in log.entries.iter().filter(|entry| entry.index > index && !plan.restarts_log) {
         if entry.index > plan.hard_state.commit {
@@ -138,13 +157,17 @@ pub(crate) fn read(
     Ok(EtcdMember { state, log, had_v2_keys })
 }
 
-/// etcd 3.4 does not store the term of its applied index, so the log's word comes first.
-fn term_at(index: u64, log: &Recovered, stored_term: u64) -> u64 {
+/// A follower can apply entries before they replace an old leader's in its log, so the log may be
+/// wrong about an entry that it does not know to be committed. The database may be wrong too: etcd
+/// 3.4 stores no term, and keeps the one that came in a snapshot, which is never too high.
+fn term_at(index: u64, log: &Recovered, loaded: &Loaded) -> u64 {
+    let stored_term = loaded.state.view().applied_term();
     let logged = log.entry(index).map(quorate_wal::Entry::position);
     match logged.or(Some(log.marker).filter(|marker| marker.index == index)) {
-        Some(Position { term, .. }) => term,
-        None if stored_term > 0 => stored_term,
-        None => log.hard_state.term,
+        Some(Position { term, .. }) if index <= log.hard_state.commit => term,
+        Some(Position { term, .. }) if !loaded.lists_its_members => term.max(stored_term),
+        _ if stored_term > 0 => stored_term,
+        _ => log.hard_state.term,
     }
 }
 

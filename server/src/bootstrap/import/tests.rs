@@ -1,5 +1,6 @@
 //! The states that a real etcd is hard to stop in. `e2e/storage` imports real directories.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::bootstrap::stored::tests::{entry, leaders_snapshot, member, refusal, reopen};
-use crate::disk::{DirSettings, Owner};
+use crate::disk::{DirSettings, Owner, bbolt};
 use crate::state::Membership;
 use crate::state::tests::{put, rows_of};
 
@@ -116,8 +117,7 @@ fn directory_with_two_snapshots(last_entry: raftpb::Entry) -> (TempDir, Layout, 
     let mut state = State::new(LocalRules::default());
     let mut path = PathBuf::new();
     for (index, ids) in [(2, &[1][..]), (4, &[1, 2])] {
-        let mut members = Membership::default();
-        ids.iter().for_each(|id| members.insert(member(*id)));
+        let members = state_at((index, 2), ids, 4).view().membership().clone();
         let saved =
             raftpb::Snapshot { data: Some(members.to_v2_json().into()), ..Default::default() };
         let data = Bytes::from(saved.encode_to_vec());
@@ -169,6 +169,84 @@ fn a_damaged_snap_file_that_the_log_cannot_make_up_for_is_named() {
     let name = "0000000000000003-0000000000000032.snap";
     fs::write(layout.etcd_snapshots().join(name), "").unwrap();
     assert!(refusal(temp.path()).contains(&format!("{name} is damaged")));
+}
+
+/// A state at `applied` that lists these members, as etcd of that minor version would store it.
+fn state_at((index, term): (u64, u64), ids: &[u64], minor: u64) -> State {
+    let (mut state, mut members) = (State::new(LocalRules::default()), Membership::default());
+    ids.iter().for_each(|id| members.insert(member(*id)));
+    members.set_cluster_version(Some(semver::Version::new(3, minor, 0)));
+    state.replace_membership(members);
+    state.set_applied(index, term);
+    state
+}
+
+#[test]
+fn entries_of_an_old_leader_that_the_database_has_overtaken_are_dropped() {
+    for (minor, logged_term, applied_term) in [(5, 2, 3), (7, 2, 3), (7, 3, 2)] {
+        let (temp, layout, mut wal) = etcd_directory(&[]);
+        for index in 2..=4 {
+            wal.append_entry(index, logged_term, 0, entry(index, 0, put("never", "x")).data());
+        }
+        wal.append_hard_state(4, 2, 1);
+        wal.sync().unwrap();
+        write_database(&layout.etcd_database(), &state_at((3, applied_term), &[1], minor));
+        for _start in 0..2 {
+            let stored = reopen(temp.path());
+            assert_eq!(stored::applied(&stored.state), Position { index: 3, term: applied_term });
+            assert_eq!(stored.entries, []);
+            assert_eq!(stored.hard_state, raftpb::HardState { term: 4, vote: 2, commit: 3 });
+        }
+    }
+}
+
+#[test]
+fn a_change_of_members_that_only_the_database_has_seen_is_kept_or_refused() {
+    for (ids, has_conf_state, imports) in
+        [(&[1, 2][..], true, true), (&[1], false, true), (&[1, 2], false, false)]
+    {
+        let (temp, layout, _) = etcd_directory(&[entry(2, 2, put("a", "1"))]);
+        let path = layout.etcd_database();
+        write_database(&path, &state_at((5, 2), ids, 5));
+        if !has_conf_state {
+            rename_in_file(&path, "confState", "confStatf");
+        }
+        if imports {
+            assert_eq!(reopen(temp.path()).state.view().membership().conf_state().voters, ids);
+        } else {
+            assert!(refusal(temp.path()).contains("Start etcd on it once more"));
+            assert_eq!(layout.owner().unwrap(), Owner::Etcd);
+        }
+    }
+}
+
+/// bbolt has no checksum on its rows.
+fn rename_in_file(path: &Path, from: &str, to: &str) {
+    let mut bytes = fs::read(path).unwrap();
+    let at = bytes.windows(from.len()).position(|window| window == from.as_bytes()).unwrap();
+    bytes[at..at + from.len()].copy_from_slice(to.as_bytes());
+    fs::write(path, bytes).unwrap();
+}
+
+#[test]
+fn a_first_start_that_ended_before_the_database_was_complete_holds_nothing() {
+    let write_bucket = |layout: &Layout, name: &str| {
+        let buckets = BTreeMap::from([(Vec::from(name), BTreeMap::<Vec<u8>, Vec<u8>>::new())]);
+        let file = File::create(layout.etcd_database()).unwrap();
+        bbolt::write(&buckets, &file).unwrap();
+        // As etcd 3.6 grows it at its first commit.
+        file.set_len(16 << 20).unwrap();
+    };
+    let (temp, layout, _) = etcd_directory(&[]);
+    write_bucket(&layout, "meta");
+    assert_eq!(reopen(temp.path()).entries.len(), 1);
+
+    let (temp, layout, _) = etcd_directory(&[]);
+    files::remove(&layout.wal).unwrap();
+    write_bucket(&layout, "meta");
+    stored::check_unused(&layout).unwrap();
+    write_bucket(&layout, "another program's");
+    assert!(refusal(temp.path()).contains("not one of etcd's"));
 }
 
 #[test]

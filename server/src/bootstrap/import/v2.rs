@@ -11,7 +11,7 @@ use prost::Message;
 use quorate_proto::etcdserverpb::InternalRaftRequest;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::raftpb::{self, EntryType};
-use quorate_wal::Recovered;
+use quorate_wal::{Position, Recovered};
 use tracing::warn;
 
 use crate::bootstrap::stored::raft_entry;
@@ -73,36 +73,51 @@ fn read_snapshot(path: &Path) -> Result<raftpb::Snapshot, DiskError> {
         .ok_or_else(|| DiskError::damaged(path, "it fails its checksum"))
 }
 
-/// The members as of `applied`. `None` if the etcd that wrote these files keeps no v2 store.
+pub(super) enum Members {
+    Current(Membership),
+    /// The log lacks the last entries that the database has applied.
+    Earlier(Membership),
+    /// The etcd that wrote these files keeps no v2 store.
+    NotKept,
+}
+
+/// The members as of `applied`.
 pub(super) fn members_at(
-    applied: u64,
+    applied: Position,
     layout: &Layout,
     log: &Recovered,
     rules: LocalRules,
     keys: &mut Keys,
-) -> Result<Option<Membership>, DiskError> {
-    let Base { index: base, saved, damage } = base(layout, applied)?;
-    if base < applied && log.entry(base + 1).is_none() {
-        return damage.map_or(Ok(None), Err);
+) -> Result<Members, DiskError> {
+    let Base { index: base, saved, damage } = base(layout, applied.index)?;
+    if base < applied.index.min(log.last().index) && log.entry(base + 1).is_none() {
+        return damage.map_or(Ok(Members::NotKept), Err);
     }
     if let Some(DiskError::Damaged { path, .. }) = &damage {
-        warn!(path = %path.display(), "passing over a damaged file, as the log holds all that it did");
+        warn!(path = %path.display(), "passing over a damaged file, and using the log instead");
     }
     let mut state = State::new(rules);
     if let Some((path, saved)) = saved {
         if saved.data().is_empty() {
-            return Ok(None);
+            return Ok(Members::NotKept);
         }
         state.replace_membership(keys.take_from(saved.data(), &path)?);
     }
-    let entries = log.entries.iter().filter(|entry| (base + 1..=applied).contains(&entry.index));
+    let wanted = base + 1..=applied.index;
+    let entries = log.entries.iter().filter(|entry| wanted.contains(&entry.index));
     for entry in entries.map(raft_entry).filter(touches_v2_store) {
         match state.apply(&entry, |_| false) {
             Err(FatalEntry::V2Write { method, path, .. }) => keys.note(&method, path),
             applied => drop(applied.map_err(|error| DiskError::damaged(&layout.wal, error))?),
         }
     }
-    Ok(Some(state.view().membership().clone()))
+    let members = state.view().membership().clone();
+    let is_logged = log.entry(applied.index).is_some_and(|entry| entry.position() == applied);
+    Ok(if wanted.is_empty() || is_logged {
+        Members::Current(members)
+    } else {
+        Members::Earlier(members)
+    })
 }
 
 fn touches_v2_store(entry: &raftpb::Entry) -> bool {
@@ -115,7 +130,7 @@ fn touches_v2_store(entry: &raftpb::Entry) -> bool {
 }
 
 /// The v2 keys that may exist. It errs on the side of too many: a write that failed counts, and
-/// so does a key whose TTL has run out since the last `.snap` file.
+/// so does a key whose TTL has run out since the last intact `.snap` file.
 #[derive(Default)]
 pub(super) struct Keys {
     paths: BTreeSet<String>,
