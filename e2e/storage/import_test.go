@@ -95,6 +95,38 @@ func TestImportPassesOverADamagedSnapFile(t *testing.T) {
 	}
 }
 
+// etcd 3.4 leaves the term, the members and the storage version of a newer backup in its database.
+func TestImportOfAnOldEtcdThatWasRestoredFromANewerBackup(t *testing.T) {
+	t.Parallel()
+	source := startSingle(t, framework.Quorate(t))
+	for range 5 {
+		source.Stop()
+		source.Start()
+	}
+	fill(t, source)
+	file := filepath.Join(t.TempDir(), "backup.db")
+	asRoot(source).Etcdctl("snapshot", "save", file).OK()
+
+	node := framework.NewNode(t, framework.Program(t, "etcd"), "restored", quick...)
+	framework.Run(t, framework.Command(framework.Program(t, "etcdctl"), restoreArgs(file, node)...)).OK()
+	node.Start()
+	node.WaitForLog("set the initial cluster version")
+	want, wantMembers := read(t, node), members(t, node)
+	term := func() uint64 {
+		status, err := asRoot(node).Client().Status(framework.Context(t), node.ClientURL)
+		require.NoError(t, err)
+		return status.RaftTerm
+	}
+	before := term()
+	node.Stop()
+
+	node.Program = framework.Quorate(t)
+	node.Start()
+	require.Equal(t, want, read(t, node))
+	require.Equal(t, wantMembers, members(t, node))
+	require.Equal(t, before+1, term())
+}
+
 func TestKillsDuringAnImportLoseNothing(t *testing.T) {
 	t.Parallel()
 	node := startSingle(t, framework.Etcd(t), "--wal-dir="+t.TempDir())

@@ -15,6 +15,7 @@ use serde::Serialize;
 
 use super::bbolt::{self, ReadError};
 use super::{DiskError, OnPath, Visit};
+use crate::state::auth::predates;
 use crate::state::{
     CONF_STATE, Loader, LocalRules, Membership, RowKey, STORAGE_VERSION, State, V2StoreError, View,
     parse_conf_state,
@@ -220,19 +221,30 @@ pub(crate) struct Loaded {
     pub lists_its_members: bool,
     /// The true voters and learners, which etcd records from 3.5 on.
     pub conf_state: Option<ConfState>,
+    /// The term of the applied entry, which etcd records from 3.5 on.
+    pub term: Option<u64>,
 }
 
 pub(crate) fn load(path: &Path, rules: LocalRules) -> Result<Loaded, DiskError> {
-    let (mut loader, mut lists_its_members, mut conf_state) = (Loader::new(rules), false, None);
+    let (mut loader, mut has_storage_version, mut conf_state) = (Loader::new(rules), false, None);
     for_each_row(path, |bucket, key, value| {
-        lists_its_members |= bucket == Bucket::Meta && key == STORAGE_VERSION;
-        if bucket == Bucket::Meta && key == CONF_STATE {
-            conf_state = parse_conf_state(value);
+        match (bucket, key) {
+            (Bucket::Meta, STORAGE_VERSION) => has_storage_version = true,
+            (Bucket::Meta, CONF_STATE) => conf_state = parse_conf_state(value),
+            _ => {}
         }
         loader.add(bucket, key, value).map_err(|error| error.to_string())
     })?;
     let state = loader.finish().map_err(|error| DiskError::bad_snapshot(path, error))?;
-    Ok(Loaded { state, lists_its_members, conf_state })
+    // An older etcd keeps a newer one's rows as they came in a backup or snapshot, so they count
+    // only if the cluster's version rules it out.
+    let is_at_least = |minor| !predates(state.view().membership().cluster_version(), minor);
+    Ok(Loaded {
+        lists_its_members: has_storage_version && is_at_least(6),
+        conf_state: conf_state.filter(|_| is_at_least(5)),
+        term: Some(state.view().applied_term()).filter(|term| *term > 0 && is_at_least(5)),
+        state,
+    })
 }
 
 /// The members in etcd's v2 store, which came with the file at `path`.

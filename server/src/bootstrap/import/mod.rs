@@ -96,7 +96,12 @@ pub(super) fn holds_data(layout: &Layout) -> Result<bool, DiskError> {
 
 fn load(path: &Path, rules: LocalRules) -> Result<Loaded, DiskError> {
     if snapshot::is_unfinished(path).map_err(DiskError::into_damage)? {
-        return Ok(Loaded { state: State::new(rules), lists_its_members: false, conf_state: None });
+        return Ok(Loaded {
+            state: State::new(rules),
+            lists_its_members: false,
+            conf_state: None,
+            term: None,
+        });
     }
     snapshot::load(path, rules).map_err(DiskError::into_damage)
 }
@@ -119,9 +124,8 @@ pub(crate) fn read(
         drop(loaded);
         (loaded, index) = (load(&received, rules)?, log.marker.index);
     }
-    let term = term_at(index, &log, &loaded);
-    let Loaded { mut state, lists_its_members, conf_state } = loaded;
-    state.set_applied(index, term);
+    let Loaded { mut state, lists_its_members, conf_state, term } = loaded;
+    state.set_applied(index, term_at(index, &log, term));
     let applied = stored::applied(&state);
     let plan = stored::reconcile(layout, applied, &log)?;
 
@@ -157,17 +161,17 @@ pub(crate) fn read(
     Ok(EtcdMember { state, log, had_v2_keys })
 }
 
-/// A follower can apply entries before they replace an old leader's in its log, so the log may be
-/// wrong about an entry that it does not know to be committed. The database may be wrong too: etcd
-/// 3.4 stores no term, and keeps the one that came in a snapshot, which is never too high.
-fn term_at(index: u64, log: &Recovered, loaded: &Loaded) -> u64 {
-    let stored_term = loaded.state.view().applied_term();
+/// A follower can apply entries before they replace an old leader's in its log, so the database
+/// knows better about an entry that the log does not show as committed. But a term that this member
+/// never reached is a restored cluster's, and would win it elections with a short log.
+fn term_at(index: u64, log: &Recovered, stored: Option<u64>) -> u64 {
+    let quorate_wal::HardState { term: current, commit, .. } = log.hard_state;
     let logged = log.entry(index).map(quorate_wal::Entry::position);
     match logged.or(Some(log.marker).filter(|marker| marker.index == index)) {
-        Some(Position { term, .. }) if index <= log.hard_state.commit => term,
-        Some(Position { term, .. }) if !loaded.lists_its_members => term.max(stored_term),
-        _ if stored_term > 0 => stored_term,
-        _ => log.hard_state.term,
+        Some(Position { term, .. }) => {
+            stored.filter(|stored| index > commit && *stored <= current).unwrap_or(term)
+        }
+        None => stored.unwrap_or(current),
     }
 }
 

@@ -201,6 +201,21 @@ fn entries_of_an_old_leader_that_the_database_has_overtaken_are_dropped() {
 }
 
 #[test]
+fn the_term_of_the_cluster_that_a_backup_came_from_is_ignored() {
+    // At 3.6 in the last case, because etcd 3.4 stopped before it could set the version.
+    for (minor, backups_term) in [(4, 1), (4, 3), (4, 9), (6, 9)] {
+        let (temp, layout, mut wal) = etcd_directory(&[]);
+        wal.append_entry(2, 2, 0, &[]);
+        wal.append_hard_state(3, 2, 1);
+        wal.sync().unwrap();
+        write_database(&layout.etcd_database(), &state_at((2, backups_term), &[1], minor));
+        let stored = reopen(temp.path());
+        assert_eq!(stored::applied(&stored.state), Position { index: 2, term: 2 });
+        assert_eq!(stored.hard_state, raftpb::HardState { term: 3, vote: 2, commit: 2 });
+    }
+}
+
+#[test]
 fn a_change_of_members_that_only_the_database_has_seen_is_kept_or_refused() {
     for (ids, has_conf_state, imports) in
         [(&[1, 2][..], true, true), (&[1], false, true), (&[1, 2], false, false)]
