@@ -127,6 +127,24 @@ func TestImportOfAnOldEtcdThatWasRestoredFromANewerBackup(t *testing.T) {
 	require.Equal(t, before+1, term())
 }
 
+// The database still lists the members of the cluster that the backup came from.
+func TestImportStraightAfterAnOldEtcdctlRestoredANewerBackup(t *testing.T) {
+	t.Parallel()
+	source := startSingle(t, framework.Quorate(t))
+	fill(t, source)
+	want, file := read(t, source), filepath.Join(t.TempDir(), "backup.db")
+	asRoot(source).Etcdctl("snapshot", "save", file).OK()
+
+	node := framework.NewNode(t, framework.Quorate(t), "restored", quick...)
+	framework.Run(t, framework.Command(framework.Program(t, "etcdctl"), restoreArgs(file, node)...)).OK()
+	node.Start()
+	require.Equal(t, want, read(t, node))
+	listed, err := asRoot(node).Client().MemberList(framework.Context(t))
+	require.NoError(t, err)
+	require.Len(t, listed.Members, 1)
+	require.Equal(t, []string{node.PeerURL}, listed.Members[0].PeerURLs)
+}
+
 func TestKillsDuringAnImportLoseNothing(t *testing.T) {
 	t.Parallel()
 	node := startSingle(t, framework.Etcd(t), "--wal-dir="+t.TempDir())

@@ -64,10 +64,10 @@ pub(crate) enum DiskError {
     )]
     V2Keys { path: PathBuf, count: usize, first: String },
     #[error(
-        "etcd stopped before it had logged all that it applied, so {path} does not show who its \
-         members are. Start etcd on it once more, stop it when it has caught up, and try again"
+        "etcd stopped before it had logged all that it applied, so {path} does not show its last \
+         term or members. Start etcd on it once more, stop it when it has caught up, and try again"
     )]
-    UnloggedMembers { path: PathBuf },
+    Unlogged { path: PathBuf },
     #[error(
         "--force-new-cluster needs a member that has caught up once, but the data in {path} \
          never lists member {id:x}; use another member's directory, or restore a snapshot"

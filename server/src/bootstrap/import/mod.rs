@@ -20,7 +20,7 @@ use tracing::info;
 use super::stored::{self, raft_entry};
 use crate::disk::snapshot::Loaded;
 use crate::disk::{DataDir, DiskError, Layout, OnPath, Store, files, snapshot};
-use crate::state::{FatalEntry, LocalRules, State};
+use crate::state::{FatalEntry, LocalRules, Membership, State};
 
 const V2_WRITES_NOTE: &str = "log-has-v2-writes";
 
@@ -114,8 +114,10 @@ pub(crate) fn read(
 ) -> Result<EtcdMember, DiskError> {
     let mut loaded = load(&layout.etcd_database(), rules)?;
     let mut index = loaded.state.view().applied_index();
-    let log_from =
-        if loaded.lists_its_members { index } else { v2::snapshot_index(layout, index)? };
+    // etcd 3.4 restores a newer backup with every row in place, down to the cluster's version.
+    let may_be_a_backup = v2::starts_before_any_election(layout, index)?;
+    let needs_v2 = may_be_a_backup || !loaded.lists_its_members;
+    let log_from = if needs_v2 { v2::snapshot_index(layout, index)? } else { index };
     let log = quorate_wal::read(log_dir, log_from)?;
 
     // Killed while it installed a snapshot from its leader, etcd leaves that beside the database.
@@ -125,19 +127,22 @@ pub(crate) fn read(
         (loaded, index) = (load(&received, rules)?, log.marker.index);
     }
     let Loaded { mut state, lists_its_members, conf_state, term } = loaded;
-    state.set_applied(index, term_at(index, &log, term));
+    let unlogged = || DiskError::Unlogged { path: layout.root.clone() };
+    state.set_applied(index, term_at(index, &log, term).ok_or_else(unlogged)?);
     let applied = stored::applied(&state);
     let plan = stored::reconcile(layout, applied, &log)?;
 
     let mut v2_keys = v2::Keys::default();
-    if !lists_its_members {
+    if may_be_a_backup || !lists_its_members {
         match v2::members_at(applied, layout, &log, rules, &mut v2_keys)? {
+            v2::Members::Current(members)
+                if lists_its_members && have_same_peers(&members, state.view().membership()) => {}
             v2::Members::Current(members) => snapshot::take_members(&mut state, members),
             // Only the database has seen the last entries. It is believed if another source agrees.
             v2::Members::Earlier(members) => {
                 let listed = Some(state.view().membership().conf_state());
                 if listed != conf_state && listed != Some(members.conf_state()) {
-                    return Err(DiskError::UnloggedMembers { path: layout.root.clone() });
+                    return Err(unlogged());
                 }
             }
             v2::Members::NotKept => {}
@@ -164,15 +169,25 @@ pub(crate) fn read(
 /// A follower can apply entries before they replace an old leader's in its log, so the database
 /// knows better about an entry that the log does not show as committed. But a term that this member
 /// never reached is a restored cluster's, and would win it elections with a short log.
-fn term_at(index: u64, log: &Recovered, stored: Option<u64>) -> u64 {
+///
+/// `None` if no file tells. With a wrong guess, the member would refuse its leader for good.
+fn term_at(index: u64, log: &Recovered, stored: Option<u64>) -> Option<u64> {
     let quorate_wal::HardState { term: current, commit, .. } = log.hard_state;
     let logged = log.entry(index).map(quorate_wal::Entry::position);
     match logged.or(Some(log.marker).filter(|marker| marker.index == index)) {
         Some(Position { term, .. }) => {
-            stored.filter(|stored| index > commit && *stored <= current).unwrap_or(term)
+            stored.filter(|stored| index > commit && *stored <= current).or(Some(term))
         }
-        None => stored.unwrap_or(current),
+        None if index > log.last().index => stored,
+        // The log has a gap here, which `reconcile` reports.
+        None => stored.or(Some(current)),
     }
+}
+
+fn have_same_peers(one: &Membership, other: &Membership) -> bool {
+    let [one, other] =
+        [one, other].map(|members| members.members().map(|it| (it.id, &it.peer_urls)));
+    one.eq(other)
 }
 
 /// Gives etcd's files second names, in a directory on which etcd could start. Only the last log

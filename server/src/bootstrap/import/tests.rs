@@ -201,6 +201,20 @@ fn entries_of_an_old_leader_that_the_database_has_overtaken_are_dropped() {
 }
 
 #[test]
+fn a_term_that_no_file_records_is_not_guessed() {
+    for (minor, imports) in [(0, false), (4, false), (5, true)] {
+        let (temp, layout, _) = etcd_directory(&[entry(2, 2, put("a", "1"))]);
+        write_database(&layout.etcd_database(), &state_at((5, 3), &[1], minor));
+        if imports {
+            assert_eq!(stored::applied(&reopen(temp.path()).state), Position { index: 5, term: 3 });
+        } else {
+            assert!(refusal(temp.path()).contains("Start etcd on it once more"));
+            assert_eq!(layout.owner().unwrap(), Owner::Etcd);
+        }
+    }
+}
+
+#[test]
 fn the_term_of_the_cluster_that_a_backup_came_from_is_ignored() {
     // At 3.6 in the last case, because etcd 3.4 stopped before it could set the version.
     for (minor, backups_term) in [(4, 1), (4, 3), (4, 9), (6, 9)] {

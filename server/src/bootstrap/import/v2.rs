@@ -54,6 +54,11 @@ pub(super) fn snapshot_index(layout: &Layout, applied: u64) -> Result<u64, DiskE
     Ok(base(layout, applied)?.index)
 }
 
+/// Whether the last `.snap` file is as a restore writes it: in term 1, which has no leader.
+pub(super) fn starts_before_any_election(layout: &Layout, applied: u64) -> Result<bool, DiskError> {
+    Ok(base(layout, applied)?.saved.is_some_and(|(_, saved)| saved.metadata.term == 1))
+}
+
 /// A `.snap` file.
 #[derive(Message)]
 pub(super) struct Envelope {
