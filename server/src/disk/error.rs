@@ -65,7 +65,9 @@ pub(crate) enum DiskError {
     V2Keys { path: PathBuf, count: usize, first: String },
     #[error(
         "etcd stopped before it had logged all that it applied, so {path} does not show its last \
-         term or members. Start etcd on it once more, stop it when it has caught up, and try again"
+         term or members. Start etcd on it once more, stop it when it has caught up, and try again. \
+         If the other members are gone, start etcd with --force-new-cluster, save a snapshot, and \
+         run `quorate snapshot restore` on it"
     )]
     Unlogged { path: PathBuf },
     #[error(

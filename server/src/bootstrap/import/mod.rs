@@ -31,6 +31,9 @@ pub(crate) struct EtcdMember {
     pub log: Recovered,
     /// Whether the log has writes to v2 keys, all since deleted.
     had_v2_keys: bool,
+    /// False if the last entry's term or the members are a guess: enough for a report, but a member
+    /// that guessed wrong would refuse its leader for good.
+    is_certain: bool,
 }
 
 pub(super) fn run(
@@ -41,7 +44,10 @@ pub(super) fn run(
     let layout = &dir.layout;
     let _lock = layout.lock_out_etcd()?;
     info!(path = %layout.root.display(), "importing etcd's data directory");
-    let EtcdMember { state, log, had_v2_keys } = read(layout, log_dir, rules)?;
+    let EtcdMember { state, log, had_v2_keys, is_certain } = read(layout, log_dir, rules)?;
+    if !is_certain {
+        return Err(DiskError::Unlogged { path: layout.root.clone() });
+    }
     let owner = log.metadata;
     drop(log);
 
@@ -127,8 +133,8 @@ pub(crate) fn read(
         (loaded, index) = (load(&received, rules)?, log.marker.index);
     }
     let Loaded { mut state, lists_its_members, conf_state, term } = loaded;
-    let unlogged = || DiskError::Unlogged { path: layout.root.clone() };
-    state.set_applied(index, term_at(index, &log, term).ok_or_else(unlogged)?);
+    let mut is_certain = term.is_some() || index <= log.last().index;
+    state.set_applied(index, term_at(index, &log, term));
     let applied = stored::applied(&state);
     let plan = stored::reconcile(layout, applied, &log)?;
 
@@ -141,9 +147,7 @@ pub(crate) fn read(
             // Only the database has seen the last entries. It is believed if another source agrees.
             v2::Members::Earlier(members) => {
                 let listed = Some(state.view().membership().conf_state());
-                if listed != conf_state && listed != Some(members.conf_state()) {
-                    return Err(unlogged());
-                }
+                is_certain &= listed == conf_state || listed == Some(members.conf_state());
             }
             v2::Members::NotKept => {}
         }
@@ -163,24 +167,20 @@ pub(crate) fn read(
         stored::discard_output(&mut state);
     }
     let had_v2_keys = v2_keys.refuse_any_left(layout)?;
-    Ok(EtcdMember { state, log, had_v2_keys })
+    Ok(EtcdMember { state, log, had_v2_keys, is_certain })
 }
 
 /// A follower can apply entries before they replace an old leader's in its log, so the database
 /// knows better about an entry that the log does not show as committed. But a term that this member
 /// never reached is a restored cluster's, and would win it elections with a short log.
-///
-/// `None` if no file tells. With a wrong guess, the member would refuse its leader for good.
-fn term_at(index: u64, log: &Recovered, stored: Option<u64>) -> Option<u64> {
+fn term_at(index: u64, log: &Recovered, stored: Option<u64>) -> u64 {
     let quorate_wal::HardState { term: current, commit, .. } = log.hard_state;
     let logged = log.entry(index).map(quorate_wal::Entry::position);
     match logged.or(Some(log.marker).filter(|marker| marker.index == index)) {
         Some(Position { term, .. }) => {
-            stored.filter(|stored| index > commit && *stored <= current).or(Some(term))
+            stored.filter(|stored| index > commit && *stored <= current).unwrap_or(term)
         }
-        None if index > log.last().index => stored,
-        // The log has a gap here, which `reconcile` reports.
-        None => stored.or(Some(current)),
+        None => stored.unwrap_or(current),
     }
 }
 

@@ -205,6 +205,9 @@ fn a_term_that_no_file_records_is_not_guessed() {
     for (minor, imports) in [(0, false), (4, false), (5, true)] {
         let (temp, layout, _) = etcd_directory(&[entry(2, 2, put("a", "1"))]);
         write_database(&layout.etcd_database(), &state_at((5, 3), &[1], minor));
+        let log_dir = OsDirectory::open(&layout.wal).unwrap();
+        let inspected = read(&layout, &log_dir, LocalRules::default()).unwrap();
+        assert_eq!(inspected.state.view().applied_index(), 5);
         if imports {
             assert_eq!(stored::applied(&reopen(temp.path()).state), Position { index: 5, term: 3 });
         } else {
