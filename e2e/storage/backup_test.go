@@ -109,10 +109,7 @@ func TestQuorateServesABackupOfEtcd(t *testing.T) {
 			tool(t, restoreArgs(file, node)...).OK()
 			node.Start()
 			require.Equal(t, want, read(t, node))
-			members, err := asRoot(node).Client().MemberList(framework.Context(t))
-			require.NoError(t, err)
-			require.Len(t, members.Members, 1)
-			require.Equal(t, []string{node.PeerURL}, members.Members[0].PeerURLs)
+			requireSoleMember(t, node)
 
 			if name == "etcdutl" && etcdMinor(t) == 4 {
 				return // It has no --bump-revision.

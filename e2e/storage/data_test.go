@@ -131,3 +131,11 @@ func restoreArgs(file string, node *framework.Node, flags ...string) []string {
 		"--initial-cluster=" + node.Name + "=" + node.PeerURL, "--initial-advertise-peer-urls=" + node.PeerURL,
 	}, flags...)
 }
+
+func requireSoleMember(t *testing.T, node *framework.Node) {
+	t.Helper()
+	listed, err := asRoot(node).Client().MemberList(framework.Context(t))
+	require.NoError(t, err)
+	require.Len(t, listed.Members, 1)
+	require.Equal(t, []string{node.PeerURL}, listed.Members[0].PeerURLs)
+}

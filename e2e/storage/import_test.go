@@ -139,10 +139,7 @@ func TestImportStraightAfterAnOldEtcdctlRestoredANewerBackup(t *testing.T) {
 	framework.Run(t, framework.Command(framework.Program(t, "etcdctl"), restoreArgs(file, node)...)).OK()
 	node.Start()
 	require.Equal(t, want, read(t, node))
-	listed, err := asRoot(node).Client().MemberList(framework.Context(t))
-	require.NoError(t, err)
-	require.Len(t, listed.Members, 1)
-	require.Equal(t, []string{node.PeerURL}, listed.Members[0].PeerURLs)
+	requireSoleMember(t, node)
 }
 
 func TestKillsDuringAnImportLoseNothing(t *testing.T) {

@@ -120,10 +120,11 @@ pub(crate) fn read(
 ) -> Result<EtcdMember, DiskError> {
     let mut loaded = load(&layout.etcd_database(), rules)?;
     let mut index = loaded.state.view().applied_index();
-    // etcd 3.4 restores a newer backup with every row in place, down to the cluster's version.
-    let may_be_a_backup = v2::starts_before_any_election(layout, index)?;
-    let needs_v2 = may_be_a_backup || !loaded.lists_its_members;
-    let log_from = if needs_v2 { v2::snapshot_index(layout, index)? } else { index };
+    let v2_base = v2::snapshot_position(layout, index)?;
+    // A restore writes its `.snap` file in term 1, which has no leader. etcd 3.4's leaves every row
+    // of a newer backup in place, down to the cluster's version.
+    let may_be_a_backup = v2_base.term == 1;
+    let log_from = if may_be_a_backup || !loaded.lists_its_members { v2_base.index } else { index };
     let log = quorate_wal::read(log_dir, log_from)?;
 
     // Killed while it installed a snapshot from its leader, etcd leaves that beside the database.

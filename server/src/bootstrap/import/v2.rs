@@ -49,14 +49,10 @@ fn base(layout: &Layout, applied: u64) -> Result<Base, DiskError> {
     Ok(Base { damage, ..Base::default() })
 }
 
-/// The index from which `members_at` needs the log.
-pub(super) fn snapshot_index(layout: &Layout, applied: u64) -> Result<u64, DiskError> {
-    Ok(base(layout, applied)?.index)
-}
-
-/// Whether the last `.snap` file is as a restore writes it: in term 1, which has no leader.
-pub(super) fn starts_before_any_election(layout: &Layout, applied: u64) -> Result<bool, DiskError> {
-    Ok(base(layout, applied)?.saved.is_some_and(|(_, saved)| saved.metadata.term == 1))
+/// The point from which `members_at` needs the log.
+pub(super) fn snapshot_position(layout: &Layout, applied: u64) -> Result<Position, DiskError> {
+    let Base { index, saved, .. } = base(layout, applied)?;
+    Ok(Position { index, term: saved.map_or(0, |(_, saved)| saved.metadata.term) })
 }
 
 /// A `.snap` file.
