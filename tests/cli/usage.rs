@@ -22,12 +22,15 @@ fn help_is_grouped_and_has_examples() {
             "\nExamples:\n",
             "\nTLS:\n",
             "  completions",
-            "--resolve-timeout DURATION (default 30s)",
+            "--resolve-timeout <DURATION>",
+            "[default: 30s]",
         ] {
             assert!(outcome.stdout.contains(expected), "{expected}");
         }
     }
     assert!(quorate(&["help", "completions"]).stdout.contains("Usage: quorate completions"));
+    let family = quorate(&["migrate", "--help"]).stdout;
+    assert!(family.contains("raise-version  Raise the etcd version"), "{family}");
 }
 
 #[test]
@@ -54,7 +57,9 @@ fn a_command_line_that_does_not_parse_exits_with_2() {
         (&["--initial-clutser=x"][..], "did you mean --initial-cluster?"),
         (&["completion"], "did you mean completions?"),
         (&["completions", "csh"], "name one shell"),
-        (&["grpc-proxy", "start"], "use --proxy=on"),
+        (&["snapshot"], "choose one of: snapshot save, "),
+        (&["snapshto", "save", "--help"], "is not a valid flag or command"),
+        (&["--name=a", "doctor"], "is not a valid flag"),
         (&["--\x1b[2J"], r"unknown flag --\u{1b}[2J"),
     ] {
         let outcome = quorate(args);

@@ -3,7 +3,6 @@
 mod completions;
 mod display;
 mod doctor;
-mod help;
 mod inspect;
 mod migrate;
 mod remote;
@@ -16,7 +15,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::ExitCode;
 
-use crate::config::{self, Arguments, Command, ConfigError, Environment, SERVER};
+use crate::config::{self, Arguments, Command, CommandLine, ConfigError, Environment, Request};
 use crate::etcd_version::NEWEST;
 use crate::logging;
 use crate::net::BoxError;
@@ -40,8 +39,6 @@ static SUBCOMMANDS: &[Subcommand] = &[
     Subcommand { command: &completions::COMMAND, run: completions::run },
 ];
 
-static SERVE: Subcommand = Subcommand { command: &SERVER, run: serve };
-
 /// For reading files, when the member's flags are unknown: they change and refuse nothing.
 const OFFLINE_RULES: LocalRules = LocalRules { least_lease_ttl: 0, max_learners: usize::MAX };
 
@@ -61,41 +58,20 @@ fn dispatch() -> Result<ExitCode, BoxError> {
     let as_text = |arg: std::ffi::OsString| {
         arg.into_string().map_err(|arg| ConfigError::Usage(format!("{arg:?} is not UTF-8 text")))
     };
-    let mut args = std::env::args_os().skip(1).map(as_text).collect::<Result<Vec<_>, _>>()?;
-    match args.first().map(String::as_str) {
-        Some("version") => args[0] = "--version".into(),
-        Some("help") => {
-            args.remove(0);
-            args.push("--help".into());
-        }
-        _ => {}
+    let args = std::env::args_os().skip(1).map(as_text).collect::<Result<Vec<_>, _>>()?;
+    let (command, arguments) = match command_line().parse(&args)? {
+        Request::Help(text) => return print(&text),
+        Request::Run(command, arguments) => (command, arguments),
+    };
+    let environment = std::env::vars_os().collect();
+    match SUBCOMMANDS.iter().find(|subcommand| subcommand.command.name == command.name) {
+        Some(subcommand) => (subcommand.run)(arguments, &environment),
+        None => serve(arguments, &environment),
     }
-    let Subcommand { command, run } = choose(&args)?;
-    let arguments = command.parse(&args[command.name.split_whitespace().count()..])?;
-    if arguments.wants_help {
-        return print(&help::render(command));
-    }
-    run(arguments, &std::env::vars_os().collect())
 }
 
-fn choose(args: &[String]) -> Result<&'static Subcommand, ConfigError> {
-    let Some(word) = args.first().filter(|arg| !arg.starts_with('-')) else { return Ok(&SERVE) };
-    let is_named = |subcommand: &&Subcommand| {
-        let words = subcommand.command.name.split(' ');
-        words.clone().eq(args.iter().take(words.count()))
-    };
-    SUBCOMMANDS.iter().find(is_named).ok_or_else(|| {
-        let names = || SUBCOMMANDS.iter().map(|subcommand| subcommand.command.name);
-        let family: Vec<_> = names().filter(|name| name.starts_with(&format!("{word} "))).collect();
-        ConfigError::Usage(match word.as_str() {
-            "gateway" | "grpc-proxy" => format!("there is no {word} command; use --proxy=on"),
-            _ if !family.is_empty() => format!("choose one of: {}", family.join(", ")),
-            _ => {
-                let hint = config::did_you_mean(config::nearest(word, names()));
-                format!("{word:?} is not a valid flag or command{hint}")
-            }
-        })
-    })
+fn command_line() -> CommandLine {
+    CommandLine(SUBCOMMANDS.iter().map(|subcommand| subcommand.command).collect())
 }
 
 fn serve(arguments: Arguments, environment: &Environment) -> Result<ExitCode, BoxError> {

@@ -33,7 +33,9 @@ pub(crate) enum Kind {
     Bool,
     /// A whole number within these bounds.
     Number(i64, i64),
-    /// In Go's syntax, such as `1m30s`.
+    /// A number of bytes from this one up, bare or with a unit such as `GiB`.
+    Size(i64),
+    /// In Go's syntax, such as `1m30s`, or with `d` for days.
     Duration,
     /// A duration whose bare number means milliseconds.
     Millis,
@@ -49,6 +51,8 @@ pub(crate) enum Kind {
 impl Kind {
     /// Any whole number from zero up.
     pub(crate) const COUNT: Self = Self::Number(0, i64::MAX);
+    /// Any size from zero up.
+    pub(crate) const BYTES: Self = Self::Size(0);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,7 +105,7 @@ impl Command {
 }
 
 /// The candidate that `typed` most likely stands for, if any is close.
-pub(crate) fn nearest<T: AsRef<str>>(
+pub(super) fn nearest<T: AsRef<str>>(
     typed: &str,
     candidates: impl IntoIterator<Item = T>,
 ) -> Option<T> {
@@ -119,6 +123,6 @@ pub(crate) fn nearest<T: AsRef<str>>(
 }
 
 /// The tail of a message about an unknown name.
-pub(crate) fn did_you_mean(suggestion: Option<impl std::fmt::Display>) -> String {
+pub(super) fn did_you_mean(suggestion: Option<impl std::fmt::Display>) -> String {
     suggestion.map(|name| format!("; did you mean {name}?")).unwrap_or_default()
 }

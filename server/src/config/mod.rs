@@ -1,14 +1,15 @@
 //! Flags, environment and YAML, parsed once into small validated groups.
 //!
-//! `table` lists the flags. `args`, `environment` and `file` fill `Values` from it, and `build`
-//! turns those into a `Config`.
+//! `table` lists the flags. `command_line`, `environment` and `file` fill `Values` from it, and
+//! `build` turns those into a `Config`.
 
-mod args;
 mod build;
+mod command_line;
 mod environment;
 mod error;
 mod file;
 mod flag;
+mod go_spelling;
 mod groups;
 mod scalar;
 mod table;
@@ -17,11 +18,11 @@ mod tests;
 mod values;
 mod yaml;
 
-pub(crate) use args::Arguments;
 pub(crate) use build::parse_initial_cluster;
+pub(crate) use command_line::{Arguments, CommandLine, Request};
 pub(crate) use environment::Environment;
 pub(crate) use error::{ConfigError, Notice};
-pub(crate) use flag::{Command, Flag, Group, Kind, Treatment, did_you_mean, nearest};
+pub(crate) use flag::{Command, Flag, Group, Kind, Treatment};
 pub(crate) use groups::*;
 pub(crate) use scalar::parse_duration;
 pub(crate) use table::SERVER;

@@ -1,4 +1,4 @@
-//! Booleans, numbers and durations, spelt as Go programs accept them.
+//! Booleans, numbers, sizes and durations. Whatever Go programs accept means the same here.
 
 use std::time::Duration;
 
@@ -32,6 +32,14 @@ pub(super) fn parse_integer(text: &str) -> Option<i64> {
     Some(sign * i64::try_from(magnitude).unwrap_or(i64::MAX))
 }
 
+/// Bytes, bare or with a unit: `8GB` is decimal, and `8GiB` binary.
+pub(super) fn parse_size(text: &str) -> Option<i64> {
+    parse_integer(text).or_else(|| {
+        let has_unit = text.ends_with(|c: char| c.is_ascii_alphabetic());
+        text.parse::<bytesize::ByteSize>().ok().filter(|_| has_unit)?.as_u64().try_into().ok()
+    })
+}
+
 fn whole_float(text: &str) -> Option<u64> {
     // "10.000" is ten thousand in much of the world.
     let may_be_grouped = text.ends_with(".000");
@@ -39,7 +47,7 @@ fn whole_float(text: &str) -> Option<u64> {
     (number.fract() == 0.0 && number <= u64::MAX as f64 && !may_be_grouped).then_some(number as u64)
 }
 
-/// `300ms`, `1.5h`, `2h45m` or `0`. Negative ones mean nothing to any flag, and are refused.
+/// `300ms`, `1.5h`, `2h45m`, `7d` or `0`. Negative ones mean nothing to any flag, and are refused.
 pub(crate) fn parse_duration(text: &str) -> Option<Duration> {
     let mut rest = text.strip_prefix('+').unwrap_or(text);
     if rest == "0" {
@@ -66,6 +74,7 @@ fn nanos_in(unit: &str) -> Option<i64> {
         "s" => 1_000_000_000,
         "m" => 60_000_000_000,
         "h" => 3_600_000_000_000,
+        "d" => 86_400_000_000_000,
         _ => return None,
     })
 }

@@ -118,10 +118,10 @@ const STORAGE: &[Flag] = &[
     flag("data-dir", Path, "", "The data directory. Without it, NAME.etcd."),
     flag("wal-dir", Path, "", "A separate directory for the write-ahead log."),
     flag("backend", Choice(&["redb", "sled"]), "", "The checkpoint engine. Without it, the one in the data directory, or redb."),
-    flag("quota-backend-bytes", INTEGER, "0", "Retained data that raises NOSPACE. 0 is 2 GiB; a negative number is no limit."),
+    flag("quota-backend-bytes", Kind::Size(i64::MIN), "0", "Retained data that raises NOSPACE. 0 is 2 GiB; a negative number is no limit."),
     flag("max-wals", U32, "5", "Log segments to keep; 0 keeps all."),
     flag("auto-compaction-mode", Choice(&["periodic", "revision"]), "periodic", "Whether the retention is a time or a number of revisions."),
-    flag("auto-compaction-retention", Text, "0", "History to keep: hours, a duration or revisions. 0 keeps all."),
+    flag("auto-compaction-retention", Text, "0", "History to keep: hours, a duration such as 30m or 1d, or revisions. 0 keeps all."),
     flag("corrupt-check-time", Duration, "0s", "How often the leader compares the members' hashes; 0 is never.")
         .aliases(&["experimental-corrupt-check-time"]),
     flag("compact-hash-check-time", Duration, "1m", "How often it compares the hashes of compactions, with CompactHashCheck.")
@@ -130,7 +130,7 @@ const STORAGE: &[Flag] = &[
 
 #[rustfmt::skip]
 const CLIENTS: &[Flag] = &[
-    flag("max-request-bytes", COUNT, "1572864", "The largest request."),
+    flag("max-request-bytes", Kind::BYTES, "1572864", "The largest request."),
     flag("max-txn-ops", COUNT, "128", "The most operations in a transaction."),
     flag("max-concurrent-streams", U32, "4294967295", "The most streams on one connection."),
     flag("grpc-keepalive-interval", Duration, "2h", "Idle time before a client is pinged; 0 is never."),
@@ -251,6 +251,7 @@ const TUNING: &[Flag] = &[
     tuning("max-snapshots", COUNT),
     tuning("socket-reuse-address", Bool),
     tuning("downgrade-check-time", Duration).aliases(&["experimental-downgrade-check-time"]),
+    tuning("next-cluster-version-compatible", Bool),
     tuning("client-cert-file", Path),
     tuning("client-key-file", Path),
     tuning("grpc-keepalive-min-time", Duration),
@@ -278,4 +279,6 @@ const TUNING: &[Flag] = &[
     tuning("snapshot", Bool),
     tuning("v", Bool),
     tuning("vv", Bool),
+    tuning("test.coverprofile", Text),
+    tuning("test.outputdir", Text),
 ];

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::error::{ConfigError, Notice, refuse};
 use super::flag::{Command, Flag, Kind};
-use super::scalar::{parse_bool, parse_duration, parse_integer};
+use super::scalar::{parse_bool, parse_duration, parse_integer, parse_size};
 use crate::net::Url;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -147,7 +147,7 @@ fn default_of(flag: &Flag) -> Value {
     match flag.kind {
         Kind::Choice(_) => Value::Text(flag.default.into()),
         Kind::Bool if flag.default.is_empty() => Value::Bool(false),
-        Kind::Number(..) if flag.default.is_empty() => Value::Number(0),
+        Kind::Number(..) | Kind::Size(_) if flag.default.is_empty() => Value::Number(0),
         Kind::Duration | Kind::Millis if flag.default.is_empty() => Value::Duration(Duration::ZERO),
         kind => parse(kind, flag.default).expect("a flag's default is of its kind"),
     }
@@ -156,18 +156,20 @@ fn default_of(flag: &Flag) -> Value {
 fn parse(kind: Kind, text: &str) -> Result<Value, String> {
     let word = text.trim();
     let not = |expected: &str| format!("{text:?} is not {expected}");
+    let within = |number, least, most| match number {
+        _ if number < least => Err(format!("{word} is too small; the least is {least}")),
+        _ if number > most => Err(format!("{word} is too large; the most is {most}")),
+        _ => Ok(Value::Number(number)),
+    };
     match kind {
         Kind::Bool => parse_bool(word).map(Value::Bool).ok_or_else(|| not("true or false")),
-        Kind::Number(least, most) => match parse_integer(word) {
-            None => Err(not("a whole number")),
-            Some(number) if number < least => {
-                Err(format!("{word} is too small; the least is {least}"))
-            }
-            Some(number) if number > most => {
-                Err(format!("{word} is too large; the most is {most}"))
-            }
-            Some(number) => Ok(Value::Number(number)),
-        },
+        Kind::Number(least, most) => {
+            within(parse_integer(word).ok_or_else(|| not("a whole number"))?, least, most)
+        }
+        Kind::Size(least) => {
+            let size = parse_size(word).ok_or_else(|| not("a whole number or a size like 8GiB"));
+            within(size?, least, i64::MAX)
+        }
         Kind::Duration => parse_duration(word)
             .map(Value::Duration)
             .ok_or_else(|| not("a duration with a unit, such as 500ms, 30s or 1h10m")),

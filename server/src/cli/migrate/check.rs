@@ -29,7 +29,7 @@ pub(in crate::cli) static COMMAND: Command = Command {
                 Flag::new("new-name", Kind::Text, "NAME", "Its name, for the printed commands."),
                 Flag::new("new-peer-url", Kind::Text, "PEER_URL", "Its peer URL."),
                 Flag::new("new-client-url", Kind::Text, "CLIENT_URL", "Its client URL."),
-                Flag::new("memory-bytes", Kind::COUNT, "", "Its memory. The default is this machine's."),
+                Flag::new("memory-bytes", Kind::BYTES, "", "Its memory. The default is this machine's."),
             ],
         },
     ],

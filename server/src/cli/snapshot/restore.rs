@@ -93,7 +93,7 @@ pub(in crate::cli) static COMMAND: Command = Command {
                 ),
                 Flag::new(
                     "initial-memory-map-size",
-                    Kind::COUNT,
+                    Kind::BYTES,
                     "",
                     "Accepted as etcdutl's, and not used.",
                 ),

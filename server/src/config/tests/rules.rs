@@ -43,7 +43,7 @@ fn contradictions_are_refused() {
         ("--heartbeat-interval 0", "at least 1 millisecond"),
         ("--heartbeat-interval 201", "at least 5 times"),
         ("--election-timeout 50001", "at most 50s"),
-        ("--auto-compaction-retention 1d", "not a whole number or a duration"),
+        ("--auto-compaction-retention 1w", "not a whole number or a duration"),
         ("--compact-hash-check-time 0", "more than 0"),
         ("--tls-min-version TLS1.3 --tls-max-version TLS1.2", "newer than"),
         ("--tls-min-version TLS1.3 --cipher-suites TLS_AES_128_GCM_SHA256", "rules out"),

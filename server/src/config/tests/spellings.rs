@@ -25,6 +25,7 @@ fn durations() {
     let nanos = |text| parse_duration(text).map(|duration| duration.as_nanos());
     for (text, expected) in [
         ("0", 0),
+        ("1d12h", 129_600_000_000_000),
         ("+5s", 5_000_000_000),
         ("1h2m3.5s", 3_723_500_000_000),
         (".5ms", 500_000),
@@ -34,7 +35,7 @@ fn durations() {
     ] {
         assert_eq!(nanos(text), Some(expected), "{text}");
     }
-    for text in ["", "5", "s", ".s", "1d", "-1s", "1 s", "1s2", "1.2.3s", "2562048h", "1e3s"] {
+    for text in ["", "5", "s", ".s", "1w", "-1s", "1 s", "1s2", "1.2.3s", "2562048h", "1e3s"] {
         assert_eq!(nanos(text), None, "{text}");
     }
 }
@@ -56,6 +57,52 @@ fn integers() {
     for text in ["", "-", "1.5", "1,000", "10.000", "8GB", "09", "inf", "1e30", "--1"] {
         assert_eq!(parse_integer(text), None, "{text}");
     }
+}
+
+#[test]
+fn sizes_and_days_work_in_all_three_ways() {
+    let plain = "--quota-backend-bytes=8589934592 --max-request-bytes=1500000 \
+                 --auto-compaction-retention=24";
+    let flags =
+        "--quota-backend-bytes 8GiB --max-request-bytes=1.5MB -auto-compaction-retention 1d";
+    let variables = [
+        ("ETCD_QUOTA_BACKEND_BYTES", "8Gi"),
+        ("ETCD_MAX_REQUEST_BYTES", "1500kb"),
+        ("ETCD_AUTO_COMPACTION_RETENTION", "1d"),
+    ];
+    let file = "quota-backend-bytes: 8 GiB\nmax-request-bytes: 1.5M\nauto-compaction-retention: 1d";
+    for loaded in [load_with(flags, &[]), load_with("", &variables), load_yaml(file)] {
+        assert_eq!(picture(loaded), picture(load_with(plain, &[])));
+    }
+    for size in ["1.5", "10.000", "1,5GiB", "8GiBs", "GiB", "-1GiB", "99999PiB"] {
+        assert_refused(load_with(&format!("--quota-backend-bytes={size}"), &[]), "like 8GiB");
+    }
+}
+
+#[test]
+fn a_value_keeps_its_spelling() {
+    for value in ["-x", "-name", "--no-flag", "--", "-", "--help", "a=b", "=", "doctor", ""] {
+        for args in [vec!["-name".into(), value.into()], vec![format!("--name={value}")]] {
+            assert_eq!(SERVER.parse(&args).unwrap().values.text("name"), value, "{args:?}");
+        }
+    }
+}
+
+#[test]
+fn the_last_of_a_flags_names_wins() {
+    for (line, expected) in [
+        ("--snapshot-catchup-entries 1 --experimental-snapshot-catchup-entries 2", 2),
+        ("-experimental-snapshot-catchup-entries 2 --snapshot-catchup-entries 1", 1),
+    ] {
+        assert_eq!(config(line).raft.snapshot_catchup_entries, expected);
+    }
+    assert_refused(load_with("--experimental-max-learners x", &[]), "--experimental-max-learners:");
+}
+
+#[test]
+fn the_flag_for_a_downgrade_to_3_4_is_accepted() {
+    let loaded = load_with("--next-cluster-version-compatible", &[]);
+    assert_eq!(picture(loaded), picture(load_with("", &[])));
 }
 
 #[test]
@@ -96,7 +143,7 @@ fn a_flag_and_value_in_one_argument_does_not_echo_the_value() {
 
 #[test]
 fn flags_may_follow_operands() {
-    let args = ["a", "--name", "n", "-", "--", "--name"].map(String::from);
+    let args = ["--debug", "a", "--name", "n", "-", "--", "--name"].map(String::from);
     let parsed = SERVER.parse(&args).unwrap();
     assert_eq!(parsed.operands, ["a", "-", "--name"]);
     assert_eq!(parsed.values.text("name"), "n");
