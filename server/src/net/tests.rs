@@ -46,6 +46,7 @@ fn spellings_of_one_place_are_equal_but_keep_their_text() {
         ("http://[::0:0]:1", "http://[::]:1"),
         ("https://[2001:DB8:0:0:0:0:0:1]:1", "https://[2001:db8::1]:1"),
         ("http://[::ffff:127.0.0.1]:1", "http://127.0.0.1:1"),
+        ("http://[127.0.0.1]:1", "http://127.0.0.1:1"),
         ("http://A.test:01", "http://a.test:1"),
         ("unix:/run/a.sock", "unix:///run/a.sock"),
         ("unix:a.sock", "unix://a.sock"),

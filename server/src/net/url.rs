@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
@@ -142,7 +142,7 @@ fn host_and_port(text: &str) -> Result<Place, &'static str> {
     }
     let (host, port) = if let Some(bracketed) = text.strip_prefix('[') {
         let (address, rest) = bracketed.split_once(']').ok_or("lacks the closing \"]\"")?;
-        (ipv6_host(address)?, rest.strip_prefix(':').ok_or(NO_PORT)?)
+        (bracketed_host(address)?, rest.strip_prefix(':').ok_or(NO_PORT)?)
     } else {
         let (host, port) = text.rsplit_once(':').ok_or(NO_PORT)?;
         if host.contains(':') {
@@ -160,9 +160,14 @@ fn host_and_port(text: &str) -> Result<Place, &'static str> {
     Ok(Place { host, port, socket: None })
 }
 
-fn ipv6_host(text: &str) -> Result<String, &'static str> {
+/// Scripts for both families put any address in brackets, and etcd 3.4 and 3.5 take that.
+fn bracketed_host(text: &str) -> Result<String, &'static str> {
+    if let Ok(address) = text.parse::<Ipv4Addr>() {
+        return Ok(address.to_string());
+    }
     let (address, zone) = text.split_once("%25").map_or((text, None), |(a, z)| (a, Some(z)));
-    let address: Ipv6Addr = address.parse().map_err(|_| "has no valid IPv6 address in brackets")?;
+    let address: Ipv6Addr =
+        address.parse().map_err(|_| "has no valid IPv4 or IPv6 address in brackets")?;
     Ok(match zone {
         Some(zone) => format!("{address}%{zone}"),
         None => address.to_canonical().to_string(),
@@ -215,6 +220,7 @@ mod tests {
         "http://:0",
         "https://[fe80::1%25eth0]:65535",
         "http://[::ffff:10.0.0.1]:1",
+        "http://[10.0.0.1]:1",
         "unix:///run/etcd.sock",
         "unixs:localhost:2379",
     ];
