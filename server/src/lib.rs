@@ -24,5 +24,6 @@ mod service;
 mod simulation;
 mod startup;
 mod state;
+mod systemd;
 
 pub use cli::main;

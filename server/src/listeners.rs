@@ -96,7 +96,7 @@ impl Serving {
     pub(crate) fn serve_clients(&mut self) {
         self.serve(|_| true);
         info!("ready to serve client requests");
-        let _not_under_systemd = sd_notify::notify(false, &[sd_notify::NotifyState::Ready]);
+        crate::systemd::notify("READY=1");
     }
 
     fn serve(&mut self, is_wanted: impl Fn(Routes) -> bool) {

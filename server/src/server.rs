@@ -12,7 +12,7 @@ use crate::bootstrap::barred::Bar;
 use crate::config::{Config, ProxyMode};
 use crate::listeners::{ClientListeners, Network};
 use crate::member::{Halt, RunningMember};
-use crate::net::{BoxError, Url, Workers};
+use crate::net::{BoxError, ServerTls, Url, Workers};
 use crate::peer;
 use crate::proxy::{self, Proxy};
 use crate::startup::{Found, find_member, replaces_itself};
@@ -33,7 +33,7 @@ pub(crate) fn run(config: Config) -> Result<Ending, BoxError> {
         runtime.shutdown_background();
         outcome
     };
-    let thread = std::thread::Builder::new().name("raft".into()).stack_size(THREAD_STACK_BYTES);
+    let thread = std::thread::Builder::new().name("chores".into()).stack_size(THREAD_STACK_BYTES);
     thread.spawn(run)?.join().map_err(|_| "the server panicked")?
 }
 
@@ -47,11 +47,12 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     }
     // Only a trial: until they are served, peers are better refused than left waiting.
     let peer_tls = network.peer_tls(&config.peer)?;
+    let peer_hosts = peer_tls.as_ref().map(ServerTls::peer_hosts).unwrap_or_default();
     let bind_peers = || network.bind_peers(&config.peer, peer_tls.clone());
     drop(bind_peers()?);
     let (stored, known) = tokio::select! {
         () = signals.received() => return Ok(Ending::Stopped),
-        found = find_member(&config, &network, bind_peers) => match found? {
+        found = find_member(&config, &network, &peer_hosts, bind_peers) => match found? {
             Found::Member { stored, known } => (*stored, known),
             Found::NoPlace { peer_urls } => {
                 return serve_as_proxy(&config, &network, clients, Some(peer_urls), signals).await;
@@ -60,7 +61,8 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     };
 
     let dir = stored.dir.clone();
-    let running = RunningMember::start(config.clone(), stored, &known, network.dialer.clone())?;
+    let running =
+        RunningMember::start(config.clone(), stored, &known, network.dialer.clone(), peer_hosts)?;
     for listener in bind_peers()? {
         let (transport, member) = (running.transport.clone(), running.member.clone());
         let handle = move |stream, info| {
@@ -159,6 +161,6 @@ impl StopSignals {
             _ = interrupt.recv() => "interrupt",
         };
         info!(signal, "received signal; shutting down");
-        let _not_under_systemd = sd_notify::notify(false, &[sd_notify::NotifyState::Stopping]);
+        crate::systemd::notify("STOPPING=1");
     }
 }

@@ -9,11 +9,11 @@ use tracing::{error, warn};
 use crate::bootstrap::auto::{self, Others};
 use crate::bootstrap::stored::{self, Stored};
 use crate::bootstrap::{self, Plan, Survivor, barred, founding};
-use crate::config::{Config, InitialState};
+use crate::config::{ClusterSource, Config, InitialState};
 use crate::disk::{DataDir, DirSettings, DiskError};
 use crate::listeners::Network;
 use crate::member::{local_rules, remember_joined_version};
-use crate::net::{BoxError, Listener, Url};
+use crate::net::{BoxError, Listener, PeerHosts, Url};
 use crate::peer::PeerClient;
 
 pub(crate) enum Found {
@@ -26,12 +26,16 @@ pub(crate) enum Found {
 pub(crate) async fn find_member(
     config: &Config,
     network: &Network,
+    peer_hosts: &PeerHosts,
     bind_peers: impl Fn() -> Result<Vec<Listener>, BoxError>,
 ) -> Result<Found, BoxError> {
     let settings = DirSettings::from(&config.storage);
     let peers = PeerClient::new(network.dialer.clone());
     let is_auto = config.cluster.state == InitialState::Auto;
     let layout = settings.layout();
+    if let ClusterSource::Static(cluster) = &config.cluster.source {
+        peer_hosts.expect(cluster.values().flatten().cloned());
+    }
     let mut former_peers = Vec::new();
     match reopen(config, settings.clone()).await? {
         Ok(Some(mut stored)) => {
@@ -68,6 +72,7 @@ pub(crate) async fn find_member(
     let plan = if is_auto {
         let mut cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
         auto::list_if_alone(&mut cluster, &config.member.name, &auto::former_peers(&layout)?);
+        peer_hosts.expect(cluster.values().flatten().cloned());
         Others::new(config, &cluster, &peers).plan(&dir, bind_peers()?).await?
     } else {
         let plan = bootstrap::first_start(config, &network.resolver, &peers).await?;
@@ -78,6 +83,9 @@ pub(crate) async fn find_member(
         }
         plan
     };
+    if let Plan::Found { members, .. } | Plan::Join { members, .. } = &plan {
+        peer_hosts.expect(members.iter().flat_map(|it| &it.peer_urls).flat_map(|url| url.parse()));
+    }
     Ok(carry_out(plan, config, dir)?)
 }
 

@@ -4,6 +4,7 @@ mod discovery;
 mod first_start;
 mod logs;
 mod peer_urls;
+mod service;
 mod settings;
 
 use quorate_harness::Node;

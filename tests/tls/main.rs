@@ -2,6 +2,7 @@
 
 mod checks;
 mod listeners;
+mod names;
 mod peers;
 mod reload;
 mod startup;

@@ -5,13 +5,13 @@ use rcgen::ExtendedKeyUsagePurpose::{ClientAuth, ServerAuth};
 
 use crate::{QUORATE, Secured, answers, cert_and_key, trusting, wait_for_line};
 
-async fn assert_replicates(cluster: &mut Cluster) {
+pub async fn assert_replicates(cluster: &mut Cluster) {
     cluster[cluster.follower().await].client().put("color", "teal").await.unwrap();
     assert_eq!(cluster.assert_converges().await, 2);
 }
 
 /// A cluster, not yet started, whose peers are at `https://<name>.<domain>`.
-fn named_cluster(dns: &DnsServer, domain: &str, files: TlsFiles) -> Cluster {
+pub fn named_cluster(dns: &DnsServer, domain: &str, files: TlsFiles) -> Cluster {
     let mut cluster = Cluster::of(QUORATE).peer_tls(files).build();
     for node in cluster.iter_mut() {
         node.set_flag("--listen-peer-urls", node.peer_url.clone());
@@ -24,7 +24,7 @@ fn named_cluster(dns: &DnsServer, domain: &str, files: TlsFiles) -> Cluster {
 }
 
 #[tokio::test]
-async fn a_wildcard_cluster_forms_as_its_records_arrive_late() {
+async fn a_wildcard_cluster_forms_as_its_records_arrive_late_with_no_reverse_one() {
     let (ca, dns) = (Ca::new("root"), DnsServer::start());
     let files = ca.sign(&CertSpec::new("peer", &["*.etcd.test"]));
     let mut cluster = named_cluster(&dns, "etcd.test", files);
@@ -33,10 +33,6 @@ async fn a_wildcard_cluster_forms_as_its_records_arrive_late() {
         eventually("a member to miss its name", async || dns.times_asked(host) > 0).await;
         dns.add_address(host, "127.0.0.1");
     }
-    for node in cluster.iter() {
-        wait_for_line(node, &["rejected connection", "127.0.0.1", "*.etcd.test"]).await;
-    }
-    dns.add_pointer("127.0.0.1", "m0.etcd.test");
     cluster.start().await;
     assert_replicates(&mut cluster).await;
 }

@@ -81,7 +81,8 @@ impl Survivor {
     /// Whether that member has a leader. `None` if it does not answer as one of this cluster.
     async fn ask(&self, peers: &PeerClient, member: &MemberInfo) -> Option<bool> {
         for url in member.peer_urls.iter().flat_map(|url| url.parse()) {
-            if let Ok(Ok((cluster_id, _))) = timeout(QUESTION_TIMEOUT, peers.members(&url)).await
+            if let Ok(Ok((cluster_id, _))) =
+                peers.within(QUESTION_TIMEOUT, &url, peers.members(&url)).await
                 && cluster_id == self.stored.cluster_id
             {
                 return Some(timeout(QUESTION_TIMEOUT, has_leader(peers, &url)).await == Ok(true));

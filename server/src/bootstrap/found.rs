@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 use tracing::warn;
 
 use super::lobby::Lobby;
@@ -44,7 +44,8 @@ pub(super) async fn plan(
     let cluster_id = ids::cluster_id(members.iter().map(|member| member.id));
 
     let urls = urls_of_others(config, cluster);
-    let lists = join_all(urls.iter().map(|url| timeout(PEER_TIMEOUT, peers.members(url)))).await;
+    let lists =
+        join_all(urls.iter().map(|url| peers.within(PEER_TIMEOUT, url, peers.members(url)))).await;
     for (url, list) in urls.iter().zip(lists) {
         let Ok(Ok((their_cluster_id, running))) = list else { continue };
         // To start it afresh would let it vote and acknowledge as if it had promised nothing.

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::timeout;
 
 use super::auto::protocol::to_json;
 use super::stored::Stored;
@@ -69,7 +68,8 @@ pub(crate) async fn check_is_not_restored_again(
         let mark = peers.mark(url).await.ok()??;
         (cluster_id == stored.cluster_id && has_run && mark.origin == own.origin).then_some(url)
     };
-    let answers = join_all(urls.iter().map(|url| timeout(PEER_TIMEOUT, is_left_over(url)))).await;
+    let answers =
+        join_all(urls.iter().map(|url| peers.within(PEER_TIMEOUT, url, is_left_over(url)))).await;
     match answers.into_iter().flatten().flatten().next() {
         Some(url) => Err(BootstrapError::RestoredAgain { url: url.to_string() }),
         None => Ok(()),

@@ -6,7 +6,7 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use quorate_proto::MemberInfo;
 use semver::Version;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::names::{Names, are_equal};
 use super::{BootstrapError, Plan, comma_separated, urls_of_others};
@@ -78,7 +78,9 @@ impl Joiner<'_> {
         let both = async { tokio::try_join!(self.peers.members(url), self.peers.version(url)) };
         let silent =
             |_| Err(PeerError::Failed(format!("{url} did not answer in {PEER_TIMEOUT:?}")));
-        let ((cluster_id, members), versions) = timeout(PEER_TIMEOUT, both)
+        let ((cluster_id, members), versions) = self
+            .peers
+            .within(PEER_TIMEOUT, url, both)
             .await
             .unwrap_or_else(silent)
             .map_err(|error| BootstrapError::Unreachable { causes: error.to_string() })?;

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use quorate_proto::MemberInfo;
+use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -20,7 +21,7 @@ use crate::bootstrap::founding;
 use crate::bootstrap::stored::Stored;
 use crate::config::Config;
 use crate::consensus::{self, Retention};
-use crate::net::{BoxError, Dialer};
+use crate::net::{BoxError, Dialer, PeerHosts, Workers};
 use crate::peer::{PeerClient, Transport, TransportSettings};
 use crate::state::LocalRules;
 
@@ -42,16 +43,18 @@ pub(crate) struct RunningMember {
 }
 
 impl RunningMember {
-    /// Consensus and the peer transport run on the calling runtime. `known` are the members that a
-    /// joiner has been told of.
+    /// Consensus gets a thread of its own; dials and chores run on the calling runtime. `known` are
+    /// the members that a joiner has been told of.
     pub(crate) fn start(
         config: Arc<Config>,
         stored: Stored,
         known: &[MemberInfo],
         dialer: Dialer,
+        peer_hosts: PeerHosts,
     ) -> Result<Self, BoxError> {
         let Stored { member_id, cluster_id, .. } = stored;
         let view = stored.state.view();
+        let raft_thread = Workers::start_for_raft()?;
         let (events, peer_events) = mpsc::channel(PEER_EVENT_SLOTS);
         let settings = TransportSettings {
             member_id,
@@ -59,6 +62,7 @@ impl RunningMember {
             peer_urls: config.peer.advertise.clone(),
             read_timeout: config.peer.read_timeout,
             write_timeout: config.peer.write_timeout,
+            raft_runtime: raft_thread.next().clone(),
         };
         let transport = Transport::start(settings, dialer, events);
         transport.set_founding(founding::load(&stored)?);
@@ -76,6 +80,8 @@ impl RunningMember {
             pipeline: pipeline.clone(),
             transport: transport.clone(),
             peers: PeerClient::of_member(&transport),
+            peer_hosts,
+            chores: Handle::current(),
             authenticator,
             leases: Mutex::new(LeaseLedger::of(view)),
             lease_handover: Default::default(),
@@ -93,7 +99,9 @@ impl RunningMember {
         });
         member.members_changed(view);
         member.space.inherit(view);
+        transport.add_remotes(known);
         let stages = Stages::start(
+            raft_thread,
             stage_settings(&config, member_id),
             stored,
             (pipeline, commands),
@@ -101,7 +109,6 @@ impl RunningMember {
             member.clone(),
             Box::new(LogGate::new(member.clone())),
         )?;
-        transport.add_remotes(known);
         let (member_id, cluster_id) = (format!("{member_id:x}"), format!("{cluster_id:x}"));
         info!(name = config.member.name, member_id, cluster_id, "starting member");
         Ok(Self { chores: start_chores(&member), member, transport, stages })
@@ -177,6 +184,7 @@ fn start_chores(member: &Arc<Member>) -> JoinSet<()> {
     chores.spawn(member.clone().expire_leases());
     chores.spawn(member.clone().watch_quota());
     chores.spawn(member.clone().monitor_versions());
+    chores.spawn(member.clone().ask_for_peer_hosts());
     chores.spawn(member.clone().look_for_mark());
     chores.spawn(member.clone().compute_compaction_hashes());
     if let Some(policy) = member.config.storage.auto_compaction {

@@ -17,6 +17,7 @@ mod maintenance;
 mod monitor;
 mod observer;
 mod peer_host;
+mod peer_hosts;
 mod pipeline;
 mod quota;
 pub(crate) mod reconfig;
@@ -45,6 +46,7 @@ use crate::background;
 use crate::config::Config;
 use crate::consensus::RaftStatus;
 use crate::disk::DataDir;
+use crate::net::PeerHosts;
 use crate::peer::{PeerClient, Transport};
 use crate::service::{Reply, RpcResult};
 use crate::state::auth::Identity;
@@ -71,6 +73,9 @@ pub(crate) struct Member {
     views: Views,
     transport: Transport,
     peers: PeerClient,
+    peer_hosts: PeerHosts,
+    /// For work that the raft thread gives rise to, and must not do.
+    chores: tokio::runtime::Handle,
     authenticator: auth::Authenticator,
     leases: Mutex<lease::LeaseLedger>,
     /// Held while their times go to a successor, so that a member does not stop in the middle.

@@ -57,6 +57,7 @@ impl ApplyObserver for Member {
         let is_learner = view.membership().get(self.id).is_some_and(|own| own.is_learner);
         self.is_learner.store(is_learner, Relaxed);
         metrics::IS_LEARNER.set(is_learner.into());
+        self.follow_peer_hosts(view.membership());
         self.give_up_sealing_if_past(view.membership());
         self.follow_cluster_version(view.membership());
     }

@@ -25,7 +25,7 @@ impl Member {
             return;
         }
         let Some(this) = self.this.upgrade() else { return };
-        tokio::spawn(async move {
+        self.chores.spawn(async move {
             let (this, body, others) = (&this, &body, this.other_members());
             let tell = |url| async move {
                 this.peers.extension(&url, REFUSAL_ROUTE, Bytes::clone(body)).await

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::net::UnixStream;
 
-use super::{ClientTls, Resolver, Stream, Url, socket};
+use super::{ClientTls, Resolver, Stream, Url, socket, workers};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -63,6 +63,7 @@ impl Dialer {
     }
 
     pub(crate) async fn dial(&self, url: &Url, alpn: Alpn) -> Result<Stream, DialError> {
+        workers::debug_assert_off_raft_thread();
         let dial = async {
             let stream = match url.socket_path() {
                 Some(path) => Stream::Unix(UnixStream::connect(path).await?),
@@ -77,22 +78,31 @@ impl Dialer {
         })
     }
 
+    /// Call before a dial that has a short limit and no second try. If a name server is silent, it
+    /// is this call that waits for it, and the dial asks the next.
+    pub(crate) async fn prepare(&self, url: &Url) {
+        if url.ip().is_none() && !url.is_unix() {
+            let _the_dial_reports_it = self.addresses(url).await;
+        }
+    }
+
     /// Says why a connection broke. In TLS 1.3 a server's refusal of our certificate comes only
     /// after the handshake, so this too may have to name a flag.
     pub(crate) fn explain(&self, error: &(dyn std::error::Error + 'static)) -> String {
         self.tls.explain(error)
     }
 
+    async fn addresses(&self, url: &Url) -> io::Result<Vec<IpAddr>> {
+        if let Some(ip) = url.ip() {
+            return Ok(vec![ip]);
+        }
+        let host = if url.host().is_empty() { "localhost" } else { url.host() };
+        self.resolver.lookup_ip(host).await.map_err(io::Error::other)
+    }
+
     async fn connect(&self, url: &Url) -> io::Result<Stream> {
-        let ips = match url.ip() {
-            Some(ip) => vec![ip],
-            None => {
-                let host = if url.host().is_empty() { "localhost" } else { url.host() };
-                self.resolver.lookup_ip(host).await.map_err(io::Error::other)?
-            }
-        };
         let mut first_error = None;
-        for ip in ips {
+        for ip in self.addresses(url).await? {
             let attempt =
                 socket::connect(socket::address(ip, url)?, self.local_ip, self.write_timeout);
             let error = match tokio::time::timeout(self.timeout, attempt).await {

@@ -41,6 +41,10 @@ impl HttpClient {
         Self { dialer, idle: Arc::default() }
     }
 
+    pub(crate) fn dialer(&self) -> &Dialer {
+        &self.dialer
+    }
+
     /// Sends `request`, whose URI is a path, and returns with the response's headers. Only dialing
     /// has a timeout.
     pub(crate) async fn request(

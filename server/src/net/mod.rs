@@ -28,7 +28,9 @@ pub(crate) use log_limiter::LogLimiter;
 pub(crate) use resolver::{ResolveError, Resolver};
 pub(crate) use socket::{SocketOptions, descriptor_limit};
 pub(crate) use stream::Stream;
-pub(crate) use tls::{AutoTls, ClientTls, ServerTls, TlsError, TlsSettings, TlsSide, TlsVersion};
+pub(crate) use tls::{
+    AutoTls, ClientTls, PeerHosts, ServerTls, TlsError, TlsSettings, TlsSide, TlsVersion,
+};
 pub(crate) use unfinished::Unfinished;
 pub(crate) use url::Url;
 pub(crate) use workers::Workers;

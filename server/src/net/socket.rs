@@ -100,11 +100,16 @@ fn bind_unix(path: &Path) -> io::Result<Socket> {
 
 /// `ip` with the URL's port and zone.
 pub(super) fn address(ip: IpAddr, url: &Url) -> io::Result<SocketAddr> {
-    let (IpAddr::V6(ip), Some(zone)) = (ip, url.zone()) else { return Ok((ip, url.port()).into()) };
+    scoped(ip, url.port(), url.zone())
+}
+
+/// `zone` is an interface's name or number.
+pub(super) fn scoped(ip: IpAddr, port: u16, zone: Option<&str>) -> io::Result<SocketAddr> {
+    let (IpAddr::V6(ip), Some(zone)) = (ip, zone) else { return Ok((ip, port).into()) };
     let by_name = || std::fs::read_to_string(format!("/sys/class/net/{zone}/ifindex")).ok();
     let index = zone.parse().ok().or_else(|| by_name()?.trim().parse().ok());
     let index = index.ok_or_else(|| io::Error::other(format!("no interface is named {zone}")))?;
-    Ok(SocketAddrV6::new(ip, url.port(), 0, index).into())
+    Ok(SocketAddrV6::new(ip, port, 0, index).into())
 }
 
 pub(super) enum Acceptor {

@@ -1,6 +1,7 @@
 //! One connection, whatever carries it.
 
 use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -13,6 +14,20 @@ pub(crate) enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
     Tls(Box<TlsStream<Stream>>),
+}
+
+impl Stream {
+    /// Makes the calling runtime the one that waits for the socket, in place of the one that did.
+    pub(crate) fn move_to_this_runtime(&mut self) -> io::Result<()> {
+        match self {
+            Self::Tcp(tcp) => *tcp = TcpStream::from_std(tcp.as_fd().try_clone_to_owned()?.into())?,
+            Self::Unix(unix) => {
+                *unix = UnixStream::from_std(unix.as_fd().try_clone_to_owned()?.into())?;
+            }
+            Self::Tls(tls) => tls.get_mut().0.move_to_this_runtime()?,
+        }
+        Ok(())
+    }
 }
 
 macro_rules! delegate {

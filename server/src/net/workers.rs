@@ -1,4 +1,4 @@
-//! The single-threaded runtimes that connections are spread over.
+//! The single-threaded runtimes that connections are spread over, and the one that raft has alone.
 
 use std::io;
 use std::sync::Arc;
@@ -11,6 +11,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 /// For sockets and for wake-ups from other threads. One task is a whole connection's turn, so
 /// tokio's defaults of 61 and 31 would let a busy stream keep other clients waiting.
 const TASKS_BETWEEN_CHECKS: u32 = 4;
+
+const RAFT_THREAD: &str = "raft";
 
 /// The threads end, dropping their tasks, with the last clone.
 #[derive(Clone)]
@@ -27,21 +29,23 @@ impl Workers {
         let stop = CancellationToken::new();
         let guard = stop.clone().drop_guard();
         let start_one = |number| {
-            let runtime = Builder::new_current_thread()
-                .enable_all()
+            let mut builder = Builder::new_current_thread();
+            builder
                 .event_interval(TASKS_BETWEEN_CHECKS)
-                .global_queue_interval(TASKS_BETWEEN_CHECKS)
-                .thread_stack_size(THREAD_STACK_BYTES)
-                .build()?;
-            let (handle, stop) = (runtime.handle().clone(), stop.clone());
-            std::thread::Builder::new()
-                .name(format!("client-{number}"))
-                .stack_size(THREAD_STACK_BYTES)
-                .spawn(move || runtime.block_on(stop.cancelled()))?;
-            Ok(handle)
+                .global_queue_interval(TASKS_BETWEEN_CHECKS);
+            start_thread(format!("client-{number}"), builder, stop.clone())
         };
         let runtimes = (0..count.max(1)).map(start_one).collect::<io::Result<_>>()?;
         Ok(Self::over(runtimes, Some(guard)))
+    }
+
+    /// One thread, for consensus and the open streams of raft messages. Every write waits for it,
+    /// so nothing else may run there.
+    pub(crate) fn start_for_raft() -> io::Result<Self> {
+        let stop = CancellationToken::new();
+        let runtime =
+            start_thread(RAFT_THREAD.into(), Builder::new_current_thread(), stop.clone())?;
+        Ok(Self::over(vec![runtime], Some(stop.drop_guard())))
     }
 
     /// The calling runtime alone.
@@ -58,4 +62,20 @@ impl Workers {
         let turn = self.0.turn.fetch_add(1, Ordering::Relaxed);
         &self.0.runtimes[turn % self.0.runtimes.len()]
     }
+}
+
+fn start_thread(name: String, mut builder: Builder, stop: CancellationToken) -> io::Result<Handle> {
+    let runtime = builder.enable_all().thread_stack_size(THREAD_STACK_BYTES).build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new()
+        .name(name)
+        .stack_size(THREAD_STACK_BYTES)
+        .spawn(move || runtime.block_on(stop.cancelled()))?;
+    Ok(handle)
+}
+
+/// For lookups and dials, so that any test that leads one onto the raft thread fails.
+#[track_caller]
+pub(super) fn debug_assert_off_raft_thread() {
+    debug_assert_ne!(std::thread::current().name(), Some(RAFT_THREAD), "this holds up every write");
 }

@@ -15,6 +15,7 @@ use quorate_proto::etcdserverpb::{
 use quorate_proto::leasepb::{LeaseInternalRequest, LeaseInternalResponse};
 use quorate_proto::{MemberInfo, RpcError, error};
 use serde::de::DeserializeOwned;
+use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
 use super::founding::Mark;
@@ -79,6 +80,18 @@ impl PeerClient {
 
     pub(crate) fn of_member(transport: &Transport) -> Self {
         Self { member: Some(transport.local.clone()), ..Self::new(transport.local.dialer.clone()) }
+    }
+
+    /// `call`, with a limit that begins once the URL's host has been looked up. A check that takes
+    /// silence for absence must not be passed by a dead name server.
+    pub(crate) async fn within<T>(
+        &self,
+        limit: Duration,
+        url: &Url,
+        call: impl Future<Output = T>,
+    ) -> Result<T, Elapsed> {
+        self.http.dialer().prepare(url).await;
+        timeout(limit, call).await
     }
 
     /// The cluster's ID and members.

@@ -64,12 +64,15 @@ pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
         }
         pause = (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
         let Some(url) = peer.url() else { continue };
-        let opening = timeout(local.read_timeout, open(&local, &peer, &url));
-        match opening.await.unwrap_or(Err(Fault::Silent)) {
+        match open(&local, &peer, &url).await {
             Ok((stream, mark)) => {
                 let opened = Instant::now();
                 peer.set_active(true);
-                let Err(fault) = receive(&local, &peer, stream, mark).await;
+                let receiving = receive(local.clone(), peer.clone(), stream, mark);
+                let receiving = peer.stop.clone().run_until_cancelled_owned(receiving);
+                let Ok(Some(Err(fault))) = local.raft_runtime.spawn(receiving).await else {
+                    return;
+                };
                 peer.set_active(false);
                 peer.warn(
                     &peer.receive_log,
@@ -103,12 +106,23 @@ pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
     }
 }
 
+/// Each step of the dial has its own limit. One over all of it could end every lookup too soon.
 async fn open(
     local: &Local,
     peer: &Remote,
     url: &Url,
 ) -> Result<(ResponseReader<Stream>, Option<Mark>), Fault> {
-    let mut stream = local.dialer.dial(url, Alpn::None).await?;
+    let stream = local.dialer.dial(url, Alpn::None).await?;
+    let asking = timeout(local.read_timeout, ask_for_stream(local, peer, url, stream));
+    asking.await.unwrap_or(Err(Fault::Silent))
+}
+
+async fn ask_for_stream(
+    local: &Local,
+    peer: &Remote,
+    url: &Url,
+    mut stream: Stream,
+) -> Result<(ResponseReader<Stream>, Option<Mark>), Fault> {
     stream.write_all(&request(local, peer, url)).await?;
     stream.flush().await?;
     let mut response = ResponseReader::new(stream, local.read_timeout);
@@ -139,18 +153,19 @@ fn request(local: &Local, peer: &Remote, url: &Url) -> Vec<u8> {
 }
 
 async fn receive(
-    local: &Local,
-    peer: &Remote,
+    local: Arc<Local>,
+    peer: Arc<Remote>,
     mut response: ResponseReader<Stream>,
     mark: Option<Mark>,
 ) -> Result<Infallible, Fault> {
+    response.move_to_this_runtime()?;
     let mut frames = Frames::new(MAX_MESSAGE_BYTES);
     loop {
         local.handshake.check_mark(mark)?;
         let mut messages = Vec::new();
         while let Some(piece) = response.piece()? {
             frames.push(piece);
-            take_messages(local, peer, &mut frames, &mut messages)?;
+            take_messages(&local, &peer, &mut frames, &mut messages)?;
         }
         if !messages.is_empty() {
             local.report(PeerEvent::Messages(messages)).await;

@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::time::{Instant, Sleep, sleep};
 
 use super::handshake;
+use crate::net::Stream;
 
 const BUFFER_BYTES: usize = 128 << 10;
 const LEAST_READ_BYTES: usize = BUFFER_BYTES / 4;
@@ -37,6 +38,13 @@ pub(super) struct ResponseReader<Io> {
     expect: Expect,
     timeout: Duration,
     idle: Pin<Box<Sleep>>,
+}
+
+impl ResponseReader<Stream> {
+    pub(super) fn move_to_this_runtime(&mut self) -> io::Result<()> {
+        self.idle.set(sleep(self.timeout));
+        self.io.move_to_this_runtime()
+    }
 }
 
 impl<Io: AsyncRead + Unpin> ResponseReader<Io> {

@@ -32,6 +32,8 @@ pub(crate) struct TransportSettings {
     /// How long a peer may send nothing, and how long it may read nothing.
     pub read_timeout: Duration,
     pub write_timeout: Duration,
+    /// Where open streams of messages are read and written, so that none changes threads.
+    pub raft_runtime: Handle,
 }
 
 #[derive(Debug, PartialEq)]
@@ -54,6 +56,7 @@ pub(super) struct Local {
     pub handshake: Handshake,
     pub read_timeout: Duration,
     pub write_timeout: Duration,
+    pub raft_runtime: Handle,
     pub dialer: Dialer,
     pub http: HttpClient,
     pub events: mpsc::Sender<PeerEvent>,
@@ -108,7 +111,7 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
-    /// Its tasks run on the calling runtime; its methods may be called from any thread.
+    /// All but open streams runs on the calling runtime. Its methods may be called from any thread.
     pub(crate) fn start(
         settings: TransportSettings,
         dialer: Dialer,
@@ -118,8 +121,9 @@ impl Transport {
             handshake: Handshake::new(&settings),
             read_timeout: settings.read_timeout,
             write_timeout: settings.write_timeout,
+            raft_runtime: settings.raft_runtime,
             http: HttpClient::new(dialer.clone()),
-            dialer,
+            dialer: dialer.with_timeout(settings.read_timeout),
             events,
             stop: CancellationToken::new(),
             stranger_log: Throttle::default(),

@@ -28,7 +28,7 @@ mod wait;
 pub use certs::{Ca, CertSpec, LOOPBACK};
 pub use client::{Client, Connection, Duplex};
 pub use cluster::{Cluster, ClusterBuilder};
-pub use dns::{DnsServer, RESOLV_CONF};
+pub use dns::{DnsServer, Manner, RESOLV_CONF};
 pub use http_client::{Http, HttpReply};
 pub use node::{Node, READY};
 pub use ports::free_port;

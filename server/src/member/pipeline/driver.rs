@@ -7,6 +7,7 @@ use std::sync::mpsc::Sender;
 use std::time::Instant;
 
 use quorate_proto::raftpb::{self, Message, MessageType};
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::time::MissedTickBehavior;
 use tracing::{info, warn};
@@ -34,6 +35,7 @@ pub(super) struct Links {
     pub transport: Transport,
     pub to_log: Sender<LogJob>,
     pub to_applier: Sender<ApplyJob>,
+    pub chores: Handle,
 }
 
 pub(super) struct Driver {
@@ -82,14 +84,26 @@ impl Driver {
         }
     }
 
-    pub(super) async fn run(
+    /// The transport knows the members by the time that this returns, before any of them can call.
+    pub(super) fn start(
         mut self,
+        runtime: &Handle,
+        commands: mpsc::Receiver<Command>,
+        events: mpsc::Receiver<PeerEvent>,
+    ) {
+        let mut membership = self.pipeline.membership.subscribe();
+        membership.mark_changed();
+        self.follow_stages(&mut membership, Instant::now());
+        runtime.spawn(self.run(membership, commands, events));
+    }
+
+    async fn run(
+        mut self,
+        mut membership: watch::Receiver<(u64, Membership)>,
         mut commands: mpsc::Receiver<Command>,
         mut events: mpsc::Receiver<PeerEvent>,
     ) {
         let pipeline = self.pipeline.clone();
-        let mut membership = pipeline.membership.subscribe();
-        membership.mark_changed();
         let mut ticks = tokio::time::interval(self.settings.tick);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut last_turn = Instant::now();
@@ -339,7 +353,11 @@ impl Driver {
     fn send(&self, message: Message) {
         if message.r#type() == MessageType::MsgSnap {
             let transport = self.links.transport.clone();
-            tokio::spawn(snapshot_sender::send(message, transport, self.pipeline.clone()));
+            self.links.chores.spawn(snapshot_sender::send(
+                message,
+                transport,
+                self.pipeline.clone(),
+            ));
         } else {
             self.links.transport.send(message);
         }

@@ -5,6 +5,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use quorate_proto::{THREAD_STACK_BYTES, raftpb};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::applier::Applier;
@@ -14,7 +15,7 @@ use super::log_writer::LogWriter;
 use super::{ApplyObserver, Command, Commands, Pipeline};
 use crate::bootstrap::stored::Stored;
 use crate::consensus::{self, Consensus, Gate, Recovered};
-use crate::net::BoxError;
+use crate::net::{BoxError, Workers};
 use crate::peer::{PeerEvent, Transport};
 
 pub(in crate::member) struct StageSettings {
@@ -26,11 +27,13 @@ pub(in crate::member) struct StageSettings {
 pub(in crate::member) struct Stages {
     pipeline: Arc<Pipeline>,
     threads: Vec<JoinHandle<()>>,
+    _raft_thread: Workers,
 }
 
 impl Stages {
-    /// Replays what the WAL holds beyond the checkpoint, then runs consensus on this runtime.
+    /// Replays what the WAL holds beyond the checkpoint, then runs consensus on `raft_thread`.
     pub(in crate::member) fn start(
+        raft_thread: Workers,
         settings: StageSettings,
         stored: Stored,
         (pipeline, commands): (Arc<Pipeline>, Commands),
@@ -60,7 +63,7 @@ impl Stages {
         };
         let recovered = Recovered { hard_state, applied, entries };
         let consensus = Consensus::new(settings.consensus.clone(), recovered, Instant::now())?;
-        let links = Links { gate, transport, to_log, to_applier };
+        let links = Links { gate, transport, to_log, to_applier, chores: Handle::current() };
         let driver = Driver::new(consensus, settings.consensus, links, pipeline.clone());
         let log_writer = LogWriter::new(wal, settings.keep_wal_segments, pipeline.clone());
         let threads = vec![
@@ -68,8 +71,8 @@ impl Stages {
             spawn("apply", move || applier.run(&apply_jobs))?,
             spawn("checkpoint", move || checkpointer.run())?,
         ];
-        tokio::spawn(driver.run(commands.0, events));
-        Ok(Self { pipeline, threads })
+        driver.start(raft_thread.next(), commands.0, events);
+        Ok(Self { pipeline, threads, _raft_thread: raft_thread })
     }
 
     /// Each stage ends when those that feed it have, after finishing what it holds.

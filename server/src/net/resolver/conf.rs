@@ -1,78 +1,117 @@
-//! resolv.conf, extended so that a name server may have a port.
+//! resolv.conf with the C library's defaults and limits, extended so that a server may have a port.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::Path;
+use std::fmt;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::time::Duration;
 
-use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
-use hickory_resolver::system_conf::parse_resolv_conf;
+use hickory_resolver::proto::rr::Name;
 
-use super::CONF_VARIABLE;
+use crate::net::socket;
 
 const DNS_PORT: u16 = 53;
+const MAX_SERVERS: usize = 3;
+const MAX_NDOTS: u32 = 15;
+const MAX_TIMEOUT_SECONDS: u32 = 30;
+const MAX_ATTEMPTS: u32 = 5;
 
 pub(super) struct Conf {
-    pub config: ResolverConfig,
-    pub options: ResolverOpts,
+    pub servers: Vec<ServerAddress>,
+    pub search: Vec<Name>,
+    /// Its own `nameservers` are not used.
+    pub options: resolv_conf::Config,
 }
 
 impl Conf {
-    /// Like the C library, this asks the local host if the file is missing or names no server.
-    pub(super) async fn system() -> Result<Self, String> {
-        let file = tokio::fs::read("/etc/resolv.conf").await.unwrap_or_default();
-        Self::parse(&file, Some((Ipv4Addr::LOCALHOST, DNS_PORT).into()))
+    /// A line or an option that makes no sense is passed over, as every resolver does.
+    pub(super) fn parse(text: &str) -> Self {
+        let servers = text.lines().filter_map(|line| {
+            let mut words = line.split(['#', ';']).next()?.split_whitespace();
+            words.next().filter(|keyword| *keyword == "nameserver")?;
+            ServerAddress::parse(words.next()?)
+        });
+        let (mut options, _) = resolv_conf::Config::parse_with_errors(text.as_bytes());
+        options.ndots = options.ndots.min(MAX_NDOTS);
+        options.timeout = options.timeout.clamp(1, MAX_TIMEOUT_SECONDS);
+        options.attempts = options.attempts.clamp(1, MAX_ATTEMPTS);
+        let mut domains: Vec<_> = options.get_last_search_or_domain().cloned().collect();
+        if domains.is_empty() {
+            domains.extend(options.get_system_domain());
+        }
+        let search = domains.iter().flat_map(Name::from_str_relaxed).collect();
+        Self { servers: servers.take(MAX_SERVERS).collect(), search, options }
     }
 
-    pub(super) async fn named(path: &Path) -> Result<Self, String> {
-        let unreadable = |error| format!("cannot read {CONF_VARIABLE}={}: {error}", path.display());
-        Self::parse(&tokio::fs::read(path).await.map_err(unreadable)?, None)
+    /// For the system's file, which means the local host if it names no server.
+    pub(super) fn or_local_host(mut self) -> Self {
+        if self.servers.is_empty() {
+            let local = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+            self.servers = local.map(|ip| ServerAddress { ip, port: DNS_PORT, zone: None }).into();
+        }
+        self
     }
 
-    pub(super) fn parse(file: &[u8], default_server: Option<SocketAddr>) -> Result<Self, String> {
-        let mut servers = Vec::new();
-        // hickory reads the other lines, and insists on finding a server among them.
-        let mut others = String::from("nameserver 127.0.0.1\n");
-        for line in String::from_utf8_lossy(file).lines() {
-            let mut words = line.split_whitespace();
-            match words.next() {
-                Some("nameserver") => servers.extend(words.next().and_then(server_address)),
-                Some("search" | "domain") => others.extend([line, "\n"]),
-                // It would warn on every lookup of each option that it does not know.
-                Some("options") => {
-                    let known = ["ndots:", "timeout:", "attempts:", "edns0"];
-                    for option in words.filter(|word| known.iter().any(|k| word.starts_with(k))) {
-                        others.extend(["options ", option, "\n"]);
-                    }
-                }
-                _ => {}
+    pub(super) fn timeout(&self) -> Duration {
+        Duration::from_secs(self.options.timeout.into())
+    }
+
+    /// The full names that `name` may stand for, in the order to try them.
+    pub(super) fn candidates(&self, name: &Name) -> Vec<Name> {
+        if name.is_fqdn() {
+            return vec![name.clone()];
+        }
+        let (root, dots) = (Name::root(), name.iter().count().saturating_sub(1));
+        let mut domains: Vec<_> = self.search.iter().collect();
+        if dots >= self.options.ndots as usize {
+            domains.insert(0, &root);
+        } else if dots > 0 || !self.options.no_tld_query {
+            domains.push(&root);
+        }
+        let mut candidates = Vec::new();
+        // Only a name that would be too long fails.
+        for candidate in domains.into_iter().flat_map(|it| name.clone().append_domain(it)) {
+            if !candidates.contains(&candidate) {
+                candidates.push(candidate);
             }
         }
-        if servers.is_empty() {
-            servers.extend(default_server);
+        candidates
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct ServerAddress {
+    ip: IpAddr,
+    port: u16,
+    zone: Option<String>,
+}
+
+impl ServerAddress {
+    /// `10.0.0.1`, `fe80::1%eth0`, `10.0.0.1:53` or `[fe80::1%eth0]:53`.
+    fn parse(word: &str) -> Option<Self> {
+        let with_port = |host: &str, port| {
+            let (ip, zone) = host.split_once('%').map_or((host, None), |(ip, it)| (ip, Some(it)));
+            Some(Self { ip: ip.parse().ok()?, port, zone: zone.map(String::from) })
+        };
+        match word.strip_prefix('[').map(|rest| rest.split_once("]:")) {
+            Some(parts) => with_port(parts?.0, parts?.1.parse().ok()?),
+            None => with_port(word, DNS_PORT).or_else(|| {
+                let address: SocketAddr = word.parse().ok()?;
+                Some(Self { ip: address.ip(), port: address.port(), zone: None })
+            }),
         }
-        let (mut config, mut options) =
-            parse_resolv_conf(others).map_err(|error| format!("bad resolv.conf: {error}"))?;
-        config.name_servers = servers.into_iter().map(name_server).collect();
-        // The host's own domain is searched only for lack of a search list.
-        config.domain.take_if(|_| !config.search.is_empty());
-        options.use_hosts_file = ResolveHosts::Never;
-        options.cache_size = 0;
-        // In the order given: a public server listed second must not outrun the cluster's own.
-        options.num_concurrent_reqs = 1;
-        options.server_ordering_strategy =
-            hickory_resolver::config::ServerOrderingStrategy::UserProvidedOrder;
-        Ok(Self { config, options })
+    }
+
+    /// Found anew each time, since an interface may come later or be made again.
+    pub(super) fn socket_address(&self) -> io::Result<SocketAddr> {
+        socket::scoped(self.ip, self.port, self.zone.as_deref())
     }
 }
 
-fn server_address(word: &str) -> Option<SocketAddr> {
-    let without_port = || Some((word.split('%').next()?.parse::<IpAddr>().ok()?, DNS_PORT).into());
-    word.parse().ok().or_else(without_port)
-}
-
-fn name_server(address: SocketAddr) -> NameServerConfig {
-    let mut server = NameServerConfig::udp_and_tcp(address.ip());
-    for connection in &mut server.connections {
-        connection.port = address.port();
+impl fmt::Display for ServerAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.zone {
+            Some(zone) => write!(f, "[{}%{}]:{}", self.ip, zone.escape_debug(), self.port),
+            None => SocketAddr::new(self.ip, self.port).fmt(f),
+        }
     }
-    server
 }

@@ -1,7 +1,11 @@
-//! Name lookups. Nothing is cached, and the system's files are read anew for each one, so a record
-//! or a hosts entry counts from the moment that it exists.
+//! Name lookups. No answer is cached, and the system's files are read again when they change, so a
+//! record or a hosts entry counts from the moment that it exists.
 
+mod cached_file;
 mod conf;
+mod dns;
+mod exchange;
+mod servers;
 #[cfg(test)]
 mod tests;
 
@@ -9,23 +13,27 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use hickory_resolver::Hosts;
 use hickory_resolver::lookup::Lookup;
-use hickory_resolver::net::runtime::TokioRuntimeProvider;
-use hickory_resolver::net::xfer::{DnsHandle, FirstAnswer};
-use hickory_resolver::net::{DnsError, NetError};
-use hickory_resolver::proto::op::{DnsRequestOptions, Query, ResponseCode};
+use hickory_resolver::proto::op::Query;
 use hickory_resolver::proto::rr::{Name, RData, Record, RecordType};
-use hickory_resolver::{Hosts, NameServerPool, PoolContext, TlsConfig, TokioResolver};
 
+use super::workers;
+use cached_file::CachedFile;
 use conf::Conf;
+use dns::{Dns, Miss};
 
 const CONF_VARIABLE: &str = "QUORATE_RESOLV_CONF";
 
+/// Clones share the parsed files, and what they have learned of the name servers.
 #[derive(Clone)]
 pub(crate) struct Resolver {
-    /// Replaces the system's resolv.conf.
-    conf_file: Option<Arc<Path>>,
-    hosts_file: Arc<Path>,
+    conf: Arc<CachedFile<Dns>>,
+    /// Stands in for the system's resolv.conf while that cannot be read.
+    default_conf: Option<Arc<Dns>>,
+    hosts: Arc<CachedFile<Hosts>>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -45,28 +53,44 @@ pub(crate) struct SrvTarget {
 impl Resolver {
     pub(crate) fn system() -> Self {
         let conf_file = std::env::var_os(CONF_VARIABLE).filter(|path| !path.is_empty());
-        Self::with_conf(conf_file.map(PathBuf::from).as_deref())
+        Self::with_files(conf_file.map(PathBuf::from).as_deref(), Path::new("/etc/hosts"))
     }
 
-    /// Asks only the name servers in this file, if there is one.
-    pub(crate) fn with_conf(conf_file: Option<&Path>) -> Self {
-        Self { conf_file: conf_file.map(Arc::from), hosts_file: Path::new("/etc/hosts").into() }
+    /// Asks only the name servers in `conf_file`, if there is one.
+    fn with_files(conf_file: Option<&Path>, hosts_file: &Path) -> Self {
+        let system = |text: &str| Dns::new(Conf::parse(text).or_local_host());
+        let (conf, default_conf) = match conf_file {
+            Some(path) => (CachedFile::new(path, |text| Dns::new(Conf::parse(text))), None),
+            None => (CachedFile::new("/etc/resolv.conf".as_ref(), system), Some(system("").into())),
+        };
+        Self { conf, default_conf, hosts: CachedFile::new(hosts_file, parse_hosts) }
     }
 
     /// Never empty, and IPv4 first. An address resolves to itself.
     pub(crate) async fn lookup_ip(&self, host: &str) -> Result<Vec<IpAddr>, ResolveError> {
+        self.addresses(host, false).await
+    }
+
+    /// Like `lookup_ip`, but it has the addresses of `ip`'s family however late they come.
+    pub(crate) async fn lookup_ip_like(
+        &self,
+        host: &str,
+        ip: IpAddr,
+    ) -> Result<Vec<IpAddr>, ResolveError> {
+        self.addresses(host, ip.is_ipv6()).await
+    }
+
+    async fn addresses(&self, host: &str, needs_ipv6: bool) -> Result<Vec<IpAddr>, ResolveError> {
         if let Ok(ip) = host.parse() {
             return Ok(vec![ip]);
         }
         answered(host, async {
-            let name = Name::from_str_relaxed(host).map_err(|error| error.to_string())?;
-            let mut ips = self.listed(&name, &[RecordType::A, RecordType::AAAA], ip_in).await;
-            if ips.is_empty() {
-                let lookup = self.hickory().await?.lookup_ip(name).await.map_err(describe)?;
-                ips.extend(lookup.iter());
-                ips.sort_by_key(IpAddr::is_ipv6);
+            let name = parse_name(host)?;
+            let mut records = self.listed(&name, &[RecordType::A, RecordType::AAAA]).await;
+            if records.is_empty() {
+                records = self.dns().await?.addresses(&name, needs_ipv6).await?;
             }
-            Ok(ips)
+            Ok(records.iter().filter_map(|record| record.data.ip_addr()).collect())
         })
         .await
     }
@@ -74,9 +98,8 @@ impl Resolver {
     /// Never empty, and in order of priority.
     pub(crate) async fn lookup_srv(&self, service: &str) -> Result<Vec<SrvTarget>, ResolveError> {
         answered(service, async {
-            let name = Name::from_str_relaxed(service).map_err(|error| error.to_string())?;
-            let lookup = self.hickory().await?.srv_lookup(name).await.map_err(describe)?;
-            let mut found: Vec<_> = (lookup.answers().iter())
+            let records = self.dns().await?.services(&parse_name(service)?).await?;
+            let mut found: Vec<_> = (records.iter())
                 .filter_map(|record| match &record.data {
                     RData::SRV(srv) => Some((srv.priority, text(&srv.target), srv.port)),
                     _ => None,
@@ -88,101 +111,61 @@ impl Resolver {
         .await
     }
 
-    /// The address's names in the hosts file and in DNS, without the final dot. Never empty.
-    pub(crate) async fn reverse(&self, ip: IpAddr) -> Result<Vec<String>, ResolveError> {
-        answered(&ip.to_string(), async {
-            let name = Name::from(ip);
-            let mut names = self.listed(&name, &[RecordType::PTR], name_in).await;
-            match self.ask_for_pointers(name).await {
-                Ok(records) => names.extend(records.iter().filter_map(name_in)),
-                Err(answer) if names.is_empty() => return Err(answer),
-                Err(_) => {}
-            }
-            Ok(names)
-        })
-        .await
+    /// The address's names in the hosts file, without the final dot.
+    pub(crate) async fn listed_names(&self, ip: IpAddr) -> Vec<String> {
+        names_in(&self.listed(&ip.into(), &[RecordType::PTR]).await)
     }
 
-    /// Goes below hickory's resolver, which calls all of 127.0.0.0/8 "localhost" without asking.
-    async fn ask_for_pointers(&self, name: Name) -> Result<Vec<Record>, String> {
-        let Conf { config, options } = self.conf().await?;
-        let context = PoolContext::new(options, TlsConfig::new().map_err(describe)?);
-        let provider = TokioRuntimeProvider::default();
-        let servers = NameServerPool::from_config(config.name_servers, context.into(), provider);
-        let query = Query::query(name, RecordType::PTR);
-        let response = servers.lookup(query, DnsRequestOptions::default()).first_answer().await;
-        Ok(response.map_err(describe)?.answers.clone())
+    /// The address's names in DNS, without the final dot. Never empty.
+    pub(crate) async fn reverse(&self, ip: IpAddr) -> Result<Vec<String>, ResolveError> {
+        let lookup = async { Ok(names_in(&self.dns().await?.pointers(ip).await?)) };
+        answered(&ip.to_string(), lookup).await
     }
 
     /// What the hosts file says. One that cannot be read says nothing.
-    async fn listed<T>(
-        &self,
-        name: &Name,
-        kinds: &[RecordType],
-        extract: fn(&Record) -> Option<T>,
-    ) -> Vec<T> {
-        let file = tokio::fs::read(&self.hosts_file).await.unwrap_or_default();
-        let mut hosts = Hosts::default();
-        let _ = hosts.read_hosts_conf(String::from_utf8_lossy(&file).as_bytes());
+    async fn listed(&self, name: &Name, kinds: &[RecordType]) -> Vec<Record> {
+        let hosts = self.hosts.current().await.unwrap_or_default();
         let lookups: Vec<_> = (kinds.iter())
             .filter_map(|kind| hosts.lookup_static_host(&Query::query(name.clone(), *kind)))
             .collect();
-        lookups.iter().flat_map(Lookup::answers).filter_map(extract).collect()
+        lookups.iter().flat_map(Lookup::answers).cloned().collect()
     }
 
-    async fn conf(&self) -> Result<Conf, String> {
-        match &self.conf_file {
-            Some(path) => Conf::named(path).await,
-            None => Conf::system().await,
-        }
-    }
-
-    /// A resolver for one lookup, so that its sockets belong to the calling runtime.
-    async fn hickory(&self) -> Result<TokioResolver, String> {
-        let Conf { config, options } = self.conf().await?;
-        TokioResolver::builder_with_config(config, TokioRuntimeProvider::default())
-            .with_options(options)
-            .build()
-            .map_err(describe)
+    async fn dns(&self) -> Result<Arc<Dns>, Miss> {
+        self.conf.current().await.or_else(|error| {
+            let path = self.conf.path().display();
+            let unreadable = Miss::Failed(format!("cannot read {CONF_VARIABLE}={path}: {error}"));
+            self.default_conf.clone().ok_or(unreadable)
+        })
     }
 }
 
-async fn answered<T>(
-    name: &str,
-    lookup: impl Future<Output = Result<Vec<T>, String>>,
-) -> Result<Vec<T>, ResolveError> {
-    // Boxed, or hickory's large futures would swell that of every call that may dial.
-    let answer = match Box::pin(lookup).await {
-        Ok(found) if !found.is_empty() => return Ok(found),
-        Ok(_) => NO_RECORD.into(),
-        Err(answer) => answer,
-    };
-    Err(ResolveError { name: name.into(), answer })
+/// Boxed, or hickory's large futures would swell that of every call that may dial.
+fn answered<'a, T>(
+    name: &'a str,
+    lookup: impl Future<Output = Result<T, Miss>> + Send + 'a,
+) -> BoxFuture<'a, Result<T, ResolveError>> {
+    workers::debug_assert_off_raft_thread();
+    let error = |miss: Miss| ResolveError { name: name.into(), answer: miss.to_string() };
+    lookup.map(move |found| found.map_err(error)).boxed()
 }
 
-const NO_RECORD: &str = "the name has no such record";
-
-fn describe(error: NetError) -> String {
-    match error {
-        NetError::Dns(DnsError::NoRecordsFound(miss)) => match miss.response_code {
-            ResponseCode::NXDomain => "no such host (NXDOMAIN)".into(),
-            _ => NO_RECORD.into(),
-        },
-        NetError::Timeout => "no name server answered in time".into(),
-        NetError::NoConnections => "no name server is configured or can be reached".into(),
-        other => other.to_string(),
-    }
+fn parse_hosts(text: &str) -> Hosts {
+    let mut hosts = Hosts::default();
+    hosts.read_hosts_conf(text.as_bytes()).expect("text in memory can be read");
+    hosts
 }
 
-fn ip_in(record: &Record) -> Option<IpAddr> {
-    record.data.ip_addr()
+fn parse_name(text: &str) -> Result<Name, Miss> {
+    Name::from_str_relaxed(text).map_err(|error| Miss::Failed(error.to_string()))
 }
 
-fn name_in(record: &Record) -> Option<String> {
-    match &record.data {
+fn names_in(records: &[Record]) -> Vec<String> {
+    let name = |record: &Record| match &record.data {
         RData::PTR(pointer) => Some(text(pointer)),
         _ => None,
-    }
+    };
+    records.iter().filter_map(name).collect()
 }
 
 fn text(name: &Name) -> String {

@@ -7,6 +7,7 @@ mod certificate;
 mod client;
 mod credentials;
 mod files;
+mod peer_hosts;
 mod protocol;
 mod rehearsal;
 mod reload;
@@ -18,6 +19,7 @@ mod verifier;
 use std::time::Duration;
 
 pub(crate) use client::ClientTls;
+pub(crate) use peer_hosts::PeerHosts;
 pub(crate) use server::ServerTls;
 pub(crate) use settings::{AutoTls, TlsSettings, TlsSide, TlsVersion};
 

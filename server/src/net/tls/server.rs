@@ -13,14 +13,12 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tracing::warn;
 
+use super::address_check::AddressCheck;
 use super::certificate::Certificate;
 use super::credentials::Credentials;
 use super::trust::Role;
-use super::{
-    HANDSHAKE_TIMEOUT, TlsError, TlsSettings, TlsSide, address_check, advice, in_known_words,
-    protocol,
-};
-use crate::net::{ConnectionInfo, LogLimiter, Resolver, Stream, Url};
+use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, TlsSide, advice, in_known_words, protocol};
+use crate::net::{ConnectionInfo, LogLimiter, PeerHosts, Resolver, Stream, Url};
 
 const LINGER: Duration = Duration::from_secs(1);
 const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\
@@ -32,7 +30,7 @@ pub(crate) struct ServerTls(Arc<Shared>);
 struct Shared {
     credentials: Arc<Credentials>,
     builder: ConfigBuilder<ServerConfig, WantsVerifier>,
-    resolver: Resolver,
+    address_check: AddressCheck,
     rejections: LogLimiter,
 }
 
@@ -50,8 +48,14 @@ impl ServerTls {
         let credentials = Credentials::load(settings, Role::Server)?;
         let Some(identity) = &credentials.identity else { return Ok(None) };
         advice::check_certificate(settings, &identity.current().cert[0], advertised);
-        let (resolver, rejections) = (resolver.clone(), LogLimiter::default());
-        Ok(Some(Self(Arc::new(Shared { credentials, builder, resolver, rejections }))))
+        let (address_check, rejections) =
+            (AddressCheck::new(resolver.clone()), LogLimiter::default());
+        Ok(Some(Self(Arc::new(Shared { credentials, builder, address_check, rejections }))))
+    }
+
+    /// The list that the check of a calling peer's address reads. It starts empty.
+    pub(crate) fn peer_hosts(&self) -> PeerHosts {
+        self.0.address_check.peer_hosts.clone()
     }
 
     /// Runs the handshake and every check. Logs why, if it rejects the connection.
@@ -146,7 +150,7 @@ impl ServerTls {
         let checks_address =
             settings.side == TlsSide::Peer && !settings.skip_client_san_verification;
         if let Some(remote) = remote.filter(|_| checks_address) {
-            address_check::check(remote.ip(), &leaf.hosts(), &self.0.resolver).await?;
+            self.0.address_check.run(remote.ip(), &leaf.hosts()).await?;
         }
         // As in etcd, a trusted CA alone admits clients but does not make them users.
         let names_them = settings.side == TlsSide::Peer || settings.client_cert_auth;

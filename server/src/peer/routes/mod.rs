@@ -17,44 +17,51 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use quorate_proto::RpcError;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
 use super::outbox::StreamKind;
 use super::post::Probe;
+use super::transport::Local;
 use super::{PeerHost, Transport, path, refusal};
 use crate::net::{self, Body, ConnectionInfo, Stream};
 
 /// For a request's head, which also ends idle connections, and again for its body.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// How a connection begins that is to carry raft's messages.
+const STREAM_REQUEST: &[u8] = b"GET /raft/stream/message/";
+
 type Request = http::Request<Incoming>;
 type Response = http::Response<Body>;
 type Handled = Result<Response, Rejection>;
 
 /// Serves every route of the peer listener, until the connection closes or the transport stops.
+/// A stream of messages moves to the raft thread; all else stays on the calling runtime.
 pub(crate) async fn serve_connection(
     stream: Stream,
     info: ConnectionInfo,
     transport: Transport,
     host: Arc<dyn PeerHost>,
 ) {
-    let hang_up = transport.local.stop.child_token();
-    let _tell_streams = hang_up.clone().drop_guard();
-    let connection = &Connection { info, transport, host, hang_up };
-    let service =
-        service_fn(|request| async move { Ok::<_, Infallible>(connection.respond(request).await) });
-    let serving = http1::Builder::new()
-        .timer(TokioTimer::new())
-        .header_read_timeout(REQUEST_TIMEOUT)
-        .serve_connection(TokioIo::new(stream), service)
-        .boxed();
-    match connection.hang_up.run_until_cancelled(serving).await {
-        Some(Err(cause)) if cause.is_parse() => connection.log_refusal(None, cause),
-        Some(Err(cause)) => debug!(error = %cause, "a peer connection ended"),
-        Some(Ok(())) | None => {}
+    let Local { stop, raft_runtime, .. } = &*transport.local.clone();
+    let connection = Connection { info, transport, host, hang_up: stop.child_token() };
+    let mut stream = BufReader::with_capacity(STREAM_REQUEST.len(), stream);
+    let opening = stop.run_until_cancelled(timeout(REQUEST_TIMEOUT, stream.fill_buf())).await;
+    let Some(Ok(Ok(opening))) = opening else { return };
+    if opening != STREAM_REQUEST {
+        return connection.serve(stream, true).await;
     }
+    let serving = raft_runtime.spawn(async move {
+        match stream.get_mut().move_to_this_runtime() {
+            // No request for another route may follow this one there.
+            Ok(()) => connection.serve(stream, false).await,
+            Err(cause) => connection.log_refusal(None, cause),
+        }
+    });
+    let _stopping = serving.await;
 }
 
 struct Connection {
@@ -105,6 +112,23 @@ impl<'path> Route<'path> {
 }
 
 impl Connection {
+    async fn serve(&self, stream: BufReader<Stream>, keep_alive: bool) {
+        let _tell_streams = self.hang_up.clone().drop_guard();
+        let service =
+            service_fn(|request| async move { Ok::<_, Infallible>(self.respond(request).await) });
+        let serving = http1::Builder::new()
+            .timer(TokioTimer::new())
+            .header_read_timeout(REQUEST_TIMEOUT)
+            .keep_alive(keep_alive)
+            .serve_connection(TokioIo::new(stream), service)
+            .boxed();
+        match self.hang_up.run_until_cancelled(serving).await {
+            Some(Err(cause)) if cause.is_parse() => self.log_refusal(None, cause),
+            Some(Err(cause)) => debug!(error = %cause, "a peer connection ended"),
+            Some(Ok(())) | None => {}
+        }
+    }
+
     async fn respond(&self, request: Request) -> Response {
         let uri = request.uri().clone();
         let notice = self.transport.local.handshake.notice_for(request.headers());

@@ -4,6 +4,7 @@ mod calls;
 mod decoding;
 mod links;
 mod strangers;
+mod threads;
 
 use std::sync::Arc;
 
@@ -17,6 +18,7 @@ use quorate_proto::etcdserverpb::{
 };
 use quorate_proto::raftpb::{Entry, Message, MessageType};
 use quorate_proto::{MemberInfo, error};
+use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -45,6 +47,10 @@ impl End {
     }
 
     fn start_in(cluster_id: u64, id: u64) -> Self {
+        Self::start_with(cluster_id, id, Handle::current())
+    }
+
+    fn start_with(cluster_id: u64, id: u64, raft_runtime: Handle) -> Self {
         let url: Url =
             format!("http://127.0.0.1:{}", quorate_harness::free_port()).parse().unwrap();
         let listener = Listener::bind(&url, "--listen-peer-urls", None, SocketOptions::default());
@@ -55,6 +61,7 @@ impl End {
             peer_urls: vec![url.clone()],
             read_timeout: TIMEOUT,
             write_timeout: TIMEOUT,
+            raft_runtime,
         };
         let (transport, host) = (Transport::start(settings, dialer(), sender), Arc::default());
         let stop = CancellationToken::new();

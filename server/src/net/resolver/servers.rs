@@ -1,0 +1,207 @@
+//! The name servers of one resolv.conf, asked in turn.
+//!
+//! hickory's own pool gives all servers one timeout together, and gives up at a refusal. So to
+//! hickory's resolver, these are a single connection.
+
+use std::future::{Ready, pending, ready};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use hickory_resolver::config::ConnectionConfig;
+use hickory_resolver::net::NetError;
+use hickory_resolver::net::runtime::TokioRuntimeProvider;
+use hickory_resolver::net::xfer::DnsHandle;
+use hickory_resolver::proto::op::{DnsRequest, DnsResponse, ResponseCode};
+use hickory_resolver::proto::rr::RecordType;
+use hickory_resolver::{ConnectionProvider, PoolContext};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tracing::{info, warn};
+
+use super::conf::Conf;
+use super::exchange::exchange;
+
+/// How long a server that was last found silent keeps the next one waiting.
+const HEAD_START: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub(super) struct NameServers(Arc<Shared>);
+
+struct Shared {
+    conf: Conf,
+    /// One for each of `conf.servers`.
+    health: Vec<Mutex<Health>>,
+    turn: AtomicUsize,
+    runtime: TokioRuntimeProvider,
+}
+
+/// Callers have limits shorter than a server's timeout. If each lookup had to wait that out, none
+/// would ever get past a dead server.
+#[derive(Default)]
+struct Health {
+    is_silent: bool,
+    last_heard: Option<Instant>,
+    last_head_start: Option<Instant>,
+}
+
+impl NameServers {
+    pub(super) fn new(conf: Conf) -> Self {
+        let health = conf.servers.iter().map(|_| Mutex::default()).collect();
+        Self(Arc::new(Shared { conf, health, turn: 0.into(), runtime: Default::default() }))
+    }
+
+    pub(super) fn conf(&self) -> &Conf {
+        &self.0.conf
+    }
+
+    /// The first answer that says what the name has, or that it has nothing.
+    async fn ask(self, request: DnsRequest) -> Result<DnsResponse, NetError> {
+        let Shared { conf, health, turn, .. } = &*self.0;
+        if conf.servers.is_empty() {
+            return Err("no name server is configured".into());
+        }
+        let mut order: Vec<_> = (0..conf.servers.len()).collect();
+        if conf.options.rotate {
+            // An AAAA question follows each A question, and would leave that the same turn always.
+            let is_second = request.queries.iter().all(|it| it.query_type == RecordType::AAAA);
+            order.rotate_left(turn.fetch_add((!is_second).into(), Relaxed) % conf.servers.len());
+        }
+        let mut failures = vec![String::new(); order.len()];
+        for _ in 0..conf.options.attempts {
+            let (silent, live): (Vec<_>, Vec<_>) =
+                order.iter().partition(|&&server| health[server].lock().is_silent);
+            for &server in &order {
+                let outcome = if live.contains(&server) {
+                    self.ask_one(server, &request).await
+                } else if !live.is_empty() && self.is_due_a_head_start(server) {
+                    let early = tokio::time::timeout(HEAD_START, self.ask_one(server, &request));
+                    early.await.unwrap_or_else(|_| Err(String::new()))
+                } else {
+                    continue;
+                };
+                match outcome {
+                    Ok(response) => return Ok(response),
+                    Err(failure) => failures[server] = failure,
+                }
+            }
+            for server in silent {
+                match self.ask_one(server, &request).await {
+                    Ok(response) => return Ok(response),
+                    Err(failure) => failures[server] = failure,
+                }
+            }
+        }
+        let each = conf.servers.iter().zip(failures).map(|(at, why)| format!("{at} {why}"));
+        Err(format!("no name server helped: {}", each.collect::<Vec<_>>().join(", ")).into())
+    }
+
+    /// Once in a timeout, so that it gets its place back soon after it recovers.
+    fn is_due_a_head_start(&self, server: usize) -> bool {
+        let last = &mut self.0.health[server].lock().last_head_start;
+        let is_due = last.is_none_or(|last| last.elapsed() >= self.0.conf.timeout());
+        if is_due {
+            *last = Some(Instant::now());
+        }
+        is_due
+    }
+
+    /// Goes on without its caller for as long as that can show whether the server is silent.
+    async fn ask_one(&self, server: usize, request: &DnsRequest) -> Result<DnsResponse, String> {
+        let (shared, request, began) = (self.0.clone(), request.clone(), Instant::now());
+        let (mut reply, outcome) = oneshot::channel();
+        tokio::spawn(async move {
+            // One that drops only some questions, such as those for AAAA, is not silent.
+            let was_heard = || shared.health[server].lock().last_heard >= Some(began);
+            let is_pointless = async {
+                reply.closed().await;
+                if !was_heard() {
+                    pending().await
+                }
+            };
+            let Shared { conf, .. } = &*shared;
+            let ask =
+                async { exchange(conf.servers[server].socket_address()?, request, conf).await };
+            let outcome = tokio::select! {
+                outcome = ask => outcome,
+                () = is_pointless => return,
+            };
+            match &outcome {
+                Ok(_) => shared.note_answer(server),
+                Err(error) if is_timeout(error) && !was_heard() => shared.note_silence(server),
+                Err(_) => {}
+            }
+            drop(reply.send(judge(outcome)));
+        });
+        outcome.await.unwrap_or_else(|_| Err("was not asked".into()))
+    }
+}
+
+impl Shared {
+    fn note_answer(&self, server: usize) {
+        let heard = Health { last_heard: Some(Instant::now()), ..Health::default() };
+        if std::mem::replace(&mut *self.health[server].lock(), heard).is_silent {
+            info!(server = %self.conf.servers[server], "a name server answers again");
+        }
+    }
+
+    fn note_silence(&self, server: usize) {
+        if !std::mem::replace(&mut self.health[server].lock().is_silent, true) {
+            warn!(server = %self.conf.servers[server], "a name server does not answer");
+        }
+    }
+}
+
+fn is_timeout(error: &NetError) -> bool {
+    matches!(error, NetError::Timeout)
+        || matches!(error, NetError::Io(error) if error.kind() == std::io::ErrorKind::TimedOut)
+}
+
+/// `Err` says why another server must be asked.
+fn judge(outcome: Result<DnsResponse, NetError>) -> Result<DnsResponse, String> {
+    let response = outcome.map_err(|error| match error {
+        _ if is_timeout(&error) => "did not answer in time".into(),
+        NetError::Io(error) => format!("cannot be reached: {error}"),
+        error => format!("failed: {error}"),
+    })?;
+    let is_lame =
+        response.answers.is_empty() && !response.authoritative && !response.recursion_available;
+    match response.response_code {
+        _ if response.truncation => Err("cut its answer short".into()),
+        ResponseCode::NoError if is_lame => Err("does not look up names for others".into()),
+        ResponseCode::NoError | ResponseCode::NXDomain => Ok(response),
+        ResponseCode::Refused => Err("answered REFUSED".into()),
+        ResponseCode::ServFail => Err("answered SERVFAIL".into()),
+        code => Err(format!("answered with error {}", u16::from(code))),
+    }
+}
+
+impl DnsHandle for NameServers {
+    type Response = BoxStream<'static, Result<DnsResponse, NetError>>;
+    type Runtime = TokioRuntimeProvider;
+
+    fn send(&self, request: DnsRequest) -> Self::Response {
+        stream::once(self.clone().ask(request)).boxed()
+    }
+}
+
+impl ConnectionProvider for NameServers {
+    type Conn = Self;
+    type FutureConn = Ready<Result<Self, NetError>>;
+    type RuntimeProvider = TokioRuntimeProvider;
+
+    fn new_connection(
+        &self,
+        _: IpAddr,
+        _: &ConnectionConfig,
+        _: &PoolContext,
+    ) -> Result<Self::FutureConn, NetError> {
+        Ok(ready(Ok(self.clone())))
+    }
+
+    fn runtime_provider(&self) -> &TokioRuntimeProvider {
+        &self.0.runtime
+    }
+}
