@@ -24,6 +24,8 @@ async fn a_limited_range_counts_every_key_in_any_spelling() {
             "/v3",
             json!({"key": b64("n1"), "range_end": b64("n5"), "limit": 2, "sort_order": "ASCEND"}),
         ),
+        ("/v3", json!({"key": b64("n1"), "rangeEnd": b64("n5"), "limit": "0.2e1"})),
+        ("/v3", json!({"key": b64("n1"), "rangeEnd": b64("n5"), "limit": 2.0})),
         ("/v3beta", json!({"key": b64("n1"), "rangeEnd": b64("n5"), "limit": "2", "sortOrder": 1})),
         (
             "/v3alpha",

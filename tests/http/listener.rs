@@ -3,9 +3,9 @@
 use quorate_harness::{Client, Cluster, Http, Node, Target, eventually, free_port};
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::{AlarmRequest, AlarmType};
-use quorate_proto::healthpb::HealthCheckRequest;
 use quorate_proto::healthpb::health_check_response::ServingStatus;
 use quorate_proto::healthpb::health_client::HealthClient;
+use quorate_proto::healthpb::{HealthCheckRequest, HealthListRequest};
 use serde_json::json;
 
 use crate::QUORATE;
@@ -72,6 +72,8 @@ async fn grpc_health_knows_the_server_and_announces_its_end() {
     let of = |service: &str| HealthCheckRequest { service: service.into() };
     assert_eq!(health.check(of("")).await.unwrap().get_ref().status(), ServingStatus::Serving);
     assert_eq!(health.check(of("other")).await.unwrap_err().code(), tonic::Code::NotFound);
+    let listed = health.list(HealthListRequest {}).await.unwrap().into_inner().statuses;
+    assert_eq!((listed.len(), listed[""].status()), (1, ServingStatus::Serving));
     let mut changes = health.watch(of("")).await.unwrap().into_inner();
     assert_eq!(changes.message().await.unwrap().unwrap().status(), ServingStatus::Serving);
     assert!(node.stop().await.success());

@@ -7,6 +7,7 @@ mod v2_auth;
 mod v2_cluster;
 mod v2_keys;
 mod v2_watch;
+mod websocket;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;

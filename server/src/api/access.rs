@@ -56,6 +56,15 @@ pub(super) fn allowed_origin(settings: &ApiSettings, headers: &HeaderMap) -> Opt
     headers.get(ORIGIN).filter(|origin| is_listed(settings, origin)).cloned()
 }
 
+/// A browser applies no CORS to a WebSocket, so the server has to. A page may always reach the host
+/// that it came from, and some clients that are no browsers claim that origin.
+pub(super) fn may_open_websocket(settings: &ApiSettings, headers: &HeaderMap) -> bool {
+    let Some(origin) = headers.get(ORIGIN) else { return true };
+    let host = origin.to_str().ok().and_then(|origin| origin.split_once("://")).map(|it| it.1);
+    let is_own = host.zip(headers.get(HOST)).is_some_and(|(origin, host)| host == origin);
+    is_own || allowed_origin(settings, headers).is_some()
+}
+
 fn is_listed(settings: &ApiSettings, origin: &HeaderValue) -> bool {
     origin != "*" && settings.cors.iter().any(|listed| origin == listed)
 }

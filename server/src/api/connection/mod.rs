@@ -13,13 +13,15 @@ use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -28,7 +30,7 @@ use tracing::debug;
 use self::calls::{Calls, Spawner};
 use self::wire::Wire;
 use super::{Api, ApiSettings, Routes, router};
-use crate::net::ConnectionInfo;
+use crate::net::{BoxError, ConnectionInfo};
 
 /// For a new connection to show which protocol it speaks.
 const GREETING_TIMEOUT: Duration = Duration::from_secs(120);
@@ -55,6 +57,8 @@ pub(super) struct Connection {
     pub info: ConnectionInfo,
     pub routes: Routes,
     pub stop: CancellationToken,
+    /// What takes the connection over from HTTP, after an upgrade.
+    sequel: Mutex<Option<BoxFuture<'static, ()>>>,
 }
 
 impl Api {
@@ -70,7 +74,8 @@ impl Api {
         let wire = Wire::new(stream);
         let remote = info.remote;
         // A token of its own keeps each poll off a lock that all connections share.
-        let connection = Arc::new(Connection { api: self, info, routes, stop: stop.child_token() });
+        let (stop, sequel) = (stop.child_token(), Mutex::default());
+        let connection = Arc::new(Connection { api: self, info, routes, stop, sequel });
         tokio::select! {
             biased;
             ended = connection.serve(&wire) => if let Err(error) = ended {
@@ -83,7 +88,11 @@ impl Api {
 }
 
 impl Connection {
-    async fn serve<S>(self: &Arc<Self>, wire: &Wire<S>) -> Result<(), crate::net::BoxError>
+    pub(super) fn continue_with(&self, sequel: impl Future<Output = ()> + Send + 'static) {
+        *self.sequel.lock() = Some(sequel.boxed());
+    }
+
+    async fn serve<S>(self: &Arc<Self>, wire: &Wire<S>) -> Result<(), BoxError>
     where
         S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
     {
@@ -91,7 +100,8 @@ impl Connection {
         let builder = protocols(&self.api.settings, calls.spawner());
         let service =
             service_fn(|request| router::route(self.clone(), request).map(Ok::<_, Infallible>));
-        let mut protocol = pin!(builder.serve_connection(TokioIo::new(wire.clone()), service));
+        let mut protocol =
+            pin!(builder.serve_connection_with_upgrades(TokioIo::new(wire.clone()), service));
         let mut stopping = pin!(Some(self.stop.cancelled()));
 
         poll_fn(|cx| {
@@ -106,10 +116,14 @@ impl Connection {
             if calls.has_new() {
                 cx.waker().wake_by_ref();
             }
-            match wire.poll_send(cx) {
-                Poll::Ready(Err(error)) => Poll::Ready(Err(error.into())),
-                _ => ended,
-            }
+            send_gathered(wire, cx, ended)
+        })
+        .await?;
+
+        let Some(mut sequel) = self.sequel.lock().take() else { return Ok(()) };
+        poll_fn(|cx| {
+            let ended = sequel.poll_unpin(cx).map(Ok);
+            send_gathered(wire, cx, ended)
         })
         .await
     }
@@ -120,6 +134,18 @@ impl Connection {
         }
         self.stop.cancelled().await;
         sleep(DRAIN_TIMEOUT).await;
+    }
+}
+
+/// Passes `ended` on, unless the socket has failed.
+fn send_gathered<S: AsyncRead + AsyncWrite + Unpin>(
+    wire: &Wire<S>,
+    cx: &mut Context<'_>,
+    ended: Poll<Result<(), BoxError>>,
+) -> Poll<Result<(), BoxError>> {
+    match wire.poll_send(cx) {
+        Poll::Ready(Err(error)) => Poll::Ready(Err(error.into())),
+        _ => ended,
     }
 }
 

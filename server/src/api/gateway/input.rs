@@ -1,7 +1,8 @@
-//! A request body, as encoded messages.
+//! A request body, or a WebSocket's messages, as encoded messages.
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
@@ -16,27 +17,41 @@ use crate::service::{Requests, RpcResult};
 
 pub(super) struct Input {
     method: Method,
-    body: Incoming,
+    data: BoxStream<'static, RpcResult<Bytes>>,
+    /// A body's announced length. `None` on a WebSocket, which stays open after its last request.
+    least_bytes: Option<u64>,
     splitter: Splitter,
     max_message_bytes: usize,
 }
 
 impl Input {
-    pub(super) fn new(method: Method, body: Incoming, max_message_bytes: usize) -> Self {
+    pub(super) fn of_body(method: Method, body: Incoming, max_message_bytes: usize) -> Self {
+        let least_bytes = Some(body.size_hint().lower());
+        let broken =
+            |error| RpcError::new(Code::InvalidArgument, format!("the body broke off: {error}"));
+        let data = body.into_data_stream().map_err(broken).boxed();
+        Self { least_bytes, ..Self::of_messages(method, data, max_message_bytes) }
+    }
+
+    pub(super) fn of_messages(
+        method: Method,
+        data: BoxStream<'static, RpcResult<Bytes>>,
+        max_message_bytes: usize,
+    ) -> Self {
         let splitter = Splitter::new(Self::max_json_bytes(max_message_bytes));
-        Self { method, body, splitter, max_message_bytes }
+        Self { method, data, least_bytes: None, splitter, max_message_bytes }
     }
 
     /// Room for base64 and the names of fields.
-    fn max_json_bytes(max_message_bytes: usize) -> usize {
+    pub(super) fn max_json_bytes(max_message_bytes: usize) -> usize {
         max_message_bytes.saturating_mul(2)
     }
 
     /// Nothing runs until the whole body of a call with one request has been read and found good.
     pub(super) async fn first(&mut self) -> RpcResult<Option<Bytes>> {
-        let is_only = self.method.shape() != Shape::TwoWay;
+        let is_only = self.method.shape() != Shape::TwoWay && self.least_bytes.is_some();
         let limit = Self::max_json_bytes(self.max_message_bytes);
-        if is_only && self.body.size_hint().lower() > limit as u64 {
+        if is_only && self.least_bytes > Some(limit as u64) {
             return Err(split::too_large(limit));
         }
         let read = async {
@@ -71,12 +86,8 @@ impl Input {
                 break json;
             }
             unfinished.grow_to(self.splitter.buffered())?;
-            match self.body.frame().await {
-                Some(Ok(frame)) => self.splitter.push(&frame.into_data().unwrap_or_default()),
-                Some(Err(error)) => {
-                    let text = format!("the body broke off: {error}");
-                    return Err(RpcError::new(Code::InvalidArgument, text));
-                }
+            match self.data.try_next().await? {
+                Some(data) => self.splitter.push(&data),
                 None => return self.splitter.finish().map(|()| None),
             }
         };

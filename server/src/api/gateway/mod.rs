@@ -1,9 +1,11 @@
 //! The v3 API as JSON over HTTP.
 
 mod input;
+mod numbers;
 mod routes;
 mod split;
 mod transcode;
+mod websocket;
 
 use std::time::Duration;
 
@@ -27,20 +29,25 @@ pub(super) async fn serve(connection: &Connection, request: Request<Incoming>) -
         let advice = "the JSON gateway is off: start with --enable-grpc-gateway=true";
         return respond::line(StatusCode::NOT_FOUND, advice);
     }
-    let (head, body) = request.into_parts();
-    let Some(method) = head.uri.path().splitn(3, '/').nth(2).and_then(routes::method_at) else {
+    let Some(method) = request.uri().path().splitn(3, '/').nth(2).and_then(routes::method_at)
+    else {
         return refuse(&RpcError::new(Code::NotFound, "Not Found"));
     };
-    if head.method != http::Method::POST {
+    let is_websocket = websocket::is_requested(request.headers());
+    if request.method() != http::Method::POST && !is_websocket {
         return refuse(&RpcError::new(Code::Unimplemented, "Method Not Allowed"));
     }
-    let deadline = match grpc::deadline(&head.headers) {
+    let deadline = match grpc::deadline(request.headers()) {
         Ok(deadline) => deadline,
         Err(error) => return refuse(&RpcError { code: Code::InvalidArgument, ..error }),
     };
+    if is_websocket {
+        return websocket::accept(connection, request, method, deadline);
+    }
+    let (head, body) = request.into_parts();
     let caller = caller::identify(&head.headers, &connection.info);
 
-    let mut input = Input::new(method, body, api.settings.max_message_bytes());
+    let mut input = Input::of_body(method, body, api.settings.max_message_bytes());
     let first = match input.first().await {
         Ok(first) => first,
         Err(error) if error.code == Code::ResourceExhausted => {
@@ -79,7 +86,7 @@ async fn streaming(method: Method, mut replies: Replies) -> Response<Body> {
     }
     let lines = stream::iter(first)
         .chain(replies)
-        .and_then(move |reply| transcode::reply(method, reply, (b"{\"result\":", b"}\n")));
+        .and_then(move |reply| transcode::reply(method, reply, transcode::AS_RESULT));
     respond::json_stream(through_first_error(lines.boxed()))
 }
 
@@ -98,11 +105,13 @@ fn refuse(error: &RpcError) -> Response<Body> {
     refuse_with(respond::status_for(error.code), error)
 }
 
-/// etcd 3.5's clients read `error`, and 3.6's `message`.
 fn refuse_with(status: StatusCode, error: &RpcError) -> Response<Body> {
-    let RpcError { code, message } = error;
-    let body = json!({"error": message, "code": *code as i32, "message": message});
-    respond::json(status, body.to_string())
+    respond::json(status, error_body(error))
+}
+
+/// etcd 3.5's clients read `error`, and 3.6's `message`.
+fn error_body(RpcError { code, message }: &RpcError) -> Bytes {
+    json!({"error": message, "code": *code as i32, "message": message}).to_string().into()
 }
 
 fn refuse_stream(error: &RpcError) -> Response<Body> {

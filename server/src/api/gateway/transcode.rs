@@ -8,6 +8,7 @@ use prost::Message;
 use prost_reflect::{DeserializeOptions, DynamicMessage, MethodDescriptor, SerializeOptions};
 use quorate_proto::{Code, Method, RpcError, SCHEMA};
 
+use super::numbers;
 use crate::service::{Budget, Reply, Room, RpcResult};
 
 /// A larger reply is converted on another thread, so that it holds up no other connection.
@@ -30,7 +31,16 @@ pub(super) fn request(method: Method, json: &[u8]) -> RpcResult<Bytes> {
     let options = DeserializeOptions::new().deny_unknown_fields(false);
     let mut input = serde_json::Deserializer::from_slice(json);
     let kind = SIGNATURES[method as usize].input();
-    match DynamicMessage::deserialize_with_options(kind.clone(), &mut input, &options) {
+    let parsed = DynamicMessage::deserialize_with_options(kind.clone(), &mut input, &options);
+    // Such numbers are rare, and finding them takes a tree of the whole request.
+    let parsed = parsed.or_else(|error| {
+        let mut tree = serde_json::from_slice(json)?;
+        if !numbers::spell_out(&mut tree, &kind) {
+            return Err(error);
+        }
+        DynamicMessage::deserialize_with_options(kind.clone(), tree, &options)
+    });
+    match parsed {
         Ok(message) => Ok(message.encode_to_vec().into()),
         Err(error) => {
             let text = format!("the body is not a valid {}: {error}", kind.name());
@@ -41,6 +51,9 @@ pub(super) fn request(method: Method, json: &[u8]) -> RpcResult<Bytes> {
 
 /// What surrounds a reply's JSON.
 pub(super) type Wrapping = (&'static [u8], &'static [u8]);
+
+/// A line of a stream.
+pub(super) const AS_RESULT: Wrapping = (b"{\"result\":", b"}\n");
 
 pub(super) async fn reply(method: Method, reply: Reply, wrapping: Wrapping) -> RpcResult<Bytes> {
     if reply.len() <= INLINE_BYTES {

@@ -4,7 +4,9 @@
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use quorate_proto::healthpb::health_check_response::ServingStatus;
-use quorate_proto::healthpb::{HealthCheckRequest, HealthCheckResponse};
+use quorate_proto::healthpb::{
+    HealthCheckRequest, HealthCheckResponse, HealthListRequest, HealthListResponse,
+};
 use quorate_proto::{Code, RpcError};
 use tokio_util::sync::CancellationToken;
 
@@ -17,6 +19,12 @@ pub(super) fn check(request: Bytes) -> RpcResult<Reply> {
         ServingStatus::ServiceUnknown => Err(RpcError::new(Code::NotFound, "unknown service")),
         status => Ok(reply(status)),
     }
+}
+
+pub(super) fn list(request: Bytes) -> RpcResult<Reply> {
+    let HealthListRequest {} = decode(request)?;
+    let serving = HealthCheckResponse { status: ServingStatus::Serving.into() };
+    Ok(Reply::encode(&HealthListResponse { statuses: [(String::new(), serving)].into() }))
 }
 
 pub(super) fn watch(request: Bytes, stop: CancellationToken) -> RpcResult<Replies> {

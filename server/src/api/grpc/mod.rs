@@ -116,6 +116,9 @@ async fn call_outside_etcd(
         Some((health::SERVICE, "Check")) => {
             return Outbound::unary(health::check(inbound.only_message().await?)?);
         }
+        Some((health::SERVICE, "List")) => {
+            return Outbound::unary(health::list(inbound.only_message().await?)?);
+        }
         Some((health::SERVICE, "Watch")) => {
             let request = inbound.only_message().await?;
             return health::watch(request, connection.stop.clone()).map(Outbound::stream);
