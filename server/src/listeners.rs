@@ -48,18 +48,13 @@ impl Network {
     ) -> Result<ClientListeners, BoxError> {
         let tls = ServerTls::load(&client.tls, &client.advertise, &self.resolver)?;
         let main = if client.listen_http.is_empty() { Routes::All } else { Routes::GrpcOnly };
-        let mut bound = Vec::new();
-        for (flag, urls, routes) in [
+        let lists = [
             ("--listen-client-urls", &client.listen, main),
             ("--listen-client-http-urls", &client.listen_http, Routes::HttpOnly),
             ("--listen-metrics-urls", &client.listen_metrics, Routes::MetricsOnly),
-        ] {
-            for (url, also_plain) in distinct_sockets(urls) {
-                let listener = Listener::bind(url, flag, tls.clone(), self.options)?;
-                bound.push((listener.with_plain(also_plain), url.clone(), routes));
-            }
-        }
-        Ok(ClientListeners(bound))
+        ];
+        let lists = lists.map(|(flag, urls, routes)| (flag, &urls[..], routes));
+        ClientListeners::bind(&lists, tls, self.options)
     }
 }
 
@@ -67,6 +62,22 @@ impl Network {
 pub(crate) struct ClientListeners(Vec<(Listener, Url, Routes)>);
 
 impl ClientListeners {
+    /// Takes each flag with its URLs, and what they serve.
+    pub(crate) fn bind(
+        lists: &[(&str, &[Url], Routes)],
+        tls: Option<ServerTls>,
+        options: SocketOptions,
+    ) -> Result<Self, BoxError> {
+        let mut bound = Vec::new();
+        for &(flag, urls, routes) in lists {
+            for (url, also_plain) in distinct_sockets(urls) {
+                let listener = Listener::bind(url, flag, tls.clone(), options)?;
+                bound.push((listener.with_plain(also_plain), url.clone(), routes));
+            }
+        }
+        Ok(Self(bound))
+    }
+
     pub(crate) fn attach(self, api: Arc<Api>) -> std::io::Result<Serving> {
         let workers = Workers::start(std::thread::available_parallelism()?.get())?;
         Ok(Serving {

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use quorate_proto::THREAD_STACK_BYTES;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{info, warn};
 
 use crate::api::{Api, V2};
@@ -14,6 +12,7 @@ use crate::listeners::{ClientListeners, Network};
 use crate::member::{Halt, RunningMember};
 use crate::net::{BoxError, ServerTls, Url, Workers};
 use crate::peer;
+use crate::process::{self, StopSignals};
 use crate::proxy::{self, Proxy};
 use crate::startup::{Found, find_member, replaces_itself};
 
@@ -24,17 +23,7 @@ pub(crate) enum Ending {
 }
 
 pub(crate) fn run(config: Config) -> Result<Ending, BoxError> {
-    let run = move || {
-        let runtime = tokio::runtime::Builder::new_current_thread()
-            .enable_all()
-            .thread_stack_size(THREAD_STACK_BYTES)
-            .build()?;
-        let outcome = runtime.block_on(serve(Arc::new(config)));
-        runtime.shutdown_background();
-        outcome
-    };
-    let thread = std::thread::Builder::new().name("chores".into()).stack_size(THREAD_STACK_BYTES);
-    thread.spawn(run)?.join().map_err(|_| "the server panicked")?
+    process::run(|| serve(Arc::new(config)))
 }
 
 async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
@@ -145,22 +134,4 @@ async fn serve_as_proxy(
         () = signals.received() => {}
     }
     Ok(Ending::Stopped)
-}
-
-struct StopSignals([Signal; 2]);
-
-impl StopSignals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    async fn received(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        let signal = tokio::select! {
-            _ = terminate.recv() => "terminated",
-            _ = interrupt.recv() => "interrupt",
-        };
-        info!(signal, "received signal; shutting down");
-        crate::systemd::notify("STOPPING=1");
-    }
 }

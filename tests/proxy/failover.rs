@@ -10,7 +10,7 @@ use quorate_proto::etcdserverpb::{
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use crate::{QUORATE, WatchStream, forms, member_behind, start_proxy};
+use crate::{QUORATE, forms, member_behind, revisions_until, start_proxy};
 
 /// Makes another member the leader, so that the loss of this one costs no election.
 async fn follower_behind(proxy: &Node, cluster: &Cluster) -> (usize, usize) {
@@ -21,16 +21,6 @@ async fn follower_behind(proxy: &Node, cluster: &Cluster) -> (usize, usize) {
     eventually_ok("a new leader", async || proxy.client().maintenance().move_leader(request).await)
         .await;
     (behind, other)
-}
-
-async fn revisions_until(watch: &mut WatchStream, last: i64) -> Vec<i64> {
-    let mut revisions = Vec::new();
-    while revisions.last() != Some(&last) {
-        let reply = watch.next().await.unwrap();
-        assert!(reply.watch_id == 0 && !reply.created && !reply.canceled, "{reply:?}");
-        revisions.extend(reply.events.into_iter().map(|event| event.kv.unwrap().mod_revision));
-    }
-    revisions
 }
 
 #[tokio::test]

@@ -4,7 +4,9 @@ mod failover;
 mod finding;
 mod forwarding;
 mod identity;
+mod sharing;
 mod stand_in;
+mod subcommands;
 
 use quorate_harness::{Cluster, Duplex, Http, Node, eventually_ok};
 use quorate_proto::etcdserverpb::{WatchRequest, WatchResponse};
@@ -30,6 +32,16 @@ async fn member_behind(proxy: &Node, cluster: &Cluster) -> usize {
     let (id, members) = (proxy.id().await, proxy.client().members().await.unwrap());
     let name = &members.iter().find(|member| member.id == id).unwrap().name;
     cluster.iter().position(|node| node.name == *name).unwrap()
+}
+
+async fn revisions_until(watch: &mut WatchStream, last: i64) -> Vec<i64> {
+    let mut revisions = Vec::new();
+    while revisions.last() != Some(&last) {
+        let reply = watch.next().await.unwrap();
+        assert!(reply.watch_id == 0 && !reply.created && !reply.canceled, "{reply:?}");
+        revisions.extend(reply.events.into_iter().map(|event| event.kv.unwrap().mod_revision));
+    }
+    revisions
 }
 
 fn forms(node: &Node) -> Http {

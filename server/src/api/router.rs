@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::Either;
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
@@ -53,7 +54,11 @@ async fn serve_http(connection: &Connection, request: Request<Incoming>) -> Resp
 /// The routes that need no credentials and change nothing.
 async fn observe(connection: &Connection, request: &http::request::Parts) -> Response<Body> {
     let service = &*connection.api.service;
-    let path = request.uri.path();
+    let (path, member_metrics) = match (request.uri.path(), service.member_metrics()) {
+        ("/proxy/health", Some(_)) => ("/health", None),
+        ("/proxy/metrics", Some(_)) => ("/metrics", None),
+        other => other,
+    };
     if let Some(check) = health::Check::at(path) {
         return match respond::refuse_other_methods(&request.method, "GET") {
             Some(refusal) => refusal,
@@ -61,13 +66,20 @@ async fn observe(connection: &Connection, request: &http::request::Parts) -> Res
         };
     }
     match path {
-        "/metrics" => match metrics::render() {
-            Ok(text) => {
-                let kind = "text/plain; version=0.0.4; charset=utf-8";
-                respond::with_body(StatusCode::OK, kind, net::full(text))
+        "/metrics" => {
+            let kind = "text/plain; version=0.0.4; charset=utf-8";
+            let with_text = |text: Bytes| respond::with_body(StatusCode::OK, kind, net::full(text));
+            match member_metrics {
+                Some(fetch) => fetch.await.map_or_else(
+                    |error| respond::line(respond::status_for(error.code), error),
+                    with_text,
+                ),
+                None => metrics::render().map(Bytes::from).map_or_else(
+                    |error| respond::line(StatusCode::INTERNAL_SERVER_ERROR, error),
+                    with_text,
+                ),
             }
-            Err(error) => respond::line(StatusCode::INTERNAL_SERVER_ERROR, error),
-        },
+        }
         "/version" if connection.routes != Routes::MetricsOnly => {
             if let Some(refusal) = respond::refuse_other_methods(&request.method, "GET") {
                 return refusal;

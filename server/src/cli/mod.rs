@@ -3,6 +3,7 @@
 mod completions;
 mod display;
 mod doctor;
+mod forwarding;
 mod inspect;
 mod migrate;
 mod remote;
@@ -34,6 +35,8 @@ static SUBCOMMANDS: &[Subcommand] = &[
     Subcommand { command: &migrate::check::COMMAND, run: migrate::check::run },
     Subcommand { command: &migrate::verify::COMMAND, run: migrate::verify::run },
     Subcommand { command: &migrate::raise::COMMAND, run: migrate::raise::run },
+    Subcommand { command: &forwarding::GRPC_PROXY, run: forwarding::grpc_proxy },
+    Subcommand { command: &forwarding::GATEWAY, run: forwarding::gateway },
     Subcommand { command: &doctor::COMMAND, run: doctor::run },
     Subcommand { command: &inspect::COMMAND, run: inspect::run },
     Subcommand { command: &completions::COMMAND, run: completions::run },

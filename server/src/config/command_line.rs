@@ -33,7 +33,7 @@ impl CommandLine {
         let args = match args.split_first() {
             Some((word, rest)) if word == "version" => [&["--version".into()], rest].concat(),
             Some((word, rest)) if word == "help" => [rest, &["--help".into()]].concat(),
-            _ => args.to_vec(),
+            _ => self.with_name_first(args),
         };
         // Which arguments are values, and so keep their spelling, depends on the command.
         let command = self.named_by(&args);
@@ -71,6 +71,27 @@ impl CommandLine {
             };
             root.mut_subcommand(family, |it| it.subcommand(describe(name, command, includes)))
         })
+    }
+
+    /// etcd's commands also take flags between their two words, as in `gateway --debug start`.
+    fn with_name_first(&self, args: &[String]) -> Vec<String> {
+        let mut args = args.to_vec();
+        let second_word = self.0.iter().find_map(|command| {
+            let (family, word) = command.name.split_once(' ')?;
+            let takes_next = |arg: &String| {
+                let flag = command.flag(arg.trim_start_matches('-'));
+                flag.is_some_and(|flag| flag.kind != Kind::Bool)
+            };
+            let mut at = 1;
+            while args.get(at)?.starts_with('-') {
+                at += 1 + usize::from(takes_next(&args[at]));
+            }
+            (args[0] == family && args[at] == word).then_some(at)
+        });
+        if let Some(at) = second_word {
+            args[1..=at].rotate_right(1);
+        }
+        args
     }
 
     fn named_by(&self, args: &[String]) -> Option<&'static Command> {

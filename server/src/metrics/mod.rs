@@ -59,6 +59,9 @@ metrics! {
     CLUSTER_VERSION: IntGaugeVec =
         "etcd_cluster_version", "1 for the cluster's minor version.", labels ["cluster_version"];
 
+    PROXY_SHARING_WATCHES: IntGauge =
+        "quorate_proxy_sharing_watches", "Clients' watches that read from a shared one.";
+
     WAL_FSYNC_SECONDS: Histogram =
         "etcd_disk_wal_fsync_duration_seconds", "Time to sync the WAL.", buckets(0.001, 14);
     BACKEND_COMMIT_SECONDS: Histogram = "etcd_disk_backend_commit_duration_seconds",

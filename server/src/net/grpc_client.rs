@@ -6,21 +6,17 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, future};
-use h2::client::{ResponseFuture, SendRequest};
+use h2::client::ResponseFuture;
 use h2::{Reason, RecvStream, SendStream};
 use http::header::{CONTENT_TYPE, TE};
 use http::uri::{self, Authority, PathAndQuery};
 use http::{HeaderMap, HeaderValue, Request, StatusCode, Uri};
-use parking_lot::Mutex;
 use quorate_proto::{Code, Method, RpcError};
 
 use super::grpc_frame::{self, Decoder};
-use super::{Alpn, Dialer, Url};
+use super::h2_pool::{H2Pool, OpenStream, Slot};
+use super::{Dialer, Url};
 
-/// All that a reader who has stalled costs, beside the message in hand.
-const STREAM_WINDOW: u32 = 256 << 10;
-/// The most that HTTP/2 allows, so that stalled readers do not hold up the others.
-const CONNECTION_WINDOW: u32 = i32::MAX as u32;
 const MAX_REPLY_BYTES: usize = i32::MAX as usize;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -36,24 +32,18 @@ pub(crate) enum CallError {
     Status(RpcError),
 }
 
-/// Dials on the first call, and again after the connection is lost.
 #[derive(Clone)]
 pub(crate) struct GrpcClient(Arc<Channel>);
 
 struct Channel {
-    dialer: Dialer,
-    url: Url,
+    pool: H2Pool,
     authority: Authority,
-    connection: Mutex<Option<Connection>>,
 }
-
-/// Shared from the start of the dial, so that concurrent calls wait for one attempt together.
-type Connection = future::Shared<future::BoxFuture<'static, Result<SendRequest<Bytes>, CallError>>>;
 
 impl GrpcClient {
     pub(crate) fn new(dialer: Dialer, url: Url) -> Self {
         let authority = url.authority().parse().unwrap_or(Authority::from_static("localhost"));
-        Self(Arc::new(Channel { dialer, url, authority, connection: Mutex::default() }))
+        Self(Arc::new(Channel { pool: H2Pool::new(dialer, url), authority }))
     }
 
     pub(crate) async fn unary(
@@ -62,10 +52,10 @@ impl GrpcClient {
         metadata: HeaderMap,
         request: Bytes,
     ) -> Result<Bytes, CallError> {
-        let (response, mut sender) = self.open(method, metadata).await?;
+        let OpenStream { response, mut sender, slot } = self.open(method, metadata).await?;
         // If this fails, the response tells why.
         let _ = sender.send_data(grpc_frame::framed(&request), true);
-        let mut replies = ReplyReader::start(self.clone(), response).await?;
+        let mut replies = ReplyReader::start(self.clone(), response, slot).await?;
         match (replies.next().await?, replies.next().await?) {
             (Some(reply), None) => Ok(reply),
             _ => Err(self.malformed("did not send exactly one reply")),
@@ -80,8 +70,8 @@ impl GrpcClient {
         metadata: HeaderMap,
         requests: BoxStream<'static, Bytes>,
     ) -> Result<BoxStream<'static, Result<Bytes, CallError>>, CallError> {
-        let (response, sender) = self.open(method, metadata).await?;
-        let replies = stream::once(ReplyReader::start(self.clone(), response))
+        let OpenStream { response, sender, slot } = self.open(method, metadata).await?;
+        let replies = stream::once(ReplyReader::start(self.clone(), response, slot))
             .map_ok(|reader| {
                 stream::try_unfold(reader, async |mut reader: ReplyReader| {
                     Ok(reader.next().await?.map(|reply| (reply, reader)))
@@ -92,52 +82,15 @@ impl GrpcClient {
         Ok(replies.take_until(sending).boxed())
     }
 
-    async fn open(
-        &self,
-        method: Method,
-        metadata: HeaderMap,
-    ) -> Result<(ResponseFuture, SendStream<Bytes>), CallError> {
-        let mut may_redial = true;
-        loop {
-            let connection = self.0.connection.lock().get_or_insert_with(|| self.dial()).clone();
-            let was_open = connection.peek().is_some();
-            let opened = match connection.clone().await {
-                Ok(mut sender) => sender
-                    .send_request(self.request(method, metadata.clone()), false)
-                    .map_err(|error| CallError::NotSent(self.describe(&error))),
-                Err(error) => Err(error),
-            };
-            if opened.is_err() {
-                self.0.connection.lock().take_if(|current| current.ptr_eq(&connection));
-            }
-            if opened.is_ok() || !was_open || !std::mem::take(&mut may_redial) {
-                return opened;
-            }
-        }
-    }
-
-    fn dial(&self) -> Connection {
-        let (dialer, url) = (self.0.dialer.clone(), self.0.url.clone());
-        let not_sent = |error: &dyn std::fmt::Display| CallError::NotSent(error.to_string());
-        let dial = async move {
-            let stream = dialer.dial(&url, Alpn::H2).await.map_err(|error| not_sent(&error))?;
-            let (sender, driver) = h2::client::Builder::new()
-                .enable_push(false)
-                .initial_window_size(STREAM_WINDOW)
-                .initial_connection_window_size(CONNECTION_WINDOW)
-                .handshake(stream)
-                .await
-                .map_err(|error| not_sent(&format_args!("cannot connect to {url}: {error}")))?;
-            tokio::spawn(driver);
-            Ok(sender)
-        };
-        // A task, so that the dial runs to its end even if the calls that wanted it are dropped.
-        tokio::spawn(dial).map(move |ended| ended.map_err(|e| not_sent(&e))?).boxed().shared()
+    async fn open(&self, method: Method, metadata: HeaderMap) -> Result<OpenStream, CallError> {
+        let request = || self.request(method, metadata.clone());
+        self.0.pool.open(request).await.map_err(CallError::NotSent)
     }
 
     fn request(&self, method: Method, mut headers: HeaderMap) -> Request<()> {
         let mut uri = uri::Parts::default();
-        uri.scheme = Some(if self.0.url.is_tls() { uri::Scheme::HTTPS } else { uri::Scheme::HTTP });
+        uri.scheme =
+            Some(if self.0.pool.url.is_tls() { uri::Scheme::HTTPS } else { uri::Scheme::HTTP });
         uri.authority = Some(self.0.authority.clone());
         uri.path_and_query = Some(PathAndQuery::from_static(method.path()));
         headers.insert(CONTENT_TYPE, grpc_frame::CONTENT_TYPE);
@@ -149,16 +102,8 @@ impl GrpcClient {
         request
     }
 
-    fn describe(&self, error: &h2::Error) -> String {
-        let cause = match error.get_io() {
-            Some(error) => self.0.dialer.explain(error),
-            None => error.to_string(),
-        };
-        format!("the connection to {} failed: {cause}", self.0.url)
-    }
-
     fn malformed(&self, fault: &str) -> CallError {
-        CallError::Status(RpcError::new(Code::Internal, format!("{} {fault}", self.0.url)))
+        CallError::Status(RpcError::new(Code::Internal, format!("{} {fault}", self.0.pool.url)))
     }
 }
 
@@ -185,31 +130,36 @@ struct ReplyReader {
     body: RecvStream,
     decoder: Decoder,
     ended: bool,
+    _slot: Slot,
 }
 
 impl ReplyReader {
-    async fn start(client: GrpcClient, response: ResponseFuture) -> Result<Self, CallError> {
+    async fn start(
+        client: GrpcClient,
+        response: ResponseFuture,
+        slot: Slot,
+    ) -> Result<Self, CallError> {
         let response = response.await.map_err(|error| {
             // A GOAWAY fails only the streams that the server has promised not to act on.
             let refused = error.is_go_away() || error.reason() == Some(Reason::REFUSED_STREAM);
             let kind =
                 if refused && error.is_remote() { CallError::NotSent } else { CallError::Broken };
-            kind(client.describe(&error))
+            kind(client.0.pool.describe(&error))
         })?;
         let status = grpc_frame::read_status(response.headers());
         let ended = status.transpose().map_err(CallError::Status)?.is_some();
         if response.status() != StatusCode::OK {
-            let (url, status) = (&client.0.url, response.status());
+            let (url, status) = (&client.0.pool.url, response.status());
             return Err(CallError::Broken(format!(
                 "{url} answered a gRPC call with HTTP {status}"
             )));
         }
         let decoder = Decoder::new(MAX_REPLY_BYTES);
-        Ok(Self { client, body: response.into_body(), decoder, ended })
+        Ok(Self { client, body: response.into_body(), decoder, ended, _slot: slot })
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, CallError> {
-        let broken = |error| CallError::Broken(self.client.describe(&error));
+        let broken = |error| CallError::Broken(self.client.0.pool.describe(&error));
         while !self.ended {
             match self.decoder.pop().map_err(CallError::Status)? {
                 Some(message) if message.compressed => {

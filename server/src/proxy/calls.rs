@@ -102,7 +102,7 @@ impl Proxy {
         upstream: &Upstream,
         call: impl Future<Output = Result<T, CallError>>,
     ) -> Result<T, CallError> {
-        let Some(limit) = self.config.proxy.read_timeout else { return call.await };
+        let Some(limit) = self.settings.rules.read_timeout else { return call.await };
         tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
             let url = &upstream.url;
             Err(CallError::Broken(format!("{url} took longer than --proxy-read-timeout")))
@@ -115,7 +115,7 @@ impl Proxy {
             caller.token.as_ref().and_then(|it| HeaderValue::from_bytes(it.as_bytes()).ok());
         metadata.extend(token.map(|token| (TOKEN, token)));
         metadata.extend(caller.require_leader.then_some((HAS_LEADER, TRUE)));
-        let lends = self.config.proxy.lend_identity && caller.token.is_none();
+        let lends = self.settings.rules.lend_identity && caller.token.is_none();
         metadata.extend((!lends).then_some(NOT_AS_PROXY));
         metadata
     }

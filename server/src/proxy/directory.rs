@@ -151,11 +151,11 @@ impl Directory {
     }
 
     /// False while a member has yet to publish its client URLs.
-    async fn adopt(&mut self, (cluster_id, members): Cluster, upstreams: &Upstreams) -> bool {
+    async fn adopt(&mut self, (cluster_id, members): Cluster, upstreams: &Arc<Upstreams>) -> bool {
         let mut usable = Vec::new();
         for member in members.iter().filter(|member| !member.is_learner) {
-            for url in member.client_urls.iter().filter_map(|url| url.parse().ok()) {
-                if self.config.client.listen.iter().any(|own| leads_to(&url, own)) {
+            for url in member.client_urls.iter().filter_map(|url| url.parse::<Url>().ok()) {
+                if self.config.client.listen.iter().any(|own| url.leads_to(own)) {
                     let fault = "is this proxy's own; correct its --advertise-client-urls";
                     self.report(&member.name, format!("its client URL {url} {fault}"));
                 } else {
@@ -206,19 +206,4 @@ impl Directory {
         }
         error
     }
-}
-
-/// Whether a call to `url` would arrive at the listener `own`, and so go round for ever. A member
-/// that advertises the default, `localhost:2379`, is enough for that.
-fn leads_to(url: &Url, own: &Url) -> bool {
-    let meaning = |url: &Url| match url.host() {
-        "localhost" => Some(std::net::Ipv4Addr::LOCALHOST.into()),
-        _ => url.ip(),
-    };
-    let reaches = meaning(url).zip(meaning(own)).is_some_and(|(to, own)| {
-        let is_local = |ip: std::net::IpAddr| ip.is_loopback() || ip.is_unspecified();
-        to == own
-            || ((to.is_unspecified() || own.is_unspecified()) && is_local(to) && is_local(own))
-    });
-    url == own || (!url.is_unix() && url.port() == own.port() && reaches)
 }

@@ -32,7 +32,7 @@ impl Proxy {
             Probe::NoSpaceAlarm => ("/health?serializable=true&exclude=CORRUPT", Some("NOSPACE")),
             Probe::NoCorruptAlarm => ("/health?serializable=true&exclude=NOSPACE", Some("CORRUPT")),
         };
-        let answer = self.get(path).await.map_err(|error| error.to_string())?;
+        let answer = self.get(path, MAX_ANSWER_BYTES).await.map_err(|error| error.to_string())?;
         match (serde_json::from_slice::<Health>(&answer), alarm) {
             (Ok(Health { reason, .. }), Some(alarm)) if reason.contains(alarm) => Err(reason),
             (Ok(Health { health, reason }), None) if health != "true" => Err(reason),
@@ -43,7 +43,7 @@ impl Proxy {
     }
 
     pub(super) async fn member_versions(&self) -> RpcResult<Versions> {
-        serde_json::from_slice(&self.get("/version").await?).map_err(|_| {
+        serde_json::from_slice(&self.get("/version", MAX_ANSWER_BYTES).await?).map_err(|_| {
             RpcError::new(Code::Unavailable, "proxy: the member does not serve /version")
         })
     }
@@ -53,11 +53,16 @@ impl Proxy {
         self.on_some_member(|| true, attempt).await.map_err(|error| error.to_string())
     }
 
-    async fn get(&self, path: &'static str) -> RpcResult<Bytes> {
+    pub(super) async fn get(&self, path: &'static str, limit: usize) -> RpcResult<Bytes> {
         let (mut head, ()) = Request::new(()).into_parts();
         head.uri = Uri::from_static(path);
-        let body = self.send_http(&head, Bytes::new()).await?.into_body();
+        let (head, body) = self.send_http(&head, Bytes::new()).await?.into_parts();
+        // A failed health check has its reason in the body.
+        if !head.status.is_success() && !path.starts_with("/health") {
+            let text = format!("proxy: the member answers {path} with HTTP {}", head.status);
+            return Err(RpcError::new(Code::Unavailable, text));
+        }
         let broken = |error| RpcError::new(Code::Unavailable, format!("proxy: {error}"));
-        net::read_limited(body, MAX_ANSWER_BYTES).await.map_err(broken)
+        net::read_limited(body, limit).await.map_err(broken)
     }
 }

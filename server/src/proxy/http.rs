@@ -14,7 +14,7 @@ use quorate_proto::RpcError;
 use super::calls::NOT_AS_PROXY;
 use super::upstream::Upstream;
 use super::{Proxy, policy};
-use crate::api::{ApiSettings, BODY_TIMEOUT, NO_LOGIN, SKIP_COMMON_NAME, V2Forwarder};
+use crate::api::{BODY_TIMEOUT, NO_LOGIN, SKIP_COMMON_NAME, V2Forwarder};
 use crate::config::ProxyMode;
 use crate::net::{self, Body, BoxError, CallError, ConnectionInfo, HttpError, ReadBodyError};
 use crate::service::{RpcResult, cut_short};
@@ -49,11 +49,11 @@ impl Proxy {
         connection: &ConnectionInfo,
     ) -> Result<Response<Body>, (StatusCode, String)> {
         let (mut head, body) = request.into_parts();
-        if self.config.proxy.mode == ProxyMode::ReadOnly && !is_read(&head) {
+        if self.settings.rules.mode == ProxyMode::ReadOnly && !is_read(&head) {
             return Err((StatusCode::NOT_IMPLEMENTED, policy::READ_ONLY.into()));
         }
         // Read whole first: a member must never get part of a body, nor be blamed for one.
-        let body = net::read_request(body, ApiSettings::from(&*self.config).max_form_bytes());
+        let body = net::read_request(body, self.settings.max_form_bytes);
         let body = match tokio::time::timeout(BODY_TIMEOUT, body).await {
             Ok(Ok(body)) => body,
             Ok(Err(error @ ReadBodyError::TooLarge(_))) => {
@@ -71,7 +71,7 @@ impl Proxy {
     }
 
     fn rewrite(&self, headers: &mut HeaderMap, connection: &ConnectionInfo) {
-        let lends = self.config.proxy.lend_identity && !headers.contains_key(SKIP_COMMON_NAME);
+        let lends = self.settings.rules.lend_identity && !headers.contains_key(SKIP_COMMON_NAME);
         remove_single_hop(headers);
         for name in [HOST, CONTENT_LENGTH, EXPECT] {
             headers.remove(name);

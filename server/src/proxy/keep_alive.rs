@@ -1,12 +1,14 @@
 //! Lease renewals. One does no harm if it is made twice, so an unanswered one is sent again.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use quorate_proto::Method;
 use quorate_proto::etcdserverpb::{LeaseKeepAliveRequest, LeaseKeepAliveResponse};
 
 use super::relay::{Conversation, Outbox};
+use super::upstream::Upstream;
 use crate::service::{RpcResult, decode};
 
 const MAX_UNANSWERED: usize = 1024;
@@ -39,7 +41,7 @@ impl Conversation for KeepAlives {
         Ok(())
     }
 
-    fn resume(&mut self, out: &mut Outbox) {
+    fn resume(&mut self, _: &Arc<Upstream>, out: &mut Outbox) {
         self.unanswered.iter().for_each(|request| out.ask(request));
     }
 

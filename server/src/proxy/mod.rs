@@ -2,9 +2,11 @@
 
 mod calls;
 mod directory;
+mod grpc_proxy;
 mod health;
 mod http;
 mod keep_alive;
+mod logins;
 mod policy;
 mod relay;
 mod upstream;
@@ -22,27 +24,52 @@ use tokio_util::sync::CancellationToken;
 
 use self::directory::Directory;
 use self::keep_alive::KeepAlives;
+use self::logins::Logins;
 use self::upstream::Upstreams;
-use self::watch::Watches;
-use crate::config::Config;
+use self::watch::{Groups, Sharer, Watches};
+use crate::api::ApiSettings;
+use crate::config::{Config, ProxyConfig};
 use crate::net::{ClientTls, Dialer, HttpClient, Resolver, TlsError, TlsSettings, Url};
 use crate::service::{
     Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Versions, cut_short,
 };
 
 pub(crate) use directory::has_run_before;
+pub(crate) use grpc_proxy::GrpcProxy;
 
 /// How long the start waits for a first list of members before it serves without one.
 const FIRST_LOOK: Duration = Duration::from_secs(3);
 
+struct ProxySettings {
+    rules: ProxyConfig,
+    /// For a read-only proxy, which has to understand each txn.
+    max_txn_ops: usize,
+    max_form_bytes: usize,
+}
+
 pub(crate) struct Proxy {
-    config: Arc<Config>,
+    settings: ProxySettings,
     upstreams: Arc<Upstreams>,
     http: HttpClient,
+    logins: Logins,
+    equal_watches: Arc<Groups>,
     stopping: CancellationToken,
 }
 
 impl Proxy {
+    /// It has yet to be told of any member.
+    fn new(settings: ProxySettings, dialer: Dialer) -> Arc<Self> {
+        let dialer = timed(dialer, &settings.rules);
+        Arc::new(Self {
+            upstreams: Arc::new(Upstreams::new(dialer.clone(), settings.rules.failure_wait)),
+            http: HttpClient::new(dialer),
+            logins: Logins::default(),
+            equal_watches: Arc::default(),
+            stopping: CancellationToken::new(),
+            settings,
+        })
+    }
+
     /// Follows the cluster on the calling runtime. `peer_urls` are those that discovery has
     /// already found.
     pub(crate) async fn start(
@@ -58,29 +85,38 @@ impl Proxy {
             server_name: None,
             ..config.peer.tls.clone()
         };
-        let timed = |dialer: Dialer| {
-            let dialer = dialer.with_timeout(config.proxy.dial_timeout.unwrap_or(Duration::MAX));
-            dialer.with_write_timeout(config.proxy.write_timeout)
+        let settings = ProxySettings {
+            rules: config.proxy.clone(),
+            max_txn_ops: config.limits.max_txn_ops,
+            max_form_bytes: ApiSettings::from(&*config).max_form_bytes(),
         };
-        let dialer = timed(Dialer::new(resolver.clone(), ClientTls::load(&tls)?));
-        let upstreams = Arc::new(Upstreams::new(dialer.clone(), config.proxy.failure_wait));
-        let directory = Directory::open(
-            config.clone(),
-            resolver.clone(),
-            timed(peer_dialer.clone()),
-            peer_urls,
-        );
+        let proxy = Self::new(settings, Dialer::new(resolver.clone(), ClientTls::load(&tls)?));
+        let peer_dialer = timed(peer_dialer.clone(), &config.proxy);
+        let directory = Directory::open(config, resolver.clone(), peer_dialer, peer_urls);
         let (looked, first_look) = oneshot::channel();
-        tokio::spawn(directory.follow(upstreams.clone(), looked));
+        tokio::spawn(directory.follow(proxy.upstreams.clone(), looked));
         let _ = tokio::time::timeout(FIRST_LOOK, first_look).await;
-        let (http, stopping) = (HttpClient::new(dialer), CancellationToken::new());
-        Ok(Arc::new(Self { config, upstreams, http, stopping }))
+        Ok(proxy)
+    }
+
+    fn watches_of(&self, caller: &Caller) -> Watches {
+        Watches::new(Sharer {
+            groups: self.equal_watches.clone(),
+            identity: self.logins.identify(caller),
+            require_leader: caller.require_leader,
+            metadata: self.metadata(caller),
+        })
     }
 
     /// Streams never end by themselves, so a shutdown would wait for them.
     pub(crate) fn end_streams(&self) {
         self.stopping.cancel();
     }
+}
+
+fn timed(dialer: Dialer, rules: &ProxyConfig) -> Dialer {
+    let dialer = dialer.with_timeout(rules.dial_timeout.unwrap_or(Duration::MAX));
+    dialer.with_write_timeout(rules.write_timeout)
 }
 
 impl Service for Proxy {
@@ -91,8 +127,12 @@ impl Service for Proxy {
         request: Bytes,
     ) -> BoxFuture<'a, RpcResult<Reply>> {
         async move {
-            let request = policy::admit(&self.config, method, caller, request)?;
-            self.call(method, caller, request).await.map(Reply::Whole)
+            let request = policy::admit(&self.settings, method, caller, request)?;
+            let reply = self.call(method, caller, request.clone()).await?;
+            if method == Method::Authenticate {
+                self.logins.note(request, reply.clone());
+            }
+            Ok(Reply::Whole(reply))
         }
         .boxed()
     }
@@ -104,11 +144,16 @@ impl Service for Proxy {
         requests: Requests,
     ) -> BoxFuture<'static, RpcResult<Replies>> {
         async move {
-            policy::admit(&self.config, method, &caller, Bytes::new())?;
+            policy::admit(&self.settings, method, &caller, Bytes::new())?;
             let end = self.stopping.child_token().cancelled_owned().map(|()| error::STOPPED);
             let replies = match method {
-                Method::Watch => relay::open::<Watches>(self, caller, requests).await?,
-                Method::LeaseKeepAlive => relay::open::<KeepAlives>(self, caller, requests).await?,
+                Method::Watch => {
+                    let watches = self.watches_of(&caller);
+                    relay::open(self, caller, requests, watches).await?
+                }
+                Method::LeaseKeepAlive => {
+                    relay::open(self, caller, requests, KeepAlives::default()).await?
+                }
                 _ => self.read_stream(method, caller, requests).try_flatten_stream().boxed(),
             };
             Ok(cut_short(replies, end.boxed()))

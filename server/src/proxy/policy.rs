@@ -6,7 +6,8 @@ use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::{AlarmRequest, TxnRequest};
 use quorate_proto::{Code, Method, RpcError, error};
 
-use crate::config::{Config, ProxyMode};
+use super::ProxySettings;
+use crate::config::ProxyMode;
 use crate::service::{Caller, RpcResult, decode};
 use crate::state::check;
 
@@ -17,7 +18,7 @@ const MAX_TOKEN_BYTES: usize = 64 << 10;
 
 /// The request to forward.
 pub(super) fn admit(
-    config: &Config,
+    settings: &ProxySettings,
     method: Method,
     caller: &Caller,
     mut request: Bytes,
@@ -25,13 +26,13 @@ pub(super) fn admit(
     if caller.token.as_ref().is_some_and(|token| token.len() > MAX_TOKEN_BYTES) {
         return Err(error::INVALID_AUTH_TOKEN);
     }
-    if config.proxy.mode != ProxyMode::ReadOnly {
+    if settings.rules.mode != ProxyMode::ReadOnly {
         return Ok(request);
     }
     if method == Method::Txn {
         // The member gets the txn as we understood it, not bytes that it might read another way.
         let txn = decode::<TxnRequest>(request)?;
-        check::txn(&txn, config.limits.max_txn_ops)?;
+        check::txn(&txn, settings.max_txn_ops)?;
         request = txn.encode_to_vec().into();
     }
     if is_read(method, &request) {

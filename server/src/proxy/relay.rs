@@ -1,7 +1,9 @@
 //! Keeps a client's two-way stream going over as many members as it takes.
 
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -20,17 +22,26 @@ use crate::service::{Caller, Replies, Reply, Requests, RpcResult};
 const SETTLED: Duration = Duration::from_secs(1);
 
 /// What one kind of stream must remember to carry on elsewhere. It does no I/O.
-pub(super) trait Conversation: Default + Send + 'static {
+pub(super) trait Conversation: Send + 'static {
     const METHOD: Method;
 
     fn takes_request(&self) -> bool;
+
+    fn takes_reply(&self) -> bool {
+        true
+    }
 
     fn on_request(&mut self, request: Bytes, out: &mut Outbox) -> RpcResult<()>;
 
     fn on_reply(&mut self, reply: Bytes, out: &mut Outbox) -> RpcResult<()>;
 
+    /// Ready when it has taken a step on news from somewhere other than this stream.
+    fn poll_aside(&mut self, _: &mut Context<'_>, _: &mut Outbox) -> Poll<RpcResult<()>> {
+        Poll::Pending
+    }
+
     /// Tells a new member all that it needs to take over.
-    fn resume(&mut self, out: &mut Outbox);
+    fn resume(&mut self, member: &Arc<Upstream>, out: &mut Outbox);
 
     /// Whether the stream ends, given that the client has finished sending.
     fn is_complete(&self) -> bool;
@@ -57,17 +68,12 @@ pub(super) async fn open<C: Conversation>(
     proxy: Arc<Proxy>,
     caller: Caller,
     requests: Requests,
+    mut conversation: C,
 ) -> RpcResult<Replies> {
-    let link = Link::open(&proxy, C::METHOD, &caller).await?;
-    let relay = Relay {
-        proxy,
-        caller,
-        requests: requests.fuse(),
-        conversation: C::default(),
-        out: Outbox::default(),
-        link,
-        failures: 0,
-    };
+    let (link, mut out) = (Link::open(&proxy, C::METHOD, &caller).await?, Outbox::default());
+    conversation.resume(&link.upstream, &mut out);
+    let relay =
+        Relay { proxy, caller, requests: requests.fuse(), conversation, out, link, failures: 0 };
     let replies = stream::try_unfold(Box::new(relay), |mut relay| async {
         Ok(relay.next_reply().await?.map(|reply| (Reply::Whole(reply), relay)))
     });
@@ -97,6 +103,7 @@ impl<C: Conversation> Relay<C> {
             }
             let has_unsent = !out.for_member.is_empty();
             let reads = !has_unsent && !requests.is_done() && conversation.takes_request();
+            let hears = conversation.takes_reply();
             let end = tokio::select! {
                 Ok(room) = link.requests.reserve(), if has_unsent => {
                     if let Some(request) = out.for_member.pop_front() {
@@ -110,7 +117,11 @@ impl<C: Conversation> Relay<C> {
                     }
                     continue;
                 }
-                reply = link.replies.next() => match reply {
+                stepped = poll_fn(|context| conversation.poll_aside(context, out)) => {
+                    stepped?;
+                    continue;
+                }
+                reply = link.replies.next(), if hears => match reply {
                     Some(Ok(reply)) => {
                         conversation.on_reply(reply, out)?;
                         continue;
@@ -138,7 +149,7 @@ impl<C: Conversation> Relay<C> {
         }
         self.link = Link::open(&self.proxy, C::METHOD, &self.caller).await?;
         self.out.for_member.clear();
-        self.conversation.resume(&mut self.out);
+        self.conversation.resume(&self.link.upstream, &mut self.out);
         Ok(())
     }
 }

@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use crate::metrics;
 use crate::net::{CallError, Dialer, GrpcClient, LogLimiter, Url};
 use crate::service::cut_short;
 
@@ -46,7 +47,7 @@ impl Upstreams {
     }
 
     /// Takes members' names and client URLs. Those that were known keep their connections.
-    pub(super) fn set(&self, mut members: Vec<(String, Url)>) {
+    pub(super) fn set(self: &Arc<Self>, mut members: Vec<(String, Url)>) {
         let mut known = self.known.lock();
         let mut list = known.clone().unwrap_or_default();
         list.retain(|old| members.iter().any(|(_, url)| *url == old.url));
@@ -60,7 +61,7 @@ impl Upstreams {
                 warnings: LogLimiter::default(),
                 state: Mutex::default(),
             });
-            tokio::spawn(keep_pinging(Arc::downgrade(&upstream)));
+            tokio::spawn(keep_pinging(Arc::downgrade(&upstream), Arc::downgrade(self)));
             list.insert(rand::random_range(0..=list.len()), upstream);
         }
         *known = Ok(list);
@@ -92,6 +93,12 @@ impl Upstreams {
         self.known.lock().iter().flatten().any(|it| self.recent_failure(it).is_none())
     }
 
+    /// A proxy has a leader while a member that it can reach has one.
+    fn report_leader(&self) {
+        let known = self.known.lock();
+        metrics::HAS_LEADER.set(known.iter().flatten().any(|it| it.state.lock().has_leader).into());
+    }
+
     fn recent_failure(&self, upstream: &Upstream) -> Option<Instant> {
         let state = upstream.state.lock();
         state.failed_at.filter(|at| state.is_failing || at.elapsed() < self.failure_wait)
@@ -119,6 +126,8 @@ struct State {
     failed_at: Option<Instant>,
     /// No ping has succeeded since.
     is_failing: bool,
+    /// As of the last ping.
+    has_leader: bool,
     /// Cancelled while the member ignores pings.
     silence: CancellationToken,
     /// A connection for each runtime, so that a call never changes threads.
@@ -222,9 +231,12 @@ impl Upstream {
 }
 
 /// Finds the failures that no call reports: a member that hangs, or is cut off from the others.
-async fn keep_pinging(upstream: Weak<Upstream>) {
+async fn keep_pinging(upstream: Weak<Upstream>, all: Weak<Upstreams>) {
     while let Some(upstream) = upstream.upgrade() {
-        match upstream.ping(true).await {
+        let outcome = upstream.ping(true).await;
+        upstream.state.lock().has_leader = outcome.is_ok();
+        all.upgrade().inspect(|all| all.report_leader());
+        match outcome {
             Err(error) => upstream.fail(&error),
             Ok(()) if std::mem::take(&mut upstream.state.lock().is_failing) => {
                 info!(member = upstream.name, url = %upstream.url, "a member answers again");

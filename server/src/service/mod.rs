@@ -82,6 +82,12 @@ pub(crate) trait Service: Send + Sync + 'static {
     fn probe(&self, probe: Probe) -> BoxFuture<'_, Result<(), String>>;
 
     fn versions(&self) -> BoxFuture<'_, RpcResult<Versions>>;
+
+    /// `Some` if `/metrics` is to be those of a member behind this service. Its own metrics and
+    /// health are then under `/proxy`.
+    fn member_metrics(&self) -> Option<BoxFuture<'_, RpcResult<Bytes>>> {
+        None
+    }
 }
 
 impl dyn Service {

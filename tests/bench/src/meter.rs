@@ -26,13 +26,17 @@ impl Meter {
         Self { servers, started: Instant::now(), server_cpu, own_cpu }
     }
 
+    /// The work done behind the replies is charged too.
+    pub(crate) async fn server_cpu(&self) -> Duration {
+        settled(&self.servers).await;
+        cpu(&self.servers) - self.server_cpu
+    }
+
     /// Throughput, latency and costs, for `operations` that have just ended.
     pub(crate) async fn finish(self, operations: u64, latencies: &mut Latencies) -> Vec<Figure> {
         let rate = operations as f64 / self.started.elapsed().as_secs_f64();
         let own_cpu = cpu(&[std::process::id()]) - self.own_cpu;
-        // The work done behind the replies is charged too.
-        settled(&self.servers).await;
-        let server_cpu = cpu(&self.servers) - self.server_cpu;
+        let server_cpu = self.server_cpu().await;
         let peak = self.servers.iter().copied().map(peak_bytes).max().unwrap_or(0);
         vec![
             Figure::rate("throughput", rate),

@@ -10,6 +10,8 @@ use crate::net::{Body, ConnectionInfo};
 pub(crate) enum V2 {
     /// `--enable-v2=false`.
     Off,
+    /// `grpc-proxy`, which has no such flag.
+    Absent,
     /// A member: the view over its own v3 service.
     View(Arc<dyn V2Host>),
     /// A proxy.

@@ -38,7 +38,8 @@ const RAFT_INDEX: HeaderName = HeaderName::from_static("x-raft-index");
 const RAFT_TERM: HeaderName = HeaderName::from_static("x-raft-term");
 
 pub(super) enum Handler {
-    Off,
+    /// With what to do about it.
+    Off(&'static str),
     View(Box<View>),
     Forward(Arc<dyn V2Forwarder>),
 }
@@ -46,7 +47,8 @@ pub(super) enum Handler {
 impl Handler {
     pub(super) fn new(v2: V2, service: &Arc<dyn Service>, settings: &ApiSettings) -> Self {
         match v2 {
-            V2::Off => Self::Off,
+            V2::Off => Self::Off("the v2 API is off: start with --enable-v2=true"),
+            V2::Absent => Self::Off("grpc-proxy has no v2 API: use a proxy with --proxy=on"),
             V2::View(host) => Self::View(Box::new(View::new(service.clone(), host, settings))),
             V2::Forward(forwarder) => Self::Forward(forwarder),
         }
@@ -58,10 +60,7 @@ impl Handler {
         request: Request<Incoming>,
     ) -> Response<Body> {
         match self {
-            Self::Off => {
-                let advice = "the v2 API is off: start with --enable-v2=true";
-                respond::line(StatusCode::NOT_FOUND, advice)
-            }
+            Self::Off(advice) => respond::line(StatusCode::NOT_FOUND, advice),
             Self::View(view) => {
                 let (head, body) = request.into_parts();
                 view.serve(caller::identify(&head.headers, connection), head, body).await

@@ -159,7 +159,7 @@ fn tls(
         allowed_cns: values.list(&format!("{word}-cert-allowed-cn")),
         allowed_hostnames: values.list(&format!("{word}-cert-allowed-hostname")),
         auto_tls,
-        ..protocol(values)?
+        ..protocol(values, "cipher-suites")?
     };
     let is_listening = side == TlsSide::Client || values.text("proxy") == "off";
     if is_listening && (settings.can_serve() || settings.client_cert_auth) {
@@ -173,14 +173,17 @@ fn tls(
 }
 
 /// What both sides share: versions and cipher suites.
-fn protocol(values: &Values) -> Result<TlsSettings, ConfigError> {
+pub(in crate::config) fn protocol(
+    values: &Values,
+    suites_flag: &str,
+) -> Result<TlsSettings, ConfigError> {
     let version = |name| values.text(name).parse::<TlsVersion>().ok();
     let (min_version, max_version) = (version("tls-min-version"), version("tls-max-version"));
     if max_version.is_some() && min_version > max_version {
         refuse!("{} is newer than --tls-max-version", values.origin("tls-min-version"));
     }
-    let origin = values.origin("cipher-suites");
-    let suites = values.list("cipher-suites");
+    let origin = values.origin(suites_flag);
+    let suites = values.list(suites_flag);
     if !suites.is_empty() && min_version == Some(TlsVersion::V1_3) {
         refuse!("{origin} applies to TLS 1.2, which --tls-min-version rules out; remove one");
     }

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 pub(crate) use self::cluster::parse_initial_cluster;
 use self::gates::Gates;
+pub(super) use self::listeners::protocol;
 use super::error::{ConfigError, Notice, refuse};
 use super::flag::Treatment;
 use super::groups::*;
@@ -47,7 +48,7 @@ pub(super) fn config(values: &mut Values) -> Result<Config, ConfigError> {
     })
 }
 
-fn report_flags_without_effect(values: &mut Values) -> Result<(), ConfigError> {
+pub(super) fn report_flags_without_effect(values: &mut Values) -> Result<(), ConfigError> {
     for flag in values.given().collect::<Vec<_>>() {
         let origin = values.origin(flag.name);
         match flag.treatment {

@@ -43,11 +43,13 @@ pub(crate) struct ResolveError {
     pub answer: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SrvTarget {
+    pub priority: u16,
     /// Without the final dot.
     pub host: String,
     pub port: u16,
+    pub weight: u16,
 }
 
 impl Resolver {
@@ -101,12 +103,17 @@ impl Resolver {
             let records = self.dns().await?.services(&parse_name(service)?).await?;
             let mut found: Vec<_> = (records.iter())
                 .filter_map(|record| match &record.data {
-                    RData::SRV(srv) => Some((srv.priority, text(&srv.target), srv.port)),
+                    RData::SRV(srv) => Some(SrvTarget {
+                        priority: srv.priority,
+                        host: text(&srv.target),
+                        port: srv.port,
+                        weight: srv.weight,
+                    }),
                     _ => None,
                 })
                 .collect();
             found.sort();
-            Ok(found.into_iter().map(|(_, host, port)| SrvTarget { host, port }).collect())
+            Ok(found)
         })
         .await
     }

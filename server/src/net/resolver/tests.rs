@@ -107,7 +107,8 @@ async fn assert_finds_every_kind(resolver: &Resolver, case: impl std::fmt::Debug
         resolver.reverse([127, 0, 0, 2].into())
     );
     assert_eq!(ips, "[127.0.0.2]", "{case:?}");
-    assert_eq!(services.unwrap(), [SrvTarget { host: "a.test".into(), port: 2380 }], "{case:?}");
+    let places: Vec<_> = services.unwrap().into_iter().map(|it| (it.host, it.port)).collect();
+    assert_eq!(places, [("a.test".into(), 2380)], "{case:?}");
     assert_eq!(names.unwrap(), ["a.test"], "{case:?}");
 }
 

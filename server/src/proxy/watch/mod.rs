@@ -4,11 +4,17 @@
 //! The proxy hands out the client's watch IDs itself. Toward a member a watch goes by a ticket that
 //! is never used twice, so a late reply cannot be taken for another watch's.
 
+mod feed;
+mod pump;
 mod reply;
+mod shared;
+mod sharing;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
@@ -17,12 +23,15 @@ use quorate_proto::etcdserverpb::{
 };
 use quorate_proto::{Code, Method, NO_WATCH, RpcError};
 
-use self::reply::WatchReply;
+use self::reply::{Fragments, WatchReply};
+use self::shared::{Access, Bells};
+use self::sharing::Seat;
 use super::relay::{Conversation, Outbox};
+use super::upstream::Upstream;
 use crate::service::{RpcResult, decode};
 
-/// The most that a reply could hold if it came in one piece.
-const MAX_FRAGMENTED_BYTES: usize = i32::MAX as usize;
+pub(super) use shared::Sharer;
+pub(super) use sharing::Groups;
 
 type Ticket = i64;
 
@@ -41,6 +50,31 @@ pub(super) struct Watches {
     told_revision: i64,
     /// For the replies that the proxy makes up.
     header: Option<ResponseHeader>,
+    /// Both are `None` once the client has asked for progress.
+    sharer: Option<Sharer>,
+    access: Option<Access>,
+    bells: Bells,
+    /// The member's replies wait while this watch reads the last of its feed.
+    returning: Option<Ticket>,
+    /// The client's progress request waits until all watches are back on this stream.
+    owes_progress: bool,
+}
+
+/// Where a watch's events come from.
+#[derive(Clone, Copy, PartialEq)]
+enum Source {
+    /// The member has yet to answer its creation.
+    Pending,
+    Own,
+    /// Nowhere, until the member confirms the end of its own watch. That shows that its permission
+    /// has held up to a moment when the feed was running. etcd may send a cancelled watch's last
+    /// events without their `prev_kv`, so those are taken from the feed.
+    Joining,
+    Feed,
+    /// The member has yet to say where the new watch starts.
+    Returning,
+    /// The feed up to this revision, and then its own stream.
+    FeedUntil(i64),
 }
 
 struct Watch {
@@ -50,10 +84,13 @@ struct Watch {
     id: Option<i64>,
     /// The first revision that the client has not heard of.
     next: i64,
-    /// The member was asked to start one revision before this; those events are repeats.
+    /// Events before this revision are repeats.
     overlap_until: Option<i64>,
-    /// Held back until the last arrives, so that the client never holds half of a reply.
-    fragments: Vec<WatchReply>,
+    fragments: Fragments,
+    source: Source,
+    seat: Option<Seat>,
+    /// Why the member cancelled the feed that it was reading.
+    denial: Option<String>,
 }
 
 impl Conversation for Watches {
@@ -61,16 +98,28 @@ impl Conversation for Watches {
 
     /// What follows a creation may name the new watch, so it waits until that has its ID.
     fn takes_request(&self) -> bool {
-        self.unconfirmed.is_empty()
+        self.is_settled()
+    }
+
+    fn takes_reply(&self) -> bool {
+        self.returning.is_none()
     }
 
     fn on_request(&mut self, request: Bytes, out: &mut Outbox) -> RpcResult<()> {
         // A copy, or each watch would keep one of the connection's read buffers alive.
         match decode::<WatchRequest>(Bytes::copy_from_slice(&request))?.request_union {
             Some(RequestUnion::CreateRequest(request)) => {
-                let next = request.start_revision;
-                let fragments = Vec::new();
-                self.create(Watch { request, id: None, next, overlap_until: None, fragments }, out);
+                let watch = Watch {
+                    next: request.start_revision,
+                    request,
+                    id: None,
+                    overlap_until: None,
+                    fragments: Fragments::default(),
+                    source: Source::Pending,
+                    seat: None,
+                    denial: None,
+                };
+                self.create(watch, out);
             }
             Some(RequestUnion::CancelRequest(WatchCancelRequest { watch_id })) => {
                 if let Some(ticket) = self.tickets.remove(&watch_id) {
@@ -84,7 +133,11 @@ impl Conversation for Watches {
                     });
                 }
             }
-            Some(RequestUnion::ProgressRequest(_)) => self.request_progress(out),
+            Some(RequestUnion::ProgressRequest(_)) => {
+                self.stop_sharing(out);
+                self.owes_progress = true;
+                self.request_owed_progress(out);
+            }
             None => {}
         }
         Ok(())
@@ -92,34 +145,30 @@ impl Conversation for Watches {
 
     fn on_reply(&mut self, reply: Bytes, out: &mut Outbox) -> RpcResult<()> {
         let reply: WatchReply = decode(reply)?;
-        if reply.revision() >= self.header.map_or(0, |header| header.revision) {
-            self.header = reply.header;
-        }
+        self.note_header(&reply);
+        let ticket = reply.watch_id;
         if reply.created {
-            return self.on_created(reply, out);
-        }
-        if reply.watch_id == NO_WATCH {
+            self.on_created(reply, out)?;
+        } else if ticket == NO_WATCH {
             self.on_progress_of_all(&reply, out);
         } else if reply.canceled {
-            self.on_canceled(reply, out);
-        } else {
+            self.on_canceled(reply, out)?;
+        } else if self.live.get(&ticket).is_some_and(|watch| watch.source == Source::Own) {
             self.on_news(reply, out)?;
+            self.try_to_join(ticket, out);
         }
+        self.request_owed_progress(out);
         Ok(())
     }
 
-    fn resume(&mut self, out: &mut Outbox) {
-        self.unconfirmed.clear();
-        for mut watch in std::mem::take(&mut self.live).into_values() {
-            // A member reports no progress while a watch starts beyond its latest revision, as one
-            // that had caught up would. So the new member starts at a revision that exists.
-            let has_begun = watch.next > watch.request.start_revision.max(1);
-            watch.overlap_until = has_begun.then_some(watch.next);
-            self.create(watch, out);
-        }
-        if self.progress_covers.take().is_some() {
-            self.request_progress(out);
-        }
+    fn poll_aside(&mut self, context: &mut Context<'_>, out: &mut Outbox) -> Poll<RpcResult<()>> {
+        let Some(ticket) = ready!(self.bells.rung.poll_recv(context)) else { return Poll::Pending };
+        Poll::Ready(self.on_bell(ticket, out).map(|()| self.request_owed_progress(out)))
+    }
+
+    fn resume(&mut self, member: &Arc<Upstream>, out: &mut Outbox) {
+        self.access = self.sharer.as_ref().map(|sharer| sharer.access(member));
+        self.start_over(out);
     }
 
     fn is_complete(&self) -> bool {
@@ -128,17 +177,58 @@ impl Conversation for Watches {
 }
 
 impl Watches {
+    pub(super) fn new(sharer: Sharer) -> Self {
+        Self { sharer: Some(sharer), ..Self::default() }
+    }
+
+    fn is_settled(&self) -> bool {
+        self.unconfirmed.is_empty() && self.returning.is_none()
+    }
+
+    fn note_header(&mut self, reply: &WatchReply) {
+        if reply.revision() >= self.header.map_or(0, |header| header.revision) {
+            self.header = reply.header;
+        }
+    }
+
+    fn start_over(&mut self, out: &mut Outbox) {
+        self.unconfirmed.clear();
+        self.returning = None;
+        for mut watch in std::mem::take(&mut self.live).into_values() {
+            watch.seat = None;
+            self.carry_on(watch, out);
+        }
+        if self.progress_covers.take().is_some() | std::mem::take(&mut self.owes_progress) {
+            self.request_progress(out);
+        }
+    }
+
+    /// A member reports no progress while a watch starts beyond its latest revision, as one that had
+    /// caught up would. So the new watch starts at a revision that exists.
+    fn carry_on(&mut self, mut watch: Watch, out: &mut Outbox) {
+        let has_begun = watch.next > watch.request.start_revision.max(1);
+        watch.overlap_until = has_begun.then_some(watch.next);
+        self.create(watch, out);
+    }
+
     fn create(&mut self, mut watch: Watch, out: &mut Outbox) {
+        watch.source = Source::Pending;
+        watch.seat.iter_mut().for_each(Seat::leave);
+        let start_revision = watch.next - i64::from(watch.overlap_until.is_some());
+        self.ask_for(watch, start_revision, out);
+    }
+
+    fn ask_for(&mut self, mut watch: Watch, start_revision: i64, out: &mut Outbox) {
         self.last_ticket += 1;
         let request = WatchCreateRequest {
             watch_id: self.last_ticket,
-            start_revision: watch.next - i64::from(watch.overlap_until.is_some()),
+            start_revision,
             // Moves an idle watch along, so that its place is not compacted before it resumes.
             progress_notify: true,
             ..watch.request.clone()
         };
         ask(out, RequestUnion::CreateRequest(request));
-        watch.fragments.clear();
+        watch.fragments = Fragments::default();
         self.tickets.extend(watch.id.map(|id| (id, self.last_ticket)));
         self.unconfirmed.push_back(self.last_ticket);
         self.live.insert(self.last_ticket, watch);
@@ -146,8 +236,16 @@ impl Watches {
 
     fn end(&mut self, ticket: Ticket, out: &mut Outbox) -> Option<Watch> {
         let watch = self.live.remove(&ticket)?;
-        ask(out, RequestUnion::CancelRequest(WatchCancelRequest { watch_id: ticket }));
+        if !matches!(watch.source, Source::Feed | Source::Joining) {
+            cancel(out, ticket);
+        }
         Some(watch)
+    }
+
+    fn request_owed_progress(&mut self, out: &mut Outbox) {
+        if self.is_settled() && std::mem::take(&mut self.owes_progress) {
+            self.request_progress(out);
+        }
     }
 
     fn request_progress(&mut self, out: &mut Outbox) {
@@ -160,7 +258,20 @@ impl Watches {
         let Some(watch) = self.live.get_mut(&ticket) else { return Ok(()) };
         let wanted = watch.request.watch_id;
         match (watch.id, reply.canceled) {
-            (Some(_), false) => return Ok(()),
+            (Some(_), false) if watch.source == Source::Returning => {
+                return self.on_returned(ticket, reply.revision(), out);
+            }
+            (Some(_), false) => {
+                (watch.source, watch.denial) = (Source::Own, None);
+                self.try_to_join(ticket, out);
+                return Ok(());
+            }
+            // The member would have cancelled this watch as it did the feed.
+            (Some(watch_id), true) if watch.denial.is_some() => {
+                reply.cancel_reason = watch.denial.take().unwrap_or_default();
+                (reply.watch_id, reply.created) = (watch_id, false);
+                self.live.remove(&ticket);
+            }
             // Most likely the token has expired. A client whose stream breaks logs in and resumes.
             (Some(_), true) => {
                 let text = format!("proxy: a watch cannot resume: {}", reply.cancel_reason);
@@ -182,25 +293,36 @@ impl Watches {
                     reply.watch_id = free.next().unwrap_or_default();
                     self.next_id = reply.watch_id + 1;
                 }
-                watch.id = Some(reply.watch_id);
+                (watch.id, watch.source) = (Some(reply.watch_id), Source::Own);
                 if watch.next == 0 {
                     watch.next = reply.next_revision();
                 }
                 self.tickets.insert(reply.watch_id, ticket);
+                self.try_to_join(ticket, out);
             }
         }
         out.tell(&reply);
         Ok(())
     }
 
-    fn on_canceled(&mut self, reply: WatchReply, out: &mut Outbox) {
-        let Some(mut watch) = self.end(reply.watch_id, out) else { return };
+    fn on_canceled(&mut self, reply: WatchReply, out: &mut Outbox) -> RpcResult<()> {
+        let is_as_asked = reply.compact_revision == 0 && reply.cancel_reason.is_empty();
+        if let Some(watch) = self.live.get_mut(&reply.watch_id)
+            && watch.source == Source::Joining
+            && is_as_asked
+        {
+            (watch.source, watch.fragments) = (Source::Feed, Fragments::default());
+            watch.overlap_until = Some(watch.next);
+            return self.read_feed(reply.watch_id, out);
+        }
+        let Some(mut watch) = self.end(reply.watch_id, out) else { return Ok(()) };
         let only_overlap_is_lost = watch.overlap_until.take() == Some(reply.compact_revision);
         match watch.id {
             _ if only_overlap_is_lost => self.create(watch, out),
             Some(watch_id) => out.tell(&WatchReply { watch_id, ..reply }),
             None => {}
         }
+        Ok(())
     }
 
     /// Events, or the progress of one watch.
@@ -219,20 +341,13 @@ impl Watches {
             }
             return Ok(());
         }
-        let is_last = !reply.fragment;
         if let Some(first_new) = watch.overlap_until {
             reply.drop_events_before(first_new)?;
         }
-        if !reply.events.is_empty() || !watch.fragments.is_empty() {
-            watch.fragments.push(reply);
+        if reply.events.is_empty() && watch.fragments.is_empty() {
+            return Ok(());
         }
-        if !is_last {
-            let held = watch.fragments.iter().map(prost::Message::encoded_len).sum::<usize>();
-            let too_large =
-                || RpcError::new(Code::ResourceExhausted, "proxy: a reply is too large");
-            return if held > MAX_FRAGMENTED_BYTES { Err(too_large()) } else { Ok(()) };
-        }
-        for fragment in watch.fragments.drain(..) {
+        for fragment in watch.fragments.complete_with(reply)?.into_iter().flatten() {
             if let Some(revision) = fragment.last_event_revision()? {
                 watch.next = revision.saturating_add(1);
                 self.told_revision = self.told_revision.max(revision);
@@ -258,6 +373,10 @@ impl Watches {
         }
         out.tell(reply);
     }
+}
+
+fn cancel(out: &mut Outbox, ticket: Ticket) {
+    ask(out, RequestUnion::CancelRequest(WatchCancelRequest { watch_id: ticket }));
 }
 
 fn ask(out: &mut Outbox, request: RequestUnion) {

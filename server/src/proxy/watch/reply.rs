@@ -3,8 +3,12 @@
 use bytes::Bytes;
 use quorate_proto::etcdserverpb::ResponseHeader;
 use quorate_proto::mvccpb::Event;
+use quorate_proto::{Code, RpcError};
 
 use crate::service::{RpcResult, decode};
+
+/// The most that a reply could hold if it came in one piece.
+const MAX_FRAGMENTED_BYTES: usize = i32::MAX as usize;
 
 #[derive(Clone, PartialEq, prost::Message)]
 pub(super) struct WatchReply {
@@ -51,4 +55,30 @@ impl WatchReply {
 
 fn revision_of(event: &Bytes) -> RpcResult<i64> {
     Ok(decode::<Event>(event.clone())?.kv.map_or(0, |kv| kv.mod_revision))
+}
+
+/// The start of a reply, held back until its end arrives, so that nobody holds half of one.
+#[derive(Default)]
+pub(super) struct Fragments(Vec<WatchReply>);
+
+impl Fragments {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// All the parts, if `reply` is the last.
+    pub(super) fn complete_with(
+        &mut self,
+        reply: WatchReply,
+    ) -> RpcResult<Option<Vec<WatchReply>>> {
+        let is_last = !reply.fragment;
+        self.0.push(reply);
+        if is_last {
+            return Ok(Some(std::mem::take(&mut self.0)));
+        }
+        if self.0.iter().map(prost::Message::encoded_len).sum::<usize>() > MAX_FRAGMENTED_BYTES {
+            return Err(RpcError::new(Code::ResourceExhausted, "proxy: a reply is too large"));
+        }
+        Ok(None)
+    }
 }

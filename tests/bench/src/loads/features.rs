@@ -1,6 +1,6 @@
 //! What the proxy and authentication cost.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use quorate_harness::request::{bytes, prefix_end};
 use quorate_harness::{Client, Node, Process, command, eventually_ok};
@@ -57,6 +57,31 @@ pub(super) async fn proxy(bench: Bench) -> Vec<Figure> {
     figures.push(Figure::bytes("events that a stalled client is due", flood.bytes()));
     figures.push(Figure::bytes("growth of the proxy's RSS meanwhile", growth));
     figures
+}
+
+/// What the same puts cost the member with one watch behind a proxy, and with many equal ones.
+pub(super) async fn shared_watches(bench: Bench) -> Vec<Figure> {
+    let (one, many) = (cost_of_a_put(&bench, 1).await, cost_of_a_put(&bench, 1000).await);
+    vec![
+        Figure::time("member CPU for a put, 1 watch", one),
+        Figure::time("member CPU for a put, 1,000 watches", many),
+        Figure::new("of that with 1", many.div_duration_f64(one), Unit::Fraction),
+    ]
+}
+
+async fn cost_of_a_put(bench: &Bench, watches: usize) -> Duration {
+    let (mut servers, data) = (bench.start(1, &[]).await, bench.data(10_000, 256));
+    let proxy = servers.cluster.proxy(&bench.program);
+    let _process = spawn_proxy(bench, &proxy, &servers.cluster[0]);
+    eventually_ok("the proxy", async || proxy.client().get("ready?").await).await;
+    let direct = std::mem::replace(&mut servers.targets, vec![proxy.target()]);
+    let watchers = Watchers::create(servers.connect(watches).await, watches, data, Scope::Prefix);
+    let events = watchers.await.read();
+    servers.targets = direct;
+    let meter = servers.meter();
+    servers.send(Work::Put(data), data.keys, 16).await.finish().await;
+    assert_eq!(events.await, data.keys * watches as u64);
+    meter.server_cpu().await.div_f64(data.keys as f64)
 }
 
 fn spawn_proxy(bench: &Bench, proxy: &Node, member: &Node) -> Process {

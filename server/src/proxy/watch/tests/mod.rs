@@ -1,5 +1,7 @@
 //! Each test plays both the client and the members, and reads what the proxy sends as short text.
 
+mod shared;
+
 use prost::Message;
 use quorate_proto::etcdserverpb::WatchResponse;
 use quorate_proto::mvccpb::{Event, KeyValue};
@@ -77,7 +79,7 @@ impl Stream {
     }
 
     fn moves(&mut self) -> &mut Self {
-        self.watches.resume(&mut self.out);
+        self.watches.start_over(&mut self.out);
         self
     }
 

@@ -1,0 +1,43 @@
+//! The life of a process that serves: its first runtime, and the signals that end it.
+
+use quorate_proto::THREAD_STACK_BYTES;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::info;
+
+use crate::net::BoxError;
+use crate::systemd;
+
+/// On a thread of its own, since the main thread's stack is not ours to size.
+pub(crate) fn run<T: Send + 'static, Serving: Future<Output = Result<T, BoxError>>>(
+    serve: impl FnOnce() -> Serving + Send + 'static,
+) -> Result<T, BoxError> {
+    let run = move || {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .thread_stack_size(THREAD_STACK_BYTES)
+            .build()?;
+        let outcome = runtime.block_on(serve());
+        runtime.shutdown_background();
+        outcome
+    };
+    let thread = std::thread::Builder::new().name("chores".into()).stack_size(THREAD_STACK_BYTES);
+    thread.spawn(run)?.join().map_err(|_| "the server panicked")?
+}
+
+pub(crate) struct StopSignals([Signal; 2]);
+
+impl StopSignals {
+    pub(crate) fn new() -> std::io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    pub(crate) async fn received(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        let signal = tokio::select! {
+            _ = terminate.recv() => "terminated",
+            _ = interrupt.recv() => "interrupt",
+        };
+        info!(signal, "received signal; shutting down");
+        systemd::notify("STOPPING=1");
+    }
+}
