@@ -114,7 +114,7 @@ impl Serving {
         for (listener, url, routes) in
             self.idle.0.extract_if(.., |(_, _, routes)| is_wanted(*routes))
         {
-            info!(%url, ?routes, "listening for clients");
+            info!(%url, routes = routes.in_words(), "listening for clients");
             let (api, workers, stop) = (self.api.clone(), self.workers.clone(), self.stop.clone());
             let draining = stop.clone();
             let handle = move |stream, info| {

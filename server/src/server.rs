@@ -83,7 +83,7 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
                 Ok(())
             }
             Halt::Dropped { witness } => {
-                warn!("{}", Bar::Dropped.record(&dir, &format!("{witness:x}")));
+                warn!("{}", Bar::Dropped.record(&dir, &crate::logging::describe_member(witness)));
                 Ok(())
             }
             // Nothing more may be acknowledged, so there is nothing to wait for.

@@ -127,6 +127,7 @@ fn carry_out(plan: Plan, config: &Config, dir: Arc<DataDir>) -> Result<Found, Di
         }
         Plan::Proxy { peer_urls } => return Ok(Found::NoPlace { peer_urls }),
     };
+    founders.iter().chain(&known).for_each(|it| crate::logging::name_member(it.id, &it.name));
     let stored = stored::create(dir, local_rules(config), member_id, cluster_id, &founders)?;
     auto::retire_nonce(&stored.dir)?;
     Ok(Found::Member { stored: stored.into(), known })

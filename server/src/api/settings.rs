@@ -57,3 +57,14 @@ pub(crate) enum Routes {
     /// `--listen-metrics-urls`: metrics and health.
     MetricsOnly,
 }
+
+impl Routes {
+    pub(crate) fn in_words(self) -> &'static str {
+        match self {
+            Self::All => "all",
+            Self::GrpcOnly => "grpc",
+            Self::HttpOnly => "http",
+            Self::MetricsOnly => "metrics",
+        }
+    }
+}

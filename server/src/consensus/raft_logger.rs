@@ -16,10 +16,16 @@ impl Drain for ToTracing {
         match record.level() {
             Level::Critical | Level::Error => tracing::error!("raft: {}", record.msg()),
             Level::Warning => tracing::warn!("raft: {}", record.msg()),
+            Level::Info if only_names_a_type(&record.msg().to_string()) => {}
             // It prints IDs in decimal; the member logs elections itself.
             Level::Info => tracing::debug!("raft: {}", record.msg()),
             Level::Debug | Level::Trace => {}
         }
         Ok(())
     }
+}
+
+/// The crate announces two of its constructors.
+fn only_names_a_type(message: &str) -> bool {
+    message == "newRaft" || message.starts_with("RawNode created")
 }

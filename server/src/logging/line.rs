@@ -8,6 +8,7 @@ use serde_json::Value;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level};
 
+use super::members;
 use crate::config::LogFormat;
 
 /// Longer messages and fields are cut, since they may hold a client's text.
@@ -67,7 +68,11 @@ impl Line {
     pub(super) fn add(&mut self, name: &str, value: Value) {
         match value {
             Value::String(text) if name == "message" => self.message = cut(text),
-            Value::String(text) => self.fields.push((name.replace('_', "-"), cut(text).into())),
+            Value::String(text) => {
+                let member = members::name_in(name, &text);
+                self.fields.push((name.replace('_', "-"), cut(text).into()));
+                self.fields.extend(member.map(|it| (format!("{name}-name"), cut(it).into())));
+            }
             other => self.fields.push((name.replace('_', "-"), other)),
         }
     }

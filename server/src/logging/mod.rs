@@ -1,6 +1,7 @@
 //! Log lines as etcd writes them, sent to their outputs by a thread of their own.
 
 mod line;
+mod members;
 mod output;
 mod queue;
 mod rotation;
@@ -17,6 +18,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 pub(crate) use self::line::escape_controls;
 use self::line::{Line, Severity};
+pub(crate) use self::members::{describe_member, name_member};
 use self::output::Output;
 use self::queue::Queue;
 use crate::config::{LogConfig, LogFormat, LogOutput};
@@ -95,6 +97,18 @@ pub(crate) fn warnings_of<T>(work: impl FnOnce() -> T) -> (T, Vec<String>) {
     let (sender, warnings) = mpsc::channel();
     let collector = tracing_subscriber::registry().with(Collector(sender));
     (tracing::subscriber::with_default(collector, work), warnings.try_iter().collect())
+}
+
+/// Runs `work`. In a command, which has no log, its warnings go to standard error.
+pub(crate) fn showing_warnings<T>(work: impl FnOnce() -> T) -> T {
+    if LOGGER.get().is_some() {
+        return work();
+    }
+    let (outcome, warnings) = warnings_of(work);
+    for warning in warnings {
+        let _ = writeln!(io::stderr(), "quorate: {warning}");
+    }
+    outcome
 }
 
 /// A member that has lost one of its threads must not go on looking healthy.

@@ -114,9 +114,9 @@ impl Member {
     /// A member is gone if the applicant answers in its place. A name alone is easily shared, and
     /// its owner may only be restarting.
     async fn check_may_replace(&self, former: &MemberInfo, nonce: &str) -> RpcResult<()> {
-        let id = former.id;
+        let (id, member) = (former.id, crate::logging::describe_member(former.id));
         if self.is_connected(id) {
-            return Err(refusal(format!("member {id:x} runs with that name or peer URL")));
+            return Err(refusal(format!("member {member} runs with that name or peer URL")));
         }
         let ask =
             |url| async move { self.peers.extension(&url, STANDING_ROUTE, Bytes::new()).await };
@@ -135,7 +135,7 @@ impl Member {
             return Ok(());
         }
         Err(refusal(format!(
-            "member {id:x} has that name or peer URL, and may come back. It is replaced once a \
+            "member {member} has that name or peer URL, and may come back. It is replaced once a \
              quorate leader has missed it for --replace-absent-after; if it is gone for good, run \
              `etcdctl member remove {id:x}`"
         )))

@@ -5,6 +5,8 @@ use prost::Message as _;
 use prost::encoding::{DecodeContext, decode_key, skip_field};
 use quorate_proto::raftpb::{Message, MessageType};
 
+use crate::logging::describe_member;
+
 /// etcd's limit.
 pub(super) const MAX_MESSAGE_BYTES: usize = 512 << 20;
 
@@ -27,9 +29,9 @@ pub(super) enum BadMessage {
     Undecodable(#[from] prost::DecodeError),
     #[error("a message of type {0} does not belong here")]
     Type(i32),
-    #[error("a message is addressed to member {0:x}")]
+    #[error("a message is addressed to member {}", describe_member(*.0))]
     Receiver(u64),
-    #[error("a message claims to be from member {0:x}")]
+    #[error("a message claims to be from member {}", describe_member(*.0))]
     Sender(u64),
 }
 

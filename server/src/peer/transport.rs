@@ -226,6 +226,7 @@ impl Transport {
 
     fn enroll_all(&self, roster: &mut Roster, members: &[MemberInfo], standing: Standing) {
         for member in members {
+            crate::logging::name_member(member.id, &member.name);
             self.enroll(roster, member.id, member.peer_urls.iter().map(String::as_str), standing);
         }
     }

@@ -72,16 +72,16 @@ impl Api {
         stop: CancellationToken,
     ) {
         let wire = Wire::new(stream);
-        let remote = info.remote;
+        let remote = info.remote.map(tracing::field::display);
         // A token of its own keeps each poll off a lock that all connections share.
         let (stop, sequel) = (stop.child_token(), Mutex::default());
         let connection = Arc::new(Connection { api: self, info, routes, stop, sequel });
         tokio::select! {
             biased;
             ended = connection.serve(&wire) => if let Err(error) = ended {
-                debug!(?remote, %error, "client connection failed");
+                debug!(remote, %error, "client connection failed");
             },
-            () = connection.overstays(&wire) => debug!(?remote, "closing a silent connection"),
+            () = connection.overstays(&wire) => debug!(remote, "closing a silent connection"),
         }
         _ = timeout(CLOSE_TIMEOUT, wire.close()).await;
     }
