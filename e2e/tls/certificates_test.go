@@ -2,6 +2,7 @@
 package tls
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -45,12 +46,17 @@ func (w workshop) openssl(args string) string {
 
 func (w workshop) path(name string) string { return filepath.Join(w.dir, name) }
 
+func (w workshop) write(name, text string) string {
+	require.NoError(w.t, os.WriteFile(w.path(name), []byte(text), 0o600))
+	return w.path(name)
+}
+
 // issue makes name.pem and name.key.
 func (w workshop) issue(name, keyCommand, signer, extensions string, options ...string) *framework.TLSFiles {
 	command, keyOptions, _ := strings.Cut(keyCommand, " ")
 	w.openssl(command + " -out " + name + ".key " + keyOptions)
 	w.openssl("req -new -key " + name + ".key -subj /CN=" + name + " -out request")
-	require.NoError(w.t, os.WriteFile(w.path("extensions"), []byte(extensions), 0o600))
+	w.write("extensions", extensions)
 	signing := "-CA " + signer + ".pem -CAkey " + signer + ".key"
 	if signer == name {
 		signing = "-signkey " + name + ".key"
@@ -144,4 +150,21 @@ func TestWeakKeysAndHashesAreRefusedByName(t *testing.T) {
 		node.Spawn()
 		require.Regexp(t, "--cert-file "+files.Cert+".*"+fault, node.Fails())
 	}
+}
+
+func TestOpenSSLsTrustSettingsAreNotDroppedSilently(t *testing.T) {
+	t.Parallel()
+	w, other := newWorkshop(t), newWorkshop(t)
+	files := w.issue("server", sec1P256, "ca", forLoopback)
+	first := w.openssl("x509 -in ca.pem -trustout") + "\n"
+	files.CA = w.write("bundle.pem", first+other.openssl("x509 -in ca.pem -trustout -addreject clientAuth"))
+	node := serve(t, framework.Quorate(t), files)
+	node.WaitForLog(fmt.Sprintf("bundle.pem at line %d has a PEM block that is not used: it carries OpenSSL's trust",
+		strings.Count(first, "\n")+1))
+	require.Equal(t, 1, strings.Count(node.Log(), "is not used"))
+	files.CA = w.path("ca.pem")
+	require.True(t, admits(t, node, files))
+	stranger := other.issue("client", sec1P256, "ca", forLoopback)
+	stranger.CA = files.CA
+	require.False(t, admits(t, node, stranger))
 }

@@ -33,7 +33,9 @@ async fn only_a_valid_certificate_from_a_trusted_authority_gets_in() {
     let stranger = Ca::new("stranger");
     server.assert_refuses(&trusting(&ca, stranger.issue("x")), "unknown authority").await;
     let namesake = Ca::new("root");
-    server.assert_refuses(&trusting(&ca, namesake.issue("x")), "InvalidSignature").await;
+    server
+        .assert_refuses(&trusting(&ca, namesake.issue("x")), "has its name, but another key")
+        .await;
     server.assert_refuses(&ca.sign(&spec("x", |_| {}).expired()), "expired on").await;
     let early = spec("x", |it| it.params.not_before = date_time_ymd(3000, 1, 1));
     server.assert_refuses(&ca.sign(&early), "not valid before").await;
@@ -57,9 +59,9 @@ async fn every_kind_of_key_and_chain_works_on_both_ends() {
     server.assert_admits(&ca.sign(&spec("x", |_| {}).authority())).await;
 
     let lapsed = root.intermediate(spec("lapsed", |_| {}).expired());
-    server.assert_refuses(&lapsed.issue("x"), "CertExpired").await;
-    let unusual = lapsed.sign(&spec("x", |_| {}).authority());
-    server.assert_refuses(&unusual, "unknown authority").await;
+    server.assert_refuses(&lapsed.issue("x"), "which expired on").await;
+    let unusual = lapsed.sign(&spec("unusual", |_| {}).authority());
+    server.assert_refuses(&unusual, "CN=unusual\\\" depends on").await;
 
     let for_data = spec("for data", |it| it.params.key_usages = vec![DigitalSignature]);
     server.assert_refuses(&root.intermediate(for_data).issue("x"), "for data").await;

@@ -4,7 +4,9 @@ mod checks;
 mod listeners;
 mod names;
 mod peers;
+mod pem;
 mod reload;
+mod reports;
 mod startup;
 
 use quorate_harness::{Ca, Client, Http, Node, Target, TlsFiles, free_port};

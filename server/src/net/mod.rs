@@ -31,7 +31,7 @@ pub(crate) use resolver::{ResolveError, Resolver};
 pub(crate) use socket::{SocketOptions, descriptor_limit};
 pub(crate) use stream::Stream;
 pub(crate) use tls::{
-    AutoTls, ClientTls, PeerHosts, ServerTls, TlsError, TlsSettings, TlsSide, TlsVersion,
+    AutoTls, ClientTls, Finding, PeerHosts, ServerTls, TlsError, TlsSettings, TlsSide, TlsVersion,
 };
 pub(crate) use unfinished::Unfinished;
 pub(crate) use url::Url;

@@ -46,7 +46,11 @@ impl AsyncRead for Stream {
         cx: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        delegate!(self.get_mut(), inner => Pin::new(inner).poll_read(cx, buffer))
+        match self.get_mut() {
+            Stream::Tcp(inner) => Pin::new(inner).poll_read(cx, buffer),
+            Stream::Unix(inner) => Pin::new(inner).poll_read(cx, buffer),
+            Stream::Tls(inner) => Pin::new(inner).poll_read(cx, buffer).map_err(super::tls::reword),
+        }
     }
 }
 

@@ -68,7 +68,7 @@ async fn examine(mut config: Config, report: &mut Report) -> Result<(), BoxError
     }
     let resolver = Resolver::system();
     names::check(&config, &resolver, report.section("names")).await;
-    certificates::check(&config, &resolver, report.section("certificates")).await;
+    certificates::check(&config, &resolver, report.section("certificates"));
     let contents = data_dir::check(&config, report.section("data"));
     ports::check(&config, contents.is_in_use, report.section("ports"));
     peers::check(&config, &resolver, &contents, report.section("peers")).await;

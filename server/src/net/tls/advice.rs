@@ -4,7 +4,7 @@ use rustls::pki_types::UnixTime;
 use tracing::warn;
 
 use super::certificate::Certificate;
-use super::{TlsError, TlsSettings, TlsSide};
+use super::{Finding, TlsError, TlsSettings, TlsSide};
 use crate::net::Url;
 
 pub(super) const NEAR_EXPIRY_SECONDS: i64 = 30 * 24 * 3600;
@@ -64,5 +64,18 @@ pub(super) fn check_certificate(settings: &TlsSettings, der: &[u8], advertised: 
     let verified = |url: &&Url| url.is_tls() && !url.is_unix() && !settings.is_self_signed();
     for host in advertised.iter().filter(verified).map(Url::host).filter(|it| !covers.cover(it)) {
         warn!(flag, host, %covers, "the certificate does not cover an advertised host");
+    }
+}
+
+/// Names each of our certificates that the other end will refuse, as far as our own files tell.
+pub(super) fn check_acceptance(settings: &TlsSettings, advertised: &[Url]) {
+    // A file that does not load stops the start, with a message of its own.
+    for finding in settings.rehearse(advertised).unwrap_or_default() {
+        match finding {
+            Finding::Refused(error) => warn!(error, "the certificate will be refused"),
+            Finding::Doubtful(error) => warn!(error, "the certificate may be refused"),
+            // `check_certificate` names the hosts, and clients often have an authority of their own.
+            Finding::Good(_) | Finding::Uncovered(_) | Finding::OtherAuthority(_) => {}
+        }
     }
 }

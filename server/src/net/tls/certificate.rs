@@ -8,7 +8,9 @@ use x509_parser::oid_registry as oid;
 use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
 use x509_parser::public_key::PublicKey;
 
-const LEAST_RSA_BITS: usize = 2048;
+use super::subject;
+
+const UNCOMPRESSED_POINT: u8 = 4;
 
 pub(super) struct Certificate<'a>(X509Certificate<'a>);
 
@@ -17,14 +19,14 @@ impl<'a> Certificate<'a> {
         match X509Certificate::from_der(der) {
             Ok(([], parsed)) => Ok(Self(parsed)),
             Ok(_) => Err("is malformed: it has trailing bytes".into()),
-            Err(error) => Err(format!("is malformed: {error}")),
+            Err(_) => Err("is malformed: it is not X.509 in DER".into()),
         }
     }
 
     /// The last one counts, as in etcd.
-    pub(super) fn common_name(&self) -> &str {
+    pub(super) fn common_name(&self) -> String {
         let last = self.subject().iter_common_name().last();
-        last.and_then(|name| name.as_str().ok()).unwrap_or_default()
+        last.and_then(|name| subject::text(name.attr_value())).unwrap_or_default()
     }
 
     pub(super) fn hosts(&self) -> Hosts {
@@ -34,9 +36,7 @@ impl<'a> Certificate<'a> {
             match *name {
                 GeneralName::DNSName(name) => hosts.names.push(canonical(name)),
                 GeneralName::IPAddress(bytes) => {
-                    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-                    let ip = v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
-                    hosts.ips.extend(ip.map(|ip| ip.to_canonical()));
+                    hosts.ips.extend(address(bytes).map(|ip| ip.to_canonical()));
                 }
                 _ => {}
             }
@@ -51,19 +51,24 @@ impl<'a> Certificate<'a> {
         let curves = [oid::OID_EC_P256, oid::OID_NIST_EC_P384, oid::OID_NIST_EC_P521];
         let kind = match self.public_key().parsed() {
             Ok(PublicKey::RSA(key)) => match bit_length(key.modulus) {
-                LEAST_RSA_BITS.. => return Ok(()),
-                bits => format!("a weak {bits}-bit RSA key"),
+                2048..=8192 => return Ok(()),
+                bits @ ..2048 => format!("a weak {bits}-bit RSA key"),
+                bits => format!("a {bits}-bit RSA key"),
             },
-            Ok(PublicKey::EC(_)) if curve.is_some_and(|curve| curves.contains(&curve)) => {
-                return Ok(());
+            Ok(PublicKey::EC(key)) if curve.is_some_and(|curve| curves.contains(&curve)) => {
+                match key.data() {
+                    [UNCOMPRESSED_POINT, ..] => return Ok(()),
+                    _ => "an EC key in compressed form".into(),
+                }
             }
             Ok(PublicKey::EC(key)) => {
                 format!("a {}-bit EC key on a weak or unsupported curve", key.key_size())
             }
             Ok(PublicKey::DSA(_)) => "a weak DSA key".into(),
-            _ => return Ok(()),
+            _ if algorithm.algorithm == oid::OID_SIG_ED25519 => return Ok(()),
+            _ => format!("a key of the unsupported kind {}", algorithm.algorithm),
         };
-        Err(format!("has {kind}; use RSA of 2048 bits or more, P-256, P-384, P-521 or Ed25519"))
+        Err(format!("has {kind}; use RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519"))
     }
 
     /// Names a signature whose hash is broken.
@@ -99,13 +104,18 @@ impl<'a> Deref for Certificate<'a> {
 
 impl fmt::Display for Certificate<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "certificate {}", quoted(self.subject()))
+        write!(f, "certificate {}", quoted(subject::describe(self.subject())))
     }
 }
 
 /// A stranger's text, made safe and short enough for a log line.
 pub(super) fn quoted(text: impl fmt::Display) -> String {
     format!("{:?}", text.to_string().chars().take(256).collect::<String>())
+}
+
+pub(super) fn address(bytes: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
+    v4.or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
 }
 
 fn bit_length(number: &[u8]) -> usize {

@@ -10,9 +10,10 @@ use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ConfigBuilder, WantsVerifier};
 use tokio_rustls::TlsConnector;
 
+use super::chain::Role;
 use super::credentials::Credentials;
-use super::trust::Role;
-use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, advice, in_known_words, protocol};
+use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, TlsSide, advice, protocol, wording};
+use crate::logging;
 use crate::net::{Alpn, Stream, Url};
 
 #[derive(Clone)]
@@ -25,9 +26,11 @@ impl ClientTls {
     /// With default settings it presents no certificate and trusts the system's CAs.
     pub(crate) fn load(settings: &TlsSettings) -> Result<Self, TlsError> {
         advice::check_auto_tls(settings)?;
+        let load = || Credentials::load(settings, Role::Client);
+        let is_for_a_command = settings.side == TlsSide::Tool;
         Ok(Self {
             builder: protocol::builder(settings, ClientConfig::builder_with_provider)?,
-            credentials: Credentials::load(settings, Role::Client)?,
+            credentials: if is_for_a_command { logging::showing_warnings(load) } else { load() }?,
         })
     }
 
@@ -52,7 +55,9 @@ impl ClientTls {
         let handshake = TlsConnector::from(Arc::new(config)).connect(name, stream);
         let reason = match tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await {
             Ok(Ok(stream)) => return Ok(Stream::Tls(Box::new(stream.into()))),
-            Ok(Err(error)) => verifier.refusal().unwrap_or_else(|| self.explain(&error)),
+            Ok(Err(error)) => {
+                verifier.refusal().unwrap_or_else(|| self.explain(&wording::reword(error)))
+            }
             Err(_) => "it timed out".into(),
         };
         Err(io::Error::other(format!("the TLS handshake failed: {reason}")))
@@ -73,16 +78,15 @@ impl ClientTls {
     pub(in crate::net) fn explain(&self, error: &(dyn Error + 'static)) -> String {
         let causes = std::iter::successors(Some(error), |&error| error.source());
         let text = causes.map(ToString::to_string).collect::<Vec<_>>().join(": ");
-        let alert = text.split_once("received fatal alert: ").map_or("", |(_, alert)| alert);
+        let alert = text.split_once(wording::ALERT).map_or("", |(_, alert)| alert);
         let flag = self.credentials.settings.side.flag("cert-file");
-        if alert.contains("Certificate") || ["UnknownCA", "DecodeError"].contains(&alert) {
-            let text = in_known_words(&text);
+        if alert.contains("certificate") || alert.starts_with("decode error") {
             return match self.credentials.identity {
                 Some(_) => format!("{text}; it refuses the certificate in {flag}, and logs why"),
                 None => format!("{text}; it demands a certificate, so set {flag} and its key"),
             };
         }
-        if text.contains("corrupt message of type InvalidContentType") {
+        if text.contains(wording::NOT_TLS) {
             return format!("{text}; it does not seem to speak TLS, so check the URL's scheme");
         }
         text

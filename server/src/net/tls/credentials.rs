@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use rustls::sign::CertifiedKey;
 
+use super::chain::Role;
 use super::files::{self, File, Revoked};
 use super::reload::Reloading;
-use super::trust::{Role, Trust};
+use super::trust::Trust;
 use super::verifier::Verifier;
 use super::{TlsError, TlsSettings, auto};
 
@@ -44,17 +45,19 @@ impl Credentials {
         self: &Arc<Self>,
     ) -> io::Result<(Option<Arc<CertifiedKey>>, Arc<Verifier>)> {
         let this = self.clone();
-        let read = move || {
-            let verifies = match this.role {
-                Role::Client => this.settings.verifies_servers(),
-                Role::Server => this.settings.verifies_clients(),
-            };
-            let trust = || this.trust.as_ref().map_or_else(Trust::system, Reloading::current);
-            let revoked = this.revoked.as_ref().map(Reloading::current);
-            let verifier = Verifier::new(this.settings.clone(), verifies.then(trust), revoked);
-            (this.identity.as_ref().map(Reloading::current), Arc::new(verifier))
-        };
+        let read = move || (this.identity.as_ref().map(Reloading::current), this.verifier().into());
         Ok(tokio::task::spawn_blocking(read).await?)
+    }
+
+    /// Reads the files, and so blocks.
+    pub(super) fn verifier(&self) -> Verifier {
+        let verifies = match self.role {
+            Role::Client => self.settings.verifies_servers(),
+            Role::Server => self.settings.verifies_clients(),
+        };
+        let trust = || self.trust.as_ref().map_or_else(Trust::system, Reloading::current);
+        let revoked = self.revoked.as_ref().map(Reloading::current);
+        Verifier::new(self.settings.clone(), verifies.then(trust), revoked)
     }
 }
 

@@ -4,24 +4,31 @@ mod address_check;
 mod advice;
 mod auto;
 mod certificate;
+mod chain;
 mod client;
 mod credentials;
 mod files;
 mod peer_hosts;
+mod pem;
 mod protocol;
 mod rehearsal;
 mod reload;
 mod server;
+mod server_name;
 mod settings;
+mod subject;
 mod trust;
 mod verifier;
+mod wording;
 
 use std::time::Duration;
 
 pub(crate) use client::ClientTls;
 pub(crate) use peer_hosts::PeerHosts;
+pub(crate) use rehearsal::Finding;
 pub(crate) use server::ServerTls;
 pub(crate) use settings::{AutoTls, TlsSettings, TlsSide, TlsVersion};
+pub(super) use wording::reword;
 
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -29,8 +36,3 @@ pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct TlsError(String);
-
-/// For the commonest alert, Go's words, which are what operators search for.
-fn in_known_words(error: &str) -> String {
-    error.replace("received fatal alert: BadCertificate", "remote error: tls: bad certificate")
-}

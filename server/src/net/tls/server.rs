@@ -15,9 +15,10 @@ use tracing::warn;
 
 use super::address_check::AddressCheck;
 use super::certificate::Certificate;
+use super::chain::Role;
 use super::credentials::Credentials;
-use super::trust::Role;
-use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, TlsSide, advice, in_known_words, protocol};
+use super::server_name::{self, Hello};
+use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, TlsSide, advice, protocol, wording};
 use crate::net::{ConnectionInfo, LogLimiter, PeerHosts, Resolver, Stream, Url};
 
 const LINGER: Duration = Duration::from_secs(1);
@@ -30,6 +31,8 @@ pub(crate) struct ServerTls(Arc<Shared>);
 struct Shared {
     credentials: Arc<Credentials>,
     builder: ConfigBuilder<ServerConfig, WantsVerifier>,
+    /// For a client whose server name had to be masked.
+    unmasking_builder: ConfigBuilder<ServerConfig, WantsVerifier>,
     address_check: AddressCheck,
     rejections: LogLimiter,
 }
@@ -42,15 +45,20 @@ impl ServerTls {
         resolver: &Resolver,
     ) -> Result<Option<Self>, TlsError> {
         let builder = protocol::builder(settings, ServerConfig::builder_with_provider)?;
+        let unmasking_builder = protocol::builder(settings, |provider| {
+            ServerConfig::builder_with_provider(server_name::unmasking(&provider))
+        })?;
         if settings.can_serve() {
             advice::check_flags(settings)?;
         }
         let credentials = Credentials::load(settings, Role::Server)?;
         let Some(identity) = &credentials.identity else { return Ok(None) };
         advice::check_certificate(settings, &identity.current().cert[0], advertised);
+        advice::check_acceptance(settings, advertised);
         let (address_check, rejections) =
             (AddressCheck::new(resolver.clone()), LogLimiter::default());
-        Ok(Some(Self(Arc::new(Shared { credentials, builder, address_check, rejections }))))
+        let shared = Shared { credentials, builder, unmasking_builder, address_check, rejections };
+        Ok(Some(Self(Arc::new(shared))))
     }
 
     /// The list that the check of a calling peer's address reads. It starts empty.
@@ -90,10 +98,13 @@ impl ServerTls {
 
     async fn handshake(
         &self,
-        stream: Stream,
+        mut stream: Stream,
         first_byte: u8,
     ) -> Result<TlsStream<Stream>, (String, Option<Stream>)> {
-        let Shared { credentials, builder, .. } = &*self.0;
+        let Shared { credentials, builder, unmasking_builder, .. } = &*self.0;
+        let hello = Hello::read(&mut stream, vec![first_byte]).await;
+        let hello = hello.map_err(|error| (self.explain(error), None))?;
+        let builder = if hello.is_masked { unmasking_builder } else { builder };
         let Ok((Some(identity), verifier)) = credentials.current().await else {
             return Err(("the server is stopping".into(), None));
         };
@@ -106,32 +117,34 @@ impl ServerTls {
         if credentials.settings.side == TlsSide::Client {
             config.alpn_protocols = ["h2", "http/1.1", "http/1.0"].map(Vec::from).into();
         }
-        let accept = TlsAcceptor::from(Arc::new(config)).accept_with(stream, |connection| {
-            connection
-                .read_tls(&mut [first_byte].as_slice())
-                .expect("an empty buffer takes a byte");
-        });
-        accept.into_fallible().await.map_err(|(error, stream)| {
-            let reason = verifier.refusal().unwrap_or_else(|| self.explain(&error));
-            (reason, Some(stream))
+        let config = Arc::new(config);
+        let outcome = match hello.answer(config.clone(), &mut stream).await {
+            Ok(begun) => {
+                let accept = TlsAcceptor::from(config).accept_with(stream, |fresh| *fresh = begun);
+                accept.into_fallible().await
+            }
+            Err(error) => Err((error, stream)),
+        };
+        outcome.map_err(|(error, stream)| {
+            (verifier.refusal().unwrap_or_else(|| self.explain(error)), Some(stream))
         })
     }
 
-    fn explain(&self, error: &std::io::Error) -> String {
+    fn explain(&self, error: std::io::Error) -> String {
         let flag = |name| self.0.credentials.settings.side.flag(name);
-        match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        let cause = error.get_ref().and_then(|inner| inner.downcast_ref()).cloned();
+        let error = wording::reword(error);
+        match cause {
             Some(rustls::Error::NoCertificatesPresented) => format!(
                 "it showed no certificate, and {} or {} demands one from a trusted authority",
                 flag("client-cert-auth"),
                 flag("trusted-ca-file")
             ),
-            Some(rustls::Error::AlertReceived(_)) => format!(
-                "{}; it may not trust the certificate in {}",
-                in_known_words(&error.to_string()),
-                flag("cert-file")
-            ),
-            Some(rustls::Error::PeerIncompatible(why)) => format!(
-                "we share no version or cipher suite ({why:?}); \
+            Some(rustls::Error::AlertReceived(_)) => {
+                format!("{error}; it may not trust the certificate in {}", flag("cert-file"))
+            }
+            Some(rustls::Error::PeerIncompatible(_)) => format!(
+                "we share no version or cipher suite ({error}); \
                  see --tls-min-version, --tls-max-version and --cipher-suites"
             ),
             _ => error.to_string(),

@@ -11,11 +11,11 @@ use webpki::RawPublicKeyEntity;
 
 use super::TlsSettings;
 use super::certificate::{Certificate, quoted};
+use super::chain::{Refusal, Role};
 use super::files::Revoked;
 use super::protocol::ALGORITHMS;
-use super::trust::{Refusal, Role, Trust};
-
-const MAX_INTERMEDIATES: usize = 10;
+use super::server_name;
+use super::trust::Trust;
 
 #[derive(Debug)]
 pub(super) struct Verifier {
@@ -40,21 +40,18 @@ impl Verifier {
         self.refusal.get().cloned()
     }
 
-    /// `host` is the one that we dialed, if we did.
-    fn check(
+    /// `role` is the other end's. `host` is the one that its certificate must cover, if any.
+    pub(super) fn check(
         &self,
         der: &CertificateDer,
         intermediates: &[CertificateDer],
+        role: Role,
         host: Option<&str>,
         now: UnixTime,
     ) -> Result<(), Refusal> {
         let Some(trust) = &self.trust else { return Ok(()) };
-        if intermediates.len() > MAX_INTERMEDIATES {
-            return Err(format!("comes with more than {MAX_INTERMEDIATES} others").into());
-        }
         let flag = |name| self.settings.side.flag(name);
         let denied = |fault| Err(Refusal(CertificateError::NotValidForName, fault));
-        let role = if host.is_some() { Role::Server } else { Role::Client };
         trust.verify(der, intermediates, role, now, &flag("trusted-ca-file"))?;
         for der in [der].into_iter().chain(intermediates) {
             let link = Certificate::parse(der)?;
@@ -71,7 +68,7 @@ impl Verifier {
         let TlsSettings { allowed_cns, allowed_hostnames, .. } = &*self.settings;
         let unlisted =
             |fault| denied(format!("{fault} (client certificate authentication failed)"));
-        if !allowed_cns.is_empty() && !allowed_cns.iter().any(|allowed| allowed == name) {
+        if !allowed_cns.is_empty() && !allowed_cns.contains(&name) {
             let flag = flag("cert-allowed-cn");
             return unlisted(format!("has the CN {}, which {flag} does not list", quoted(name)));
         }
@@ -111,7 +108,8 @@ macro_rules! proof_of_key {
             der: &CertificateDer,
             signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            self.check_proof(der, |key| verify_tls12_signature(message, key, signed))
+            let message = server_name::unmasked(message);
+            self.check_proof(der, |key| verify_tls12_signature(&message, key, signed))
         }
 
         fn verify_tls13_signature(
@@ -159,7 +157,8 @@ impl ClientCertVerifier for Verifier {
         intermediates: &[CertificateDer],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.check(der, intermediates, None, now).map_err(|why| self.refuse(der, why))?;
+        self.check(der, intermediates, Role::Client, None, now)
+            .map_err(|why| self.refuse(der, why))?;
         Ok(ClientCertVerified::assertion())
     }
 
@@ -176,7 +175,8 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let host = host.to_str();
-        self.check(der, intermediates, Some(&host), now).map_err(|why| self.refuse(der, why))?;
+        self.check(der, intermediates, Role::Server, Some(&host), now)
+            .map_err(|why| self.refuse(der, why))?;
         Ok(ServerCertVerified::assertion())
     }
 
