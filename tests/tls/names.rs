@@ -116,6 +116,7 @@ async fn a_member_admits_a_leader_that_was_added_while_it_was_away() {
 async fn a_dead_name_server_stops_neither_a_first_start_nor_a_restart() {
     let (_ca, dns, mut cluster) = pods();
     let _dead = list_a_dead_server_first(&dns);
+    cluster[1].set_flag("--resolve-timeout", "1s");
     cluster.start().await;
     assert_replicates(&mut cluster).await;
     wait_for_line(&cluster[0], &["a name server does not answer"]).await;

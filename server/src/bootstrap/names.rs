@@ -12,8 +12,6 @@ use crate::config::{ClusterSource, Config, InitialCluster};
 use crate::net::{ResolveError, Resolver, Url};
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-/// What a lookup is given when nothing depends on it, or when the deadline is nearly there.
-const BRIEF_LOOKUP: Duration = Duration::from_secs(2);
 
 /// All waiting shares one deadline, `--resolve-timeout` after the start.
 pub(super) struct Names<'a> {
@@ -36,7 +34,8 @@ impl<'a> Names<'a> {
     }
 
     pub(super) async fn warn_of_unresolved(&self, advertised: &[Url]) {
-        let lookups = advertised.iter().map(|url| timeout(BRIEF_LOOKUP, self.addresses(url)));
+        let limit = self.resolver.time_for_a_round().await;
+        let lookups = advertised.iter().map(|url| timeout(limit, self.addresses(url)));
         for (url, lookup) in advertised.iter().zip(join_all(lookups).await) {
             if let Err(error) = lookup.unwrap_or_else(|_| Err(no_answer(url))) {
                 warn!(%url, %error, "a host in --advertise-client-urls does not resolve");
@@ -108,7 +107,9 @@ impl<'a> Names<'a> {
     async fn wait_for_all(&self, flag: &'static str, urls: &[Url]) -> Result<(), BootstrapError> {
         for url in urls {
             loop {
-                let limit = self.deadline.max(Instant::now() + BRIEF_LOOKUP);
+                // Whatever the deadline, a dead name server must not keep the next from answering.
+                let round = self.resolver.time_for_a_round().await;
+                let limit = self.deadline.max(Instant::now() + round);
                 let lookup = timeout_at(limit, self.addresses(url)).await;
                 let Err(cause) = lookup.unwrap_or_else(|_| Err(no_answer(url))) else { break };
                 warn!(

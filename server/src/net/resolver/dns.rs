@@ -66,6 +66,10 @@ impl Dns {
         Self { servers, hickory: builder.with_options(options).build() }
     }
 
+    pub(super) fn conf(&self) -> &Conf {
+        self.servers.conf()
+    }
+
     /// With `needs_ipv6`, a late answer about IPv6 is waited for.
     pub(super) async fn addresses(&self, name: &Name, needs_ipv6: bool) -> Found {
         self.search(name, |candidate| self.both_families(candidate, needs_ipv6)).await
@@ -78,7 +82,7 @@ impl Dns {
     /// Goes below hickory's resolver, which calls all of 127.0.0.0/8 "localhost" without asking.
     pub(super) async fn pointers(&self, ip: IpAddr) -> Found {
         let mut options = DnsRequestOptions::default();
-        options.use_edns = self.servers.conf().options.edns0;
+        options.use_edns = self.conf().options.edns0;
         let query = Query::query(ip.into(), RecordType::PTR);
         let response = self.servers.lookup(query, options).first_answer().await?;
         let response = DnsError::from_response(response).map_err(NetError::from)?;
@@ -92,7 +96,7 @@ impl Dns {
         lookup: impl Fn(Name) -> Lookup,
     ) -> Found {
         let mut miss = Miss::NoName;
-        for candidate in self.servers.conf().candidates(name) {
+        for candidate in self.conf().candidates(name) {
             match lookup(candidate).await {
                 Ok(records) => return Ok(records),
                 Err(another) => miss = miss.max(another),
@@ -102,7 +106,7 @@ impl Dns {
     }
 
     async fn both_families(&self, name: Name, needs_ipv6: bool) -> Found {
-        let options = &self.servers.conf().options;
+        let options = &self.conf().options;
         let mut v4 = pin!(self.records(name.clone(), RecordType::A));
         if options.no_aaaa {
             return v4.await;

@@ -12,6 +12,7 @@ mod tests;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -127,6 +128,13 @@ impl Resolver {
     pub(crate) async fn reverse(&self, ip: IpAddr) -> Result<Vec<String>, ResolveError> {
         let lookup = async { Ok(names_in(&self.dns().await?.pointers(ip).await?)) };
         answered(&ip.to_string(), lookup).await
+    }
+
+    /// Long enough for the last name server to be asked, though all before it are silent.
+    pub(crate) async fn time_for_a_round(&self) -> Duration {
+        const FOR_THE_LAST: Duration = Duration::from_secs(2);
+        let before = |conf: &Conf| conf.timeout() * conf.servers.len().saturating_sub(1) as u32;
+        self.dns().await.map_or(Duration::ZERO, |dns| before(dns.conf())) + FOR_THE_LAST
     }
 
     /// What the hosts file says. One that cannot be read says nothing.
