@@ -1,5 +1,6 @@
 //! The client listener's HTTP APIs, on real processes.
 
+mod alerts;
 mod gateway;
 mod listener;
 mod metrics;

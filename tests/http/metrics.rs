@@ -7,7 +7,7 @@ use quorate_proto::etcdserverpb::{DefragmentRequest, LeaseRevokeRequest};
 use crate::QUORATE;
 
 /// The sum of the series with this name whose labels contain what follows it after a space.
-async fn read(node: &Node, query: &str) -> Option<f64> {
+pub async fn read(node: &Node, query: &str) -> Option<f64> {
     let (name, labels) = query.split_once(' ').unwrap_or((query, ""));
     let text = node.http().get("/metrics").await.text();
     let series = text.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
@@ -15,7 +15,7 @@ async fn read(node: &Node, query: &str) -> Option<f64> {
     chosen.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).reduce(|a, b| a + b)
 }
 
-async fn expect(node: &Node, query: &str, holds: impl Fn(f64) -> bool) {
+pub async fn expect(node: &Node, query: &str, holds: impl Fn(f64) -> bool) {
     eventually(query, async || read(node, query).await.is_some_and(&holds)).await;
 }
 

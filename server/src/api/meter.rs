@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use prometheus::{Histogram, IntCounter};
 use prost::Message;
 use quorate_proto::{Code, Method, RpcError, Shape};
@@ -15,7 +15,7 @@ use tokio::time::{Sleep, sleep, timeout};
 use tracing::warn;
 
 use super::Api;
-use crate::metrics;
+use crate::metrics::{self, CallClock};
 use crate::service::{Caller, Replies, Reply, Requests, RpcResult};
 
 const DEADLINE_PASSED: RpcError = RpcError {
@@ -78,8 +78,10 @@ impl Meter {
 
 /// A call under way. One that is dropped unfinished was cancelled.
 struct Running {
+    method: Method,
     meter: &'static Meter,
     since: Instant,
+    clock: Option<CallClock>,
     finished: bool,
 }
 
@@ -87,11 +89,31 @@ impl Running {
     fn start(method: Method) -> Self {
         let meter = &METERS[method as usize];
         meter.started.inc();
-        Self { meter, since: Instant::now(), finished: false }
+        Self { method, meter, since: Instant::now(), clock: CallClock::of(method), finished: false }
     }
 
-    fn finish(&mut self, code: Code) -> Duration {
-        let (meter, took) = (self.meter, self.since.elapsed());
+    /// A deadline on a wait that has no end of its own is the caller's way to leave, not a failure.
+    fn is_open_ended(&self) -> bool {
+        match self.method {
+            Method::Watch | Method::LeaseKeepAlive | Method::Observe => true,
+            Method::Lock | Method::Campaign => {
+                self.clock.as_ref().is_some_and(CallClock::is_paused)
+            }
+            _ => false,
+        }
+    }
+
+    fn finish(&mut self, mut code: Code) -> Duration {
+        if code == Code::DeadlineExceeded && self.is_open_ended() {
+            code = Code::Cancelled;
+        }
+        let paused = self.clock.as_ref().map_or(Duration::ZERO, CallClock::time_paused);
+        let (meter, took) = (self.meter, self.since.elapsed().saturating_sub(paused));
+        if !paused.is_zero() {
+            metrics::GRPC_PAUSED_SECONDS
+                .with_label_values(&meter.labels)
+                .inc_by(paused.as_secs_f64());
+        }
         self.finished = true;
         meter.handled[code as usize].inc();
         let seconds = || metrics::GRPC_HANDLING_SECONDS.with_label_values(&meter.labels);
@@ -119,7 +141,14 @@ impl Api {
         let mut running = Running::start(method);
         let request = request.inspect_err(|error| _ = running.finish(error.code))?;
         metrics::GRPC_RECEIVED_BYTES.inc_by(request.len() as u64);
-        let call = self.service.unary(method, caller, request.clone());
+        let mut call = self.service.unary(method, caller, request.clone());
+        if let Some(clock) = running.clock.clone() {
+            call = match self.service.is_member() {
+                true => clock.scope(call).boxed(),
+                // Only the member can tell the pauses from the rest, and it reports its own time.
+                false => clock.pause_during(call).boxed(),
+            };
+        }
         let result = match deadline {
             None => call.await,
             Some(limit) => timeout(limit, call).await.unwrap_or(Err(DEADLINE_PASSED)),
@@ -128,8 +157,7 @@ impl Api {
             metrics::GRPC_SENT_BYTES.inc_by(reply.len() as u64);
         }
         let took = running.finish(result.as_ref().map_or_else(|error| error.code, |_| Code::Ok));
-        let waits_by_design = matches!(method, Method::Lock | Method::Campaign);
-        if took > self.settings.slow_request && !waits_by_design && running.meter.may_warn() {
+        if took > self.settings.slow_request && running.meter.may_warn() {
             warn_slow(method, caller, request, &result, took);
         }
         result

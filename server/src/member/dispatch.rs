@@ -15,6 +15,10 @@ use crate::service::{
 };
 
 impl Service for Member {
+    fn is_member(&self) -> bool {
+        true
+    }
+
     fn unary<'a>(
         &'a self,
         method: Method,

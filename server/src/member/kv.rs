@@ -9,7 +9,7 @@ use quorate_proto::etcdserverpb::{
 };
 
 use super::{Member, reply_in_pieces, reply_with};
-use crate::metrics;
+use crate::metrics::{self, CallClock};
 use crate::service::{Caller, Replies, Reply, RpcResult};
 use crate::state::auth::{authorize_range, authorize_txn};
 use crate::state::{Body, RangeStream, View, check};
@@ -116,7 +116,8 @@ impl Member {
     ) -> RpcResult<Reply> {
         let reply = self.write(caller, Operation::Compaction(request)).await?;
         if request.physical {
-            self.views.wait_for(|view| view.trimmed_revision() >= request.revision).await;
+            let trimmed = self.views.wait_for(|view| view.trimmed_revision() >= request.revision);
+            CallClock::current().pause_during(trimmed).await;
         }
         Ok(reply)
     }

@@ -46,6 +46,7 @@ use crate::background;
 use crate::config::Config;
 use crate::consensus::RaftStatus;
 use crate::disk::DataDir;
+use crate::metrics::CallClock;
 use crate::net::PeerHosts;
 use crate::peer::{PeerClient, Transport};
 use crate::service::{Reply, RpcResult};
@@ -214,10 +215,13 @@ async fn scan_in_turn<T: Send + 'static>(
     scan: impl FnOnce() -> T + Send + 'static,
 ) -> RpcResult<T> {
     static TURNS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
-    let turn = TURNS.acquire().await.map_err(|_| error::STOPPED)?;
-    in_background(name, move || {
-        let _turn = turn;
-        scan()
-    })
-    .await
+    let in_turn = async {
+        let turn = TURNS.acquire().await.map_err(|_| error::STOPPED)?;
+        let scan = move || {
+            let _turn = turn;
+            scan()
+        };
+        in_background(name, scan).await
+    };
+    CallClock::current().pause_during(in_turn).await
 }

@@ -51,11 +51,14 @@ impl Member {
 
     pub(super) async fn follow_gauges(self: Arc<Self>) {
         metrics::SERVER_ID.with_label_values(&[format!("{:x}", self.id)]).set(1);
-        metrics::QUOTA_BYTES.set(self.config.storage.quota_bytes.try_into().unwrap_or(-1));
+        // With no quota, -1 would be one that every size has passed.
+        metrics::QUOTA_BYTES.set(self.config.storage.quota_bytes.try_into().unwrap_or(i64::MAX));
         let (gauges, mut had_fault) = (&self.pipeline.gauges, false);
         loop {
             let (size, in_use) = self.db_sizes();
-            metrics::DB_SIZE_BYTES.set(size);
+            metrics::STORE_SIZE_BYTES.set(size);
+            // Alerts compare this one with the quota, which does not count the store's free space.
+            metrics::DB_SIZE_BYTES.set(in_use);
             metrics::DB_SIZE_IN_USE_BYTES.set(in_use);
             metrics::PROPOSALS_COMMITTED.set(gauges.commit_index.load(Relaxed) as i64);
             metrics::PROPOSALS_APPLIED.set(gauges.applied_index.load(Relaxed) as i64);

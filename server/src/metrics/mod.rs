@@ -2,13 +2,17 @@
 //!
 //! A label lookup hashes and locks: on a hot path, resolve the child once and keep it.
 
+mod call_clock;
+
 use std::sync::LazyLock;
 
 use prometheus::core::Collector;
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-    TextEncoder, exponential_buckets,
+    CounterVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
+    IntGaugeVec, Opts, TextEncoder, exponential_buckets,
 };
+
+pub(crate) use call_clock::CallClock;
 
 /// Declares `NAME: Type = "name", "help" [, labels [..]] [, buckets(first, count)];`, where each
 /// bucket is twice the one before. Without `buckets`, a histogram has Prometheus's default ones.
@@ -65,11 +69,15 @@ metrics! {
     WAL_FSYNC_SECONDS: Histogram =
         "etcd_disk_wal_fsync_duration_seconds", "Time to sync the WAL.", buckets(0.001, 14);
     BACKEND_COMMIT_SECONDS: Histogram = "etcd_disk_backend_commit_duration_seconds",
-        "Time to commit a checkpoint.", buckets(0.001, 14);
+        "Time for the disk to commit a checkpoint that has been written.", buckets(0.001, 14);
+    CHECKPOINT_SECONDS: Histogram = "quorate_checkpoint_duration_seconds",
+        "Time for a whole checkpoint, with its pauses for the WAL's sake.", buckets(0.001, 16);
     DEFRAG_SECONDS: Histogram = "etcd_disk_backend_defrag_duration_seconds",
         "Time to rebuild the checkpoint store.", buckets(0.1, 13);
 
-    DB_SIZE_BYTES: IntGauge = "etcd_mvcc_db_total_size_in_bytes", "dbSize, as Status reports it.";
+    DB_SIZE_BYTES: IntGauge = "etcd_mvcc_db_total_size_in_bytes", "What the quota counts.";
+    STORE_SIZE_BYTES: IntGauge =
+        "quorate_store_size_bytes", "The checkpoint store on disk: dbSize, as Status reports it.";
     DB_SIZE_IN_USE_BYTES: IntGauge =
         "etcd_mvcc_db_total_size_in_use_in_bytes", "dbSizeInUse, as Status reports it.";
     RANGES: IntCounter = "etcd_mvcc_range_total", "Ranges read on this member.";
@@ -96,7 +104,11 @@ metrics! {
         labels ["grpc_type", "grpc_service", "grpc_method"];
     GRPC_HANDLED: IntCounterVec = "grpc_server_handled_total", "Calls ended.",
         labels ["grpc_type", "grpc_service", "grpc_method", "grpc_code"];
-    GRPC_HANDLING_SECONDS: HistogramVec = "grpc_server_handling_seconds", "Time for a call.",
+    GRPC_HANDLING_SECONDS: HistogramVec = "grpc_server_handling_seconds",
+        "Time for a call, less what is slow on purpose.",
+        labels ["grpc_type", "grpc_service", "grpc_method"];
+    GRPC_PAUSED_SECONDS: CounterVec = "quorate_grpc_paused_seconds_total",
+        "Time that calls spent on what is slow on purpose.",
         labels ["grpc_type", "grpc_service", "grpc_method"];
     GRPC_RECEIVED_BYTES: IntCounter =
         "etcd_network_client_grpc_received_bytes_total", "Bytes of clients' messages.";

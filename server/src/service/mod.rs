@@ -62,6 +62,11 @@ pub(crate) struct Versions {
 }
 
 pub(crate) trait Service: Send + Sync + 'static {
+    /// Whether calls are answered here, rather than passed on.
+    fn is_member(&self) -> bool {
+        false
+    }
+
     /// Answers a `Shape::Unary` method. Dropping the future abandons the call.
     fn unary<'a>(
         &'a self,

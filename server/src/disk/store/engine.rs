@@ -3,6 +3,7 @@
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -68,8 +69,9 @@ pub(super) type Fill<'a> = dyn FnMut(&mut dyn Transaction) -> Result<(), DiskErr
 pub(super) trait Engine: Send {
     /// Visits every entry in key order.
     fn scan(&self, visit: &mut Visit) -> Result<(), DiskError>;
-    /// Applies all that `fill` does, or none of it, and returns once that is durable.
-    fn commit(&mut self, fill: &mut Fill) -> Result<(), DiskError>;
+    /// Applies all that `fill` does, or none of it, and returns once that is durable. Gives the
+    /// time that the disk took for the last step, which is the same however the rest was paced.
+    fn commit(&mut self, fill: &mut Fill) -> Result<Duration, DiskError>;
     /// Whether it can be used again, without reopening, after a commit found the disk full.
     fn survives_full_disk(&self) -> bool {
         false

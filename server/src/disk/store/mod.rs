@@ -12,6 +12,7 @@ mod tests;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use engine::{Backend, COMMIT_BYTES, Visit};
 use quorate_proto::Bucket;
@@ -107,7 +108,8 @@ impl Store {
 
     /// Applies `changes` atomically and durably. If the disk is full, call again later with the
     /// same changes, and any that followed them; but after `StoreSpent`, adopt another store.
-    pub(crate) fn commit(&mut self, changes: &[Change]) -> Result<(), DiskError> {
+    /// Gives the time that the disk took to make them durable, once they were written.
+    pub(crate) fn commit(&mut self, changes: &[Change]) -> Result<Duration, DiskError> {
         self.rows.commit(changes)
     }
 

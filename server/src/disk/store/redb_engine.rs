@@ -4,8 +4,11 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use redb::{BackendError, Database, ReadableDatabase, ReadableTable, Table, TableDefinition};
 
 use super::engine::{COMMIT_BYTES, Engine, Fill, Transaction, Visit};
@@ -18,6 +21,7 @@ const CACHE_BYTES: usize = 3 * COMMIT_BYTES;
 pub(super) struct Redb {
     database: Database,
     path: PathBuf,
+    sync_time: Arc<Mutex<Duration>>,
 }
 
 impl Redb {
@@ -29,6 +33,7 @@ impl Redb {
             .truncate(false)
             .mode(0o600)
             .open(path);
+        let sync_time = Arc::<Mutex<Duration>>::default();
         // Without the check, redb trusts its record of free pages, and might overwrite live ones.
         let database = Database::builder()
             .set_cache_size(CACHE_BYTES)
@@ -37,8 +42,9 @@ impl Redb {
                 file: file.on("open", path)?,
                 unsynced: AtomicUsize::new(0),
                 pace,
+                sync_time: sync_time.clone(),
             });
-        Ok(Self { database: named(database, path)?, path: path.into() })
+        Ok(Self { database: named(database, path)?, path: path.into(), sync_time })
     }
 }
 
@@ -53,11 +59,13 @@ impl Engine for Redb {
         Ok(())
     }
 
-    fn commit(&mut self, fill: &mut Fill) -> Result<(), DiskError> {
+    fn commit(&mut self, fill: &mut Fill) -> Result<Duration, DiskError> {
         let path = &self.path;
         let transaction = named(self.database.begin_write(), path)?;
         fill(&mut Writing { table: named(transaction.open_table(BLOCKS), path)?, path })?;
-        named(transaction.commit(), path)
+        *self.sync_time.lock() = Duration::ZERO;
+        named(transaction.commit(), path)?;
+        Ok(*self.sync_time.lock())
     }
 }
 
@@ -98,6 +106,15 @@ struct Storage {
     file: File,
     unsynced: AtomicUsize,
     pace: Pace,
+    /// Spent in the syncs that redb asks for, and not in those between paced steps.
+    sync_time: Arc<Mutex<Duration>>,
+}
+
+impl Storage {
+    fn sync(&self) -> Result<(), BackendError> {
+        self.unsynced.store(0, Relaxed);
+        Ok(self.file.sync_data().map_err(files::never_retried)?)
+    }
 }
 
 impl redb::StorageBackend for Storage {
@@ -114,14 +131,16 @@ impl redb::StorageBackend for Storage {
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        self.unsynced.store(0, Relaxed);
-        Ok(self.file.sync_data().map_err(files::never_retried)?)
+        let began = Instant::now();
+        self.sync()?;
+        *self.sync_time.lock() += began.elapsed();
+        Ok(())
     }
 
     fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
         let unsynced = self.unsynced.load(Relaxed);
         if unsynced >= self.pace.step_bytes() {
-            self.sync_data()?;
+            self.sync()?;
             self.pace.rest_after(unsynced);
         }
         self.unsynced.fetch_add(data.len(), Relaxed);

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use quorate_proto::Bucket;
 
@@ -95,6 +96,7 @@ impl RowStore {
 
     fn append(&mut self, engine: &mut dyn Engine, blocks: Vec<Block>) -> Result<(), DiskError> {
         self.transact(engine, |_, rewrite| blocks.iter().try_for_each(|block| rewrite.put(block)))
+            .map(drop)
     }
 
     /// Opens a store and visits its rows. They are to be trusted only if this succeeds.
@@ -133,7 +135,7 @@ impl RowStore {
         &self.path
     }
 
-    pub(super) fn commit(&mut self, changes: &[Change]) -> Result<(), DiskError> {
+    pub(super) fn commit(&mut self, changes: &[Change]) -> Result<Duration, DiskError> {
         let Some(mut engine) = self.engine.take() else {
             *self = Self::open(&self.path, self.backend, &self.pace, |_, _, _| Ok(()))?;
             return self.commit(changes);
@@ -207,9 +209,9 @@ impl RowStore {
         &mut self,
         engine: &mut dyn Engine,
         fill: impl Fn(&Self, &mut Rewrite) -> Result<(), DiskError>,
-    ) -> Result<(), DiskError> {
+    ) -> Result<Duration, DiskError> {
         let (mut summary, mut changed) = (self.summary, Vec::new());
-        engine.commit(&mut |transaction| {
+        let sync_time = engine.commit(&mut |transaction| {
             let (pace, changed) = (&self.pace, &mut changed);
             fill(self, &mut Rewrite { transaction, pace, summary: &mut summary, changed })?;
             transaction.put(SUMMARY_KEY, &summary.encode())
@@ -221,7 +223,7 @@ impl RowStore {
                 None => self.blocks.remove(&key),
             };
         }
-        Ok(())
+        Ok(sync_time)
     }
 }
 

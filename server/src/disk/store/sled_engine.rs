@@ -63,16 +63,20 @@ impl Sled {
     }
 
     /// On Linux, sled's own flush only calls `sync_file_range`, and skips blobs and directories.
-    fn sync(&mut self) -> Result<(), DiskError> {
+    /// Gives the time of the slowest file, since their number grows with the commit.
+    fn sync(&mut self) -> Result<Duration, DiskError> {
+        let mut slowest = Duration::ZERO;
         let blobs: HashSet<_> = files::list(&self.path.join("blobs"))?.into_iter().collect();
         for path in blobs.difference(&self.synced_blobs).chain(&files::list(&self.path)?) {
             // sled removes files in the background.
             if let Some(file) = files::unless_missing(File::open(path)).on("open", path)? {
+                let began = Instant::now();
                 file.sync_all().map_err(files::never_retried).on("sync", path)?;
+                slowest = slowest.max(began.elapsed());
             }
         }
         self.synced_blobs = blobs;
-        files::sync(&self.path)
+        files::sync(&self.path).map(|()| slowest)
     }
 }
 
@@ -84,7 +88,7 @@ impl Engine for Sled {
         })
     }
 
-    fn commit(&mut self, fill: &mut Fill) -> Result<(), DiskError> {
+    fn commit(&mut self, fill: &mut Fill) -> Result<Duration, DiskError> {
         let mut writing = Writing { engine: self, batch: sled::Batch::default(), bytes: 0 };
         fill(&mut writing)?;
         self.require_room(writing.bytes)?;

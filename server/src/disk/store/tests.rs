@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use proptest::prelude::*;
 use quorate_proto::Bucket;
@@ -132,7 +133,7 @@ impl Engine for Full {
         self.0.scan(visit)
     }
 
-    fn commit(&mut self, fill: &mut Fill) -> Result<(), DiskError> {
+    fn commit(&mut self, fill: &mut Fill) -> Result<Duration, DiskError> {
         if self.1 {
             self.0.commit(fill)?;
         }

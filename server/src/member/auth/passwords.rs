@@ -8,6 +8,7 @@ use bytes::Bytes;
 use quorate_proto::{Code, RpcError, error};
 use tokio::sync::Semaphore;
 
+use crate::metrics::CallClock;
 use crate::service::RpcResult;
 use crate::state::auth::hash_password;
 
@@ -71,7 +72,10 @@ impl Passwords {
             let _turn = turn;
             work()
         };
-        crate::member::in_background("bcrypt", work_in_turn).await
+        // The wait for a turn does count: it shows more logins than the member can take.
+        CallClock::current()
+            .pause_during(crate::member::in_background("bcrypt", work_in_turn))
+            .await
     }
 }
 

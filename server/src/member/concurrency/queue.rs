@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use tracing::warn;
 
 use super::client::{Client, delete, get, put, txn, watch_after, write_if};
+use crate::metrics::CallClock;
 use crate::service::RpcResult;
 
 /// How long leaving is tried, whether or not the caller is still there.
@@ -49,7 +50,7 @@ impl Queue {
     pub(super) async fn take_turn(self, lease: i64, value: Bytes) -> RpcResult<Option<Turn>> {
         let (reply, turn) = oneshot::channel();
         let (took, taken) = oneshot::channel();
-        tokio::spawn(self.stand_in_line(lease, value, reply, taken));
+        tokio::spawn(CallClock::current().scope(self.stand_in_line(lease, value, reply, taken)));
         let turn = turn.await.map_err(|_| error::STOPPED)?;
         let _ = took.send(());
         turn
@@ -71,7 +72,7 @@ impl Queue {
         let result = match is_first {
             true => Ok(Some(turn)),
             false => tokio::select! {
-                result = self.wait(&entry) => result,
+                result = CallClock::current().pause_during(self.wait(&entry)) => result,
                 () = reply.closed() => Err(error::CANCELED),
             },
         };

@@ -71,7 +71,7 @@ impl Checkpointer {
     }
 
     fn commit(&mut self, changes: &[Change]) -> Result<(), DiskError> {
-        let _timer = metrics::BACKEND_COMMIT_SECONDS.start_timer();
+        let _timer = metrics::CHECKPOINT_SECONDS.start_timer();
         until_there_is_room(|| match self.store.commit(changes) {
             Err(error @ DiskError::StoreSpent { .. }) => {
                 error!(%error, "the checkpoint store will be rebuilt; the WAL loses nothing");
@@ -79,7 +79,9 @@ impl Checkpointer {
                 let _ = self.reports.send(Report::StoreIsSpent);
                 Ok(())
             }
-            committed => committed,
+            committed => {
+                committed.map(|took| metrics::BACKEND_COMMIT_SECONDS.observe(took.as_secs_f64()))
+            }
         })
     }
 
