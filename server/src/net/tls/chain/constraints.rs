@@ -4,10 +4,8 @@
 use std::mem::discriminant;
 use std::net::IpAddr;
 
-use x509_parser::asn1_rs::{Any, Class, FromDer};
-
 use super::Link;
-use super::extensions::{elements, sequence};
+use super::der::{Der, SEQUENCE, group};
 use super::general_name::{Name, is_domain, mailbox, uri_host};
 
 #[derive(Default)]
@@ -19,25 +17,19 @@ pub(super) struct Constraints<'a> {
 }
 
 impl<'a> Constraints<'a> {
-    pub(super) fn read(der: &'a [u8]) -> Option<Self> {
-        let mut all = Self::default();
-        let lists = sequence(der)?;
-        for list in &lists {
-            let bases = match (list.class(), list.tag().0) {
-                (Class::ContextSpecific, 0) => &mut all.permitted,
-                (Class::ContextSpecific, 1) => &mut all.excluded,
-                _ => return None,
-            };
-            for subtree in elements(list.data)? {
-                let (_, base) = Any::from_der(subtree.data).ok()?;
-                match Name::read_base(&base).ok()? {
-                    Some(base) => bases.push(base),
-                    None => all.has_other_forms = true,
-                }
-            }
-        }
-        let is_in_order = lists.is_sorted_by(|a, b| a.tag().0 < b.tag().0);
-        (is_in_order && lists.iter().any(|list| !list.data.is_empty())).then_some(all)
+    pub(super) fn read(mut value: Der<'a>) -> Option<Self> {
+        let mut lists = value.take(SEQUENCE)?;
+        let mut bases = |number| {
+            let subtrees = lists.optional(group(number))?.unwrap_or_default();
+            subtrees.list(|rest| Name::read_base(&mut rest.take(SEQUENCE)?))
+        };
+        let (permitted, excluded) = (bases(0)?, bases(1)?);
+        let is_whole = lists.0.is_empty() && value.0.is_empty();
+        (is_whole && permitted.len() + excluded.len() > 0).then(|| Self {
+            has_other_forms: permitted.contains(&None) || excluded.contains(&None),
+            permitted: permitted.into_iter().flatten().collect(),
+            excluded: excluded.into_iter().flatten().collect(),
+        })
     }
 
     /// The end of a sentence about the authority, if it may not vouch for `name`.

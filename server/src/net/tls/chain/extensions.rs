@@ -1,18 +1,32 @@
 //! The extensions that bear on a path.
-//!
-//! x509-parser passes over name constraints that it cannot read, which would lift them. So those,
-//! and the names that they apply to, are read here from their elements.
 
 use std::collections::HashSet;
 
-use x509_parser::asn1_rs::{Any, Class, FromDer, Oid, Tag};
-use x509_parser::prelude::{
-    ParsedExtension as Parsed, X509Certificate, X509Extension, X509Version,
-};
+use x509_parser::asn1_rs::Oid;
 
 use super::constraints::Constraints;
-use super::general_name::Name;
+use super::der::{BIT_STRING, Der, INTEGER, OCTET_STRING, SEQUENCE, field, group};
+use super::general_name::{Name, URI};
 use super::policy::Policies;
+
+const SUBJECT_KEY_ID: &[u8] = &[0x55, 29, 14];
+const KEY_USAGE: &[u8] = &[0x55, 29, 15];
+const ALTERNATIVE_NAMES: &[u8] = &[0x55, 29, 17];
+const BASIC_CONSTRAINTS: &[u8] = &[0x55, 29, 19];
+const NAME_CONSTRAINTS: &[u8] = &[0x55, 29, 30];
+const DISTRIBUTION_POINTS: &[u8] = &[0x55, 29, 31];
+const POLICIES: &[u8] = &[0x55, 29, 32];
+const POLICY_MAPPINGS: &[u8] = &[0x55, 29, 33];
+const AUTHORITY_KEY_ID: &[u8] = &[0x55, 29, 35];
+const POLICY_CONSTRAINTS: &[u8] = &[0x55, 29, 36];
+const EXTENDED_KEY_USAGE: &[u8] = &[0x55, 29, 37];
+const INHIBIT_ANY_POLICY: &[u8] = &[0x55, 29, 54];
+const AUTHORITY_ACCESS: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 1, 1];
+
+const ANY_USAGE: &[u8] = &[0x55, 29, 37, 0];
+const SERVER_AUTH: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 3, 1];
+const CLIENT_AUTH: &[u8] = &[0x2b, 6, 1, 5, 5, 7, 3, 2];
+const KEY_CERT_SIGN: u8 = 0x04;
 
 #[derive(Default)]
 pub(super) struct Extensions<'a> {
@@ -23,113 +37,118 @@ pub(super) struct Extensions<'a> {
     pub is_for_servers: bool,
     pub names: Vec<Name<'a>>,
     pub constraints: Option<Constraints<'a>>,
-    pub policies: Policies,
+    pub policies: Policies<'a>,
     /// Something that is marked critical, and that we would not enforce.
     pub unsupported: Option<String>,
 }
 
 impl<'a> Extensions<'a> {
-    pub(super) fn of(certificate: &X509Certificate<'a>) -> Result<Self, String> {
+    pub(super) fn read(list: Der<'a>) -> Result<Self, String> {
         let mut all = Self {
             signs_certificates: true,
             is_for_clients: true,
             is_for_servers: true,
             ..Self::default()
         };
+        let entries = list.list(|rest| {
+            let mut entry = rest.take(SEQUENCE)?;
+            Some((entry.oid()?, entry.flag()?, entry.take(OCTET_STRING)?))
+        });
         let mut seen = HashSet::new();
-        let has_any = certificate.version() == X509Version::V3;
-        for extension in certificate.extensions().iter().filter(|_| has_any) {
-            let id = extension.oid.to_id_string();
-            all.add(&id, extension).ok_or_else(|| match title(&id) {
-                Some(title) => format!("its {title} extension is invalid"),
-                None => format!("its extension {id} is invalid"),
-            })?;
-            if let Some(id) = seen.replace(id) {
-                return Err(format!("it has the extension {id} twice"));
+        for (id, is_critical, value) in entries.ok_or("its list of extensions is invalid")? {
+            if !seen.insert(id) {
+                return Err(format!("it has {} twice", title(id)));
             }
+            all.add(id, is_critical, value).ok_or_else(|| format!("{} is invalid", title(id)))?;
         }
         Ok(all)
     }
 
-    fn add(&mut self, id: &str, extension: &X509Extension<'a>) -> Option<()> {
+    fn add(&mut self, id: &[u8], is_critical: bool, mut value: Der<'a>) -> Option<()> {
         let mut unsupported = None;
-        match (id, extension.parsed_extension()) {
-            (KEY_USAGE, Parsed::KeyUsage(usage)) => {
-                self.signs_certificates = usage.flags & 0x1ff == 0 || usage.key_cert_sign();
+        match id {
+            SUBJECT_KEY_ID | AUTHORITY_KEY_ID | AUTHORITY_ACCESS if is_critical => return None,
+            KEY_USAGE => {
+                let [padding @ 0..8, bits @ ..] = value.take(BIT_STRING)?.0 else { return None };
+                let spare = bits.last().map_or(0, |last| last.trailing_zeros());
+                (spare >= u32::from(*padding)).then_some(())?;
+                let is_unset = bits.iter().zip([0xff, 0x80]).all(|(byte, known)| byte & known == 0);
+                self.signs_certificates = is_unset || bits[0] & KEY_CERT_SIGN != 0;
             }
-            (BASIC_CONSTRAINTS, Parsed::BasicConstraints(basic)) => {
-                self.is_authority = basic.ca;
-                self.path_length = basic.path_len_constraint.map(|most| most as usize);
-            }
-            (EXTENDED_KEY_USAGE, Parsed::ExtendedKeyUsage(usage)) => {
-                let is_open = usage.any || sequence(extension.value)?.is_empty();
-                self.is_for_clients = is_open || usage.client_auth;
-                self.is_for_servers = is_open || usage.server_auth;
-            }
-            (ALTERNATIVE_NAMES, _) => {
-                for element in sequence(extension.value)? {
-                    self.names.extend(Name::read(&element).ok()?);
+            BASIC_CONSTRAINTS => {
+                let mut fields = value.take(SEQUENCE)?;
+                self.is_authority = fields.flag()?;
+                if let Some(most) = fields.optional(INTEGER)? {
+                    self.path_length = Some(most.integer()?.try_into().ok()?);
                 }
+            }
+            EXTENDED_KEY_USAGE => {
+                let usages = value.take(SEQUENCE)?.list(Der::oid)?;
+                let is_open = usages.is_empty() || usages.contains(&ANY_USAGE);
+                self.is_for_clients = is_open || usages.contains(&CLIENT_AUTH);
+                self.is_for_servers = is_open || usages.contains(&SERVER_AUTH);
+            }
+            ALTERNATIVE_NAMES => {
+                self.names =
+                    value.take(SEQUENCE)?.list(Name::read)?.into_iter().flatten().collect();
                 if self.names.is_empty() {
                     unsupported = Some("a list of alternative names in other forms only".into());
                 }
             }
-            (NAME_CONSTRAINTS, _) => {
-                if self.constraints.insert(Constraints::read(extension.value)?).has_other_forms {
+            NAME_CONSTRAINTS => {
+                if self.constraints.insert(Constraints::read(value)?).has_other_forms {
                     unsupported = Some("a constraint on directory names or other forms".into());
                 }
             }
-            (POLICIES, _) => {
-                for policy in sequence(extension.value)? {
-                    let (_, id) = Oid::from_der(policy.data).ok()?;
-                    self.policies.asserted.insert(id.to_owned()).then_some(())?;
+            POLICIES => {
+                for mut policy in value.take(SEQUENCE)?.sequences()? {
+                    self.policies.asserted.insert(policy.oid()?).then_some(())?;
                 }
             }
-            (POLICY_MAPPINGS, Parsed::PolicyMappings(list)) => {
-                for pair in &list.mappings {
-                    let to = self.policies.mappings.entry(pair.issuer_domain_policy.to_owned());
-                    to.or_default().push(pair.subject_domain_policy.to_owned());
+            POLICY_MAPPINGS => {
+                for mut pair in value.take(SEQUENCE)?.sequences()? {
+                    self.policies.mappings.entry(pair.oid()?).or_default().push(pair.oid()?);
                 }
             }
-            (POLICY_CONSTRAINTS, Parsed::PolicyConstraints(counts)) => {
-                self.policies.require_after = counts.require_explicit_policy;
-                self.policies.inhibit_mapping_after = counts.inhibit_policy_mapping;
+            POLICY_CONSTRAINTS => {
+                let mut fields = value.take(SEQUENCE)?;
+                self.policies.require_after = count(fields.optional(field(0))?)?;
+                self.policies.inhibit_mapping_after = count(fields.optional(field(1))?)?;
             }
-            (INHIBIT_ANY_POLICY, Parsed::InhibitAnyPolicy(count)) => {
-                self.policies.inhibit_any_after = Some(count.skip_certs);
+            INHIBIT_ANY_POLICY => {
+                self.policies.inhibit_any_after = count(Some(value.take(INTEGER)?))?
             }
-            (DISTRIBUTION_POINTS, _) => drop(sequence(extension.value)?),
-            (SUBJECT_KEY_ID, Parsed::SubjectKeyIdentifier(_)) if !extension.critical => {}
-            (AUTHORITY_KEY_ID | AUTHORITY_ACCESS, _) if !extension.critical => {
-                sequence(extension.value)?;
+            // We have no use for the rest, but an etcd peer refuses them if they are malformed.
+            SUBJECT_KEY_ID => _ = value.take(OCTET_STRING)?,
+            AUTHORITY_KEY_ID => _ = value.take(SEQUENCE)?.optional(field(0))?,
+            AUTHORITY_ACCESS => {
+                for mut access in value.take(SEQUENCE)?.sequences()? {
+                    access.oid().and(access.optional(URI))?;
+                }
             }
-            _ if title(id).is_some() => return None,
-            _ => unsupported = Some(format!("the extension {id}")),
+            DISTRIBUTION_POINTS => {
+                for mut point in value.take(SEQUENCE)?.sequences()? {
+                    if let Some(mut name) = point.optional(group(0))? {
+                        name.take(group(0))?.optional(URI)?;
+                    }
+                }
+            }
+            _ => unsupported = Some(title(id)),
         }
-        if extension.critical && unsupported.is_some() {
+        if is_critical && unsupported.is_some() {
             self.unsupported = unsupported;
         }
         Some(())
     }
 }
 
-const SUBJECT_KEY_ID: &str = "2.5.29.14";
-const KEY_USAGE: &str = "2.5.29.15";
-const ALTERNATIVE_NAMES: &str = "2.5.29.17";
-const BASIC_CONSTRAINTS: &str = "2.5.29.19";
-const NAME_CONSTRAINTS: &str = "2.5.29.30";
-const DISTRIBUTION_POINTS: &str = "2.5.29.31";
-const POLICIES: &str = "2.5.29.32";
-const POLICY_MAPPINGS: &str = "2.5.29.33";
-const AUTHORITY_KEY_ID: &str = "2.5.29.35";
-const POLICY_CONSTRAINTS: &str = "2.5.29.36";
-const EXTENDED_KEY_USAGE: &str = "2.5.29.37";
-const INHIBIT_ANY_POLICY: &str = "2.5.29.54";
-const AUTHORITY_ACCESS: &str = "1.3.6.1.5.5.7.1.1";
+/// A count that is left out or negative sets no limit.
+fn count(contents: Option<Der>) -> Option<Option<u32>> {
+    contents.map_or(Some(None), |it| Some(it.integer()?.try_into().ok()))
+}
 
-/// `None` for an extension that we do not know.
-fn title(id: &str) -> Option<&'static str> {
-    Some(match id {
+fn title(id: &[u8]) -> String {
+    let name = match id {
         SUBJECT_KEY_ID => "subject key identifier",
         KEY_USAGE => "key usage",
         ALTERNATIVE_NAMES => "subject alternative name",
@@ -141,28 +160,9 @@ fn title(id: &str) -> Option<&'static str> {
         AUTHORITY_KEY_ID => "authority key identifier",
         POLICY_CONSTRAINTS => "policy constraints",
         EXTENDED_KEY_USAGE => "extended key usage",
-        INHIBIT_ANY_POLICY => "inhibit anyPolicy",
+        INHIBIT_ANY_POLICY => "inhibit any policy",
         AUTHORITY_ACCESS => "authority information access",
-        _ => return None,
-    })
-}
-
-/// The elements of the one SEQUENCE that `der` holds.
-pub(super) fn sequence(der: &[u8]) -> Option<Vec<Any<'_>>> {
-    match &elements(der)?[..] {
-        [one] if (one.class(), one.tag()) == (Class::Universal, Tag::Sequence) => {
-            elements(one.data)
-        }
-        _ => None,
-    }
-}
-
-pub(super) fn elements(mut der: &[u8]) -> Option<Vec<Any<'_>>> {
-    let mut all = Vec::new();
-    while !der.is_empty() {
-        let (rest, element) = Any::from_der(der).ok()?;
-        all.push(element);
-        der = rest;
-    }
-    Some(all)
+        _ => return format!("the extension {:.100}", Oid::new(id.into()).to_id_string()),
+    };
+    format!("the {name} extension")
 }

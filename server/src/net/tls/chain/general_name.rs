@@ -3,9 +3,13 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use x509_parser::asn1_rs::{Any, Class};
+use super::der::{Der, field};
+use crate::net::tls::certificate::{address, quoted};
 
-use crate::net::tls::certificate::quoted;
+const MAILBOX: u8 = field(1);
+const DNS: u8 = field(2);
+pub(super) const URI: u8 = field(6);
+const IP: u8 = field(7);
 
 /// An alternative name or, in a constraint, the base of a subtree.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,22 +21,20 @@ pub(super) enum Name<'a> {
     Ip(&'a [u8]),
 }
 
-pub(super) struct Malformed;
-
+/// Each method gives `None` if the name is malformed, and `Some(None)` if it has another form.
 impl<'a> Name<'a> {
-    /// An alternative name, or `None` for another form.
-    pub(super) fn read(element: &Any<'a>) -> Result<Option<Self>, Malformed> {
-        match Self::read_unchecked(element)? {
-            Some(Self::Ip(bytes)) if ![4, 16].contains(&bytes.len()) => Err(Malformed),
-            Some(Self::Uri(uri)) if uri_host(uri).is_none() => Err(Malformed),
-            name => Ok(name),
-        }
+    /// An alternative name.
+    pub(super) fn read(der: &mut Der<'a>) -> Option<Option<Self>> {
+        Self::read_unchecked(der).filter(|name| match name {
+            Some(Self::Ip(bytes)) => address(bytes).is_some(),
+            Some(Self::Uri(uri)) => uri_host(uri).is_some(),
+            _ => true,
+        })
     }
 
-    /// The base of a subtree, or `None` for another form.
-    pub(super) fn read_base(element: &Any<'a>) -> Result<Option<Self>, Malformed> {
-        let Some(base) = Self::read_unchecked(element)? else { return Ok(None) };
-        let is_valid = match base {
+    /// The base of a subtree.
+    pub(super) fn read_base(der: &mut Der<'a>) -> Option<Option<Self>> {
+        let is_valid = |base| match base {
             Self::Ip(bytes) => [8, 32].contains(&bytes.len()) && is_mask(&bytes[bytes.len() / 2..]),
             Self::Mailbox(text) if text.contains('@') => mailbox(text).is_some(),
             Self::Uri(text) if text.parse::<IpAddr>().is_ok() => false,
@@ -40,21 +42,19 @@ impl<'a> Name<'a> {
                 text != "." && is_domain(text.strip_prefix('.').unwrap_or(text))
             }
         };
-        if is_valid { Ok(Some(base)) } else { Err(Malformed) }
+        Self::read_unchecked(der).filter(|base| base.is_none_or(is_valid))
     }
 
-    fn read_unchecked(element: &Any<'a>) -> Result<Option<Self>, Malformed> {
-        if element.class() != Class::ContextSpecific || element.header.is_constructed() {
-            return Ok(None);
-        }
-        let text = || str::from_utf8(element.data).ok().filter(|it| it.is_ascii()).ok_or(Malformed);
-        Ok(Some(match element.tag().0 {
-            1 => Self::Mailbox(text()?),
-            2 => Self::Dns(text()?),
-            6 => Self::Uri(text()?),
-            7 => Self::Ip(element.data),
-            _ => return Ok(None),
-        }))
+    fn read_unchecked(der: &mut Der<'a>) -> Option<Option<Self>> {
+        let (tag, Der(bytes)) = der.any()?;
+        let text = || str::from_utf8(bytes).ok().filter(|it| it.is_ascii());
+        Some(match tag {
+            MAILBOX => Some(Self::Mailbox(text()?)),
+            DNS => Some(Self::Dns(text()?)),
+            URI => Some(Self::Uri(text()?)),
+            IP => Some(Self::Ip(bytes)),
+            _ => None,
+        })
     }
 }
 
@@ -64,7 +64,7 @@ impl fmt::Display for Name<'_> {
             Self::Mailbox(text) => write!(f, "mail address {}", quoted(text)),
             Self::Dns(text) => write!(f, "DNS name {}", quoted(text)),
             Self::Uri(text) => write!(f, "URI {}", quoted(text)),
-            Self::Ip(bytes) => match crate::net::tls::certificate::address(bytes) {
+            Self::Ip(bytes) => match address(bytes) {
                 Some(ip) => write!(f, "address {ip}"),
                 None => f.write_str("address"),
             },

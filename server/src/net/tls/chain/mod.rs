@@ -5,9 +5,13 @@
 //! that etcd refuses. `e2e/tls` compares this module with etcd on written and random chains.
 
 mod constraints;
+mod der;
 mod extensions;
+mod fields;
 mod general_name;
 mod policy;
+#[cfg(test)]
+mod tests;
 
 use rustls::CertificateError;
 use rustls::pki_types::SubjectPublicKeyInfoDer;
@@ -49,9 +53,9 @@ pub(super) struct Link<'a> {
 impl<'a> Link<'a> {
     pub(super) fn parse(der: &'a [u8]) -> Result<Self, String> {
         let certificate = Certificate::parse(der)?;
-        let malformed = |fault| format!("is malformed: {fault}");
-        check_fields(&certificate).map_err(malformed)?;
-        Ok(Self { extensions: Extensions::of(&certificate).map_err(malformed)?, certificate })
+        let extensions = fields::check(&certificate).and_then(Extensions::read);
+        let extensions = extensions.map_err(|fault| format!("is malformed: {fault}"))?;
+        Ok(Self { certificate, extensions })
     }
 
     /// What rules a certificate out at any time, in any chain.
@@ -96,11 +100,11 @@ impl<'a> Link<'a> {
         let (message, signature) = (signed.tbs_certificate.as_ref(), &signed.signature_value.data);
         // An algorithm's identifier starts with the tag, the length and the bytes of its OID.
         let oid = signed.signature_algorithm.algorithm.as_bytes();
-        let named = ALGORITHMS.all.iter().filter(|it| {
+        let mut named = ALGORITHMS.all.iter().filter(|it| {
             let id = it.signature_alg_id();
             usize::from(id[1]) == oid.len() && id[2..].starts_with(oid)
         });
-        named.into_iter().any(|it| key.verify_signature(*it, message, signature).is_ok())
+        named.any(|it| key.verify_signature(*it, message, signature).is_ok())
     }
 
     pub(super) fn is_self_issued(&self) -> bool {
@@ -117,20 +121,6 @@ impl<'a> Link<'a> {
             && self.certificate.public_key().raw == other.certificate.public_key().raw
             && self.extensions.names == other.extensions.names
     }
-}
-
-fn check_fields(certificate: &Certificate) -> Result<(), String> {
-    if certificate.version().0 > X509Version::V3.0 {
-        return Err("its version is above 3".into());
-    }
-    if certificate.raw_serial().first().is_none_or(|byte| byte & 0x80 != 0) {
-        return Err("its serial number is negative".into());
-    }
-    if certificate.signature_algorithm != certificate.tbs_certificate.signature {
-        return Err("it names two signature algorithms".into());
-    }
-    subject::check(certificate.subject()).map_err(|fault| format!("its subject {fault}"))?;
-    subject::check(certificate.issuer()).map_err(|fault| format!("its issuer {fault}"))
 }
 
 /// A search for a valid path from a leaf to any root.

@@ -3,19 +3,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use x509_parser::asn1_rs::{Oid, oid};
-
 use super::Link;
 
-type Policy = Oid<'static>;
+/// The bytes of an OID.
+type Policy<'a> = &'a [u8];
 
-const ANY: Policy = oid!(2.5.29.32.0);
+const ANY: Policy = &[0x55, 29, 32, 0];
 
 /// What one certificate says. A count is how many certificates may follow before a rule applies.
 #[derive(Default)]
-pub(super) struct Policies {
-    pub asserted: HashSet<Policy>,
-    pub mappings: HashMap<Policy, Vec<Policy>>,
+pub(super) struct Policies<'a> {
+    pub asserted: HashSet<Policy<'a>>,
+    pub mappings: HashMap<Policy<'a>, Vec<Policy<'a>>>,
     pub require_after: Option<u32>,
     pub inhibit_mapping_after: Option<u32>,
     pub inhibit_any_after: Option<u32>,
@@ -24,8 +23,7 @@ pub(super) struct Policies {
 /// `path` runs from the leaf to the root. What the root says of policies does not count.
 pub(super) fn check(path: &[&Link]) -> Result<(), String> {
     let [leaf, intermediates @ .., _root] = path else { return Ok(()) };
-    let any = ANY;
-    let mut valid = HashSet::from([&any]);
+    let mut valid = HashSet::from([ANY]);
     let mut all_have_policies = true;
     let [mut until_required, mut until_no_mapping, mut until_no_any] = [u32::MAX; 3];
     for link in intermediates.iter().rev() {
@@ -39,7 +37,7 @@ pub(super) fn check(path: &[&Link]) -> Result<(), String> {
                 return Err(format!("depends on the {}, which maps anyPolicy", link.certificate));
             }
         } else {
-            let mapped = |policy| own.mappings.get(policy).map_or(vec![policy], Vec::from_iter);
+            let mapped = |policy| own.mappings.get(&policy).cloned().unwrap_or(vec![policy]);
             valid = valid.into_iter().flat_map(mapped).collect();
         }
         let step = u32::from(!link.is_self_issued());
@@ -61,13 +59,13 @@ pub(super) fn check(path: &[&Link]) -> Result<(), String> {
 
 /// Those of the `valid` policies that one more certificate keeps.
 fn narrow<'a>(
-    valid: &HashSet<&'a Policy>,
-    own: &'a Policies,
+    valid: &HashSet<Policy<'a>>,
+    own: &Policies<'a>,
     heeds_any: bool,
-) -> HashSet<&'a Policy> {
-    let is_kept = |policy: &&Policy| valid.contains(policy) || valid.contains(&ANY);
-    let mut kept: HashSet<_> =
-        own.asserted.iter().filter(|it| **it != ANY).filter(is_kept).collect();
+) -> HashSet<Policy<'a>> {
+    let is_kept =
+        |policy: &Policy| *policy != ANY && (valid.contains(policy) || valid.contains(ANY));
+    let mut kept: HashSet<_> = own.asserted.iter().copied().filter(is_kept).collect();
     if heeds_any && own.asserted.contains(&ANY) {
         kept.extend(valid);
     }
