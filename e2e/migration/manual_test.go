@@ -20,7 +20,9 @@ type operator struct {
 	t       *testing.T
 	cluster *framework.Cluster
 	// moved is told of the members that clients should use.
-	moved  func(urls []string)
+	moved func(urls []string)
+	// goal is the direction that the check is given.
+	goal   string
 	blocks []string
 	dir    string
 }
@@ -28,7 +30,7 @@ type operator struct {
 func newOperator(t *testing.T, cluster *framework.Cluster, moved func([]string)) *operator {
 	page, err := os.ReadFile(filepath.Join(framework.Root(), "docs", "migration.md"))
 	require.NoError(t, err)
-	o := &operator{t: t, cluster: cluster, moved: moved, dir: t.TempDir()}
+	o := &operator{t: t, cluster: cluster, moved: moved, goal: "quorate", dir: t.TempDir()}
 	for _, part := range strings.Split(string(page), "```sh\n")[1:] {
 		block, _, _ := strings.Cut(part, "```")
 		o.blocks = append(o.blocks, block)
@@ -44,7 +46,7 @@ func (o *operator) command(mark string, variables ...string) *exec.Cmd {
 	require.Len(o.t, blocks, 1, "blocks with %q", mark)
 	cmd := framework.Command("bash", "-euc", blocks[0])
 	cmd.Dir = o.dir
-	cmd.Env = append(cmd.Env, "PATH="+o.dir+":"+os.Getenv("PATH"))
+	cmd.Env = append(cmd.Env, "PATH="+o.dir+":"+os.Getenv("PATH"), "GOAL="+o.goal)
 	cmd.Env = append(cmd.Env, variables...)
 	return cmd
 }
@@ -104,7 +106,7 @@ func (o *operator) replaceByJoining(old *framework.Node, program string) {
 func (o *operator) replaceAtItsAddress(node *framework.Node, program string) {
 	o.t.Helper()
 	o.remove(node)
-	require.NoError(o.t, os.RemoveAll(node.DataDir))
+	o.run("mv ", variablesOf(node)...)
 	node.Program = program
 	o.join(node)
 }

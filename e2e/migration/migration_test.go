@@ -77,6 +77,7 @@ func thereAndBack(t *testing.T, etcd string, inPlace bool) {
 	require.Contains(t, report, "Every member is quorate")
 	require.Contains(t, report, fmt.Sprintf("%s is quorate as 3.%d.", cluster.Nodes[0].Name, framework.Minor(t, etcd)))
 
+	o.goal = "etcd"
 	returning := slices.Clone(cluster.Nodes)
 	if inPlace {
 		returning = returning[:1] // The rest of the way back is the same as after joining.

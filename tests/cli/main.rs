@@ -1,6 +1,7 @@
 //! The command line, on the real binary.
 
 mod doctor;
+mod remote;
 mod usage;
 
 use std::process::Command;

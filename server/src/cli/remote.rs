@@ -1,14 +1,21 @@
 //! Reaching a cluster as a client, with etcdctl's flags.
 
-use http::HeaderMap;
-use prost::Message;
-use quorate_proto::Method;
-use quorate_proto::etcdserverpb::{AuthenticateRequest, AuthenticateResponse};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use quorate_proto::{Code, RpcError};
+use tokio::sync::Mutex;
+use tokio::time::timeout;
 
 use crate::config::{ConfigError, Flag, Group, Kind, Values};
-use crate::net::{
-    BoxError, CallError, ClientTls, Dialer, GrpcClient, Resolver, TlsSettings, TlsSide, Url,
-};
+use crate::net::{BoxError, Channel, ClientTls, Dialer, Resolver, TlsSettings, TlsSide, Url};
+
+/// For `--dial-timeout=0`.
+const DEFAULT_DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long a member that has connected may keep the others from being asked.
+const HEAD_START: Duration = Duration::from_secs(2);
 
 #[rustfmt::skip]
 pub(super) const SECURITY: Group = Group {
@@ -25,56 +32,123 @@ pub(super) const SECURITY: Group = Group {
     ],
 };
 
-/// From `--endpoints`, `--dial-timeout` and the `SECURITY` flags.
-pub(super) fn endpoints(values: &Values) -> Result<(Dialer, Vec<Url>), BoxError> {
-    let tls = TlsSettings {
-        side: TlsSide::Tool,
-        trusted_ca_file: values.path("cacert"),
-        cert_file: values.path("cert"),
-        key_file: values.path("key"),
-        insecure_skip_verify: values.bool("insecure-skip-tls-verify"),
-        ..TlsSettings::default()
-    };
-    let wants_tls = tls != TlsSettings { side: tls.side, ..TlsSettings::default() }
-        || !values.bool("insecure-transport");
-    let parse = |endpoint: &String| {
-        let scheme = match (endpoint.contains("://"), wants_tls) {
-            (true, _) => "",
-            (false, true) => "https://",
-            (false, false) => "http://",
-        };
-        let url = format!("{scheme}{endpoint}").parse::<Url>();
-        url.map_err(|error| ConfigError::Usage(format!("{}: {error}", values.origin("endpoints"))))
-    };
-    let urls = values.list("endpoints").iter().map(parse).collect::<Result<_, _>>()?;
-    let mut dialer = Dialer::new(Resolver::system(), ClientTls::load(&tls)?);
-    if let Some(limit) = values.optional_duration("dial-timeout") {
-        dialer = dialer.with_timeout(limit);
-    }
-    Ok((dialer, urls))
+pub(super) struct Remote {
+    pub dialer: Dialer,
+    pub endpoints: Vec<Url>,
+    dial_timeout: Duration,
 }
 
-/// The metadata that identifies the caller.
-pub(super) async fn log_in(client: &GrpcClient, values: &Values) -> Result<HeaderMap, BoxError> {
-    let token = match (values.optional_text("auth-jwt-token"), values.optional_text("user")) {
-        (Some(token), _) => token,
-        (None, None) => return Ok(HeaderMap::new()),
-        (None, Some(user)) => {
-            let (name, password) = match (values.optional_text("password"), user.split_once(':')) {
-                (Some(password), _) => (user, password),
-                (None, Some((name, password))) => (name.into(), password.into()),
-                (None, None) => return Err("--user needs --password or ETCDCTL_PASSWORD".into()),
+impl Remote {
+    /// From `--endpoints`, `--dial-timeout` and the `SECURITY` flags.
+    pub(super) fn new(values: &Values) -> Result<Self, BoxError> {
+        let tls = TlsSettings {
+            side: TlsSide::Tool,
+            trusted_ca_file: values.path("cacert"),
+            cert_file: values.path("cert"),
+            key_file: values.path("key"),
+            insecure_skip_verify: values.bool("insecure-skip-tls-verify"),
+            ..TlsSettings::default()
+        };
+        let wants_tls = tls != TlsSettings { side: tls.side, ..TlsSettings::default() }
+            || !values.bool("insecure-transport");
+        let parse = |endpoint: &String| {
+            let scheme = match (endpoint.contains("://"), wants_tls) {
+                (true, _) => "",
+                (false, true) => "https://",
+                (false, false) => "http://",
             };
-            let request = AuthenticateRequest { name, password }.encode_to_vec().into();
-            match client.unary(Method::Authenticate, HeaderMap::new(), request).await {
-                Err(CallError::Status(error))
-                    if error == quorate_proto::error::AUTH_NOT_ENABLED =>
-                {
-                    return Ok(HeaderMap::new());
-                }
-                reply => AuthenticateResponse::decode(reply?)?.token,
+            let url = format!("{scheme}{endpoint}").parse::<Url>();
+            url.map_err(|error| {
+                ConfigError::Usage(format!("{}: {error}", values.origin("endpoints")))
+            })
+        };
+        let endpoints: Vec<_> =
+            values.list("endpoints").iter().map(parse).collect::<Result<_, _>>()?;
+        if endpoints.is_empty() {
+            let origin = values.origin("endpoints");
+            return Err(ConfigError::Usage(format!("{origin}: name at least one member")).into());
+        }
+        Ok(Self {
+            dialer: Dialer::new(Resolver::system(), ClientTls::load(&tls)?),
+            endpoints,
+            dial_timeout: values.optional_duration("dial-timeout").unwrap_or(DEFAULT_DIAL_TIMEOUT),
+        })
+    }
+
+    pub(super) fn channel(&self, url: &Url) -> Channel {
+        Channel::new(&self.dialer, url.clone(), self.dial_timeout)
+    }
+
+    /// Connects to all of `urls` at once, and gives the first answer, or else every failure.
+    /// They take turns at being asked, since a member counts an abandoned call as a failed one.
+    pub(super) async fn first_answer<T>(
+        &self,
+        urls: &[Url],
+        command_timeout: Option<Duration>,
+        ask: impl AsyncFn(Channel) -> Result<T, BoxError>,
+    ) -> Result<T, Vec<String>> {
+        let turn = Mutex::new(());
+        let attempt = async |url: &Url| {
+            let channel = self.channel(url);
+            within(command_timeout, "--command-timeout", channel.connect()).await??;
+            let _turn = timeout(HEAD_START, turn.lock()).await;
+            ask(channel).await
+        };
+        let mut attempts: FuturesUnordered<_> =
+            urls.iter().map(async |url| attempt(url).await.map_err(|it| blame(url, &it))).collect();
+        let mut failures = Vec::new();
+        while let Some(outcome) = attempts.next().await {
+            match outcome {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => failures.push(failure),
             }
         }
+        Err(failures)
+    }
+}
+
+/// The error's text, naming the URL once.
+pub(super) fn blame(url: &Url, error: &dyn std::fmt::Display) -> String {
+    let text = error.to_string();
+    if text.contains(url.as_str()) { text } else { format!("{url}: {text}") }
+}
+
+pub(super) fn logs_in(values: &Values) -> bool {
+    values.optional_text("auth-jwt-token").is_none() && values.optional_text("user").is_some()
+}
+
+/// The same connection, with the token that identifies the caller.
+pub(super) async fn log_in(channel: &Channel, values: &Values) -> Result<Channel, BoxError> {
+    if let Some(token) = values.optional_text("auth-jwt-token") {
+        return Ok(channel.with_token(Some(token.parse()?)));
+    }
+    let Some(user) = values.optional_text("user") else { return Ok(channel.clone()) };
+    let (name, password) = match (values.optional_text("password"), user.split_once(':')) {
+        (Some(password), _) => (user, password),
+        (None, Some((name, password))) => (name.into(), password.into()),
+        (None, None) => return Err("--user needs --password or ETCDCTL_PASSWORD".into()),
     };
-    Ok(HeaderMap::from_iter([(http::HeaderName::from_static("token"), token.parse()?)]))
+    Ok(channel.log_in(name, password).await?)
+}
+
+/// `flag` is the one that sets the limit.
+pub(super) async fn within<T>(
+    limit: Option<Duration>,
+    flag: &str,
+    work: impl Future<Output = T>,
+) -> Result<T, RpcError> {
+    let Some(limit) = limit else { return Ok(work.await) };
+    timeout(limit, work).await.map_err(|_| {
+        RpcError::new(Code::DeadlineExceeded, format!("gave up after {limit:?}; see {flag}"))
+    })
+}
+
+/// Does not wait for a write or a lookup that a timeout has left behind on another thread.
+pub(super) fn block_on<T>(
+    command: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, BoxError> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    runtime.shutdown_background();
+    outcome
 }

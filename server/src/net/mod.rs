@@ -1,6 +1,7 @@
 //! Sockets, names and TLS: everything below HTTP for a listener, and the clients for calling out.
 
 mod body;
+mod channel;
 mod dialer;
 mod grpc_client;
 pub(crate) mod grpc_frame;
@@ -15,6 +16,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod tls_probe;
 mod unfinished;
 mod url;
 mod workers;
@@ -22,6 +24,7 @@ mod workers;
 pub(crate) use body::{
     Body, BoxError, ReadBodyError, empty, from_stream, full, read_limited, read_request,
 };
+pub(crate) use channel::{Channel, reply, rpc_error};
 pub(crate) use dialer::{Alpn, DialError, Dialer};
 pub(crate) use grpc_client::{CallError, GrpcClient};
 pub(crate) use http_client::{HttpClient, HttpError};
@@ -33,6 +36,7 @@ pub(crate) use stream::Stream;
 pub(crate) use tls::{
     AutoTls, ClientTls, Finding, PeerHosts, ServerTls, TlsError, TlsSettings, TlsSide, TlsVersion,
 };
+pub(crate) use tls_probe::name_tls_port;
 pub(crate) use unfinished::Unfinished;
 pub(crate) use url::Url;
 pub(crate) use workers::Workers;

@@ -24,7 +24,7 @@ pub(super) enum Admission {
 }
 
 pub(super) enum Registry {
-    V2(v2::Service),
+    V2(Box<v2::Service>),
     V3(v3::Service),
 }
 
@@ -52,7 +52,7 @@ impl Registry {
     pub(super) fn new(config: &Config, resolver: &Resolver) -> Result<Self, BootstrapError> {
         match &config.cluster.source {
             ClusterSource::V2 { service, path } => {
-                v2::Service::new(service, path, resolver).map(Self::V2)
+                v2::Service::new(service, path, resolver).map(Box::new).map(Self::V2)
             }
             ClusterSource::V3(settings) => {
                 v3::Service::new(settings, &config.cluster.token, resolver).map(Self::V3)

@@ -13,6 +13,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REPLY_BYTES: usize = 1 << 20;
 
 pub(in crate::bootstrap) struct Service {
+    dialer: Dialer,
     client: HttpClient,
     url: Url,
     directory: String,
@@ -39,7 +40,8 @@ impl Service {
         resolver: &Resolver,
     ) -> Result<Self, BootstrapError> {
         let dialer = Dialer::new(resolver.clone(), ClientTls::load(&TlsSettings::default())?);
-        Ok(Self { client: HttpClient::new(dialer), url: url.clone(), directory: directory.into() })
+        let client = HttpClient::new(dialer.clone());
+        Ok(Self { dialer, client, url: url.clone(), directory: directory.into() })
     }
 
     pub(super) async fn roll(&self) -> Result<Roll, Failure> {
@@ -95,7 +97,14 @@ impl Service {
             let (head, body) = self.client.request(&self.url, request).await?.into_parts();
             Ok::<_, BoxError>((head.status, net::read_limited(body, MAX_REPLY_BYTES).await?))
         };
-        match tokio::time::timeout(REQUEST_TIMEOUT, exchange).await {
+        let outcome = tokio::time::timeout(REQUEST_TIMEOUT, exchange).await;
+        // Go's HTTPS servers answer plain HTTP with a 400, and others hang up.
+        if matches!(outcome, Ok(Err(_) | Ok((StatusCode::BAD_REQUEST, _))))
+            && let Some(advice) = net::name_tls_port(&self.dialer, &self.url).await
+        {
+            return Err(Failure::Final(format!("{advice} in --discovery")));
+        }
+        match outcome {
             Ok(Ok((status, _)))
                 if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS =>
             {

@@ -2,22 +2,19 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
-use prost::Message;
-use quorate_proto::Method;
+use quorate_proto::RpcError;
 use quorate_proto::error::{self, Code};
-use quorate_proto::etcdserverpb::{
-    AuthenticateRequest, AuthenticateResponse, PutRequest, PutResponse, RangeRequest, RangeResponse,
-};
+use quorate_proto::etcdserverpb::kv_client::KvClient;
+use quorate_proto::etcdserverpb::{PutRequest, RangeRequest, RangeResponse};
 
 use super::{Entry, Failure, Roll};
 use crate::bootstrap::BootstrapError;
 use crate::config::{Secret, V3Discovery};
-use crate::net::{CallError, ClientTls, Dialer, GrpcClient, Resolver};
+use crate::net::{self, Channel, ClientTls, Dialer, Resolver, Url};
 
 pub(in crate::bootstrap) struct Service {
-    endpoints: Vec<GrpcClient>,
+    endpoints: Vec<Channel>,
     timeout: Duration,
     login: Option<(String, Secret)>,
     prefix: String,
@@ -28,7 +25,7 @@ pub(in crate::bootstrap) struct Service {
 #[derive(Clone, Default)]
 struct Session {
     endpoint: usize,
-    credentials: Option<HeaderMap>,
+    logged_in: Option<Channel>,
 }
 
 impl Service {
@@ -37,9 +34,8 @@ impl Service {
         token: &str,
         resolver: &Resolver,
     ) -> Result<Self, BootstrapError> {
-        let dialer = Dialer::new(resolver.clone(), ClientTls::load(&settings.tls)?)
-            .with_timeout(settings.dial_timeout);
-        let connect = |url: &crate::net::Url| GrpcClient::new(dialer.clone(), url.clone());
+        let dialer = Dialer::new(resolver.clone(), ClientTls::load(&settings.tls)?);
+        let connect = |url: &Url| Channel::new(&dialer, url.clone(), settings.dial_timeout);
         Ok(Self {
             endpoints: settings.endpoints.iter().map(connect).collect(),
             timeout: settings.dial_timeout + settings.request_timeout,
@@ -72,69 +68,47 @@ impl Service {
     pub(super) async fn sign_in(&self, id: &str, value: &str) -> Result<(), Failure> {
         let key = format!("{}/members/{id}", self.prefix).into();
         let request = PutRequest { key, value: value.to_owned().into(), ..Default::default() };
-        self.call::<PutResponse>(Method::Put, request).await.map(drop)
+        self.call(|mut kv| async move { kv.put(request).await }).await.map(drop)
     }
 
     async fn range(&self, key: String, end: String) -> Result<RangeResponse, Failure> {
         let request = RangeRequest { key: key.into(), range_end: end.into(), ..Default::default() };
-        self.call(Method::Range, request).await
+        self.call(|mut kv| async move { kv.range(request).await }).await
     }
 
-    async fn call<R: Message + Default>(
-        &self,
-        method: Method,
-        request: impl Message,
-    ) -> Result<R, Failure> {
-        let Session { endpoint, credentials } = self.session.lock().clone();
-        let client = &self.endpoints[endpoint];
+    async fn call<R, F>(&self, call: impl FnOnce(KvClient<Channel>) -> F) -> Result<R, Failure>
+    where
+        F: Future<Output = Result<tonic::Response<R>, tonic::Status>>,
+    {
+        let Session { endpoint, logged_in } = self.session.lock().clone();
+        let channel = &self.endpoints[endpoint];
         let exchange = async {
-            let credentials = match credentials {
-                Some(credentials) => credentials,
-                None => self.log_in(client).await?,
+            let channel = match (logged_in, self.login.clone()) {
+                (Some(channel), _) => channel,
+                (None, Some((name, Secret(password)))) => channel.log_in(name, password).await?,
+                (None, None) => channel.clone(),
             };
-            self.session.lock().credentials = Some(credentials.clone());
-            unary(client, method, credentials, request).await
+            self.session.lock().logged_in = Some(channel.clone());
+            net::reply(call(KvClient::new(channel)).await)
         };
-        let silent = |_| Err(CallError::Broken(format!("no answer in {:?}", self.timeout)));
+        let silent = |_| {
+            let silence = format!("{} did not answer in {:?}", channel.url(), self.timeout);
+            Err(RpcError::new(Code::DeadlineExceeded, silence))
+        };
         tokio::time::timeout(self.timeout, exchange).await.unwrap_or_else(silent).map_err(|error| {
             let endpoint = (endpoint + 1) % self.endpoints.len();
-            *self.session.lock() = Session { endpoint, credentials: None };
-            match error {
-                CallError::Status(status) if is_final(&status) => Failure::Final(format!(
-                    "{status}; check --discovery-endpoints, --discovery-user and its permissions"
-                )),
-                other => Failure::Passing(other.to_string()),
+            *self.session.lock() = Session { endpoint, logged_in: None };
+            if !is_final(&error) {
+                return Failure::Passing(error.to_string());
             }
+            Failure::Final(format!(
+                "{error}; check --discovery-endpoints, --discovery-user and its permissions"
+            ))
         })
     }
-
-    async fn log_in(&self, client: &GrpcClient) -> Result<HeaderMap, CallError> {
-        let mut credentials = HeaderMap::new();
-        let Some((name, Secret(password))) = self.login.clone() else { return Ok(credentials) };
-        let request = AuthenticateRequest { name, password };
-        match unary(client, Method::Authenticate, HeaderMap::new(), request).await {
-            Ok(AuthenticateResponse { token, .. }) => {
-                let token = HeaderValue::try_from(token);
-                credentials.insert("token", token.map_err(|e| CallError::Broken(e.to_string()))?);
-            }
-            Err(CallError::Status(status)) if status == error::AUTH_NOT_ENABLED => {}
-            Err(error) => return Err(error),
-        }
-        Ok(credentials)
-    }
 }
 
-fn is_final(status: &quorate_proto::RpcError) -> bool {
+fn is_final(status: &RpcError) -> bool {
     matches!(status.code, Code::InvalidArgument | Code::PermissionDenied | Code::Unimplemented)
         && *status != error::AUTH_OLD_REVISION
-}
-
-async fn unary<R: Message + Default>(
-    client: &GrpcClient,
-    method: Method,
-    metadata: HeaderMap,
-    request: impl Message,
-) -> Result<R, CallError> {
-    let reply = client.unary(method, metadata, request.encode_to_vec().into()).await?;
-    R::decode(reply).map_err(|error| CallError::Broken(error.to_string()))
 }

@@ -32,8 +32,7 @@ pub(super) fn run(arguments: Arguments, environment: &Environment) -> Result<Exi
         Err(error) => settings.fault(error),
         Ok((config, notices)) => {
             check_settings(&config, notices, settings);
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(examine(config, &mut report))?;
+            super::remote::block_on(examine(config, &mut report))?;
         }
     }
     super::print(&report.to_string())?;

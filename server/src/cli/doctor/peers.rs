@@ -11,7 +11,7 @@ use super::without_tls;
 use crate::bootstrap::{self, Plan};
 use crate::cli::report::Section;
 use crate::config::Config;
-use crate::net::{Alpn, ClientTls, Dialer, Resolver, Url};
+use crate::net::{self, Alpn, ClientTls, Dialer, Resolver, Url};
 use crate::peer::PeerClient;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,36 +36,51 @@ pub(super) async fn check(
     let dialer = Dialer::new(resolver.clone(), tls).with_local_ip(config.peer.local_address);
     let client = PeerClient::new(dialer.clone());
 
-    let mut expected = contents.identity.map(|it| (it.cluster_id, "the data directory".to_owned()));
-    if contents.is_empty {
-        match bootstrap::rehearse(config, resolver, &client).await {
-            Ok(Some(Plan::Found { member_id, cluster_id, .. })) => {
-                section
-                    .ok(format!("a start founds cluster {cluster_id:x} as member {member_id:x}"));
-                expected = Some((cluster_id, "--initial-cluster with its token".into()));
-            }
-            Ok(Some(Plan::Join { member_id, cluster_id, .. })) => {
-                section.ok(format!("a start joins cluster {cluster_id:x} as member {member_id:x}"));
-            }
-            Ok(_) => {}
-            Err(error) => section.fault(error),
+    let is_wanted = |url: &Url| contents.is_in_use || !config.peer.advertise.contains(url);
+    let rehearsal = async {
+        if contents.is_empty {
+            bootstrap::rehearse(config, resolver, &client).await
+        } else {
+            Ok(None)
         }
+    };
+    let asking = async {
+        let found = timeout(TIMEOUT, bootstrap::find_peer_urls(config, resolver)).await;
+        let mut urls = match found {
+            Ok(Ok(urls)) => urls,
+            Ok(Err(error)) => return Err(Some(error)),
+            Err(_) => return Err(None),
+        };
+        urls.retain(is_wanted);
+        let answers = join_all(urls.iter().map(|url| ask(url, &client, &dialer))).await;
+        Ok((urls, answers))
+    };
+    let (rehearsal, asked) = tokio::join!(rehearsal, asking);
+
+    let mut expected = contents.identity.map(|it| (it.cluster_id, "the data directory".to_owned()));
+    match rehearsal {
+        Ok(Some(Plan::Found { member_id, cluster_id, .. })) => {
+            section.ok(format!("a start founds cluster {cluster_id:x} as member {member_id:x}"));
+            expected = Some((cluster_id, "--initial-cluster with its token".into()));
+        }
+        Ok(Some(Plan::Join { member_id, cluster_id, .. })) => {
+            section.ok(format!("a start joins cluster {cluster_id:x} as member {member_id:x}"));
+        }
+        Ok(_) => {}
+        Err(error) => section.fault(error),
     }
 
-    let mut urls = match timeout(TIMEOUT, bootstrap::find_peer_urls(config, resolver)).await {
-        Ok(Ok(urls)) => urls,
-        Ok(Err(error)) if contents.identity.is_none() => return section.fault(error),
-        Ok(Err(error)) => return section.warning(format!("{error}; a restart does not need it")),
-        Err(_) => {
+    let (mut urls, mut answers) = match asked {
+        Ok(asked) => asked,
+        Err(Some(error)) if contents.identity.is_none() => return section.fault(error),
+        Err(Some(error)) => return section.warning(format!("{error}; a restart does not need it")),
+        Err(None) => {
             return section.warning(
                 "the discovery service does not answer, or not all members have signed in; \
                  run this again once they have",
             );
         }
     };
-    let is_wanted = |url: &Url| contents.is_in_use || !config.peer.advertise.contains(url);
-    urls.retain(is_wanted);
-    let mut answers = join_all(urls.iter().map(|url| ask(url, &client, &dialer))).await;
 
     // The flags list the members of long ago; the cluster knows those of today.
     let listed = urls.len();
@@ -115,12 +130,16 @@ pub(super) async fn check(
 
 async fn ask(url: &Url, client: &PeerClient, dialer: &Dialer) -> Answer {
     let plain = without_tls(url);
-    let (members, connection) =
-        tokio::join!(timeout(TIMEOUT, client.members(url)), dialer.dial(&plain, Alpn::None));
+    let (members, connection) = tokio::join!(
+        timeout(TIMEOUT, client.members(url)),
+        timeout(TIMEOUT, dialer.dial(&plain, Alpn::None))
+    );
     match (members, connection) {
         (Ok(Ok((cluster_id, members))), _) => Answer::Cluster(cluster_id, members),
-        (Ok(Err(error)), Ok(_)) => Answer::Refused(error.to_string()),
-        (Ok(Err(error)), Err(_)) => Answer::Absent(error.to_string()),
+        (Ok(Err(error)), Ok(Ok(_))) => {
+            Answer::Refused(net::name_tls_port(dialer, url).await.unwrap_or(error.to_string()))
+        }
+        (Ok(Err(error)), _) => Answer::Absent(error.to_string()),
         (Err(_), _) => Answer::Absent(format!("{url} did not answer in {TIMEOUT:?}")),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use futures_util::future::join_all;
 use semver::Version;
 
 use super::survey::Cluster;
@@ -19,8 +20,18 @@ pub(in crate::cli) static COMMAND: Command = Command {
     summary: "Read a live cluster, and print what would block a migration, the flags that must \
         match and the next step. It changes nothing, and exits with 1 if something blocks. \
         ETCDCTL_* variables work as they do for etcdctl.",
-    examples: &[("Before each step", "quorate migrate check --endpoints http://m1:2379")],
+    examples: &[
+        ("Before each step", "quorate migrate check --to quorate --endpoints http://m1:2379"),
+        ("Back to etcd, on the same machines", "quorate migrate check --to etcd --no-spare"),
+    ],
     groups: &[
+        Group {
+            title: "The way",
+            flags: &[
+                Flag::new("to", Kind::Choice(&["", "quorate", "etcd"]), "", "What all members should run in the end. Without it, both next steps are printed."),
+                Flag::new("no-spare", Kind::Bool, "", "Replace each member on its own machine."),
+            ],
+        },
         CONNECTION,
         remote::SECURITY,
         Group {
@@ -83,13 +94,18 @@ pub(in crate::cli) fn run(
     with_cluster(arguments, environment, async |cluster, values| {
         let mut report = Report::default();
         check_members(&cluster, &mut report.section("members"));
-        for (member, running) in cluster.running().filter(|(member, _)| member.is_etcd()) {
+        let etcds = || cluster.running().filter(|(member, _)| member.is_etcd());
+        let has_auth = etcds().any(|(_, running)| depends_on_auth(&running.status.version))
+            && cluster.has_auth(values).await;
+        for (member, running) in etcds() {
             let (label, version) = (member.label(), &running.status.version);
-            check_version(&label, version, cluster.has_auth, &mut report.section("version"));
+            check_version(&label, version, has_auth, &mut report.section("version"));
         }
         check_v2(&cluster, &mut report.section("v2 data")).await;
-        let memory = values.is_given("memory-bytes").then(|| values.count("memory-bytes"));
-        check_size(&cluster, memory.or_else(own_memory), &mut report.section("memory"));
+        if values.text("to") != "etcd" {
+            let memory = values.is_given("memory-bytes").then(|| values.count("memory-bytes"));
+            check_size(&cluster, memory.or_else(own_memory), &mut report.section("memory"));
+        }
         let next = if report.has_faults() {
             "Mend the faults, then check again.\n".into()
         } else {
@@ -123,6 +139,15 @@ fn check_members(cluster: &Cluster, section: &mut Section<'_>) {
     }
 }
 
+fn depends_on_auth(version: &str) -> bool {
+    let blocks = |has_auth| {
+        let mut report = Report::default();
+        check_version("", version, has_auth, &mut report.section(""));
+        report.has_faults()
+    };
+    blocks(true) != blocks(false)
+}
+
 fn check_version(label: &str, version: &str, has_auth: bool, section: &mut Section<'_>) {
     let Some(version) = Version::parse(version).ok().filter(|found| release_for(found).is_some())
     else {
@@ -146,8 +171,10 @@ fn check_version(label: &str, version: &str, has_auth: bool, section: &mut Secti
 
 async fn check_v2(cluster: &Cluster, section: &mut Section<'_>) {
     let mut has_asked = false;
-    for (member, running) in cluster.running().filter(|(member, _)| member.is_etcd()) {
-        let Ok(page) = running.endpoint.get("/v2/keys/").await else { continue };
+    let etcds = cluster.running().filter(|(member, _)| member.is_etcd());
+    let pages = etcds.map(async |(member, it)| (member, it.endpoint.get("/v2/keys/").await));
+    for (member, page) in join_all(pages).await {
+        let Ok(page) = page else { continue };
         let Ok(listing) = serde_json::from_slice::<serde_json::Value>(page.body()) else {
             continue;
         };
@@ -219,5 +246,11 @@ mod tests {
         assert_eq!(findings("3.5.9", false), (false, 3));
         assert_eq!(findings("3.6.10", true), (true, 2));
         assert_eq!(findings("3.6.14", true), (false, 0));
+    }
+
+    #[test]
+    fn auth_is_asked_about_only_where_it_matters() {
+        let versions = ["3.4.23", "3.4.37", "3.5.29", "3.5.30", "3.7.1"];
+        assert_eq!(versions.map(depends_on_auth), [false, true, true, false, false]);
     }
 }

@@ -1,6 +1,7 @@
 //! `quorate migrate`: moving a live cluster between etcd and quorate.
 
 pub(super) mod check;
+mod endpoint;
 mod next_step;
 pub(super) mod raise;
 mod survey;
@@ -9,6 +10,7 @@ pub(super) mod verify;
 use std::process::ExitCode;
 
 use self::survey::Cluster;
+use super::remote;
 use crate::config::{Arguments, ConfigError, Environment, Flag, Group, Kind, Values};
 use crate::net::BoxError;
 
@@ -17,7 +19,7 @@ const CONNECTION: Group = Group {
     title: "Connection",
     flags: &[
         Flag::new("endpoints", Kind::List, "127.0.0.1:2379", "Some members. The rest are found from them."),
-        Flag::new("dial-timeout", Kind::Duration, "2s", "How long connecting may take."),
+        Flag::new("dial-timeout", Kind::Duration, "2s", "How long a member may take to accept a connection and answer it."),
         Flag::new("command-timeout", Kind::Duration, "60s", "How long each call may take."),
     ],
 };
@@ -32,6 +34,5 @@ fn with_cluster(
     }
     arguments.values.read_environment("ETCDCTL", environment)?;
     let values = &arguments.values;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async { act(Cluster::survey(values).await?, values).await })
+    remote::block_on(async { act(Cluster::survey(values).await?, values).await })
 }

@@ -1,74 +1,163 @@
-//! The commands that take a cluster one step further towards quorate.
+//! The commands that take a cluster one step further towards quorate, or back to etcd.
 
-use super::survey::{Cluster, Member};
+use super::survey::{Cluster, Member, Running};
 use crate::bootstrap::comma_separated;
 use crate::config::Values;
 
-pub(super) fn describe(cluster: &Cluster, values: &Values) -> String {
-    let voters = || cluster.running().filter(|(member, _)| !member.listed.is_learner);
-    let endpoints = |except: Option<&Member>| {
-        let rest = voters()
-            .filter(|(member, _)| except.is_none_or(|gone| gone.listed.id != member.listed.id));
-        comma_separated(rest.map(|(_, running)| &running.endpoint.url))
-    };
-    let to_all = |program| addressed(program, &endpoints(None), values);
-    let etcd_voters = || voters().map(|(member, _)| member).filter(|member| member.is_etcd());
-
-    if let Some(learner) = cluster.members.iter().find(|member| member.listed.is_learner) {
-        let id = learner.listed.id;
-        // An older etcd forwards a promotion without its token.
-        let leader = voters().find(|(member, _)| member.leads());
-        let leader = leader.map_or_else(|| endpoints(None), |(_, it)| it.endpoint.url.to_string());
-        return match &learner.running {
-            Ok(_) => format!(
-                "Next, compare the learner's data, and promote it:\n  {}\n  {} member promote {id:x}\n",
-                to_all("quorate migrate verify"),
-                addressed("etcdctl", &leader, values)
-            ),
-            Err(_) => {
-                let peer_url = learner.listed.peer_ur_ls.join(",");
-                format!("Next, start the learner:\n{}", start_command(cluster, &peer_url, values))
-            }
-        };
-    }
-    let Some(next_out) = etcd_voters().min_by_key(|member| member.leads()) else {
-        return format!(
-            "Every member is quorate. To give up the way back to the old etcd release:\n  {}\n",
-            to_all("quorate migrate raise-version")
-        );
-    };
-    // Each replacement passes through an even number of voters.
-    if voters().count().is_multiple_of(2) && etcd_voters().count() < voters().count() {
-        let (label, id) = (next_out.label(), next_out.listed.id);
-        let etcdctl = addressed("etcdctl", &endpoints(Some(next_out)), values);
-        return format!(
-            "Next, take {label} out of the clients' endpoints, and remove it:\n  {etcdctl} member remove {id:x}\n"
-        );
-    }
-    let (name, peer_url) = (values.text("new-name"), values.text("new-peer-url"));
-    format!(
-        "Next, add a learner, and start it:\n  {} member add {} --learner --peer-urls {}\n{}",
-        to_all("etcdctl"),
-        quoted(&name),
-        quoted(&peer_url),
-        start_command(cluster, &peer_url, values)
-    )
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Goal {
+    Quorate,
+    Etcd,
 }
 
-fn start_command(cluster: &Cluster, peer_url: &str, values: &Values) -> String {
-    let (name, client_url) = (values.text("new-name"), quoted(&values.text("new-client-url")));
-    let started =
-        cluster.members.iter().map(|member| &member.listed).filter(|m| !m.name.is_empty());
-    let others = started.flat_map(|m| m.peer_ur_ls.iter().map(|url| format!("{}={url}", m.name)));
-    let own = peer_url.split(',').map(|url| format!("{name}={url}"));
-    let (name, peer_url, listed) =
-        (quoted(&name), quoted(peer_url), quoted(&comma_separated(others.chain(own))));
-    format!(
-        "  quorate --name {name} --initial-cluster-state existing --initial-cluster {listed} \\\n    \
-         --listen-peer-urls {peer_url} --initial-advertise-peer-urls {peer_url} \\\n    \
-         --listen-client-urls {client_url} --advertise-client-urls {client_url}\n\
-         Give it a --data-dir, and the other members' TLS flags and the flags above.\n"
-    )
+pub(super) fn describe(cluster: &Cluster, values: &Values) -> String {
+    let towards = |goal| Advisor { cluster, values, goal }.next_step();
+    let (onward, back) = (towards(Goal::Quorate), towards(Goal::Etcd));
+    match values.text("to").as_str() {
+        "quorate" => onward,
+        "etcd" => back,
+        _ if onward == back || cluster.running().all(|(member, _)| member.is_etcd()) => onward,
+        // A cluster looks the same on the way there and on the way back.
+        _ => format!(
+            "The next step depends on the direction; give --to to see only yours.\n\n\
+             With --to quorate:\n{onward}\nWith --to etcd:\n{back}"
+        ),
+    }
+}
+
+struct Advisor<'a> {
+    cluster: &'a Cluster,
+    values: &'a Values,
+    goal: Goal,
+}
+
+impl Advisor<'_> {
+    fn next_step(&self) -> String {
+        if let Some(learner) = self.cluster.members.iter().find(|it| it.listed.is_learner) {
+            return self.advance(learner);
+        }
+        let is_leaving = |member: &&Member| member.is_etcd() == (self.goal == Goal::Quorate);
+        let leaving: Vec<_> = self.voters().map(|(member, _)| member).filter(is_leaving).collect();
+        let next_out = leaving.iter().min_by_key(|member| member.leads());
+        // Each replacement passes through an even number of voters.
+        let voters = self.voters().count();
+        let is_midway = voters.is_multiple_of(2);
+        match (next_out, self.values.bool("no-spare"), self.goal) {
+            (_, true, Goal::Etcd) if is_midway => self.add(),
+            (None, ..) => self.conclude(),
+            (Some(member), true, Goal::Quorate) => format!(
+                "Next, stop etcd on {}, and start quorate there with the same flags. Then:\n  {}\n",
+                member.label(),
+                self.to_all("quorate migrate verify")
+            ),
+            (Some(_), true, Goal::Etcd) if voters == 1 => format!(
+                "The only member cannot leave first. Run etcd beside it, on other ports and \
+                 another directory, and leave out --no-spare from here on.\n{}",
+                self.add()
+            ),
+            (Some(member), true, Goal::Etcd) => self.vacate(member),
+            (Some(member), ..) if is_midway && leaving.len() < voters => {
+                self.remove(member)
+                    + "But if you have just removed one to reuse its machine, check with --no-spare.\n"
+            }
+            (Some(_), ..) => self.add(),
+        }
+    }
+
+    fn add(&self) -> String {
+        let (name, peer_url) = (self.values.text("new-name"), self.values.text("new-peer-url"));
+        format!(
+            "Next, add a learner, and start it:\n  {} member add {} --learner --peer-urls {}\n{}",
+            self.to_all("etcdctl"),
+            quoted(&name),
+            quoted(&peer_url),
+            self.start_command(&peer_url)
+        )
+    }
+
+    fn advance(&self, learner: &Member) -> String {
+        if learner.running.is_err() {
+            let peer_url = learner.listed.peer_ur_ls.join(",");
+            return format!("Next, start the learner:\n{}", self.start_command(&peer_url));
+        }
+        // An older etcd forwards a promotion without its token.
+        let leader = self.voters().find(|(member, _)| member.leads());
+        let leader = leader.map_or_else(|| self.endpoints(None), |(_, it)| it.url().to_string());
+        format!(
+            "Next, compare the learner's data, and promote it:\n  {}\n  {} member promote {:x}\n",
+            self.to_all("quorate migrate verify"),
+            addressed("etcdctl", &leader, self.values),
+            learner.listed.id
+        )
+    }
+
+    fn remove(&self, member: &Member) -> String {
+        format!(
+            "Next, take {} out of the clients' endpoints, and remove it:\n  {} member remove {:x}\n",
+            member.label(),
+            addressed("etcdctl", &self.endpoints(Some(member)), self.values),
+            member.listed.id
+        )
+    }
+
+    /// The cluster forgets a removed member's name and URLs, so the next check is told them.
+    fn vacate(&self, member: &Member) -> String {
+        format!(
+            "{}When it has exited, move its data directory aside, and go on with:\n  \
+             {} --to etcd --no-spare \\\n    --new-name {} --new-peer-url {} --new-client-url {}\n",
+            self.remove(member),
+            addressed("quorate migrate check", &self.endpoints(Some(member)), self.values),
+            quoted(&member.listed.name),
+            quoted(&member.listed.peer_ur_ls.join(",")),
+            quoted(&member.listed.client_ur_ls.join(","))
+        )
+    }
+
+    fn conclude(&self) -> String {
+        match self.goal {
+            Goal::Etcd => "Every member is etcd. Nothing is left to do.\n".into(),
+            Goal::Quorate => format!(
+                "Every member is quorate. To give up the way back to the old etcd release:\n  {}\n",
+                self.to_all("quorate migrate raise-version")
+            ),
+        }
+    }
+
+    fn start_command(&self, peer_url: &str) -> String {
+        let name = self.values.text("new-name");
+        let client_url = quoted(&self.values.text("new-client-url"));
+        let members = self.cluster.members.iter().map(|member| &member.listed);
+        let others = members.filter(|member| !member.name.is_empty()).flat_map(|member| {
+            member.peer_ur_ls.iter().map(|url| format!("{}={url}", member.name))
+        });
+        let own = peer_url.split(',').map(|url| format!("{name}={url}"));
+        let (name, peer_url, listed) =
+            (quoted(&name), quoted(peer_url), quoted(&comma_separated(others.chain(own))));
+        let (program, release) = match (self.goal, self.cluster.oldest_version()) {
+            (Goal::Quorate, _) => ("quorate", String::new()),
+            (Goal::Etcd, None) => ("etcd", String::new()),
+            (Goal::Etcd, Some(it)) => ("etcd", format!(" Use etcd {}.{}.", it.major, it.minor)),
+        };
+        format!(
+            "  {program} --name {name} --initial-cluster-state existing --initial-cluster {listed} \\\n    \
+             --listen-peer-urls {peer_url} --initial-advertise-peer-urls {peer_url} \\\n    \
+             --listen-client-urls {client_url} --advertise-client-urls {client_url}\n\
+             Give it an empty --data-dir, the other members' TLS flags and the flags above.{release}\n"
+        )
+    }
+
+    fn voters(&self) -> impl Iterator<Item = (&Member, &Running)> {
+        self.cluster.running().filter(|(member, _)| !member.listed.is_learner)
+    }
+
+    fn endpoints(&self, except: Option<&Member>) -> String {
+        let stays = |member: &Member| except.is_none_or(|gone| gone.listed.id != member.listed.id);
+        comma_separated(self.voters().filter(|(member, _)| stays(member)).map(|(_, it)| it.url()))
+    }
+
+    fn to_all(&self, program: &str) -> String {
+        addressed(program, &self.endpoints(None), self.values)
+    }
 }
 
 /// `program`, with what this command was given as flags, but no secret. Variables reach it by

@@ -2,8 +2,7 @@
 
 use std::process::ExitCode;
 
-use quorate_proto::Method;
-use quorate_proto::etcdserverpb::{DowngradeRequest, DowngradeResponse};
+use quorate_proto::etcdserverpb::DowngradeRequest;
 
 use super::{CONNECTION, with_cluster};
 use crate::cli::{print, remote};
@@ -41,7 +40,7 @@ pub(in crate::cli) fn run(
             .ok_or("no voting member is quorate; etcd raises the version by itself")?;
         let version = values.optional_text("to").unwrap_or(NEWEST.to_string());
         let request = DowngradeRequest { action: RAISE_ACTION, version };
-        let raised: DowngradeResponse = through.endpoint.call(Method::Downgrade, &request).await?;
+        let raised = through.endpoint.downgrade(request).await?;
         print(&format!("The cluster's version is {}.\n", raised.version.escape_debug()))
     })
 }

@@ -1,73 +1,21 @@
 //! Finds a cluster's members and asks each what it is. It changes no data.
 
-use std::time::Duration;
-
-use bytes::Bytes;
 use futures_util::future::join_all;
-use http::{HeaderMap, Request, Response};
-use prost::Message;
-use quorate_proto::etcdserverpb::{self as pb, MemberListResponse, StatusResponse};
-use quorate_proto::{Method, error};
-use tokio::time::timeout;
+use quorate_proto::RpcError;
+use quorate_proto::etcdserverpb::{self as pb, StatusResponse};
+use semver::Version;
 
-use crate::cli::remote;
+use super::endpoint::Endpoint;
+use crate::cli::remote::{self, Remote};
 use crate::config::Values;
-use crate::net::{self, BoxError, CallError, Dialer, GrpcClient, HttpClient, Url};
-
-const MAX_PAGE_BYTES: usize = 16 << 20;
-
-#[derive(Clone)]
-pub(super) struct Endpoint {
-    pub url: Url,
-    grpc: GrpcClient,
-    http: HttpClient,
-    metadata: HeaderMap,
-    patience: Duration,
-}
-
-impl Endpoint {
-    fn new(url: Url, dialer: &Dialer, metadata: HeaderMap, values: &Values) -> Self {
-        let patience = values.optional_duration("command-timeout").unwrap_or(Duration::MAX);
-        let (grpc, http) =
-            (GrpcClient::new(dialer.clone(), url.clone()), HttpClient::new(dialer.clone()));
-        Self { url, grpc, http, metadata, patience }
-    }
-
-    pub(super) async fn call<Reply: Message + Default>(
-        &self,
-        method: Method,
-        request: &impl Message,
-    ) -> Result<Reply, BoxError> {
-        let call = self.grpc.unary(method, self.metadata.clone(), request.encode_to_vec().into());
-        Ok(Reply::decode(timeout(self.patience, call).await??)?)
-    }
-
-    /// A client that is known by its certificate has no token, and etcd 3.4 has no AuthStatus. A
-    /// login as nobody tells on every release, and proposes nothing.
-    async fn has_auth(&self) -> bool {
-        let nobody = pb::AuthenticateRequest::default();
-        let login = self.call::<pb::AuthenticateResponse>(Method::Authenticate, &nobody);
-        !self.metadata.is_empty()
-            || login.await.is_err_and(|refusal| {
-                matches!(refusal.downcast_ref(), Some(CallError::Status(it)) if *it == error::AUTH_FAILED)
-            })
-    }
-
-    pub(super) async fn get(&self, path: &str) -> Result<Response<Bytes>, BoxError> {
-        let get = async {
-            let request = Request::get(path).body(net::empty())?;
-            let (head, body) = self.http.request(&self.url, request).await?.into_parts();
-            Ok(Response::from_parts(head, net::read_limited(body, MAX_PAGE_BYTES).await?))
-        };
-        timeout(self.patience, get).await?
-    }
-}
+use crate::net::{BoxError, Url};
 
 pub(super) struct Member {
     pub listed: pb::Member,
     pub running: Result<Running, String>,
 }
 
+#[derive(Clone)]
 pub(super) struct Running {
     pub endpoint: Endpoint,
     pub status: StatusResponse,
@@ -103,6 +51,16 @@ impl Member {
 }
 
 impl Running {
+    async fn at(endpoint: Endpoint) -> Result<Self, RpcError> {
+        endpoint.connect().await?;
+        let (status, is_quorate) = tokio::try_join!(endpoint.status(), endpoint.is_quorate())?;
+        Ok(Self { endpoint, status, is_quorate })
+    }
+
+    pub(super) fn url(&self) -> &Url {
+        self.endpoint.channel.url()
+    }
+
     pub(super) fn program(&self) -> String {
         let program = if self.is_quorate { "quorate as" } else { "etcd" };
         format!("{program} {}", self.status.version.escape_debug())
@@ -115,59 +73,97 @@ impl Running {
 
 pub(super) struct Cluster {
     pub members: Vec<Member>,
-    pub has_auth: bool,
 }
 
 impl Cluster {
     pub(super) async fn survey(values: &Values) -> Result<Self, BoxError> {
-        let (dialer, urls) = remote::endpoints(values)?;
-        let mut failures = Vec::new();
-        for url in &urls {
-            let mut first = Endpoint::new(url.clone(), &dialer, HeaderMap::new(), values);
-            let listed = async {
-                first.metadata =
-                    timeout(first.patience, remote::log_in(&first.grpc, values)).await??;
-                let request = pb::MemberListRequest { linearizable: true };
-                first.call::<MemberListResponse>(Method::MemberList, &request).await
-            };
-            match listed.await {
-                Err(error) => failures.push(format!("{url}: {error}")),
-                Ok(MemberListResponse { members, .. }) => {
-                    let endpoint =
-                        |url| Endpoint::new(url, &dialer, first.metadata.clone(), values);
-                    let members = members.into_iter().map(|listed| find(listed, &urls, &endpoint));
-                    let mut members = join_all(members).await;
-                    members.sort_by_key(Member::label);
-                    return Ok(Self { members, has_auth: first.has_auth().await });
-                }
-            }
-        }
-        Err(format!("no member in --endpoints lists the cluster: {}", failures.join("; ")).into())
+        let remote = Remote::new(values)?;
+        let ask = async |channel| list(Endpoint::new(channel, &remote, values), values).await;
+        let patience = values.optional_duration("command-timeout");
+        let (first, listed) =
+            remote.first_answer(&remote.endpoints, patience, ask).await.map_err(|failures| {
+                format!("no member in --endpoints lists the cluster: {}", failures.join("; "))
+            })?;
+
+        // A member's advertised URLs may not be reachable from here, so those given are tried too.
+        let advertised: Vec<Url> = listed.iter().flat_map(client_urls).collect();
+        let others = remote.endpoints.iter().filter(|url| !advertised.contains(url));
+        let urls: Vec<Url> = advertised.iter().chain(others).cloned().collect();
+        let answers = urls.iter().map(|url| {
+            let channel = remote.channel(url).with_token(first.channel.token().cloned());
+            Running::at(Endpoint::new(channel, &remote, values))
+        });
+        let answers = join_all(answers).await;
+        let mut members: Vec<_> = listed.into_iter().map(|it| find(it, &urls, &answers)).collect();
+        members.sort_by_key(Member::label);
+        Ok(Self { members })
     }
 
     pub(super) fn running(&self) -> impl Iterator<Item = (&Member, &Running)> + Clone {
         self.members.iter().filter_map(|member| Some((member, member.running.as_ref().ok()?)))
     }
+
+    /// quorate reports the cluster's version, and etcd its own.
+    pub(super) fn oldest_version(&self) -> Option<Version> {
+        self.running().flat_map(|(_, running)| Version::parse(&running.status.version)).min()
+    }
+
+    /// A refusal counts as yes.
+    pub(super) async fn has_auth(&self, values: &Values) -> bool {
+        let Some((_, Running { endpoint, .. })) = self.running().find(|(it, _)| it.leads()) else {
+            return false;
+        };
+        if endpoint.channel.token().is_some() {
+            return true;
+        }
+        // AuthStatus goes through the log, where it would crash an etcd 3.4.
+        if self.running().count() == self.members.len()
+            && self.oldest_version().is_some_and(|oldest| oldest >= Version::new(3, 5, 0))
+        {
+            return endpoint.is_auth_enabled().await.unwrap_or(true);
+        }
+        // With auth on, only a certificate gets this answer without a token, and root exists.
+        let has_certificate = values.path("cert").is_some();
+        let may_be_on = |users: Vec<String>| has_certificate && users.iter().any(|it| it == "root");
+        endpoint.users().await.map_or(true, may_be_on)
+    }
 }
 
-/// A member's advertised URLs may not be reachable from here, so those given are tried too.
-async fn find(listed: pb::Member, given: &[Url], endpoint: impl Fn(Url) -> Endpoint) -> Member {
-    let advertised: Vec<Url> = listed.client_ur_ls.iter().flat_map(|url| url.parse()).collect();
-    let mut failure = "it has not started".to_owned();
-    for url in advertised.iter().chain(given) {
-        let endpoint = endpoint(url.clone());
-        match endpoint.call::<StatusResponse>(Method::Status, &pb::StatusRequest {}).await {
-            Ok(status) if status.header.unwrap_or_default().member_id == listed.id => {
-                let version = endpoint.get("/version").await.ok();
-                let server =
-                    version.as_ref().and_then(|page| page.headers().get(http::header::SERVER));
-                let is_quorate =
-                    server.is_some_and(|server| server.as_bytes().starts_with(b"quorate/"));
-                return Member { listed, running: Ok(Running { endpoint, status, is_quorate }) };
+/// Asks only what this member can answer.
+async fn list(
+    mut endpoint: Endpoint,
+    values: &Values,
+) -> Result<(Endpoint, Vec<pb::Member>), BoxError> {
+    const LEARNER: &str = "it is a learner; name a voter";
+    if remote::logs_in(values) && endpoint.reports_being_a_learner().await {
+        return Err(LEARNER.into());
+    }
+    endpoint.log_in(values).await?;
+    let status = endpoint.status().await?;
+    if status.is_learner {
+        return Err(LEARNER.into());
+    }
+    let members = endpoint.members(status.leader != 0).await?;
+    Ok((endpoint, members))
+}
+
+fn client_urls(listed: &pb::Member) -> impl Iterator<Item = Url> {
+    listed.client_ur_ls.iter().flat_map(|url| url.parse())
+}
+
+fn find(listed: pb::Member, urls: &[Url], answers: &[Result<Running, RpcError>]) -> Member {
+    let mut running = Err("it has not started".to_owned());
+    for (url, answer) in urls.iter().zip(answers) {
+        let is_advertised = client_urls(&listed).any(|own| own == *url);
+        match answer {
+            Ok(found) if found.status.header.unwrap_or_default().member_id == listed.id => {
+                running = Ok(found.clone());
+                break;
             }
-            Err(error) if advertised.contains(url) => failure = error.to_string(),
+            Ok(_) if is_advertised => running = Err(format!("another member is at {url}")),
+            Err(error) if is_advertised => running = Err(error.to_string()),
             _ => {}
         }
     }
-    Member { listed, running: Err(failure) }
+    Member { listed, running }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use quorate_proto::Method;
-use quorate_proto::etcdserverpb::{HashKvRequest, HashKvResponse};
+use quorate_proto::etcdserverpb::HashKvResponse;
+use quorate_proto::{Code, RpcError};
 
 use super::survey::{Cluster, Member};
 use super::{CONNECTION, with_cluster};
@@ -24,55 +24,88 @@ pub(in crate::cli) static COMMAND: Command = Command {
 };
 
 /// Hashes compare only between members that have compacted to the same point.
-const ATTEMPTS: usize = 10;
+const ATTEMPTS: u32 = 10;
 const PAUSE: Duration = Duration::from_millis(300);
 
+/// How long a member that does not answer gets to come up, as one that was just started.
+const GRACE: Duration = Duration::from_secs(3);
+
 /// `None` for an etcd learner, which does not answer HashKV.
-type Hashed = Option<Result<HashKvResponse, String>>;
+type Hashed = Option<Result<HashKvResponse, RpcError>>;
 
 pub(in crate::cli) fn run(
     arguments: Arguments,
     environment: &Environment,
 ) -> Result<ExitCode, BoxError> {
+    let began = Instant::now();
     with_cluster(arguments, environment, async |mut cluster, values| {
-        for attempts_left in (0..ATTEMPTS).rev() {
-            let revision =
-                cluster.running().map(|(_, running)| running.revision()).min().unwrap_or(0);
-            let hashes =
-                join_all(cluster.members.iter().map(|member| hash(member, revision))).await;
+        let grace = values.optional_duration("command-timeout").unwrap_or(GRACE).min(GRACE);
+        let mut attempts = 1;
+        loop {
+            let committed = refresh(&mut cluster).await;
+            let revisions = || cluster.running().map(|(_, running)| running.revision());
+            let revision = revisions().min().unwrap_or(0);
+            // An older etcd refuses to hash at a revision that it was compacted to, unless that is
+            // asked for as its newest. Only an idle cluster stays there.
+            let is_idle = revisions().all(|own| own == revision);
+            let hashes = cluster.members.iter().map(|member| hash(member, revision, is_idle));
+            let hashes = join_all(hashes).await;
             let agreement = agreement(&hashes);
-            if agreement.is_none() && attempts_left > 0 {
-                tokio::time::sleep(PAUSE).await;
-                cluster = Cluster::survey(values).await?;
-                continue;
+
+            let next_would_end = began.elapsed() / attempts * (attempts + 1) + PAUSE;
+            let is_hopeless = hashes.iter().any(is_unanswered) && next_would_end > grace;
+            if agreement.is_some() || attempts == ATTEMPTS || is_hopeless {
+                let table = table(&cluster, committed, &hashes);
+                print(&format!("{table}\n{}\n", verdict(agreement, revision)))?;
+                return Ok(ExitCode::from(u8::from(agreement != Some(true))));
             }
-            let verdict = match agreement {
-                Some(true) => {
-                    format!("The members hold the same history up to revision {revision}.")
-                }
-                Some(false) => format!(
-                    "The members DIFFER at revision {revision}. Replace those in the minority."
-                ),
-                None => "The members could not all be compared.".into(),
-            };
-            print(&format!("{}\n{verdict}\n", table(&cluster, &hashes)))?;
-            if agreement == Some(true) {
-                return Ok(ExitCode::SUCCESS);
-            }
-            break;
+            tokio::time::sleep(PAUSE).await;
+            cluster = Cluster::survey(values).await?;
+            attempts += 1;
         }
-        Ok(ExitCode::FAILURE)
     })
 }
 
-async fn hash(member: &Member, revision: i64) -> Hashed {
-    match &member.running {
-        Err(cause) => Some(Err(cause.clone())),
-        Ok(_) if member.is_etcd() && member.listed.is_learner => None,
-        Ok(running) => {
-            let hashed = running.endpoint.call(Method::HashKV, &HashKvRequest { revision }).await;
-            Some(hashed.map_err(|error| error.to_string()))
+/// Gives the highest commit index so far, and only then reads what each member has applied.
+/// Otherwise, under writes, whoever answered first would seem to be behind.
+async fn refresh(cluster: &mut Cluster) -> u64 {
+    let committed = cluster.running().map(|(_, running)| running.status.raft_index).max();
+    let refresh = async |member: &mut Member| {
+        let Ok(running) = &mut member.running else { return };
+        match running.endpoint.status().await {
+            Ok(status) => running.status = status,
+            Err(error) => member.running = Err(error.to_string()),
         }
+    };
+    join_all(cluster.members.iter_mut().map(refresh)).await;
+    committed.unwrap_or(0)
+}
+
+async fn hash(member: &Member, revision: i64, as_newest: bool) -> Hashed {
+    let endpoint = match &member.running {
+        Err(cause) => return Some(Err(RpcError::new(Code::Unavailable, cause.clone()))),
+        Ok(_) if member.is_etcd() && member.listed.is_learner => return None,
+        Ok(running) => &running.endpoint,
+    };
+    Some(match endpoint.hash(if as_newest { 0 } else { revision }).await {
+        Ok(hashed) if as_newest && hashed.header.unwrap_or_default().revision != revision => {
+            endpoint.hash(revision).await
+        }
+        hashed => hashed,
+    })
+}
+
+fn is_unanswered(hashed: &Hashed) -> bool {
+    matches!(hashed, Some(Err(RpcError { code: Code::Unavailable | Code::DeadlineExceeded, .. })))
+}
+
+fn verdict(agreement: Option<bool>, revision: i64) -> String {
+    match agreement {
+        Some(true) => format!("The members hold the same history up to revision {revision}."),
+        Some(false) => {
+            format!("The members DIFFER at revision {revision}. Replace those in the minority.")
+        }
+        None => "The members could not all be compared.".into(),
     }
 }
 
@@ -84,15 +117,15 @@ fn agreement(hashes: &[Hashed]) -> Option<bool> {
     (compactions.len() == 1).then(|| hashes.iter().all(|hashed| hashed.hash == hashes[0].hash))
 }
 
-fn table(cluster: &Cluster, hashes: &[Hashed]) -> String {
-    let newest = cluster.running().map(|(_, running)| running.status.raft_index).max().unwrap_or(0);
+fn table(cluster: &Cluster, committed: u64, hashes: &[Hashed]) -> String {
     let rows = cluster.members.iter().zip(hashes).map(|(member, hashed)| {
         let running = member.running.as_ref().ok();
-        let lag = running.map(|running| newest.saturating_sub(running.status.raft_applied_index));
+        let lag =
+            running.map(|running| committed.saturating_sub(running.status.raft_applied_index));
         let hash = match hashed {
             None => "not compared: etcd's learners give none".into(),
             Some(Ok(hashed)) => hashed.hash.to_string(),
-            Some(Err(cause)) => cause.escape_debug().to_string(),
+            Some(Err(cause)) => cause.message.escape_debug().to_string(),
         };
         let program = running.map(|running| running.program()).unwrap_or_default();
         [
@@ -119,6 +152,6 @@ mod tests {
         assert_eq!(agreement(&[of(1, 5), of(1, 5), None]), Some(true));
         assert_eq!(agreement(&[of(1, 5), of(2, 5)]), Some(false));
         assert_eq!(agreement(&[of(1, 5), of(2, 6)]), None);
-        assert_eq!(agreement(&[of(1, 5), Some(Err("down".into()))]), None);
+        assert_eq!(agreement(&[of(1, 5), Some(Err(quorate_proto::error::NO_LEADER))]), None);
     }
 }

@@ -1,31 +1,35 @@
 //! `quorate snapshot save`.
 
-use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::{StreamExt, stream};
-use prost::Message;
-use quorate_proto::Method;
-use quorate_proto::etcdserverpb::SnapshotResponse;
-use tokio::time::timeout;
+use quorate_proto::RpcError;
+use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
+use quorate_proto::etcdserverpb::{SnapshotRequest, SnapshotResponse};
+use tonic::Streaming;
+use tonic::metadata::MetadataValue;
 
-use crate::cli::{display, print, remote, sole_path};
-use crate::config::{Arguments, Command, ConfigError, Environment, Flag, Group, Kind, Values};
-use crate::disk::OnPath;
-use crate::disk::files::PendingFile;
+use super::output::{Output, is_stdout};
+use crate::cli::remote::{self, Remote, within};
+use crate::cli::{display, print, sole_path};
+use crate::config::{Arguments, Command, Environment, Flag, Group, Kind, Values};
 use crate::disk::snapshot::BackupHash;
-use crate::net::{BoxError, CallError, ClientTls, Dialer, GrpcClient, Resolver, TlsSettings, Url};
+use crate::net::{self, BoxError, Channel, Url};
+
+const SILENCE_FLAG: &str = "--keepalive-timeout";
 
 pub(in crate::cli) static COMMAND: Command = Command {
     name: "snapshot save",
-    operands: "<file>",
+    operands: "<file or ->",
     summary: "Save a backup of a running quorate or etcd member. The file appears only once it is \
         whole and its hash is verified. ETCDCTL_* variables work as they do for etcdctl.",
     examples: &[
         ("From the local member", "quorate snapshot save backup.db"),
+        (
+            "From any member, to standard output",
+            "quorate snapshot save --endpoints m1:2379,m2:2379,m3:2379 - | gzip > backup.db.gz",
+        ),
         (
             "Over mutual TLS",
             "quorate snapshot save --endpoints https://m1:2379 --cacert ca.pem --cert me.pem --key me.key backup.db",
@@ -39,7 +43,7 @@ pub(in crate::cli) static COMMAND: Command = Command {
                     "endpoints",
                     Kind::List,
                     "127.0.0.1:2379",
-                    "The one member or proxy to ask.",
+                    "Members or proxies. Of several, the first that answers and has a leader is used.",
                 ),
                 Flag::new("dial-timeout", Kind::Duration, "2s", "How long connecting may take."),
                 Flag::new(
@@ -72,19 +76,20 @@ pub(in crate::cli) fn run(
 ) -> Result<ExitCode, BoxError> {
     arguments.values.read_environment("ETCDCTL", environment)?;
     let (path, values) = (sole_path(&arguments, &COMMAND)?, &arguments.values);
-    if path.is_dir() {
-        return Err(format!("{} is a directory; name the file to write", path.display()).into());
-    }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(async {
+    remote::block_on(async {
         let limit = values.optional_duration("command-timeout");
         // Returning, instead of dying, is what removes the partial file.
         tokio::select! {
-            saved = within(limit, "--command-timeout", save(values, path)) => saved?,
-            stopped = stop_signal() => Err(stopped.map_or_else(Into::into, |()| "interrupted".into())),
+            saved = within(limit, "--command-timeout", save(values, path)) => saved??,
+            stopped = stop_signal() => {
+                return Err(stopped.map_or_else(Into::into, |()| "interrupted".into()));
+            }
         }
-    })?;
-    print(&format!("Snapshot saved at {}\n", path.display()))
+        if is_stdout(path) {
+            return Ok(ExitCode::SUCCESS);
+        }
+        print(&format!("Snapshot saved at {}\n", path.display()))
+    })
 }
 
 async fn stop_signal() -> std::io::Result<()> {
@@ -97,78 +102,79 @@ async fn stop_signal() -> std::io::Result<()> {
     }
 }
 
-async fn within<T>(
-    limit: Option<Duration>,
-    flag: &str,
-    work: impl Future<Output = T>,
-) -> Result<T, BoxError> {
-    let Some(limit) = limit else { return Ok(work.await) };
-    timeout(limit, work).await.map_err(|_| format!("gave up after {limit:?}; see {flag}").into())
-}
-
 async fn save(values: &Values, path: &Path) -> Result<(), BoxError> {
-    let (dialer, endpoints) = remote::endpoints(values)?;
-    let [url] = &endpoints[..] else {
-        let origin = values.origin("endpoints");
-        return Err(ConfigError::Usage(format!(
-            "{origin}: a snapshot comes from one member; name exactly one"
-        ))
-        .into());
-    };
-    let mut file =
-        PendingFile::create(path.with_added_extension(format!("{}.part", std::process::id())))?;
-    if let Err(error) = download(&GrpcClient::new(dialer, url.clone()), values, &mut file).await {
-        let may_be_tls =
-            matches!(error.downcast_ref(), Some(CallError::NotSent(_) | CallError::Broken(_)));
-        if may_be_tls && !url.is_tls() && speaks_tls(url).await {
-            return Err(format!(
-                "{url} is a TLS port: use https:// in --endpoints, with --cacert, and with \
-                 --cert and --key if the server asks for a client certificate"
-            )
-            .into());
+    let remote = Remote::new(values)?;
+    // A member that is cut off has old data. Named alone, it may be the last one left.
+    let needs_leader = remote.endpoints.len() > 1;
+    let (mut untried, mut failures) = (remote.endpoints.clone(), Vec::new());
+    while !untried.is_empty() {
+        let mut output = Output::open(path)?;
+        let begin = async |channel| Transfer::begin(channel, values, needs_leader).await;
+        let mut transfer = match remote.first_answer(&untried, None, begin).await {
+            Ok(transfer) => transfer,
+            Err(refusals) => {
+                failures.extend(refusals);
+                break;
+            }
+        };
+        match transfer.copy_to(&mut output).await? {
+            Ok(()) => return output.finish().await,
+            Err(broken) => failures.push(remote::blame(&transfer.url, &broken)),
         }
-        return Err(format!("cannot save a snapshot from {url}: {error}").into());
+        // What has gone to standard output cannot be taken back.
+        untried.retain(|url| *url != transfer.url && !is_stdout(path));
     }
-    Ok(file.finish(path)?)
+    Err(format!("cannot save a snapshot: {}", failures.join("; ")).into())
 }
 
-/// Whether the port answers a TLS hello with a handshake or an alert.
-async fn speaks_tls(url: &Url) -> bool {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    let probe = async {
-        let dialer =
-            Dialer::new(Resolver::system(), ClientTls::load(&TlsSettings::default()).ok()?);
-        let mut stream = dialer.dial(url, crate::net::Alpn::None).await.ok()?;
-        // A handshake record that holds an empty ClientHello.
-        stream.write_all(&[22, 3, 1, 0, 4, 1, 0, 0, 0]).await.ok()?;
-        let mut reply = [0; 2];
-        stream.read_exact(&mut reply).await.ok().map(|_| reply)
-    };
-    matches!(timeout(Duration::from_secs(5), probe).await, Ok(Some([21 | 22, 3])))
+/// A snapshot that a member has begun to send.
+struct Transfer {
+    url: Url,
+    first: Option<SnapshotResponse>,
+    rest: Streaming<SnapshotResponse>,
+    silence: Option<Duration>,
 }
 
-async fn download(
-    client: &GrpcClient,
-    values: &Values,
-    file: &mut PendingFile,
-) -> Result<(), BoxError> {
-    const FLAG: &str = "--keepalive-timeout";
-    let silence = values.optional_duration("keepalive-timeout");
-    let metadata = within(silence, FLAG, remote::log_in(client, values)).await??;
-    let request = stream::iter([Bytes::new()]).boxed();
-    let mut replies =
-        within(silence, FLAG, client.stream(Method::Snapshot, metadata, request)).await??;
+impl Transfer {
+    async fn begin(
+        channel: Channel,
+        values: &Values,
+        needs_leader: bool,
+    ) -> Result<Self, BoxError> {
+        let (url, silence) = (channel.url().clone(), values.optional_duration("keepalive-timeout"));
+        let channel = within(silence, SILENCE_FLAG, remote::log_in(&channel, values)).await??;
+        let mut request = tonic::Request::new(SnapshotRequest {});
+        if needs_leader {
+            request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
+        }
+        let mut client = MaintenanceClient::new(channel);
+        let rest = net::reply(within(silence, SILENCE_FLAG, client.snapshot(request)).await?)?;
+        let mut transfer = Self { url, first: None, rest, silence };
+        transfer.first = transfer.next().await?;
+        Ok(transfer)
+    }
 
-    let (bar, mut hash) = (display::progress("saving", 0), BackupHash::default());
-    while let Some(reply) = within(silence, FLAG, replies.next()).await? {
-        let SnapshotResponse { blob, remaining_bytes, .. } = Message::decode(reply?)?;
-        file.write_all(&blob).on("write", file.path())?;
-        hash.update(&blob);
-        bar.inc(blob.len() as u64);
-        bar.set_length(bar.position().saturating_add(remaining_bytes));
+    async fn next(&mut self) -> Result<Option<SnapshotResponse>, RpcError> {
+        if let Some(first) = self.first.take() {
+            return Ok(Some(first));
+        }
+        within(self.silence, SILENCE_FLAG, self.rest.message()).await?.map_err(net::rpc_error)
     }
-    if !hash.matches() {
-        return Err("what arrived does not match its SHA-256; try again".into());
+
+    /// The outer error is the output's. The inner one is the member's, so another may do better.
+    async fn copy_to(&mut self, output: &mut Output<'_>) -> Result<Result<(), String>, BoxError> {
+        let (bar, mut hash) = (display::progress("saving", 0), BackupHash::default());
+        while let Some(reply) = self.next().await.transpose() {
+            let SnapshotResponse { blob, remaining_bytes, .. } = match reply {
+                Ok(reply) => reply,
+                Err(broken) => return Ok(Err(broken.to_string())),
+            };
+            output.write(&blob).await?;
+            hash.update(&blob);
+            bar.inc(blob.len() as u64);
+            bar.set_length(bar.position().saturating_add(remaining_bytes));
+        }
+        let mismatch = || "what arrived does not match its SHA-256; try again".into();
+        Ok(hash.matches().then_some(()).ok_or_else(mismatch))
     }
-    Ok(())
 }

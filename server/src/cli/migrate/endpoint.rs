@@ -1,0 +1,111 @@
+//! The questions that the `migrate` commands put to one member, each within `--command-timeout`.
+//!
+//! A member counts every call that fails, and etcd's alerts watch that count. So nothing is
+//! learned here by being refused.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Request, Response};
+use quorate_proto::etcdserverpb::auth_client::AuthClient;
+use quorate_proto::etcdserverpb::cluster_client::ClusterClient;
+use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
+use quorate_proto::{RpcError, etcdserverpb as pb};
+
+use crate::cli::remote::{self, Remote};
+use crate::config::Values;
+use crate::net::{self, BoxError, Channel, HttpClient};
+
+const MAX_PAGE_BYTES: usize = 16 << 20;
+
+#[derive(Clone)]
+pub(super) struct Endpoint {
+    pub channel: Channel,
+    http: HttpClient,
+    patience: Option<Duration>,
+}
+
+impl Endpoint {
+    pub(super) fn new(channel: Channel, remote: &Remote, values: &Values) -> Self {
+        let patience = values.optional_duration("command-timeout");
+        Self { channel, http: HttpClient::new(remote.dialer.clone()), patience }
+    }
+
+    pub(super) async fn log_in(&mut self, values: &Values) -> Result<(), BoxError> {
+        self.channel = self.in_time(remote::log_in(&self.channel, values)).await??;
+        Ok(())
+    }
+
+    pub(super) async fn status(&self) -> Result<pb::StatusResponse, RpcError> {
+        self.call(self.maintenance().status(pb::StatusRequest {})).await
+    }
+
+    pub(super) async fn members(&self, linearizable: bool) -> Result<Vec<pb::Member>, RpcError> {
+        let mut cluster = ClusterClient::new(self.channel.clone());
+        Ok(self.call(cluster.member_list(pb::MemberListRequest { linearizable })).await?.members)
+    }
+
+    pub(super) async fn hash(&self, revision: i64) -> Result<pb::HashKvResponse, RpcError> {
+        self.call(self.maintenance().hash_kv(pb::HashKvRequest { revision })).await
+    }
+
+    pub(super) async fn downgrade(
+        &self,
+        request: pb::DowngradeRequest,
+    ) -> Result<pb::DowngradeResponse, RpcError> {
+        self.call(self.maintenance().downgrade(request)).await
+    }
+
+    pub(super) async fn is_auth_enabled(&self) -> Result<bool, RpcError> {
+        let mut auth = AuthClient::new(self.channel.clone());
+        Ok(self.call(auth.auth_status(pb::AuthStatusRequest {})).await?.enabled)
+    }
+
+    pub(super) async fn users(&self) -> Result<Vec<String>, RpcError> {
+        let mut auth = AuthClient::new(self.channel.clone());
+        Ok(self.call(auth.user_list(pb::AuthUserListRequest {})).await?.users)
+    }
+
+    /// For use before a login, which a learner refuses, and which Status may need.
+    pub(super) async fn reports_being_a_learner(&self) -> bool {
+        self.get("/metrics").await.is_ok_and(|page| {
+            String::from_utf8_lossy(page.body()).lines().any(|it| it == "etcd_server_is_learner 1")
+        })
+    }
+
+    /// An error only if it does not answer in time. A port for gRPC alone has no pages.
+    pub(super) async fn is_quorate(&self) -> Result<bool, RpcError> {
+        let page = self.in_time(self.fetch("/version")).await?.ok();
+        let server = page.as_ref().and_then(|page| page.headers().get(http::header::SERVER));
+        Ok(server.is_some_and(|server| server.as_bytes().starts_with(b"quorate/")))
+    }
+
+    pub(super) async fn get(&self, path: &str) -> Result<Response<Bytes>, BoxError> {
+        self.in_time(self.fetch(path)).await?
+    }
+
+    pub(super) async fn connect(&self) -> Result<(), RpcError> {
+        self.in_time(self.channel.connect()).await?
+    }
+
+    async fn fetch(&self, path: &str) -> Result<Response<Bytes>, BoxError> {
+        let request = Request::get(path).body(net::empty())?;
+        let (head, body) = self.http.request(self.channel.url(), request).await?.into_parts();
+        Ok(Response::from_parts(head, net::read_limited(body, MAX_PAGE_BYTES).await?))
+    }
+
+    fn maintenance(&self) -> MaintenanceClient<Channel> {
+        MaintenanceClient::new(self.channel.clone())
+    }
+
+    async fn call<T>(
+        &self,
+        call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
+    ) -> Result<T, RpcError> {
+        net::reply(self.in_time(call).await?)
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, RpcError> {
+        remote::within(self.patience, "--command-timeout", work).await
+    }
+}

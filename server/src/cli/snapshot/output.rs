@@ -1,0 +1,56 @@
+//! Where `snapshot save` writes.
+
+use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use tokio::io::AsyncWriteExt;
+
+use crate::disk::OnPath;
+use crate::disk::files::PendingFile;
+use crate::net::BoxError;
+
+pub(super) enum Output<'a> {
+    File(PendingFile, &'a Path),
+    /// Written on another thread, so that a reader who stalls holds up no timeout or signal.
+    Stdout(tokio::io::BufWriter<tokio::fs::File>),
+}
+
+impl<'a> Output<'a> {
+    pub(super) fn open(path: &'a Path) -> Result<Self, BoxError> {
+        if is_stdout(path) {
+            if io::stdout().is_terminal() {
+                return Err("standard output is a terminal; redirect it, or name a file".into());
+            }
+            let stdout = std::fs::File::from(io::stdout().as_fd().try_clone_to_owned()?);
+            return Ok(Self::Stdout(tokio::io::BufWriter::with_capacity(256 << 10, stdout.into())));
+        }
+        if path.is_dir() {
+            return Err(format!("{} is a directory; name the file to write", path.display()).into());
+        }
+        let partial = path.with_added_extension(format!("{}.part", std::process::id()));
+        Ok(Self::File(PendingFile::create(partial)?, path))
+    }
+
+    pub(super) async fn write(&mut self, bytes: &[u8]) -> Result<(), BoxError> {
+        match self {
+            Self::File(file, _) => Ok(file.write_all(bytes).on("write", file.path())?),
+            Self::Stdout(stdout) => stdout.write_all(bytes).await.map_err(cannot_write),
+        }
+    }
+
+    pub(super) async fn finish(self) -> Result<(), BoxError> {
+        match self {
+            Self::File(file, path) => Ok(file.finish(path)?),
+            Self::Stdout(mut stdout) => stdout.flush().await.map_err(cannot_write),
+        }
+    }
+}
+
+pub(super) fn is_stdout(path: &Path) -> bool {
+    path.as_os_str() == "-"
+}
+
+fn cannot_write(error: io::Error) -> BoxError {
+    format!("cannot write to standard output: {error}").into()
+}

@@ -1,0 +1,172 @@
+//! What tonic's generated clients call one member through: HTTP/2 over our own dialer and TLS.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, FutureExt};
+use http::uri::Authority;
+use http::{HeaderValue, Request, Response, StatusCode, Uri};
+use http_body_util::BodyExt;
+use http_body_util::combinators::UnsyncBoxBody;
+use hyper::client::conn::http2::{self, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use quorate_proto::etcdserverpb::AuthenticateRequest;
+use quorate_proto::etcdserverpb::auth_client::AuthClient;
+use quorate_proto::{Code, RpcError, error};
+use tokio::sync::{Mutex, oneshot};
+use tokio_util::io::InspectReader;
+use tonic::Status;
+use tonic::body::Body;
+
+use super::{Alpn, Dialer, Url, name_tls_port};
+
+/// Dials on the first call, and again after the connection is lost. Clones share the connection.
+#[derive(Clone)]
+pub(crate) struct Channel {
+    link: Arc<Link>,
+    token: Option<HeaderValue>,
+}
+
+struct Link {
+    dialer: Dialer,
+    url: Url,
+    dial_timeout: Duration,
+    connection: Mutex<Option<SendRequest<Body>>>,
+}
+
+impl Channel {
+    /// `dial_timeout` runs until the server has spoken: a frozen one's kernel still accepts.
+    pub(crate) fn new(dialer: &Dialer, url: Url, dial_timeout: Duration) -> Self {
+        // A host's first address must not use up the time of the next.
+        let dialer = dialer.clone().with_timeout(dial_timeout / 4 * 3);
+        let link = Link { dialer, url, dial_timeout, connection: Mutex::default() };
+        Self { link: Arc::new(link), token: None }
+    }
+
+    pub(crate) fn url(&self) -> &Url {
+        &self.link.url
+    }
+
+    pub(crate) fn token(&self) -> Option<&HeaderValue> {
+        self.token.as_ref()
+    }
+
+    pub(crate) fn with_token(&self, token: Option<HeaderValue>) -> Self {
+        Self { link: self.link.clone(), token }
+    }
+
+    /// The same connection, as that user. It has no token if auth is off.
+    pub(crate) async fn log_in(&self, name: String, password: String) -> Result<Self, RpcError> {
+        let mut auth = AuthClient::new(self.with_token(None));
+        match reply(auth.authenticate(AuthenticateRequest { name, password }).await) {
+            Ok(reply) => match reply.token.try_into() {
+                Ok(token) => Ok(self.with_token(Some(token))),
+                Err(_) => Err(RpcError::new(Code::Internal, "the token is not fit for a header")),
+            },
+            Err(refusal) if refusal == error::AUTH_NOT_ENABLED => Ok(self.with_token(None)),
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    /// Finds out whether the server is there, without a call.
+    pub(crate) async fn connect(&self) -> Result<(), RpcError> {
+        self.link.sender().await.map(drop).map_err(rpc_error)
+    }
+
+    async fn send(
+        self,
+        mut request: Request<Body>,
+    ) -> Result<Response<UnsyncBoxBody<Bytes, Status>>, Status> {
+        let Self { link, token } = self;
+        let uri = Uri::builder()
+            .scheme(if link.url.is_tls() { "https" } else { "http" })
+            .authority(link.url.authority().parse().unwrap_or(Authority::from_static("localhost")))
+            .path_and_query(request.uri().path());
+        *request.uri_mut() = uri.build().expect("all three parts are valid");
+        if let Some(token) = token {
+            request.headers_mut().insert("token", token);
+        }
+        let response = link.sender().await?.send_request(request).await;
+        let response = response.map_err(|error| link.broken(&error))?;
+        if response.status() != StatusCode::OK {
+            let (url, status) = (&link.url, response.status());
+            return Err(Status::unavailable(format!(
+                "{url} answered a gRPC call with HTTP {status}"
+            )));
+        }
+        Ok(response.map(|body| body.map_err(move |error| link.broken(&error)).boxed_unsync()))
+    }
+}
+
+impl Link {
+    async fn sender(&self) -> Result<SendRequest<Body>, Status> {
+        let mut connection = self.connection.lock().await;
+        if let Some(open) = connection.as_ref().filter(|sender| !sender.is_closed()) {
+            return Ok(open.clone());
+        }
+        let (url, limit) = (&self.url, self.dial_timeout);
+        let silent = |_| Status::unavailable(format!("{url} did not answer in {limit:?}"));
+        let sender = tokio::time::timeout(limit, self.dial()).await.map_err(silent)??;
+        Ok(connection.insert(sender).clone())
+    }
+
+    async fn dial(&self) -> Result<SendRequest<Body>, Status> {
+        let stream = self.dialer.dial(&self.url, Alpn::H2).await;
+        let stream = stream.map_err(|error| Status::unavailable(error.to_string()))?;
+        let (greet, greeted) = oneshot::channel();
+        let mut greet = Some(greet);
+        let stream = InspectReader::new(stream, move |bytes: &[u8]| {
+            // HTTP/2 opens with a short frame, whose length starts with a zero.
+            if let Some(greet) = greet.take().filter(|_| bytes.first() == Some(&0)) {
+                _ = greet.send(());
+            }
+        });
+        let failure = match http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await {
+            Err(error) => Some(error),
+            Ok((sender, mut driver)) => tokio::select! {
+                Ok(()) = greeted => {
+                    tokio::spawn(driver);
+                    return Ok(sender);
+                }
+                ended = &mut driver => ended.err(),
+            },
+        };
+        Err(match (name_tls_port(&self.dialer, &self.url).await, failure) {
+            (Some(advice), _) => Status::unavailable(format!(
+                "{advice}, with its CA, and with a certificate and key if it asks for them"
+            )),
+            (None, Some(error)) => self.broken(&error),
+            (None, None) => Status::unavailable(format!("{} hung up; is it gRPC?", self.url)),
+        })
+    }
+
+    fn broken(&self, error: &hyper::Error) -> Status {
+        let cause = self.dialer.explain(error);
+        Status::unavailable(format!("the connection to {} failed: {cause}", self.url))
+    }
+}
+
+impl tower_service::Service<Request<Body>> for Channel {
+    type Response = Response<UnsyncBoxBody<Bytes, Status>>;
+    type Error = Status;
+    type Future = BoxFuture<'static, Result<Self::Response, Status>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Status>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        self.clone().send(request).boxed()
+    }
+}
+
+/// The outcome of a generated client's call, with an error that compares with etcd's.
+pub(crate) fn reply<T>(outcome: Result<tonic::Response<T>, Status>) -> Result<T, RpcError> {
+    outcome.map(tonic::Response::into_inner).map_err(rpc_error)
+}
+
+pub(crate) fn rpc_error(status: Status) -> RpcError {
+    RpcError::new(status.code(), status.message().to_owned())
+}
