@@ -1,6 +1,7 @@
 //! A member's files, and the commands that work on them, with real processes.
 
 mod backups;
+mod directory_restore;
 mod fixtures;
 mod inspect;
 mod restarts;

@@ -9,6 +9,7 @@ mod migrate;
 mod remote;
 mod report;
 mod snapshot;
+mod stopped_member;
 
 use std::convert::Infallible;
 use std::io::{self, Write};

@@ -14,6 +14,12 @@ const GUARD: &str = "This is a quorate data directory.\n\
     This file keeps etcd from starting on it, which would serve old data. Do not remove it.\n\
     To go back to etcd, replace the member or restore a snapshot.\n";
 
+/// Whether this is that file, or a copy of it.
+pub(super) fn is_guard(path: &Path) -> bool {
+    files::size(path) == GUARD.len() as u64
+        && std::fs::read(path).is_ok_and(|bytes| bytes == GUARD.as_bytes())
+}
+
 /// Which program last ran on a directory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {

@@ -176,6 +176,12 @@ fn read_bbolt<T>(
     bbolt::Reader::open(&file).and_then(|mut reader| read(&mut reader)).map_err(|error| match error
     {
         ReadError::Io(error) => DiskError::io("read", path, error),
+        ReadError::Invalid(_) if super::layout::is_guard(path) => DiskError::bad_snapshot(
+            path,
+            "it is quorate's member/snap/db, which holds no data and only keeps etcd out. Give \
+             `quorate snapshot restore` the stopped member's whole data directory instead, and \
+             take backups with `quorate snapshot save`",
+        ),
         ReadError::Invalid(reason) => DiskError::bad_snapshot(path, reason),
     })
 }

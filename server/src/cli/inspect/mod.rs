@@ -6,13 +6,11 @@ mod report;
 use std::path::Path;
 use std::process::ExitCode;
 
-use quorate_wal::Recovered;
-
 use self::report::{Log, Report};
-use super::{OFFLINE_RULES, print, sole_path};
-use crate::bootstrap::{import, stored};
+use super::{OFFLINE_RULES, print, sole_path, stopped_member};
+use crate::bootstrap::stored;
 use crate::config::{Arguments, Command, Environment, Flag, Group, Kind};
-use crate::disk::{self, DiskError, Layout, Manifest, Owner, Store, files, snapshot};
+use crate::disk::{DiskError, Layout, Manifest, Owner, files, snapshot};
 use crate::net::BoxError;
 use crate::state::State;
 
@@ -57,11 +55,7 @@ pub(super) fn run(arguments: Arguments, _: &Environment) -> Result<ExitCode, Box
     let mut report = Report::default();
     let read = if path.is_dir() {
         let layout = Layout::new(path, values.path("wal-dir").as_deref());
-        let _locks = layout.lock()?;
-        if layout.existing_log()?.is_none() {
-            stored::check_unused(&layout)?;
-            return Err(format!("{} holds no member; name its --data-dir", path.display()).into());
-        }
+        let _locks = stopped_member::lock(&layout)?;
         read_member(&layout, &mut report)
     } else {
         read_snapshot(path, &mut report)
@@ -91,9 +85,7 @@ fn read_snapshot(path: &Path, report: &mut Report) -> Result<State, DiskError> {
     Ok(snapshot::load(path, OFFLINE_RULES)?.state)
 }
 
-/// The state after the whole log: the commit index lags, so any entry may have been acknowledged.
 fn read_member(layout: &Layout, report: &mut Report) -> Result<State, DiskError> {
-    let log_dir = layout.existing_log()?.ok_or_else(|| layout.missing_log())?;
     let owner = layout.owner()?;
     let log_bytes = files::size(&layout.wal);
     report.kind =
@@ -103,7 +95,7 @@ fn read_member(layout: &Layout, report: &mut Report) -> Result<State, DiskError>
         report.disk_bytes += log_bytes;
     }
 
-    let log = quorate_wal::read(&*log_dir, 0)?;
+    let log = stopped_member::read_log(layout)?;
     report.member_id = Some(report::hex(log.metadata.member_id));
     report.cluster_id = Some(report::hex(log.metadata.cluster_id));
     report.log = Some(Log::of(&log, log_bytes));
@@ -113,37 +105,14 @@ fn read_member(layout: &Layout, report: &mut Report) -> Result<State, DiskError>
         report.integrity.notes.push(note);
     }
 
-    let mut state = match owner {
-        Owner::Etcd => import::read(layout, &*log_dir, OFFLINE_RULES)?.state,
-        Owner::Quorate => read_checkpoint(layout, &log, report)?,
-    };
-    let applied = stored::applied(&state);
-    let plan = stored::reconcile(layout, applied, &log)?;
-    for entry in
-        log.entries.iter().filter(|entry| entry.index > applied.index && !plan.restarts_log)
+    if owner == Owner::Quorate
+        && let Some(manifest) = Manifest::read(layout)?
     {
-        stored::apply_unobserved(&mut state, &stored::raft_entry(entry), layout)?;
+        (report.format, report.backend) = (Some(manifest.format), Some(manifest.backend));
     }
+    let (state, commit_index) = stopped_member::replay(layout, &log)?;
     let last = stored::applied(&state);
-    let (last_index, last_term, commit_index) = (last.index, last.term, plan.hard_state.commit);
+    let (last_index, last_term) = (last.index, last.term);
     report.log = Some(Log { last_index, last_term, commit_index, ..Log::of(&log, log_bytes) });
     Ok(state)
-}
-
-fn read_checkpoint(
-    layout: &Layout,
-    log: &Recovered,
-    report: &mut Report,
-) -> Result<State, DiskError> {
-    let manifest = Manifest::read(layout)?.ok_or_else(|| layout.foreign_log())?;
-    (report.format, report.backend) = (Some(manifest.format), Some(manifest.backend));
-    manifest.check_owner(log.metadata, layout)?;
-    let state = Store::read(layout, manifest, OFFLINE_RULES)?;
-    match layout.accepted_snapshots()?.pop() {
-        Some((index, path)) if index > state.view().applied_index() => {
-            drop(state);
-            disk::load_accepted(&path, OFFLINE_RULES)
-        }
-        _ => Ok(state),
-    }
 }

@@ -3,4 +3,5 @@
 mod output;
 pub(super) mod restore;
 pub(super) mod save;
+mod source;
 pub(super) mod status;

@@ -10,23 +10,26 @@ use indicatif::ProgressBar;
 use quorate_proto::{Bucket, MemberInfo};
 use quorate_wal::Metadata;
 
+use super::source::Source;
 use crate::bootstrap::{ids, stored};
 use crate::cli::{OFFLINE_RULES, display, print, sole_path};
 use crate::config::{
     self, Arguments, Command, ConfigError, Environment, Flag, Group, Kind, Values,
 };
-use crate::disk::files::{self, Scratch};
+use crate::disk::files::Scratch;
 use crate::disk::{DataDir, DirSettings, DiskError, Layout, Visit, snapshot};
 use crate::net::BoxError;
 use crate::state::{Loader, RowKey, SCHEDULED_COMPACTION, State};
 
 pub(in crate::cli) static COMMAND: Command = Command {
     name: "snapshot restore",
-    operands: "<file>",
+    operands: "<file or data-dir>",
     summary: "Make the data directory of one member of a new cluster from a quorate or etcd \
-        snapshot. Run it for each member, with the same file and --initial-cluster.",
+        snapshot, or from a stopped member's directory, which it leaves as it is. Run it for each \
+        member, with the same source and --initial-cluster.",
     examples: &[
         ("A cluster of one", "quorate snapshot restore backup.db --data-dir /var/lib/quorate"),
+        ("From a stopped member", "quorate snapshot restore /var/lib/old --data-dir /var/lib/new"),
         (
             "For Kubernetes, whose caches must never see the revision fall",
             "quorate snapshot restore backup.db --bump-revision 1000000000 --mark-compacted",
@@ -92,6 +95,12 @@ pub(in crate::cli) static COMMAND: Command = Command {
                     "Accept a file without a valid hash, such as a copy of etcd's member/snap/db.",
                 ),
                 Flag::new(
+                    "source-wal-dir",
+                    Kind::Path,
+                    "",
+                    "The stopped member's separate log directory, if it has one.",
+                ),
+                Flag::new(
                     "initial-memory-map-size",
                     Kind::BYTES,
                     "",
@@ -119,16 +128,17 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
     let layout = settings.layout();
     refuse_a_member(&layout)?;
 
-    let bar = display::progress("reading", files::size(path));
-    let hash = HashCheck::start(path, values.bool("skip-hash-check"));
-    let (state, revision) = load(path, bump, &bar).or_else(|fault| hash.conclude(Err(fault)))?;
+    let source = Source::open(path, values.path("source-wal-dir"))?;
+    let bar = display::progress("reading", source.bytes());
+    let hash = HashCheck::start(path, values.bool("skip-hash-check") || !source.is_file());
+    let (state, revision) = load(&source, bump, &bar).or_else(|fault| hash.conclude(Err(fault)))?;
     bar.set_length(bar.position());
     bar.reset();
     bar.set_message("writing");
     let keys = |add: &mut Visit| {
         let mut count = counter(&bar);
         // The store counts only once this has succeeded.
-        hash.conclude(snapshot::for_each_key_row(path, &mut |key, value| {
+        hash.conclude(source.for_each_key_row(&mut |key, value| {
             count(key, value);
             add(key, value)
         }))
@@ -214,10 +224,11 @@ impl<'a> HashCheck<'a> {
     }
 }
 
-/// Checks every row. Returns the state without its keys, which stay in the file, and its revision.
-fn load(path: &Path, bump: i64, bar: &ProgressBar) -> Result<(State, i64), DiskError> {
+/// Checks every row. Returns the state without its keys, which stay in the source, and its revision.
+fn load(source: &Source, bump: i64, bar: &ProgressBar) -> Result<(State, i64), DiskError> {
+    let path = source.path;
     let (mut loader, mut revision, mut count) = (Loader::new(OFFLINE_RULES), 1, counter(bar));
-    snapshot::for_each_row(path, |bucket, key, value| {
+    source.for_each_row(|bucket, key, value| {
         count(key, value);
         let named = match bucket {
             Bucket::Key => Some(snapshot::parse_key_row(key, value)?.0),

@@ -1,0 +1,62 @@
+//! What a restore reads: a snapshot, or the directory of a stopped member.
+
+use std::path::{Path, PathBuf};
+
+use quorate_proto::Bucket;
+
+use crate::cli::stopped_member;
+use crate::disk::{DiskError, Layout, Visit, files, snapshot};
+use crate::net::BoxError;
+use crate::state::State;
+
+pub(super) struct Source<'a> {
+    pub path: &'a Path,
+    /// A member's state is read whole. A file's rows stay in it.
+    member: Option<State>,
+}
+
+impl<'a> Source<'a> {
+    pub(super) fn open(path: &'a Path, wal_dir: Option<PathBuf>) -> Result<Self, BoxError> {
+        if !path.is_dir() {
+            return Ok(Self { path, member: None });
+        }
+        let layout = Layout::new(path, wal_dir.as_deref());
+        let _locks = stopped_member::lock(&layout).map_err(|error| match error.downcast_ref() {
+            Some(DiskError::MissingLog { wal_dir, .. }) => format!(
+                "{} holds no log; name the member's own with --source-wal-dir",
+                wal_dir.display()
+            )
+            .into(),
+            _ => error,
+        })?;
+        let (state, _) = stopped_member::replay(&layout, &stopped_member::read_log(&layout)?)?;
+        Ok(Self { path, member: Some(state) })
+    }
+
+    pub(super) fn is_file(&self) -> bool {
+        self.member.is_none()
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        let of_member = |state: &State| snapshot::size(state.view());
+        self.member.as_ref().map_or_else(|| files::size(self.path), of_member)
+    }
+
+    pub(super) fn for_each_row(
+        &self,
+        mut visit: impl FnMut(Bucket, &[u8], &[u8]) -> Result<(), String>,
+    ) -> Result<(), DiskError> {
+        let Some(state) = &self.member else { return snapshot::for_each_row(self.path, visit) };
+        let visited = Bucket::ALL.into_iter().try_for_each(|bucket| {
+            state.view().for_each_row(bucket, |key, value| visit(bucket, key, value))
+        });
+        visited.map_err(|reason| DiskError::damaged(self.path, reason))
+    }
+
+    pub(super) fn for_each_key_row(&self, visit: &mut Visit) -> Result<(), DiskError> {
+        match &self.member {
+            Some(state) => state.view().for_each_row(Bucket::Key, visit),
+            None => snapshot::for_each_key_row(self.path, visit),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Reads the directory of a stopped quorate or etcd member, and changes nothing in it.
+
+use std::fs::File;
+
+use quorate_wal::Recovered;
+
+use super::OFFLINE_RULES;
+use crate::bootstrap::{import, stored};
+use crate::disk::{self, DiskError, Layout, Manifest, Owner, Store};
+use crate::net::BoxError;
+use crate::state::State;
+
+/// Keeps the member from starting while the locks are held.
+pub(super) fn lock(layout: &Layout) -> Result<Vec<File>, BoxError> {
+    let locks = layout.lock()?;
+    if layout.existing_log()?.is_none() {
+        stored::check_unused(layout)?;
+        let root = layout.root.display();
+        return Err(format!("{root} holds no member; name its --data-dir").into());
+    }
+    Ok(locks)
+}
+
+pub(super) fn read_log(layout: &Layout) -> Result<Recovered, DiskError> {
+    Ok(quorate_wal::read(&*layout.existing_log()?.ok_or_else(|| layout.missing_log())?, 0)?)
+}
+
+/// The state after the whole log, and the commit index. That lags, so any entry may have been
+/// acknowledged.
+pub(super) fn replay(layout: &Layout, log: &Recovered) -> Result<(State, u64), DiskError> {
+    let mut state = match layout.owner()? {
+        Owner::Etcd => {
+            let log_dir = layout.existing_log()?.ok_or_else(|| layout.missing_log())?;
+            import::read(layout, &*log_dir, OFFLINE_RULES)?.state
+        }
+        Owner::Quorate => read_checkpoint(layout, log)?,
+    };
+    let applied = stored::applied(&state);
+    let plan = stored::reconcile(layout, applied, log)?;
+    for entry in
+        log.entries.iter().filter(|entry| entry.index > applied.index && !plan.restarts_log)
+    {
+        stored::apply_unobserved(&mut state, &stored::raft_entry(entry), layout)?;
+    }
+    Ok((state, plan.hard_state.commit))
+}
+
+fn read_checkpoint(layout: &Layout, log: &Recovered) -> Result<State, DiskError> {
+    let manifest = Manifest::read(layout)?.ok_or_else(|| layout.foreign_log())?;
+    manifest.check_owner(log.metadata, layout)?;
+    let state = Store::read(layout, manifest, OFFLINE_RULES)?;
+    match layout.accepted_snapshots()?.pop() {
+        Some((index, path)) if index > state.view().applied_index() => {
+            drop(state);
+            disk::load_accepted(&path, OFFLINE_RULES)
+        }
+        _ => Ok(state),
+    }
+}
