@@ -1,6 +1,8 @@
 //! The commands that call members, beside members that are frozen, cut off or speak TLS.
 
-use quorate_harness::{Ca, Cluster, Node, command, eventually};
+use std::time::Duration;
+
+use quorate_harness::{Ca, Cluster, DnsServer, Manner, Node, command, eventually};
 use tokio::io::AsyncReadExt;
 use tokio::net::{TcpListener, TcpStream};
 
@@ -118,6 +120,48 @@ async fn every_command_names_a_tls_port() {
         founder.flags.extend(flags.split(' ').map(String::from));
         founder.spawn().wait_for_log(&advice(&client)).await;
     }
+}
+
+#[tokio::test]
+async fn a_silent_name_server_does_not_use_up_the_dial_timeout() {
+    let node = Node::single(QUORATE, &[]).await;
+    let (dead, dns) = (DnsServer::that(Manner::Silent), DnsServer::start());
+    dns.add_address("db.test", "127.0.0.1");
+    dead.configure(&format!("{}\noptions timeout:5", dns.line()));
+    let endpoint = node.client_url.replace("127.0.0.1", "db.test");
+    let args = ["snapshot", "save", "--dial-timeout=4s", "--endpoints", &endpoint, "b.db"];
+    let outcome = run(command(QUORATE).current_dir(node.dir()).envs([dead.env()]).args(args));
+    assert_eq!(outcome.code, Some(0), "{outcome:?}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leader_is_not_behind_a_learner_that_was_asked_after_a_later_write() {
+    let mut cluster = Cluster::of(QUORATE).size(1).start().await;
+    let (_, learner) = cluster.add_member(QUORATE, true).await;
+    let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let advertised = format!("http://{}", relay.local_addr().unwrap());
+    cluster[learner].set_flag("--advertise-client-urls", &advertised);
+    cluster[learner].start().await;
+    let (leader, behind_relay) = (cluster.client(0), cluster.client(learner));
+    let is_listed = async || leader.members().await.unwrap().iter().all(|it| !it.name.is_empty());
+    eventually("the learner to publish its URL", is_listed).await;
+
+    let address = cluster[learner].client_url.replace("http://", "");
+    tokio::spawn(async move {
+        while let Ok((mut caller, _)) = relay.accept().await {
+            // Time for the leader to answer first.
+            tokio::time::sleep(Duration::from_millis(300)).await;
+            let revision = leader.put("later", "write").await.unwrap();
+            while behind_relay.status().await.unwrap().header.unwrap().revision < revision {}
+            let mut member = TcpStream::connect(&address).await.unwrap();
+            tokio::spawn(
+                async move { tokio::io::copy_bidirectional(&mut caller, &mut member).await },
+            );
+        }
+    });
+    let outcome = migrate("verify", &cluster[0].client_url, &[]);
+    let behind = outcome.stdout.split_whitespace().skip_while(|word| *word != "leader").nth(1);
+    assert_eq!((outcome.code, behind), (Some(0), Some("0")), "{outcome:?}");
 }
 
 const CUT_AFTER_BYTES: usize = 600_000;

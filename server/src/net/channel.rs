@@ -38,6 +38,7 @@ struct Link {
 
 impl Channel {
     /// `dial_timeout` runs until the server has spoken: a frozen one's kernel still accepts.
+    /// The wait for a silent name server comes on top.
     pub(crate) fn new(dialer: &Dialer, url: Url, dial_timeout: Duration) -> Self {
         // A host's first address must not use up the time of the next.
         let dialer = dialer.clone().with_timeout(dial_timeout / 4 * 3);
@@ -107,6 +108,7 @@ impl Link {
             return Ok(open.clone());
         }
         let (url, limit) = (&self.url, self.dial_timeout);
+        self.dialer.prepare(url).await;
         let silent = |_| Status::unavailable(format!("{url} did not answer in {limit:?}"));
         let sender = tokio::time::timeout(limit, self.dial()).await.map_err(silent)??;
         Ok(connection.insert(sender).clone())
