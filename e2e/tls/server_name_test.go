@@ -29,9 +29,10 @@ func TestAnUnusableServerNameIsIgnored(t *testing.T) {
 			return output
 		}
 		for _, name := range []string{"[::1]", "localhost:2379", "a..b", "10.0.0", "é", "localhost"} {
-			get(node.PeerURL, name, "s_client -tls1_2")
+			get(node.ClientURL, name, "s_client -tls1_2")
 			get(node.ClientURL, name, "s_client -tls1_3")
 		}
+		get(node.PeerURL, "[::1]", "s_client")
 		get(node.ClientURL, "[::1]", "s_client "+longHello)
 		retried := get(node.ClientURL, "[::1]", "s_client -tls1_3 -groups X448:P-256")
 		require.Equal(t, 2, strings.Count(retried, "ClientHello"))
