@@ -62,7 +62,7 @@ impl Conf {
         }
         let (root, dots) = (Name::root(), name.iter().count().saturating_sub(1));
         let mut domains: Vec<_> = self.search.iter().collect();
-        if dots >= self.options.ndots as usize {
+        if dots >= self.options.ndots as usize || name.is_localhost() {
             domains.insert(0, &root);
         } else if dots > 0 || !self.options.no_tld_query {
             domains.push(&root);

@@ -244,6 +244,7 @@ fn the_search_list_is_the_last_one_given() {
         ("search a\noptions no-tld-query", "x", "x.a."),
         ("search a..b _c # d\r\noptions novel ndots:2\r\nnovel", "x.y", "x.y._c. x.y."),
         ("search a", "x.", "x."),
+        ("search a", "localhost", "localhost. localhost.a."),
     ] {
         let candidates = Conf::parse(text).candidates(&parse_name(name).unwrap());
         let candidates: Vec<_> = candidates.iter().map(Name::to_ascii).collect();
