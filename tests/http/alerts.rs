@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use prost::Message;
 use quorate_harness::request::{bytes, create_watch, delete, get_prefix, put, watch_prefix};
-use quorate_harness::{Client, Cluster, Node, eventually};
+use quorate_harness::{Client, Cluster, Node, command, eventually};
 use quorate_proto::Method;
 use quorate_proto::etcdserverpb::{CompactionRequest, HashRequest};
 use quorate_proto::v3electionpb::CampaignRequest;
@@ -111,6 +111,18 @@ async fn a_deadline_on_an_endless_wait_is_no_failure_but_one_on_a_put_is() {
     call_until(&cluster[0], "100m", Method::Put, put("color", "teal")).await;
     let late_puts = r#"grpc_server_handled_total "Put" "DeadlineExceeded""#;
     expect(&cluster[0], late_puts, |calls| calls == 1.0).await;
+}
+
+#[tokio::test]
+async fn the_migrate_commands_make_no_call_that_fails() {
+    let node = Node::single(QUORATE, &[]).await;
+    for subcommand in ["check", "verify", "raise-version"] {
+        let mut migrate = command(QUORATE);
+        let output =
+            migrate.args(["migrate", subcommand, "--endpoints", &node.client_url]).output();
+        assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+    }
+    assert_no_call_failed(&node).await;
 }
 
 #[tokio::test]
