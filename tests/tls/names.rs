@@ -9,7 +9,7 @@ use crate::{QUORATE, answers, cert_and_key, wait_for_line};
 /// As in Kubernetes: names are short of the search domain, and reverse records end in it.
 fn pods() -> (Ca, DnsServer, Cluster) {
     let (ca, dns) = (Ca::new("root"), DnsServer::start());
-    dns.configure("search ns.svc.cluster.test svc.cluster.test cluster.test\noptions ndots:5");
+    dns.configure("search cluster.test\noptions ndots:5");
     for pod in ["m0", "m1", "m2"] {
         dns.add_address(&format!("{pod}.db.ns.svc.cluster.test"), "127.0.0.1");
     }
