@@ -17,6 +17,12 @@ pub(crate) fn release_for(cluster: &Version) -> Option<Version> {
     RELEASES.into_iter().find(|release| minor_of(release) == minor_of(cluster))
 }
 
+/// In older releases, the reply to a progress request can overtake the events that it speaks for.
+pub(crate) fn orders_progress(release: &Version) -> bool {
+    let first = if release.minor == 4 { Version::new(3, 4, 31) } else { Version::new(3, 5, 13) };
+    *release >= first
+}
+
 /// A cluster version has no patch level.
 pub(crate) fn minor_of(version: &Version) -> Version {
     Version::new(version.major, version.minor, 0)

@@ -96,9 +96,12 @@ async fn switching_auth_on_ends_anonymous_watches_and_off_ends_tokens() {
     let root = enable_auth(&mut cluster).await;
     assert_cancelled(&mut watch, &error::USER_EMPTY).await;
 
+    let mut watch = watch_team(&root).await;
     root.auth().auth_disable(pb::AuthDisableRequest {}).await.unwrap();
-    anonymous.put("a", "1").await.unwrap();
+    anonymous.put("team/a", "1").await.unwrap();
+    assert_eq!(watch.next().await.unwrap().events.len(), 1);
     anonymous.auth().auth_enable(pb::AuthEnableRequest {}).await.unwrap();
+    assert_cancelled(&mut watch, &error::USER_EMPTY).await;
     assert_refused(root.get("a").await, &error::INVALID_AUTH_TOKEN);
 }
 

@@ -112,3 +112,20 @@ async fn tokens_origins_and_hosts_count_as_they_do_for_http() {
     let node = Node::single(QUORATE, &["--enable-grpc-gateway=false"]).await;
     assert_eq!(Socket::open(&node, "/v3/watch", &[]).await.err(), Some(404));
 }
+
+#[tokio::test]
+async fn pongs_that_are_not_read_do_not_pile_up() {
+    let node = Node::single(QUORATE, &[]).await;
+    let mut socket = Socket::open(&node, "/v3/watch", &[]).await.unwrap();
+    // Their pongs are several times what the sockets' buffers hold.
+    const PINGS: usize = 200_000;
+    for _ in 0..PINGS {
+        socket.0.feed(Message::Ping(vec![0; 125].into())).await.unwrap();
+    }
+    socket.0.send(Message::text(create("k").to_string())).await.unwrap();
+    let mut pongs = 0;
+    while in_time("a message", socket.0.next()).await.unwrap().unwrap().is_pong() {
+        pongs += 1;
+    }
+    assert!(pongs < PINGS / 2, "{pongs}");
+}

@@ -16,7 +16,7 @@ use tracing::warn;
 
 use super::Api;
 use crate::metrics::{self, CallClock};
-use crate::service::{Caller, Replies, Reply, Requests, RpcResult};
+use crate::service::{Caller, Keyed, Replies, Reply, Requests, RpcResult};
 
 const DEADLINE_PASSED: RpcError = RpcError {
     code: Code::DeadlineExceeded,
@@ -214,13 +214,6 @@ impl Stream for Metered {
         }
         Poll::Ready(next)
     }
-}
-
-/// The field that Range, Put and DeleteRange share.
-#[derive(Message)]
-struct Keyed {
-    #[prost(bytes = "bytes", tag = "1")]
-    key: Bytes,
 }
 
 fn warn_slow(

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use prost::Message;
-use quorate_proto::{Code, Method};
+use quorate_proto::{Code, Method, RpcError};
 use tokio::sync::mpsc;
 
 use super::Proxy;
@@ -52,6 +52,8 @@ pub(super) trait Conversation: Send + 'static {
 pub(super) struct Outbox {
     pub for_member: VecDeque<Bytes>,
     pub for_client: VecDeque<Bytes>,
+    /// Follows the replies that are queued.
+    pub end: Option<RpcError>,
 }
 
 impl Outbox {
@@ -96,6 +98,9 @@ impl<C: Conversation> Relay<C> {
         loop {
             if let Some(reply) = self.out.for_client.pop_front() {
                 return Ok(Some(reply));
+            }
+            if let Some(error) = self.out.end.take() {
+                return Err(error);
             }
             let Self { requests, conversation, out, link, .. } = self;
             if requests.is_done() && conversation.is_complete() {

@@ -108,6 +108,13 @@ impl dyn Service {
     }
 }
 
+/// The field that the requests of Range, Put and DeleteRange share.
+#[derive(prost::Message)]
+pub(crate) struct Keyed {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+}
+
 pub(crate) fn decode<M: prost::Message + Default>(message: Bytes) -> RpcResult<M> {
     M::decode(message).map_err(|error| {
         // The path to a fault deep in a nested txn can run to many kilobytes.

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, SinkExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
+use futures_util::{FutureExt, Sink, SinkExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
 use http::header::{COOKIE, SEC_WEBSOCKET_PROTOCOL, UPGRADE};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use hyper::body::Incoming;
@@ -18,7 +18,8 @@ use quorate_proto::{Code, Method, RpcError, Shape};
 use tokio::sync::mpsc;
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
-use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{CloseCode, Data, OpCode};
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_util::io::InspectReader;
@@ -34,6 +35,9 @@ const BEARER: &str = "Bearer";
 /// Of a client's ping or pong: the kind, the length and the mask.
 const CONTROL_HEADER_BYTES: usize = 6;
 const READ_BUFFER_BYTES: usize = 8 << 10;
+/// The codec never shrinks its buffers, so a large reply goes out in frames of this size. Pongs
+/// that a client does not read may take as much again, and are then dropped.
+const FRAME_BYTES: usize = 64 << 10;
 
 pub(super) fn is_requested(headers: &HeaderMap) -> bool {
     headers.get(UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket"))
@@ -97,6 +101,8 @@ async fn converse(
     let limit = Input::max_json_bytes(max_message_bytes);
     let config = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
+        .write_buffer_size(0)
+        .max_write_buffer_size(2 * FRAME_BYTES)
         .max_message_size(Some(limit))
         .max_frame_size(Some(limit));
     let received = AtomicUsize::new(0);
@@ -112,8 +118,7 @@ async fn converse(
     let answer = async {
         let mut replies = call(&api, method, caller, input, deadline).await;
         while let Some(json) = replies.next().await {
-            // `json` may hold a share of the budget for large replies, until it has been sent.
-            outgoing.send(text(&json)?).await?;
+            send(&mut outgoing, json).await?;
         }
         Ok::<_, Error>(())
     };
@@ -122,9 +127,7 @@ async fn converse(
         ended = receive(incoming, &received, limit, payloads) => match ended {
             Ok(()) => CloseCode::Normal,
             Err(error) => {
-                if let Ok(message) = text(&stream_error(&error)) {
-                    _ = outgoing.send(message).await;
-                }
+                _ = send(&mut outgoing, stream_error(&error)).await;
                 CloseCode::Policy
             }
         },
@@ -133,8 +136,20 @@ async fn converse(
     _ = outgoing.flush().await;
 }
 
-fn text(json: &Bytes) -> Result<Message, Error> {
-    Ok(Message::Text(json.slice(..json.trim_ascii_end().len()).try_into()?))
+async fn send(
+    socket: &mut (impl Sink<Message, Error = Error> + Unpin),
+    json: Bytes,
+) -> Result<(), Error> {
+    let (mut rest, mut kind) = (json.slice(..json.trim_ascii_end().len()), Data::Text);
+    while !rest.is_empty() {
+        let part = rest.split_to(rest.len().min(FRAME_BYTES));
+        let frame = Frame::message(part, OpCode::Data(kind), rest.is_empty());
+        // Any pongs go first, so that the frame has room.
+        socket.flush().await?;
+        socket.send(Message::Frame(frame)).await?;
+        kind = Data::Continue;
+    }
+    Ok(())
 }
 
 /// What an HTTP body would hold, line by line.
@@ -155,7 +170,8 @@ async fn call(
         return stream::iter([answer.await.unwrap_or_else(|error| error_body(&error))]).boxed();
     }
     let open = async {
-        let first = input.first().await?;
+        // A page may open its socket long before it has something to watch.
+        let first = if method.shape() == Shape::TwoWay { None } else { input.first().await? };
         api.stream(method, caller, input.into_requests(first), deadline).await
     };
     let lines = stream::iter([open.await])
@@ -171,6 +187,7 @@ async fn receive(
     limit: usize,
     payloads: mpsc::Sender<RpcResult<Bytes>>,
 ) -> RpcResult<()> {
+    // Never given back, since the codec keeps room for the largest message that it has read.
     let mut unfinished = Unfinished::default();
     loop {
         let message = poll_fn(|context| {
@@ -198,6 +215,5 @@ async fn receive(
         // A call that takes one request has stopped listening after it.
         _ = payloads.send(Ok(payload)).await;
         received.store(0, Relaxed);
-        unfinished = Unfinished::default();
     }
 }

@@ -190,6 +190,10 @@ impl Watchers {
 
     fn reauthorize(&mut self, matcher: &mut Matcher) {
         for (id, watcher) in self.by_id.iter_mut().filter(|(_, it)| it.is_open()) {
+            // Logins end when auth is switched off.
+            if !matcher.view().auth().enabled() && watcher.who.password.is_some() {
+                watcher.who = Identity::default();
+            }
             let (range, who) = (&watcher.selection.range, &watcher.who);
             let range_end = match range.end() {
                 Bound::Included(_) => &[][..],

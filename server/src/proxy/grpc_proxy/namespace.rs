@@ -21,10 +21,10 @@ use quorate_proto::etcdserverpb::{
 use quorate_proto::mvccpb::KeyValue;
 
 use crate::service::{
-    Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Versions, decode,
+    Caller, Keyed, Probe, Replies, Reply, Requests, RpcResult, Service, Versions, decode,
 };
 
-/// As a range's end, it means all keys from the start on. It is also the least key.
+/// As a range's end, it means all keys from the start on.
 const ZERO: &[u8] = &[0];
 
 pub(super) struct Namespace {
@@ -89,6 +89,12 @@ fn edited<M: Message + Default>(message: Bytes, edit: impl FnOnce(&mut M)) -> Rp
 impl Prefix {
     fn add_to_request(&self, method: Method, request: Bytes) -> RpcResult<Bytes> {
         match method {
+            // For the member to refuse. In a txn or a watch, an empty key means the prefix itself.
+            Method::Range | Method::RangeStream | Method::DeleteRange | Method::Put
+                if decode::<Keyed>(request.clone())?.key.is_empty() =>
+            {
+                Ok(request)
+            }
             Method::Range | Method::RangeStream => edited(request, |it: &mut RangeRequest| {
                 self.add_to_range(&mut it.key, &mut it.range_end)
             }),
@@ -99,9 +105,6 @@ impl Prefix {
             Method::Txn => edited(request, |txn| self.add_to_txn(txn)),
             Method::Watch => edited(request, |it: &mut WatchRequest| {
                 if let Some(RequestUnion::CreateRequest(watch)) = &mut it.request_union {
-                    if watch.key.is_empty() {
-                        watch.key = Bytes::from_static(ZERO);
-                    }
                     self.add_to_range(&mut watch.key, &mut watch.range_end);
                 }
             }),
@@ -109,11 +112,8 @@ impl Prefix {
         }
     }
 
-    /// An empty key stays so, for the member to refuse.
     fn add(&self, key: &mut Bytes) {
-        if !key.is_empty() {
-            *key = [&self.0[..], key].concat().into();
-        }
+        *key = [&self.0[..], key].concat().into();
     }
 
     fn add_to_range(&self, key: &mut Bytes, end: &mut Bytes) {
@@ -123,7 +123,7 @@ impl Prefix {
             // No byte of UTF-8 is 0xff, so there is no carry.
             after_all.last_mut().into_iter().for_each(|last| *last += 1);
             *end = after_all.into();
-        } else {
+        } else if !end.is_empty() {
             self.add(end);
         }
     }

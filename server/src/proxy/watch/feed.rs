@@ -35,6 +35,8 @@ pub(super) struct Feed {
     through: i64,
     /// A reader waits for `through` to get this far.
     wanted: i64,
+    /// False once the member has proved too old to be asked for that.
+    trusts_progress: bool,
     bytes: usize,
     all_bytes: Arc<AtomicUsize>,
     /// By seat. Each is rung once, by the next change.
@@ -63,8 +65,12 @@ pub(super) struct Cursor {
 
 pub(super) enum Read {
     Replies(Arc<[WatchReply]>),
-    /// The reader has had every event up to this revision.
-    Through(i64),
+    /// The reader has had every event up to `revision`. Unless it `can_ask`, only the next event
+    /// will take the feed further.
+    Through {
+        revision: i64,
+        can_ask: bool,
+    },
     FellBehind,
     /// With the member's reason, if it has withdrawn the permission.
     Ended(Option<String>),
@@ -80,6 +86,7 @@ impl Feed {
             floor: 0,
             through: 0,
             wanted: 0,
+            trusts_progress: true,
             bytes: 0,
             all_bytes,
             waiting: HashMap::new(),
@@ -121,7 +128,7 @@ impl Feed {
         }
         cursor.position = cursor.position.max(self.first);
         let Some(entry) = self.entries.get((cursor.position - self.first) as usize) else {
-            return Read::Through(self.through);
+            return Read::Through { revision: self.through, can_ask: self.trusts_progress };
         };
         cursor.position += 1;
         Read::Replies(entry.replies.clone())
@@ -144,7 +151,12 @@ impl Feed {
     }
 
     pub(super) fn is_progress_wanted(&self) -> bool {
-        self.wanted > self.through
+        self.trusts_progress && self.wanted > self.through
+    }
+
+    pub(super) fn distrust_progress(&mut self) {
+        self.trusts_progress = false;
+        self.ring();
     }
 
     /// The member has created the watch at `revision`.

@@ -58,6 +58,8 @@ pub(super) struct Watches {
     returning: Option<Ticket>,
     /// The client's progress request waits until all watches are back on this stream.
     owes_progress: bool,
+    /// A watch cannot go on. The stream ends with this once the others have settled.
+    failure: Option<RpcError>,
 }
 
 /// Where a watch's events come from.
@@ -93,12 +95,19 @@ struct Watch {
     denial: Option<String>,
 }
 
+impl Watch {
+    /// Whether it has got past the revision that it was asked to start at.
+    fn has_begun(&self) -> bool {
+        self.next > self.request.start_revision.max(1)
+    }
+}
+
 impl Conversation for Watches {
     const METHOD: Method = Method::Watch;
 
     /// What follows a creation may name the new watch, so it waits until that has its ID.
     fn takes_request(&self) -> bool {
-        self.is_settled()
+        self.is_settled() && self.failure.is_none()
     }
 
     fn takes_reply(&self) -> bool {
@@ -162,6 +171,13 @@ impl Conversation for Watches {
     }
 
     fn poll_aside(&mut self, context: &mut Context<'_>, out: &mut Outbox) -> Poll<RpcResult<()>> {
+        if self.is_settled()
+            && let Some(failure) = self.failure.take()
+        {
+            self.tell_places(out);
+            out.end = Some(failure);
+            return Poll::Ready(Ok(()));
+        }
         let Some(ticket) = ready!(self.bells.rung.poll_recv(context)) else { return Poll::Pending };
         Poll::Ready(self.on_bell(ticket, out).map(|()| self.request_owed_progress(out)))
     }
@@ -206,8 +222,7 @@ impl Watches {
     /// A member reports no progress while a watch starts beyond its latest revision, as one that had
     /// caught up would. So the new watch starts at a revision that exists.
     fn carry_on(&mut self, mut watch: Watch, out: &mut Outbox) {
-        let has_begun = watch.next > watch.request.start_revision.max(1);
-        watch.overlap_until = has_begun.then_some(watch.next);
+        watch.overlap_until = watch.has_begun().then_some(watch.next);
         self.create(watch, out);
     }
 
@@ -243,8 +258,17 @@ impl Watches {
     }
 
     fn request_owed_progress(&mut self, out: &mut Outbox) {
-        if self.is_settled() && std::mem::take(&mut self.owes_progress) {
+        if self.takes_request() && std::mem::take(&mut self.owes_progress) {
             self.request_progress(out);
+        }
+    }
+
+    /// The client last heard of an idle watch long ago, and that place may have been compacted.
+    fn tell_places(&self, out: &mut Outbox) {
+        for watch in self.live.values().filter(|watch| watch.has_begun()) {
+            let Some(watch_id) = watch.id else { continue };
+            let header = self.header.map(|it| ResponseHeader { revision: watch.next - 1, ..it });
+            out.tell(&WatchReply { header, watch_id, ..Default::default() });
         }
     }
 
@@ -275,7 +299,11 @@ impl Watches {
             // Most likely the token has expired. A client whose stream breaks logs in and resumes.
             (Some(_), true) => {
                 let text = format!("proxy: a watch cannot resume: {}", reply.cancel_reason);
-                return Err(RpcError::new(Code::Unavailable, text));
+                self.failure = Some(RpcError::new(Code::Unavailable, text));
+                if watch.source == Source::Returning {
+                    self.on_returned(ticket, reply.revision(), out)?;
+                }
+                return Ok(());
             }
             (None, true) => {
                 self.live.remove(&ticket);
@@ -360,7 +388,9 @@ impl Watches {
     fn on_progress_of_all(&mut self, reply: &WatchReply, out: &mut Outbox) {
         // With a watch that is being made anew, the member does not speak for all of the client's.
         let is_resuming = |ticket| self.live.get(ticket).is_some_and(|watch| watch.id.is_some());
-        if self.unconfirmed.iter().any(is_resuming) {
+        if self.failure.is_some() {
+            return;
+        } else if self.unconfirmed.iter().any(is_resuming) {
             return self.request_progress(out);
         }
         let covered = self.progress_covers.take().unwrap_or_default();

@@ -8,13 +8,15 @@ use futures_util::{StreamExt, stream};
 use http::HeaderMap;
 use prost::Message;
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
-use quorate_proto::etcdserverpb::{WatchProgressRequest, WatchRequest};
-use quorate_proto::{Method, NO_WATCH};
+use quorate_proto::etcdserverpb::{StatusResponse, WatchProgressRequest, WatchRequest};
+use quorate_proto::{Method, NO_WATCH, error};
 use tokio::sync::mpsc;
 use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
 use super::reply::{Fragments, WatchReply};
 use super::sharing::{Outlet, Running};
+use crate::etcd_version;
+use crate::net::CallError;
 use crate::proxy::upstream::Upstream;
 use crate::service::decode;
 
@@ -45,7 +47,7 @@ async fn follow(outlet: &Outlet, member: &Upstream, metadata: HeaderMap) -> Opti
     let mut replies = member.stream(Method::Watch, metadata, queue).await.ok()?;
     let mut retries = interval(PROGRESS_RETRY);
     retries.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let (mut fragments, mut has_had_events) = (Fragments::default(), false);
+    let (mut fragments, mut is_trusted) = (Fragments::default(), false);
     loop {
         let (expiry, wants_progress) = {
             let mut feed = outlet.feed.lock();
@@ -58,8 +60,11 @@ async fn follow(outlet: &Outlet, member: &Upstream, metadata: HeaderMap) -> Opti
                 continue;
             }
             _ = retries.tick(), if wants_progress => {
-                has_had_events = false;
-                ask(RequestUnion::ProgressRequest(WatchProgressRequest {}));
+                is_trusted = is_trusted || orders_progress(member).await?;
+                match is_trusted {
+                    true => ask(RequestUnion::ProgressRequest(WatchProgressRequest {})),
+                    false => outlet.feed.lock().distrust_progress(),
+                }
                 continue;
             }
             () = sleep_until(expiry.unwrap_or_else(Instant::now).into()), if expiry.is_some() => continue,
@@ -71,14 +76,27 @@ async fn follow(outlet: &Outlet, member: &Upstream, metadata: HeaderMap) -> Opti
         } else if reply.created {
             outlet.feed.lock().begin(reply.revision());
         } else if reply.watch_id != NO_WATCH {
-            has_had_events = true;
             let Some(whole) = fragments.complete_with(reply).ok()? else { continue };
             let last = whole.iter().rfind(|reply| !reply.events.is_empty());
             let last_event = last.map(WatchReply::last_event_revision).transpose().ok()?.flatten();
             outlet.feed.lock().push(whole, last_event, Instant::now());
-        } else if !has_had_events {
-            // On a busy stream, old releases of etcd let this reply overtake events.
+        } else {
             outlet.feed.lock().advance(reply.revision());
         }
+    }
+}
+
+/// `None` if the member cannot be asked.
+async fn orders_progress(member: &Upstream) -> Option<bool> {
+    match member.unary(Method::Status, HeaderMap::new(), Bytes::new()).await {
+        Ok(status) => {
+            let release = decode::<StatusResponse>(status).ok()?.version.parse();
+            Some(release.is_ok_and(|release| etcd_version::orders_progress(&release)))
+        }
+        // Only newer releases want credentials for this.
+        Err(CallError::Status(refusal)) => {
+            Some([error::USER_EMPTY, error::PERMISSION_DENIED].contains(&refusal))
+        }
+        Err(_) => None,
     }
 }

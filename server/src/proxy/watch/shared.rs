@@ -75,9 +75,11 @@ impl Watches {
         let (Some(access), Some(watch)) = (&self.access, self.live.get_mut(&ticket)) else {
             return;
         };
-        // One that starts in the future could not be created anew from now on.
-        let latest = self.header.map_or(0, |header| header.revision);
-        if watch.source != Source::Own || watch.next > latest.saturating_add(1) {
+        // One that starts in the future could not be created anew from now on. Of one that starts
+        // in the past, the member has yet to show that its start is not compacted.
+        let upcoming = self.header.map_or(0, |header| header.revision).saturating_add(1);
+        let is_under_way = watch.has_begun() || watch.next == upcoming;
+        if watch.source != Source::Own || !is_under_way {
             return;
         }
         let seat = || access.groups.seat(&access.audience, &watch.request);
@@ -102,7 +104,13 @@ impl Watches {
                     _ = self.bells.ring.send(ticket);
                 }
             }
-            Read::Through(revision) => watch.next = watch.next.max(revision.saturating_add(1)),
+            Read::Through { revision, can_ask } => {
+                watch.next = watch.next.max(revision.saturating_add(1));
+                if !can_ask && matches!(watch.source, Source::FeedUntil(last) if last >= watch.next)
+                {
+                    self.fall_back(ticket, None, out);
+                }
+            }
             Read::FellBehind => self.fall_back(ticket, None, out),
             Read::Ended(denial) => self.fall_back(ticket, denial, out),
         }
@@ -138,7 +146,7 @@ impl Watches {
         }
     }
 
-    /// The member has created a returning watch anew at `revision`.
+    /// The member has answered the creation of a returning watch at `revision`.
     pub(super) fn on_returned(
         &mut self,
         ticket: Ticket,

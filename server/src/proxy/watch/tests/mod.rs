@@ -78,6 +78,14 @@ impl Stream {
         self
     }
 
+    fn wakes(&mut self) -> &mut Self {
+        let mut context = Context::from_waker(std::task::Waker::noop());
+        while let Poll::Ready(step) = self.watches.poll_aside(&mut context, &mut self.out) {
+            step.unwrap();
+        }
+        self
+    }
+
     fn moves(&mut self) -> &mut Self {
         self.watches.start_over(&mut self.out);
         self
@@ -189,7 +197,7 @@ fn compaction_ends_a_watch_only_if_it_took_what_was_still_to_come() {
 #[test]
 fn a_watch_that_may_not_resume_breaks_the_stream() {
     let mut stream = Stream::with_watch();
-    let Stream { watches, out } = stream.moves();
-    let error = watches.on_reply(refused().encode_to_vec().into(), out).unwrap_err();
+    stream.moves().hears(refused()).wakes().sends("create 2 from 10; 0 at 10");
+    let error = stream.out.end.unwrap();
     assert!(error.code == Code::Unavailable && error.message.ends_with("denied"), "{error}");
 }

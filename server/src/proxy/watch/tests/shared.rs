@@ -55,16 +55,6 @@ impl Proxy {
     }
 }
 
-impl Stream {
-    fn wakes(&mut self) -> &mut Self {
-        let mut context = Context::from_waker(std::task::Waker::noop());
-        while let Poll::Ready(step) = self.watches.poll_aside(&mut context, &mut self.out) {
-            step.unwrap();
-        }
-        self
-    }
-}
-
 fn canceled(ticket: i64, reason: &str) -> WatchResponse {
     WatchResponse { canceled: true, cancel_reason: reason.into(), ..reply(ticket, 10) }
 }
@@ -111,10 +101,15 @@ fn a_watch_joins_with_no_gap_and_no_repeat() {
 }
 
 #[test]
-fn a_watch_that_starts_in_the_future_stays_on_its_stream() {
+fn only_a_watch_that_is_under_way_joins() {
     let (proxy, _others) = Proxy::with_two_readers();
     let mut early = proxy.stream_of(Identity::Anonymous);
     early.create(0, 12).hears(created(1, 10)).wakes().sends("create 1 from 12; 0 created");
+    let mut compacted_one = proxy.stream_of(Identity::Anonymous);
+    compacted_one.create(0, 20).hears(created(1, 90)).sends("create 1 from 20; 0 created");
+    compacted_one.hears(compacted(1, 80)).sends("cancel 1; 0 canceled 80");
+    let mut listed = proxy.stream_of(Identity::Anonymous);
+    listed.create(0, 91).hears(created(1, 90)).sends("create 1 from 91; cancel 1; 0 created");
 }
 
 #[test]
@@ -178,4 +173,24 @@ fn a_move_takes_a_shared_watch_along() {
     let (proxy, [mut stream, _other]) = Proxy::with_two_readers();
     proxy.feeds(&[11]);
     stream.wakes().moves().sends("create 2 from 11; 0 [11]");
+}
+
+#[test]
+fn without_progress_to_trust_a_watch_returns_by_resuming() {
+    let (proxy, [mut stream, _other]) = Proxy::with_two_readers();
+    stream.ask_progress().hears(created(2, 900)).sends("create 2 from 0");
+    proxy.outlet().feed.lock().distrust_progress();
+    stream.wakes().sends("cancel 2; create 3 from 10");
+    stream.hears(created(3, 900)).hears(events(3, &[10, 11])).sends("progress?; 0 [11]");
+}
+
+#[test]
+fn a_client_whose_token_has_expired_learns_where_to_resume() {
+    let (proxy, [mut stream, _other]) = Proxy::with_two_readers();
+    let expired = WatchResponse { header: reply(0, 900).header, ..refused() };
+    stream.ask_progress().hears(expired).wakes().sends("create 2 from 0");
+    proxy.feeds(&[11]);
+    proxy.outlet().feed.lock().advance(900);
+    stream.wakes().sends("0 [11]; 0 at 900");
+    assert_eq!(stream.out.end.unwrap().code, Code::Unavailable);
 }
