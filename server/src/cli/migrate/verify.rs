@@ -53,7 +53,8 @@ pub(in crate::cli) fn run(
             let agreement = agreement(&hashes);
 
             let next_would_end = began.elapsed() / attempts * (attempts + 1) + PAUSE;
-            let is_hopeless = hashes.iter().any(is_unanswered) && next_would_end > grace;
+            let is_hopeless =
+                !hashes.iter().all(|hashed| may_mend(hashed, next_would_end <= grace));
             if agreement.is_some() || attempts == ATTEMPTS || is_hopeless {
                 let table = table(&cluster, committed, &hashes);
                 print(&format!("{table}\n{}\n", verdict(agreement, revision)))?;
@@ -95,8 +96,14 @@ async fn hash(member: &Member, revision: i64, as_newest: bool) -> Hashed {
     })
 }
 
-fn is_unanswered(hashed: &Hashed) -> bool {
-    matches!(hashed, Some(Err(RpcError { code: Code::Unavailable | Code::DeadlineExceeded, .. })))
+fn may_mend(hashed: &Hashed, is_in_grace: bool) -> bool {
+    let Some(Err(error)) = hashed else { return true };
+    match error.code {
+        // A compaction has passed the revision.
+        Code::OutOfRange => true,
+        Code::Unavailable | Code::DeadlineExceeded => is_in_grace,
+        _ => false,
+    }
 }
 
 fn verdict(agreement: Option<bool>, revision: i64) -> String {
@@ -143,6 +150,18 @@ fn table(cluster: &Cluster, committed: u64, hashes: &[Hashed]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_refusal_is_not_asked_for_again() {
+        let outlook = |code| {
+            let hashed = Some(Err(RpcError::new(code, "no")));
+            [may_mend(&hashed, true), may_mend(&hashed, false)]
+        };
+        assert_eq!(outlook(Code::OutOfRange), [true, true]);
+        assert_eq!(outlook(Code::Unavailable), [true, false]);
+        assert_eq!(outlook(Code::PermissionDenied), [false, false]);
+        assert_eq!(outlook(Code::Unknown), [false, false]);
+    }
 
     #[test]
     fn only_hashes_with_one_compaction_are_compared() {
