@@ -35,6 +35,8 @@ pub enum Manner {
     /// Neither knows the name nor looks it up.
     Lame,
     Garbage,
+    /// Is silent about the names in this domain.
+    Ignores(&'static str),
     DropsAaaa,
     DelaysAaaa(Duration),
     /// Over UDP, stops inside a record and says so.
@@ -151,6 +153,7 @@ fn serve_udp(socket: &UdpSocket, zone: &Weak<Mutex<Zone>>) {
         let mut bytes = response.to_vec().unwrap();
         match zone.manner {
             Manner::Silent | Manner::IgnoresUdp => continue,
+            Manner::Ignores(domain) if name(domain).zone_of(&response.queries[0].name) => continue,
             Manner::DropsAaaa if is_aaaa => continue,
             Manner::DelaysAaaa(delay) if is_aaaa => {
                 let socket = socket.try_clone().unwrap();

@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::maybe_done;
+use futures_util::future::{join_all, maybe_done};
 use hickory_resolver::Resolver;
 use hickory_resolver::config::{NameServerConfig, ResolveHosts, ResolverConfig, ResolverOpts};
 use hickory_resolver::net::xfer::{DnsHandle, FirstAnswer};
@@ -46,63 +46,94 @@ impl From<NetError> for Miss {
 /// Never empty.
 pub(super) type Found = Result<Vec<Record>, Miss>;
 
+/// A server that drops the questions about one domain looks silent, yet may be the only one that
+/// knows another. So before the next server's "no such name" stands, it has this long to answer.
+const SECOND_LOOK: Duration = Duration::from_secs(1);
+
 pub(super) struct Dns {
-    servers: NameServers,
-    hickory: Result<Resolver<NameServers>, NetError>,
+    quick: Client,
+    strict: Client,
 }
 
 impl Dns {
     pub(super) fn new(conf: Conf) -> Self {
-        let mut options = ResolverOpts::default();
-        options.use_hosts_file = ResolveHosts::Never;
-        options.cache_size = 0;
-        options.edns0 = conf.options.edns0;
-        // `NameServers` makes the attempts, and has the addresses.
-        options.attempts = 0;
-        let stand_in = NameServerConfig::udp(Ipv4Addr::UNSPECIFIED.into());
-        let config = ResolverConfig::from_parts(None, Vec::new(), vec![stand_in]);
         let servers = NameServers::new(conf);
-        let builder = Resolver::builder_with_config(config, servers.clone());
-        Self { servers, hickory: builder.with_options(options).build() }
+        Self { strict: Client::new(servers.in_strict_order()), quick: Client::new(servers) }
     }
 
     pub(super) fn conf(&self) -> &Conf {
-        self.servers.conf()
+        self.quick.conf()
     }
 
     /// With `needs_ipv6`, a late answer about IPv6 is waited for.
     pub(super) async fn addresses(&self, name: &Name, needs_ipv6: bool) -> Found {
-        self.search(name, |candidate| self.both_families(candidate, needs_ipv6)).await
+        let candidates = self.conf().candidates(name);
+        self.search(candidates, |client, name| client.both_families(name, needs_ipv6)).await
     }
 
     pub(super) async fn services(&self, name: &Name) -> Found {
-        self.search(name, |candidate| self.records(candidate, RecordType::SRV)).await
+        let candidates = self.conf().candidates(name);
+        self.search(candidates, |client, name| client.records(name, RecordType::SRV)).await
     }
 
-    /// Goes below hickory's resolver, which calls all of 127.0.0.0/8 "localhost" without asking.
     pub(super) async fn pointers(&self, ip: IpAddr) -> Found {
-        let mut options = DnsRequestOptions::default();
-        options.use_edns = self.conf().options.edns0;
-        let query = Query::query(ip.into(), RecordType::PTR);
-        let response = self.servers.lookup(query, options).first_answer().await?;
-        let response = DnsError::from_response(response).map_err(NetError::from)?;
-        of_kind(&response.answers, RecordType::PTR)
+        self.search(vec![ip.into()], Client::pointers).await
     }
 
     /// As in Go, no failure under one domain keeps the next from being tried.
-    async fn search<Lookup: Future<Output = Found>>(
-        &self,
-        name: &Name,
-        lookup: impl Fn(Name) -> Lookup,
+    async fn search<'a, Lookup: Future<Output = Found>>(
+        &'a self,
+        candidates: Vec<Name>,
+        lookup: impl Fn(&'a Client, Name) -> Lookup,
     ) -> Found {
-        let mut miss = Miss::NoName;
-        for candidate in self.conf().candidates(name) {
-            match lookup(candidate).await {
+        let (mut miss, stand_ins) = (Miss::NoName, self.quick.servers.stand_ins());
+        for candidate in &candidates {
+            match lookup(&self.quick, candidate.clone()).await {
                 Ok(records) => return Ok(records),
                 Err(another) => miss = miss.max(another),
             }
         }
-        Err(miss)
+        if self.quick.servers.stand_ins() == stand_ins {
+            return Err(miss);
+        }
+        let look_again = |name| tokio::time::timeout(SECOND_LOOK, lookup(&self.strict, name));
+        let answers = join_all(candidates.into_iter().map(look_again)).await;
+        answers.into_iter().flatten().flatten().next().ok_or(miss)
+    }
+}
+
+/// Asks about one whole name.
+struct Client {
+    servers: NameServers,
+    hickory: Result<Resolver<NameServers>, NetError>,
+}
+
+impl Client {
+    fn new(servers: NameServers) -> Self {
+        let mut options = ResolverOpts::default();
+        options.use_hosts_file = ResolveHosts::Never;
+        options.cache_size = 0;
+        options.edns0 = servers.conf().options.edns0;
+        // `NameServers` makes the attempts, and has the addresses.
+        options.attempts = 0;
+        let stand_in = NameServerConfig::udp(Ipv4Addr::UNSPECIFIED.into());
+        let config = ResolverConfig::from_parts(None, Vec::new(), vec![stand_in]);
+        let builder = Resolver::builder_with_config(config, servers.clone());
+        Self { servers, hickory: builder.with_options(options).build() }
+    }
+
+    fn conf(&self) -> &Conf {
+        self.servers.conf()
+    }
+
+    /// Goes below hickory's resolver, which calls all of 127.0.0.0/8 "localhost" without asking.
+    async fn pointers(&self, name: Name) -> Found {
+        let mut options = DnsRequestOptions::default();
+        options.use_edns = self.conf().options.edns0;
+        let query = Query::query(name, RecordType::PTR);
+        let response = self.servers.lookup(query, options).first_answer().await?;
+        let response = DnsError::from_response(response).map_err(NetError::from)?;
+        of_kind(&response.answers, RecordType::PTR)
     }
 
     async fn both_families(&self, name: Name, needs_ipv6: bool) -> Found {

@@ -28,13 +28,19 @@ use super::exchange::exchange;
 const HEAD_START: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
-pub(super) struct NameServers(Arc<Shared>);
+pub(super) struct NameServers {
+    shared: Arc<Shared>,
+    /// Asks even a server that was found silent in its turn.
+    keeps_order: bool,
+}
 
 struct Shared {
     conf: Conf,
     /// One for each of `conf.servers`.
     health: Vec<Mutex<Health>>,
     turn: AtomicUsize,
+    /// How often a server has answered in place of a silent one that is listed before it.
+    stand_ins: AtomicUsize,
     runtime: TokioRuntimeProvider,
 }
 
@@ -50,16 +56,28 @@ struct Health {
 impl NameServers {
     pub(super) fn new(conf: Conf) -> Self {
         let health = conf.servers.iter().map(|_| Mutex::default()).collect();
-        Self(Arc::new(Shared { conf, health, turn: 0.into(), runtime: Default::default() }))
+        let (turn, stand_ins, runtime) = Default::default();
+        Self {
+            shared: Arc::new(Shared { conf, health, turn, stand_ins, runtime }),
+            keeps_order: false,
+        }
+    }
+
+    pub(super) fn in_strict_order(&self) -> Self {
+        Self { keeps_order: true, ..self.clone() }
+    }
+
+    pub(super) fn stand_ins(&self) -> usize {
+        self.shared.stand_ins.load(Relaxed)
     }
 
     pub(super) fn conf(&self) -> &Conf {
-        &self.0.conf
+        &self.shared.conf
     }
 
     /// The first answer that says what the name has, or that it has nothing.
     async fn ask(self, request: DnsRequest) -> Result<DnsResponse, NetError> {
-        let Shared { conf, health, turn, .. } = &*self.0;
+        let Shared { conf, health, turn, stand_ins, .. } = &*self.shared;
         if conf.servers.is_empty() {
             return Err("no name server is configured".into());
         }
@@ -71,9 +89,10 @@ impl NameServers {
         }
         let mut failures = vec![String::new(); order.len()];
         for _ in 0..conf.options.attempts {
-            let (silent, live): (Vec<_>, Vec<_>) =
-                order.iter().partition(|&&server| health[server].lock().is_silent);
-            for &server in &order {
+            let (silent, live): (Vec<_>, Vec<_>) = order
+                .iter()
+                .partition(|&&server| !self.keeps_order && health[server].lock().is_silent);
+            for (place, &server) in order.iter().enumerate() {
                 let outcome = if live.contains(&server) {
                     self.ask_one(server, &request).await
                 } else if !live.is_empty() && self.is_due_a_head_start(server) {
@@ -83,7 +102,11 @@ impl NameServers {
                     continue;
                 };
                 match outcome {
-                    Ok(response) => return Ok(response),
+                    Ok(response) => {
+                        let is_stand_in = order[..place].iter().any(|it| silent.contains(it));
+                        stand_ins.fetch_add(is_stand_in.into(), Relaxed);
+                        return Ok(response);
+                    }
                     Err(failure) => failures[server] = failure,
                 }
             }
@@ -100,8 +123,8 @@ impl NameServers {
 
     /// Once in a timeout, so that it gets its place back soon after it recovers.
     fn is_due_a_head_start(&self, server: usize) -> bool {
-        let last = &mut self.0.health[server].lock().last_head_start;
-        let is_due = last.is_none_or(|last| last.elapsed() >= self.0.conf.timeout());
+        let last = &mut self.shared.health[server].lock().last_head_start;
+        let is_due = last.is_none_or(|last| last.elapsed() >= self.shared.conf.timeout());
         if is_due {
             *last = Some(Instant::now());
         }
@@ -110,7 +133,7 @@ impl NameServers {
 
     /// Goes on without its caller for as long as that can show whether the server is silent.
     async fn ask_one(&self, server: usize, request: &DnsRequest) -> Result<DnsResponse, String> {
-        let (shared, request, began) = (self.0.clone(), request.clone(), Instant::now());
+        let (shared, request, began) = (self.shared.clone(), request.clone(), Instant::now());
         let (mut reply, outcome) = oneshot::channel();
         tokio::spawn(async move {
             // One that drops only some questions, such as those for AAAA, is not silent.
@@ -202,6 +225,6 @@ impl ConnectionProvider for NameServers {
     }
 
     fn runtime_provider(&self) -> &TokioRuntimeProvider {
-        &self.0.runtime
+        &self.shared.runtime
     }
 }

@@ -170,6 +170,17 @@ async fn impatient_callers_get_past_a_silent_server_which_later_has_its_place_ba
 }
 
 #[tokio::test]
+async fn a_server_that_ignores_one_domain_is_still_believed_about_another() {
+    let ((own, resolver), public) = (setup(), DnsServer::start());
+    own.behave(Manner::Ignores("dead.test"));
+    own.add_address("a.good.test", "127.0.0.2");
+    own.configure(&format!("{}\nsearch dead.test good.test\noptions timeout:1", public.line()));
+    for _ in 0..2 {
+        assert_eq!(addresses(&resolver, "a").await, "[127.0.0.2]");
+    }
+}
+
+#[tokio::test]
 async fn rotate_spreads_lookups_over_the_servers() {
     let ((first, resolver), second) = (setup(), DnsServer::start());
     first.add_address("a.test", "127.0.0.1");
