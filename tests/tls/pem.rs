@@ -19,13 +19,14 @@ fn last_line(pieces: &[String]) -> usize {
 #[tokio::test]
 async fn an_authority_is_trusted_however_it_was_appended() {
     let ca = Ca::new("root");
-    let spellings: [fn(String) -> String; 6] = [
+    let spellings: [fn(String) -> String; 7] = [
         |pem| format!("\u{feff}{pem}"),
         |pem| pem.replace("CERTIFICATE", "TRUSTED CERTIFICATE"),
         |pem| pem.replace("CERTIFICATE", "X509 CERTIFICATE"),
         |pem| pem.lines().map(|line| format!("  {line} \r\n")).collect(),
         |pem| format!("subject=CN=x\n{}", pem.trim_end()),
         |pem| pem.replace('\n', "\r"),
+        |pem| format!("{}-\n", pem.trim_end()),
     ];
     let others = spellings.map(|_| Ca::new("other"));
     let appended = others.iter().zip(spellings).map(|(other, spell)| spell(text(other.file())));
@@ -56,6 +57,11 @@ async fn a_block_that_is_not_used_is_named_once_with_its_line() {
         (pem.chars().flat_map(|c| [c, '\0']).chain(['\n']).collect(), "UTF-16"),
         ("-----END CERTIFICATE-----\n".into(), "no BEGIN marker"),
         (text(&key), "is not a usable certificate"),
+        (pem.to_lowercase(), "mistyped"),
+        (pem.replace(" CERT", "\u{a0}CERT"), "mistyped"),
+        (" -----BEGIN CERTIFICATE-----\n ...\n -----END CERTIFICATE-----\n".into(), "no base64"),
+        ("0\x03\x02\x01\x01\n".into(), "like DER"),
+        ("-----BEGIN PGP SIGNED MESSAGE-----\n".into(), "no END marker"),
         (text(Ca::from_spec(odd).file()), "the extension 1.2.3"),
     ] {
         pieces.push(piece);
@@ -103,10 +109,21 @@ async fn one_file_may_hold_the_key_and_the_certificate() {
 async fn every_list_of_a_der_file_revokes() {
     let ca = Ca::new("root");
     let specs = ["first", "second"].map(|name| CertSpec::new(name, LOOPBACK));
-    let lists = ca.write(specs.each_ref().map(|spec| ca.revoke(&[spec]).der().to_vec()).concat());
+    let unused = CertSpec::new("unused", &[]);
+    let mut lists = specs.each_ref().map(|spec| ca.revoke(&[&unused, spec]).der().to_vec());
+    // An entry that is read only in part must not hide those that follow it.
+    let date = b"200101000000Z";
+    let dates = lists[1].windows(date.len()).enumerate().filter(|(_, it)| it == date);
+    let of_first_entry = dates.map(|(at, _)| at).nth(1).unwrap();
+    lists[1][of_first_entry] = b'?';
+    let whole = lists.join(&b'\n');
+    let lists = ca.write(&whole);
     let flags = ["client", "peer"].map(|side| format!("--{side}-crl-file={}", lists.display()));
     let mut secured = Secured::start(&ca, &ca.issue("server"), &flags).await;
     secured.assert_refuses(&ca.sign(&specs[1]), "is revoked").await;
+    fs::write(&lists, &whole[..whole.len() - 1]).unwrap();
+    secured.assert_refuses(&ca.sign(&specs[1]), "is revoked").await;
+    wait_for_line(&secured.node, &["cut short"]).await;
 }
 
 #[tokio::test]

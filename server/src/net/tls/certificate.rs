@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::ops::Deref;
 
 use x509_parser::oid_registry as oid;
-use x509_parser::prelude::{FromDer, GeneralName, X509Certificate};
+use x509_parser::prelude::{FromDer, X509Certificate};
 use x509_parser::public_key::PublicKey;
 
 use super::subject;
@@ -27,21 +27,6 @@ impl<'a> Certificate<'a> {
     pub(super) fn common_name(&self) -> String {
         let last = self.subject().iter_common_name().last();
         last.and_then(|name| subject::text(name.attr_value())).unwrap_or_default()
-    }
-
-    pub(super) fn hosts(&self) -> Hosts {
-        let mut hosts = Hosts::default();
-        let extension = self.subject_alternative_name().ok().flatten();
-        for name in extension.iter().flat_map(|extension| &extension.value.general_names) {
-            match *name {
-                GeneralName::DNSName(name) => hosts.names.push(canonical(name)),
-                GeneralName::IPAddress(bytes) => {
-                    hosts.ips.extend(address(bytes).map(|ip| ip.to_canonical()));
-                }
-                _ => {}
-            }
-        }
-        hosts
     }
 
     /// Names a key that is too weak, or of a kind that we cannot use.

@@ -10,11 +10,11 @@ use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use tracing::{info, warn};
-use x509_parser::prelude::{CertificateRevocationList, FromDer, X509Certificate};
+use x509_parser::prelude::{FromDer, X509Certificate};
 
 use super::TlsError;
 use super::certificate::{Certificate, quoted};
-use super::chain::Link;
+use super::chain::{Link, revoked_serials};
 use super::pem::{self, Block, Pem};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -226,18 +226,15 @@ pub(super) struct Revoked(HashSet<Vec<u8>>);
 impl Revoked {
     /// Any number of lists, in DER or in PEM.
     pub(super) fn parse([file]: &[File; 1]) -> Result<Self, TlsError> {
-        const MALFORMED: &str = "holds a malformed revocation list";
+        const MALFORMED: &str = "holds a revocation list that is malformed or cut short";
         let mut revoked = Self::default();
         if let der @ [DER_SEQUENCE, ..] = file.bytes()? {
-            let rest = revoked.add(der).ok_or_else(|| file.fault(MALFORMED))?;
-            if !rest.trim_ascii().is_empty() {
-                warn!("{} is not used after byte {}", file.name(), der.len() - rest.len());
-            }
+            revoked.add(der).ok_or_else(|| file.fault(MALFORMED))?;
             return Ok(revoked);
         }
         let is_list = |block: &Block| {
             block.label == "X509 CRL"
-                || block.der().is_some_and(|der| CertificateRevocationList::from_der(&der).is_ok())
+                || block.der().is_some_and(|der| revoked_serials(&mut &der[..]).is_some())
         };
         let reading = file.read_pem("revocation list", is_list)?;
         for block in &reading.blocks {
@@ -249,17 +246,22 @@ impl Revoked {
         Ok(revoked)
     }
 
-    /// Takes the lists that `der` starts with, if there is one, and returns the rest.
-    fn add<'a>(&mut self, der: &'a [u8]) -> Option<&'a [u8]> {
-        let mut rest = None;
-        while let Ok((after, list)) = CertificateRevocationList::from_der(rest.unwrap_or(der)) {
-            self.0.extend(list.iter_revoked_certificates().map(|it| it.serial().to_bytes_be()));
-            rest = Some(after);
+    /// `None` unless all of `der` is lists: what is left over may be one that was cut short.
+    fn add(&mut self, mut der: &[u8]) -> Option<()> {
+        loop {
+            self.0.extend(revoked_serials(&mut der)?.into_iter().map(|it| unpadded(it).to_vec()));
+            der = der.trim_ascii_start();
+            if der.is_empty() {
+                return Some(());
+            }
         }
-        rest
     }
 
     pub(super) fn contains(&self, certificate: &Certificate) -> bool {
-        self.0.contains(&certificate.serial.to_bytes_be())
+        self.0.contains(unpadded(certificate.raw_serial()))
     }
+}
+
+fn unpadded(serial: &[u8]) -> &[u8] {
+    &serial[serial.iter().take_while(|&&byte| byte == 0).count()..]
 }

@@ -42,8 +42,8 @@ pub(super) struct Hello {
 impl Hello {
     /// `records` is what has been read already, and less than a header.
     pub(super) async fn read(stream: &mut Stream, mut records: Vec<u8>) -> io::Result<Self> {
-        // The message so far, and where in `records` each of its bytes lies.
-        let (mut message, mut places) = (Vec::new(), Vec::new());
+        // The message so far, and the parts of `records` that it is made of.
+        let (mut message, mut parts) = (Vec::new(), Vec::new());
         let mut start = 0;
         while vector::<3>(&mut message.get(1..).unwrap_or_default()).is_none() {
             let body = start + RECORD_HEADER;
@@ -59,12 +59,14 @@ impl Hello {
             fill(stream, &mut records, start).await?;
             if kind == HANDSHAKE {
                 message.extend_from_slice(&records[body..]);
-                places.extend(body..start);
+                parts.push(body..start);
             }
         }
         let unusable = extension(&message, SERVER_NAME).filter(|(_, names)| !is_usable(names));
         if let Some((at, _)) = unusable {
-            [records[places[at]], records[places[at + 1]]] = MASK;
+            for (place, byte) in parts.into_iter().flatten().skip(at).zip(MASK) {
+                records[place] = byte;
+            }
         }
         Ok(Self { records, is_masked: unusable.is_some() })
     }

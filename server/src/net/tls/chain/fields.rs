@@ -2,7 +2,9 @@
 
 use x509_parser::prelude::X509Version;
 
-use super::der::{Der, GENERALIZED_TIME, INTEGER, SEQUENCE, SET, UTC_TIME, field, group};
+use super::der::{
+    BIT_STRING, Der, GENERALIZED_TIME, INTEGER, SEQUENCE, SET, UTC_TIME, field, group,
+};
 use crate::net::tls::certificate::Certificate;
 use crate::net::tls::subject;
 
@@ -24,7 +26,9 @@ pub(super) fn check<'a>(certificate: &Certificate<'a>) -> Result<Der<'a>, String
 }
 
 fn walk(mut whole: Der<'_>) -> Option<Der<'_>> {
-    let mut fields = whole.take(SEQUENCE)?.take(SEQUENCE)?;
+    let mut parts = whole.take(SEQUENCE)?;
+    let (mut fields, _algorithm) = (parts.take(SEQUENCE)?, parts.take(SEQUENCE)?.oid()?);
+    let _signature_in_whole_bytes = parts.take(BIT_STRING)?.0.strip_prefix(&[0])?;
     if let Some(mut version) = fields.optional(group(0))? {
         version.take(INTEGER)?.integer()?;
     }

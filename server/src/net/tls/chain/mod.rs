@@ -10,6 +10,7 @@ mod extensions;
 mod fields;
 mod general_name;
 mod policy;
+mod revocation;
 #[cfg(test)]
 mod tests;
 
@@ -19,9 +20,12 @@ use webpki::RawPublicKeyEntity;
 use x509_parser::prelude::X509Version;
 
 use self::extensions::Extensions;
-use super::certificate::{Certificate, quoted};
+use self::general_name::Name;
+use super::certificate::{Certificate, Hosts, address, canonical, quoted};
 use super::protocol::ALGORITHMS;
 use super::subject;
+
+pub(super) use revocation::revoked_serials;
 
 /// How many would-be signers one search looks at. A stranger chooses the candidates.
 const MAX_SIGNERS: usize = 100;
@@ -41,6 +45,21 @@ pub(super) struct Refusal(pub CertificateError, pub String);
 impl From<String> for Refusal {
     fn from(fault: String) -> Self {
         Self(CertificateError::BadEncoding, fault)
+    }
+}
+
+impl Certificate<'_> {
+    /// From the very names that constraints bind. A second parser might see one more.
+    pub(super) fn hosts(&self) -> Hosts {
+        let mut hosts = Hosts::default();
+        for name in fields::check(self).and_then(Extensions::read).unwrap_or_default().names {
+            match name {
+                Name::Dns(name) => hosts.names.push(canonical(name)),
+                Name::Ip(bytes) => hosts.ips.extend(address(bytes).map(|ip| ip.to_canonical())),
+                Name::Mailbox(_) | Name::Uri(_) => {}
+            }
+        }
+        hosts
     }
 }
 

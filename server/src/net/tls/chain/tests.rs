@@ -52,3 +52,17 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_name_that_escapes_the_constraints_covers_no_host() {
+    let covers = |der: &[u8]| Link::parse(der).unwrap().certificate.hosts().cover("localhost");
+    let [leaf, _] = constrained_pair();
+    assert!(covers(&leaf));
+    let find = |part: &[u8]| leaf.windows(part.len()).position(|it| it == part).unwrap();
+    let (version, name) = (find(&[0xa0, 3, 2, 1, 2]) + 4, find(b"\x82\x09localhost"));
+    for (at, byte) in [(version, 0), (version, 1), (name, 0xa2)] {
+        let mut altered = leaf.clone();
+        altered[at] = byte;
+        assert!(!covers(&altered), "{byte:x} at {at}");
+    }
+}
