@@ -86,14 +86,14 @@ impl Dns {
         candidates: Vec<Name>,
         lookup: impl Fn(&'a Client, Name) -> Lookup,
     ) -> Found {
-        let (mut miss, stand_ins) = (Miss::NoName, self.quick.servers.stand_ins());
+        let (mut miss, shortcuts) = (Miss::NoName, self.quick.servers.shortcuts());
         for candidate in &candidates {
             match lookup(&self.quick, candidate.clone()).await {
                 Ok(records) => return Ok(records),
                 Err(another) => miss = miss.max(another),
             }
         }
-        if self.quick.servers.stand_ins() == stand_ins {
+        if self.quick.servers.shortcuts() == shortcuts {
             return Err(miss);
         }
         let look_again = |name| tokio::time::timeout(SECOND_LOOK, lookup(&self.strict, name));

@@ -3,7 +3,8 @@
 //! hickory's own pool gives all servers one timeout together, and gives up at a refusal. So to
 //! hickory's resolver, these are a single connection.
 
-use std::future::{Ready, pending, ready};
+use std::collections::HashSet;
+use std::future::{Ready, ready};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -14,11 +15,10 @@ use hickory_resolver::config::ConnectionConfig;
 use hickory_resolver::net::NetError;
 use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use hickory_resolver::net::xfer::DnsHandle;
-use hickory_resolver::proto::op::{DnsRequest, DnsResponse, ResponseCode};
+use hickory_resolver::proto::op::{DnsRequest, DnsResponse, Query, ResponseCode};
 use hickory_resolver::proto::rr::RecordType;
 use hickory_resolver::{ConnectionProvider, PoolContext};
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
 use tracing::{info, warn};
 
 use super::conf::Conf;
@@ -26,6 +26,9 @@ use super::exchange::exchange;
 
 /// How long a server that was last found silent keeps the next one waiting.
 const HEAD_START: Duration = Duration::from_millis(100);
+const TOO_LATE: &str = "did not answer in time";
+/// For each server. Past it, they are all forgotten.
+const MAX_DROPPED_QUESTIONS: usize = 4096;
 
 #[derive(Clone)]
 pub(super) struct NameServers {
@@ -39,8 +42,8 @@ struct Shared {
     /// One for each of `conf.servers`.
     health: Vec<Mutex<Health>>,
     turn: AtomicUsize,
-    /// How often a server has answered in place of a silent one that is listed before it.
-    stand_ins: AtomicUsize,
+    /// How often a server was not waited for in its turn.
+    shortcuts: AtomicUsize,
     runtime: TokioRuntimeProvider,
 }
 
@@ -51,14 +54,16 @@ struct Health {
     is_silent: bool,
     last_heard: Option<Instant>,
     last_head_start: Option<Instant>,
+    /// The questions that it did not answer when it was last asked them.
+    dropped: HashSet<Vec<Query>>,
 }
 
 impl NameServers {
     pub(super) fn new(conf: Conf) -> Self {
         let health = conf.servers.iter().map(|_| Mutex::default()).collect();
-        let (turn, stand_ins, runtime) = Default::default();
+        let (turn, shortcuts, runtime) = Default::default();
         Self {
-            shared: Arc::new(Shared { conf, health, turn, stand_ins, runtime }),
+            shared: Arc::new(Shared { conf, health, turn, shortcuts, runtime }),
             keeps_order: false,
         }
     }
@@ -67,8 +72,8 @@ impl NameServers {
         Self { keeps_order: true, ..self.clone() }
     }
 
-    pub(super) fn stand_ins(&self) -> usize {
-        self.shared.stand_ins.load(Relaxed)
+    pub(super) fn shortcuts(&self) -> usize {
+        self.shared.shortcuts.load(Relaxed)
     }
 
     pub(super) fn conf(&self) -> &Conf {
@@ -77,7 +82,7 @@ impl NameServers {
 
     /// The first answer that says what the name has, or that it has nothing.
     async fn ask(self, request: DnsRequest) -> Result<DnsResponse, NetError> {
-        let Shared { conf, health, turn, stand_ins, .. } = &*self.shared;
+        let Shared { conf, health, turn, shortcuts, .. } = &*self.shared;
         if conf.servers.is_empty() {
             return Err("no name server is configured".into());
         }
@@ -94,7 +99,7 @@ impl NameServers {
                 .partition(|&&server| !self.keeps_order && health[server].lock().is_silent);
             for (place, &server) in order.iter().enumerate() {
                 let outcome = if live.contains(&server) {
-                    self.ask_one(server, &request).await
+                    self.ask_live_one(server, &request).await
                 } else if !live.is_empty() && self.is_due_a_head_start(server) {
                     let early = tokio::time::timeout(HEAD_START, self.ask_one(server, &request));
                     early.await.unwrap_or_else(|_| Err(String::new()))
@@ -103,8 +108,8 @@ impl NameServers {
                 };
                 match outcome {
                     Ok(response) => {
-                        let is_stand_in = order[..place].iter().any(|it| silent.contains(it));
-                        stand_ins.fetch_add(is_stand_in.into(), Relaxed);
+                        let skipped_one = order[..place].iter().any(|it| silent.contains(it));
+                        shortcuts.fetch_add(skipped_one.into(), Relaxed);
                         return Ok(response);
                     }
                     Err(failure) => failures[server] = failure,
@@ -121,6 +126,21 @@ impl NameServers {
         Err(format!("no name server helped: {}", each.collect::<Vec<_>>().join(", ")).into())
     }
 
+    /// It gets only a head start for a question that it dropped the last time, as it will all those
+    /// about a search domain whose own servers are down.
+    async fn ask_live_one(
+        &self,
+        server: usize,
+        request: &DnsRequest,
+    ) -> Result<DnsResponse, String> {
+        let was_dropped = self.shared.health[server].lock().dropped.contains(&request.queries);
+        let patience = if was_dropped && !self.keeps_order { HEAD_START } else { Duration::MAX };
+        tokio::time::timeout(patience, self.ask_one(server, request)).await.unwrap_or_else(|_| {
+            self.shared.shortcuts.fetch_add(1, Relaxed);
+            Err(TOO_LATE.into())
+        })
+    }
+
     /// Once in a timeout, so that it gets its place back soon after it recovers.
     fn is_due_a_head_start(&self, server: usize) -> bool {
         let last = &mut self.shared.health[server].lock().last_head_start;
@@ -131,47 +151,43 @@ impl NameServers {
         is_due
     }
 
-    /// Goes on without its caller for as long as that can show whether the server is silent.
+    /// Goes on without its caller, to learn whether the server answers at all.
     async fn ask_one(&self, server: usize, request: &DnsRequest) -> Result<DnsResponse, String> {
         let (shared, request, began) = (self.shared.clone(), request.clone(), Instant::now());
-        let (mut reply, outcome) = oneshot::channel();
-        tokio::spawn(async move {
-            // One that drops only some questions, such as those for AAAA, is not silent.
-            let was_heard = || shared.health[server].lock().last_heard >= Some(began);
-            let is_pointless = async {
-                reply.closed().await;
-                if !was_heard() {
-                    pending().await
-                }
-            };
-            let Shared { conf, .. } = &*shared;
+        let asking = tokio::spawn(async move {
+            let (Shared { conf, .. }, question) = (&*shared, request.queries.clone());
             let ask =
                 async { exchange(conf.servers[server].socket_address()?, request, conf).await };
-            let outcome = tokio::select! {
-                outcome = ask => outcome,
-                () = is_pointless => return,
-            };
+            let outcome = ask.await;
             match &outcome {
-                Ok(_) => shared.note_answer(server),
-                Err(error) if is_timeout(error) && !was_heard() => shared.note_silence(server),
+                Ok(_) => shared.note_answer(server, &question),
+                Err(error) if is_timeout(error) => shared.note_no_answer(server, question, began),
                 Err(_) => {}
             }
-            drop(reply.send(judge(outcome)));
+            judge(outcome)
         });
-        outcome.await.unwrap_or_else(|_| Err("was not asked".into()))
+        asking.await.unwrap_or_else(|_| Err("was not asked".into()))
     }
 }
 
 impl Shared {
-    fn note_answer(&self, server: usize) {
-        let heard = Health { last_heard: Some(Instant::now()), ..Health::default() };
-        if std::mem::replace(&mut *self.health[server].lock(), heard).is_silent {
+    fn note_answer(&self, server: usize, question: &[Query]) {
+        let mut health = self.health[server].lock();
+        health.dropped.remove(question);
+        (health.last_heard, health.last_head_start) = (Some(Instant::now()), None);
+        if std::mem::take(&mut health.is_silent) {
             info!(server = %self.conf.servers[server], "a name server answers again");
         }
     }
 
-    fn note_silence(&self, server: usize) {
-        if !std::mem::replace(&mut self.health[server].lock().is_silent, true) {
+    fn note_no_answer(&self, server: usize, question: Vec<Query>, asked: Instant) {
+        let mut health = self.health[server].lock();
+        if health.dropped.len() == MAX_DROPPED_QUESTIONS {
+            health.dropped.clear();
+        }
+        // One that drops only some questions, such as those for AAAA, is not silent.
+        let is_news = health.dropped.insert(question) && health.last_heard < Some(asked);
+        if is_news && !std::mem::replace(&mut health.is_silent, true) {
             warn!(server = %self.conf.servers[server], "a name server does not answer");
         }
     }
@@ -185,7 +201,7 @@ fn is_timeout(error: &NetError) -> bool {
 /// `Err` says why another server must be asked.
 fn judge(outcome: Result<DnsResponse, NetError>) -> Result<DnsResponse, String> {
     let response = outcome.map_err(|error| match error {
-        _ if is_timeout(&error) => "did not answer in time".into(),
+        _ if is_timeout(&error) => TOO_LATE.into(),
         NetError::Io(error) => format!("cannot be reached: {error}"),
         error => format!("failed: {error}"),
     })?;

@@ -175,9 +175,11 @@ async fn a_server_that_ignores_one_domain_is_still_believed_about_another() {
     own.behave(Manner::Ignores("dead.test"));
     own.add_address("a.good.test", "127.0.0.2");
     own.configure(&format!("{}\nsearch dead.test good.test\noptions timeout:1", public.line()));
-    for _ in 0..2 {
-        assert_eq!(addresses(&resolver, "a").await, "[127.0.0.2]");
-    }
+    assert_eq!(addresses(&resolver, "a").await, "[127.0.0.2]");
+    // And callers whose limit is shorter than the timeout get that answer too.
+    let impatiently = async || timeout(Duration::from_millis(800), addresses(&resolver, "a")).await;
+    eventually("an answer in time", async || impatiently().await.is_ok()).await;
+    assert_eq!(addresses(&resolver, "a").await, "[127.0.0.2]");
 }
 
 #[tokio::test]
