@@ -164,3 +164,12 @@ async fn a_peer_is_dialed_and_sent_a_snapshot_from_other_threads_than_rafts() {
     cluster.assert_converges().await;
     assert!(cluster.iter_mut().all(Node::is_running));
 }
+
+#[tokio::test]
+async fn a_cluster_forms_although_each_lookup_outlasts_an_election_timeout() {
+    let (_ca, dns, mut cluster) = pods();
+    dns.behave(Manner::Delays(std::time::Duration::from_millis(600)));
+    cluster.iter_mut().for_each(|node| node.set_flag("--election-timeout", 500));
+    cluster.start().await;
+    assert_replicates(&mut cluster).await;
+}

@@ -38,6 +38,7 @@ pub enum Manner {
     /// Is silent about the names in this domain.
     Ignores(&'static str),
     DropsAaaa,
+    Delays(Duration),
     DelaysAaaa(Duration),
     /// Over UDP, stops inside a record and says so.
     Truncates,
@@ -155,7 +156,8 @@ fn serve_udp(socket: &UdpSocket, zone: &Weak<Mutex<Zone>>) {
             Manner::Silent | Manner::IgnoresUdp => continue,
             Manner::Ignores(domain) if name(domain).zone_of(&response.queries[0].name) => continue,
             Manner::DropsAaaa if is_aaaa => continue,
-            Manner::DelaysAaaa(delay) if is_aaaa => {
+            Manner::DelaysAaaa(_) if !is_aaaa => {}
+            Manner::Delays(delay) | Manner::DelaysAaaa(delay) => {
                 let socket = socket.try_clone().unwrap();
                 std::thread::spawn(move || {
                     std::thread::sleep(delay);

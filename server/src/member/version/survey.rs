@@ -10,6 +10,7 @@ use semver::Version;
 use super::Member;
 use crate::etcd_version::{minor_of, release_for};
 use crate::member::leader::ask_member;
+use crate::member::request_timeout;
 
 /// A peer route that only quorate answers.
 pub(in crate::member) const HELLO_ROUTE: &str = "hello";
@@ -24,8 +25,12 @@ pub(super) struct Sighting {
 
 impl Member {
     pub(in crate::member) async fn survey(&self) {
+        self.survey_within(self.config.raft.election_timeout).await;
+    }
+
+    async fn survey_within(&self, patience: Duration) {
         let others = self.other_members();
-        let seen = join_all(others.iter().map(|member| self.sight(member))).await;
+        let seen = join_all(others.iter().map(|member| self.sight(member, patience))).await;
         {
             let mut sightings = self.versions.sightings.lock();
             sightings.retain(|id, _| others.iter().any(|member| member.id == *id));
@@ -37,12 +42,12 @@ impl Member {
         }
     }
 
-    async fn sight(&self, member: &MemberInfo) -> Option<(u64, Sighting)> {
+    async fn sight(&self, member: &MemberInfo, patience: Duration) -> Option<(u64, Sighting)> {
         let ask = ask_member(Some(member), |url| async move {
             let version = self.peers.version(&url).await?.server;
             Ok((version, self.peers.extension(&url, HELLO_ROUTE, Bytes::new()).await?.is_none()))
         });
-        let answer = tokio::time::timeout(self.config.raft.election_timeout, ask).await;
+        let answer = tokio::time::timeout(patience, ask).await;
         let (version, is_etcd) = answer.ok()?.ok()?;
         Some((member.id, Sighting { version: version.parse().ok()?, is_etcd }))
     }
@@ -51,9 +56,11 @@ impl Member {
     /// who else is there before it logs anything. Once a leader exists it waits only a little
     /// for those that are not running.
     pub(super) async fn wait_for_founders(&self) {
-        let mut leaderless_at = Instant::now();
+        let (mut leaderless_at, least) = (Instant::now(), self.config.raft.election_timeout);
         loop {
-            self.survey().await;
+            // Looking a member's name up may alone take longer than an election timeout.
+            let patience = leaderless_at.elapsed().min(request_timeout(&self.config));
+            self.survey_within(patience.max(least)).await;
             if self.status().leader == 0 {
                 leaderless_at = Instant::now();
             }
@@ -94,7 +101,10 @@ impl Member {
     pub(super) async fn check_all_can_run(&self, minor: &Version) -> Result<(), String> {
         for member in self.other_members() {
             let name = format!("member {} ({:x})", member.name, member.id);
-            let (_, seen) = self.sight(&member).await.ok_or(format!("{name} does not answer"))?;
+            let (_, seen) = self
+                .sight(&member, self.config.raft.election_timeout)
+                .await
+                .ok_or(format!("{name} does not answer"))?;
             if seen.is_etcd && minor_of(&seen.version) < *minor {
                 return Err(format!(
                     "{name} is etcd {}; replace or upgrade it first",
