@@ -54,7 +54,7 @@ func TestTheWayBackNeedsNoSpareMachine(t *testing.T) {
 		o.join(node)
 		traffic.requireProgress()
 	}
-	require.Contains(t, advice(), "Every member is etcd")
+	require.Contains(t, advice(), "Every member is etcd.\nThe cluster has 3 voters.")
 	traffic.finish()
 }
 
@@ -63,10 +63,20 @@ func TestTheMemberToRemoveDependsOnTheDirection(t *testing.T) {
 	cluster := framework.StartCluster(t, framework.Config{Calm: true, Programs: []string{framework.NewestEtcd(t), framework.Quorate(t)}})
 	for leaving, goal := range []string{"quorate", "etcd"} {
 		report := migrate(t, cluster, "check", "--to", goal).OK()
-		step := fmt.Sprintf("Next, take %s out", cluster.Nodes[leaving].Name)
-		require.Contains(t, report, step)
+		step := fmt.Sprintf("meant to have a single member, take %s out", cluster.Nodes[leaving].Name)
+		require.Regexp(t, "(?s)Next, add a learner.*"+step, report)
 		require.Equal(t, 1, strings.Count(report, "member remove"))
-		require.Contains(t, migrate(t, cluster, "check").OK(), "With --to "+goal+":\n"+step)
+		require.Contains(t, migrate(t, cluster, "check").OK(), "With --to "+goal+":\nNext, add a learner")
+	}
+	inPlace := migrate(t, cluster, "check", "--to=quorate", "--no-spare").OK()
+	require.Regexp(t, "(?s)Next, add a learner.*stop etcd on m0.*loses the quorum", inPlace)
+}
+
+func TestAnEtcdThatRefusesItsVersionPageIsStillEtcd(t *testing.T) {
+	t.Parallel()
+	for _, flag := range []string{"--listen-client-http-urls=" + framework.FreeURL(t, "http"), "--host-whitelist=other.test"} {
+		cluster := framework.StartCluster(t, framework.Config{Programs: []string{framework.NewestEtcd(t)}, Flags: []string{flag}})
+		require.Contains(t, migrate(t, cluster, "check", "--to=etcd").OK(), "Every member is etcd")
 	}
 }
 
@@ -105,6 +115,9 @@ func TestEtcdCountsNoFailedCall(t *testing.T) {
 			before := failures()
 			migrate(t, cluster, "check", login...).OK()
 			migrate(t, cluster, "verify", login...).OK()
+			endpoints := "--endpoints=" + strings.Join(cluster.Endpoints().URLs, ",")
+			save := []string{"snapshot", "save", endpoints, "--dial-timeout=60s", t.TempDir() + "/b.db"}
+			require.Contains(t, quorate(t, append(save, login...)...).OK(), "Snapshot saved")
 			require.Equal(t, before, failures())
 		}
 	}
@@ -118,8 +131,14 @@ func TestAFrozenEtcdAndItsTLSPortAreNamed(t *testing.T) {
 	plain := strings.Replace(leader.ClientURL, "https", "http", 1)
 	require.Contains(t, quorate(t, "migrate", "check", "--dial-timeout=60s", "--endpoints", plain).Fails(), plain+" is a TLS port")
 
-	frozen.Signal(syscall.SIGSTOP)
 	tls := leader.ClientTLS
+	// Whether the refusal or a failed write comes first is a race.
+	for range 10 {
+		refusal := migrate(t, cluster, "check", "--cacert", tls.CA).Fails()
+		require.Equal(t, 3, strings.Count(refusal, "it demands a certificate"), refusal)
+	}
+
+	frozen.Signal(syscall.SIGSTOP)
 	report := migrate(t, cluster, "verify", "--cacert", tls.CA, "--cert", tls.Cert, "--key", tls.Key, "--dial-timeout=5s").Fails()
 	require.Contains(t, report, frozen.ClientURL+" did not answer in 5s")
 	require.Equal(t, 1, strings.Count(report, "did not answer"))

@@ -89,7 +89,10 @@ func (o *operator) start(mark string, node *framework.Node) {
 }
 
 func variablesOf(node *framework.Node) []string {
-	return []string{"NAME=" + node.Name, "DATA_DIR=" + node.DataDir, "PEER_URL=" + node.PeerURL, "CLIENT_URL=" + node.ClientURL}
+	return []string{
+		"NAME=" + node.Name, "DATA_DIR=" + node.DataDir, "PEER_URL=" + node.PeerURL, "CLIENT_URL=" + node.ClientURL,
+		"PEER_LISTEN=" + node.PeerURL, "CLIENT_LISTEN=" + node.ClientURL,
+	}
 }
 
 func (o *operator) verify() { require.Contains(o.t, o.run("migrate verify"), "the same history") }

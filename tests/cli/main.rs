@@ -1,6 +1,8 @@
 //! The command line, on the real binary.
 
+mod advice;
 mod doctor;
+mod lagging;
 mod remote;
 mod usage;
 

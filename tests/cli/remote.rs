@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use quorate_harness::{Ca, Cluster, DnsServer, Manner, Node, command, eventually};
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::{Outcome, QUORATE, quorate, run};
@@ -24,7 +24,8 @@ async fn a_frozen_member_costs_one_dial_timeout() {
     let frozen = cluster.follower().await;
     cluster[frozen].pause();
     let endpoints = urls([&cluster[frozen], &cluster[(frozen + 1) % 3]]);
-    let silence = format!("{} did not answer in 5s", cluster[frozen].client_url);
+    let silence =
+        format!("{} did not answer in 5s; see --dial-timeout", cluster[frozen].client_url);
     for verb in ["check", "verify"] {
         let outcome = migrate(verb, &endpoints, &["--dial-timeout=5s", "--command-timeout=0"]);
         assert_eq!(outcome.code, Some(1), "{outcome:?}");
@@ -61,7 +62,7 @@ async fn of_several_endpoints_one_without_a_leader_gives_no_backup() {
 }
 
 #[tokio::test]
-async fn migrate_makes_no_call_that_fails() {
+async fn migrate_and_save_make_no_call_that_fails() {
     let mut cluster = Cluster::of(QUORATE).size(1).flag("--bcrypt-cost=4").start().await;
     let (_, learner) = cluster.add_member(QUORATE, true).await;
     cluster[learner].start().await;
@@ -85,6 +86,10 @@ async fn migrate_makes_no_call_that_fails() {
             let outcome = migrate(verb, &endpoints, login);
             assert_eq!(outcome.code, Some(0), "{outcome:?}");
         }
+        let file = cluster[0].dir().join("b.db");
+        let save = ["snapshot", "save", "--endpoints", &endpoints, file.to_str().unwrap()];
+        let saved = quorate(&[&save, login, &["--dial-timeout=60s"]].concat());
+        assert_eq!(saved.code, Some(0), "{saved:?}");
         let refused = migrate("check", &cluster[learner].client_url, login);
         assert!(refused.stderr.contains("it is a learner"), "{refused:?}");
         assert_eq!(failures().await, before);
@@ -220,5 +225,46 @@ async fn a_broken_transfer_starts_over_in_a_file_and_fails_on_standard_output() 
         };
         let outcome = run(command(QUORATE).args(args).arg(limit).stdout(writer));
         assert!(outcome.code == Some(1) && outcome.stderr.contains(complaint), "{outcome:?}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_dial_timeout_is_for_each_step_of_connecting() {
+    let mut node = Node::new(QUORATE, "distant");
+    node.client_url = node.client_url.replace("http:", "https:");
+    node.set_flag("--auto-tls", true);
+    node.start().await;
+    let relay = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let endpoint = format!("--endpoints=https://{}", relay.local_addr().unwrap());
+    let address = node.client_url.replace("https://", "");
+    tokio::spawn(async move {
+        let (mut caller, _) = relay.accept().await.unwrap();
+        let mut member = TcpStream::connect(&address).await.unwrap();
+        // Holds up the TLS hello, and then what follows the answer to it.
+        let (pause, mut hello) = (Duration::from_secs(3), vec![0; 1 << 16]);
+        let length = caller.read(&mut hello).await.unwrap();
+        tokio::time::sleep(pause).await;
+        member.write_all(&hello[..length]).await.unwrap();
+        let length = member.read(&mut hello).await.unwrap();
+        caller.write_all(&hello[..length]).await.unwrap();
+        tokio::time::sleep(pause).await;
+        _ = tokio::io::copy_bidirectional(&mut caller, &mut member).await;
+    });
+    let args = ["snapshot", "save", "--dial-timeout=5.9s", "--insecure-skip-tls-verify", &endpoint];
+    let outcome = run(command(QUORATE).current_dir(node.dir()).args(args).arg("b.db"));
+    assert_eq!(outcome.code, Some(0), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn a_backup_replaces_only_a_regular_file() {
+    let node = Node::new(QUORATE, "unused");
+    let (socket, link) = (node.dir().join("socket"), node.dir().join("stdout"));
+    let _listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    std::os::unix::fs::symlink("/proc/self/fd/1", &link).unwrap();
+    for target in [socket, link] {
+        let stdout = std::fs::File::create(node.dir().join("redirected")).unwrap();
+        let args = ["snapshot", "save", "--endpoints", &node.client_url];
+        let outcome = run(command(QUORATE).args(args).arg(target).stdout(stdout));
+        assert!(outcome.stderr.contains("is not a regular file; give -"), "{outcome:?}");
     }
 }

@@ -1,6 +1,6 @@
 //! `snapshot restore` from a stopped member's files.
 
-use quorate_harness::Node;
+use quorate_harness::{Cluster, Node, Process, Signal, eventually, free_port};
 use quorate_proto::etcdserverpb::LeaseLeasesRequest;
 
 use crate::*;
@@ -32,7 +32,7 @@ async fn a_killed_members_directory_gives_every_acknowledged_write_and_stays_as_
         let before = contents(&source.data_dir);
         let said = restore(&source.data_dir, &target, &[]).unwrap();
         assert!(said.starts_with(&format!("Restored revision {revision} ")), "{said}");
-        assert!(contents(&source.data_dir) == before);
+        assert!(said.contains("\nKeys: 2\n") && contents(&source.data_dir) == before, "{said}");
         target.start().await;
         assert!(target.client().get("last").await.is_err(), "auth is off");
         let root = target.client().login("root", "secret").await.unwrap();
@@ -76,4 +76,61 @@ async fn a_copy_of_member_snap_db_is_said_to_hold_no_data() {
         assert!(complaint.contains("whole data directory"), "{complaint}");
     }
     assert!(!target.data_dir.exists());
+}
+
+#[tokio::test]
+async fn another_log_than_the_members_own_is_refused_and_a_torn_one_is_noted() {
+    let (mut source, target) = (Node::single(QUORATE, &[]).await, Node::new(QUORATE, "restored"));
+    source.client().put("color", "teal").await.unwrap();
+    source.kill();
+    let refused = restore(&source.data_dir, &target, &["--source-wal-dir=."]).unwrap_err();
+    assert!(refused.contains("leave out --source-wal-dir"), "{refused}");
+
+    let log = source.data_dir.join("member/wal");
+    let is_segment = |(path, _): &(PathBuf, _)| path.extension().is_some_and(|it| it == "wal");
+    let (segment, bytes) = contents(&log).into_iter().rfind(is_segment).unwrap();
+    let end = bytes.iter().rposition(|byte| *byte != 0).unwrap();
+    fs::write(segment, &bytes[..end]).unwrap();
+    let said =
+        restore(&source.data_dir, &target, &["--source-wal-dir", log.to_str().unwrap()]).unwrap();
+    assert!(said.contains("\nKeys: ") && said.contains("ends in an interrupted write"), "{said}");
+}
+
+#[tokio::test]
+async fn an_interrupted_restore_leaves_no_copy_of_the_store() {
+    let mut source = Node::single(QUORATE, &[]).await;
+    source.stop().await;
+    // The copy of the store waits for this pipe to be opened.
+    let mut store = contents(&source.data_dir).into_iter().map(|(path, _)| path);
+    let store = store.find(|it| it.extension().is_some_and(|it| it == "redb")).unwrap();
+    fs::remove_file(&store).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, &store, rustix::fs::Mode::RWXU).unwrap();
+    let temporary = source.dir().join("tmp");
+    fs::create_dir(&temporary).unwrap();
+    let entries = || fs::read_dir(&temporary).unwrap().count();
+    for signal in [Signal::INT, Signal::TERM] {
+        let mut restore = command(QUORATE);
+        restore.current_dir(source.dir()).env("TMPDIR", &temporary);
+        let mut restore = Process::spawn(restore.args(["snapshot", "restore", "data"]));
+        eventually("the copy to begin", async || entries() == 1).await;
+        restore.signal(signal);
+        assert_eq!((restore.wait_for_exit().await.code(), entries()), (Some(1), 0));
+    }
+}
+
+#[tokio::test]
+async fn a_member_that_has_applied_nothing_is_refused() {
+    let flags = ["--snapshot-count=10", "--snapshot-catchup-entries=5"];
+    let mut cluster = Cluster::of(QUORATE).size(1).flags(flags).start().await;
+    for _ in 0..40 {
+        cluster.client(0).put("color", "teal").await.unwrap();
+    }
+    // The snapshot that it needs is sent to a port where it does not listen.
+    let (_, learner) = cluster.add_member(QUORATE, true).await;
+    let learner = &mut cluster[learner];
+    learner.set_flag("--listen-peer-urls", format!("http://127.0.0.1:{}", free_port()));
+    learner.spawn().wait_for_log("elected leader").await;
+    learner.kill();
+    let refused = restore(&learner.data_dir, &Node::new(QUORATE, "restored"), &[]).unwrap_err();
+    assert!(refused.contains("never received its cluster's data"), "{refused}");
 }

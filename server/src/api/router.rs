@@ -34,11 +34,11 @@ async fn serve_http(connection: &Connection, request: Request<Incoming>) -> Resp
         Routes::MetricsOnly => return observe(connection, &request.into_parts().0).await,
         Routes::GrpcOnly => {
             let advice = "this port serves only gRPC: send HTTP to --listen-client-http-urls";
-            return respond::line(StatusCode::UNSUPPORTED_MEDIA_TYPE, advice);
+            return signed(respond::line(StatusCode::UNSUPPORTED_MEDIA_TYPE, advice));
         }
     }
     if let Some(refusal) = access::refuse_unlisted_host(settings, &connection.info, &request) {
-        return refusal;
+        return signed(refusal);
     }
     let allowed_origin = access::allowed_origin(settings, request.headers());
     let mut response = match request.uri().path().split('/').nth(1) {
@@ -48,6 +48,14 @@ async fn serve_http(connection: &Connection, request: Request<Incoming>) -> Resp
         _ => observe(connection, &request.into_parts().0).await,
     };
     access::add_cors_headers(response.headers_mut(), allowed_origin);
+    response
+}
+
+/// The body of `/version` is etcd's to the letter, so tools tell the two apart by this header,
+/// which every answer to it carries.
+fn signed(mut response: Response<Body>) -> Response<Body> {
+    let server = http::HeaderValue::from_static(concat!("quorate/", env!("CARGO_PKG_VERSION")));
+    response.headers_mut().insert(http::header::SERVER, server);
     response
 }
 
@@ -84,18 +92,10 @@ async fn observe(connection: &Connection, request: &http::request::Parts) -> Res
             if let Some(refusal) = respond::refuse_other_methods(&request.method, "GET") {
                 return refusal;
             }
-            match service.versions().await {
-                Ok(versions) => {
-                    // The body is etcd's to the letter, so this is how tools tell the two apart.
-                    let server = concat!("quorate/", env!("CARGO_PKG_VERSION"));
-                    let mut response = respond::json(StatusCode::OK, respond::to_json(&versions));
-                    response
-                        .headers_mut()
-                        .insert(http::header::SERVER, http::HeaderValue::from_static(server));
-                    response
-                }
+            signed(match service.versions().await {
+                Ok(versions) => respond::json(StatusCode::OK, respond::to_json(&versions)),
                 Err(error) => respond::line(respond::status_for(error.code), error),
-            }
+            })
         }
         // The rest of etcd's page describes the Go runtime, or shows secrets on the command line.
         "/debug/vars" if connection.routes != Routes::MetricsOnly => {

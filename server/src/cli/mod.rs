@@ -3,13 +3,16 @@
 mod completions;
 mod display;
 mod doctor;
+mod endpoint;
 mod forwarding;
 mod inspect;
 mod migrate;
+mod program;
 mod remote;
 mod report;
 mod snapshot;
 mod stopped_member;
+mod temporary;
 
 use std::convert::Infallible;
 use std::io::{self, Write};
@@ -114,6 +117,24 @@ fn sole_path<'a>(arguments: &'a Arguments, command: &Command) -> Result<&'a Path
         [path] if !path.is_empty() => Ok(Path::new(path)),
         _ => Err(ConfigError::Usage(format!("{} takes one {}", command.name, command.operands))),
     }
+}
+
+/// Ends at the first SIGINT or SIGTERM after this call.
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// A line for the operator that is not part of the command's output.
+fn say(line: &str) {
+    _ = writeln!(io::stderr(), "{line}");
 }
 
 /// Unlike `print!`, it takes a reader that has gone, such as `head`, calmly.

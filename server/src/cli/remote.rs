@@ -76,7 +76,7 @@ impl Remote {
     }
 
     pub(super) fn channel(&self, url: &Url) -> Channel {
-        Channel::new(&self.dialer, url.clone(), self.dial_timeout)
+        Channel::new(&self.dialer, url.clone(), self.dial_timeout, "--dial-timeout")
     }
 
     /// Connects to all of `urls` at once, and gives the first answer, or else every failure.

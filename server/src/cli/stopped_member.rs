@@ -4,7 +4,7 @@ use std::fs::File;
 
 use quorate_wal::Recovered;
 
-use super::OFFLINE_RULES;
+use super::{OFFLINE_RULES, temporary};
 use crate::bootstrap::{import, stored};
 use crate::disk::{self, DiskError, Layout, Manifest, Owner, Store};
 use crate::net::BoxError;
@@ -23,6 +23,11 @@ pub(super) fn lock(layout: &Layout) -> Result<Vec<File>, BoxError> {
 
 pub(super) fn read_log(layout: &Layout) -> Result<Recovered, DiskError> {
     Ok(quorate_wal::read(&*layout.existing_log()?.ok_or_else(|| layout.missing_log())?, 0)?)
+}
+
+pub(super) fn torn_tail_note(log: &Recovered) -> Option<String> {
+    let segment = log.torn_tail.as_ref()?.segment.display();
+    Some(format!("{segment} ends in an interrupted write, which a start drops"))
 }
 
 /// The state after the whole log, and the commit index. That lags, so any entry may have been
@@ -48,7 +53,7 @@ pub(super) fn replay(layout: &Layout, log: &Recovered) -> Result<(State, u64), D
 fn read_checkpoint(layout: &Layout, log: &Recovered) -> Result<State, DiskError> {
     let manifest = Manifest::read(layout)?.ok_or_else(|| layout.foreign_log())?;
     manifest.check_owner(log.metadata, layout)?;
-    let state = Store::read(layout, manifest, OFFLINE_RULES)?;
+    let state = temporary::with_directory(|dir| Store::read(layout, manifest, OFFLINE_RULES, dir))?;
     match layout.accepted_snapshots()?.pop() {
         Some((index, path)) if index > state.view().applied_index() => {
             drop(state);

@@ -36,7 +36,10 @@ pub(super) fn parse_integer(text: &str) -> Option<i64> {
 pub(super) fn parse_size(text: &str) -> Option<i64> {
     parse_integer(text).or_else(|| {
         let has_unit = text.ends_with(|c: char| c.is_ascii_alphabetic());
-        text.parse::<bytesize::ByteSize>().ok().filter(|_| has_unit)?.as_u64().try_into().ok()
+        let bytes = text.parse::<bytesize::ByteSize>().ok().filter(|_| has_unit)?.as_u64();
+        // Zero means the default, or no limit.
+        let is_rounded_away = bytes == 0 && text.contains(|c| matches!(c, '1'..='9'));
+        bytes.try_into().ok().filter(|_| !is_rounded_away)
     })
 }
 

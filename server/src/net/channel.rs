@@ -1,5 +1,6 @@
 //! What tonic's generated clients call one member through: HTTP/2 over our own dialer and TLS.
 
+use std::io;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -10,17 +11,20 @@ use http::uri::Authority;
 use http::{HeaderValue, Request, Response, StatusCode, Uri};
 use http_body_util::BodyExt;
 use http_body_util::combinators::UnsyncBoxBody;
+use hyper::body::Incoming;
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use quorate_proto::etcdserverpb::AuthenticateRequest;
 use quorate_proto::etcdserverpb::auth_client::AuthClient;
 use quorate_proto::{Code, RpcError, error};
+use tokio::io::AsyncReadExt;
 use tokio::sync::{Mutex, oneshot};
 use tokio_util::io::InspectReader;
 use tonic::Status;
 use tonic::body::Body;
 
-use super::{Alpn, Dialer, Url, name_tls_port};
+use super::dialer::DialError;
+use super::{Alpn, Dialer, Stream, Url, name_tls_port};
 
 /// Dials on the first call, and again after the connection is lost. Clones share the connection.
 #[derive(Clone)]
@@ -33,16 +37,21 @@ struct Link {
     dialer: Dialer,
     url: Url,
     dial_timeout: Duration,
+    flag: &'static str,
     connection: Mutex<Option<SendRequest<Body>>>,
 }
 
 impl Channel {
-    /// `dial_timeout` runs until the server has spoken: a frozen one's kernel still accepts.
-    /// The wait for a silent name server comes on top.
-    pub(crate) fn new(dialer: &Dialer, url: Url, dial_timeout: Duration) -> Self {
-        // A host's first address must not use up the time of the next.
-        let dialer = dialer.clone().with_timeout(dial_timeout / 4 * 3);
-        let link = Link { dialer, url, dial_timeout, connection: Mutex::default() };
+    /// `dial_timeout`, which `flag` sets, bounds each step: reaching an address, the TLS handshake,
+    /// and the server's first frame. A frozen server's kernel still takes the first.
+    pub(crate) fn new(
+        dialer: &Dialer,
+        url: Url,
+        dial_timeout: Duration,
+        flag: &'static str,
+    ) -> Self {
+        let dialer = dialer.clone().with_timeout(dial_timeout);
+        let link = Link { dialer, url, dial_timeout, flag, connection: Mutex::default() };
         Self { link: Arc::new(link), token: None }
     }
 
@@ -76,21 +85,22 @@ impl Channel {
         self.link.sender().await.map(drop).map_err(rpc_error)
     }
 
+    /// A plain GET, for a port that speaks only HTTP/2.
+    pub(crate) async fn get_headers(&self, path: &'static str) -> Result<Response<()>, Status> {
+        let mut request = Request::new(Body::empty());
+        *request.uri_mut() = Uri::from_static(path);
+        Ok(self.link.exchange(request).await?.map(drop))
+    }
+
     async fn send(
         self,
         mut request: Request<Body>,
     ) -> Result<Response<UnsyncBoxBody<Bytes, Status>>, Status> {
         let Self { link, token } = self;
-        let uri = Uri::builder()
-            .scheme(if link.url.is_tls() { "https" } else { "http" })
-            .authority(link.url.authority().parse().unwrap_or(Authority::from_static("localhost")))
-            .path_and_query(request.uri().path());
-        *request.uri_mut() = uri.build().expect("all three parts are valid");
         if let Some(token) = token {
             request.headers_mut().insert("token", token);
         }
-        let response = link.sender().await?.send_request(request).await;
-        let response = response.map_err(|error| link.broken(&error))?;
+        let response = link.exchange(request).await?;
         if response.status() != StatusCode::OK {
             let (url, status) = (&link.url, response.status());
             return Err(Status::unavailable(format!(
@@ -102,21 +112,62 @@ impl Channel {
 }
 
 impl Link {
+    async fn exchange(&self, mut request: Request<Body>) -> Result<Response<Incoming>, Status> {
+        let uri = Uri::builder()
+            .scheme(if self.url.is_tls() { "https" } else { "http" })
+            .authority(self.url.authority().parse().unwrap_or(Authority::from_static("localhost")))
+            .path_and_query(request.uri().path());
+        *request.uri_mut() = uri.build().expect("all three parts are valid");
+        self.sender().await?.send_request(request).await.map_err(|error| self.broken(&error))
+    }
+
     async fn sender(&self) -> Result<SendRequest<Body>, Status> {
         let mut connection = self.connection.lock().await;
         if let Some(open) = connection.as_ref().filter(|sender| !sender.is_closed()) {
             return Ok(open.clone());
         }
-        let (url, limit) = (&self.url, self.dial_timeout);
-        self.dialer.prepare(url).await;
-        let silent = |_| Status::unavailable(format!("{url} did not answer in {limit:?}"));
-        let sender = tokio::time::timeout(limit, self.dial()).await.map_err(silent)??;
-        Ok(connection.insert(sender).clone())
+        Ok(connection.insert(self.dial().await?).clone())
     }
 
     async fn dial(&self) -> Result<SendRequest<Body>, Status> {
-        let stream = self.dialer.dial(&self.url, Alpn::H2).await;
-        let stream = stream.map_err(|error| Status::unavailable(error.to_string()))?;
+        let failure = match self.in_time(Self::greet(self.open().await?)).await? {
+            Ok(sender) => return Ok(sender),
+            Err(failure) => failure,
+        };
+        if let Some(advice) = name_tls_port(&self.dialer, &self.url).await {
+            return Err(Status::unavailable(format!(
+                "{advice}, with its CA, and with a certificate and key if it asks for them"
+            )));
+        }
+        Err(match (self.tls_refusal().await, failure) {
+            (Some(refusal), _) => self.broken(&refusal),
+            (None, Some(error)) => self.broken(&error),
+            (None, None) => Status::unavailable(format!("{} hung up; is it gRPC?", self.url)),
+        })
+    }
+
+    async fn open(&self) -> Result<Stream, Status> {
+        let failed = |error: DialError| match error.is_timeout() {
+            true => Status::unavailable(format!("{error}; see {}", self.flag)),
+            false => Status::unavailable(error.to_string()),
+        };
+        let stream = self.dialer.open(&self.url).await.map_err(failed)?;
+        self.in_time(self.dialer.secure(stream, &self.url, Alpn::H2)).await?.map_err(failed)
+    }
+
+    /// In TLS 1.3 a server refuses a certificate after the handshake, and a write that fails hides
+    /// its alert. So this connects again, and only reads.
+    async fn tls_refusal(&self) -> Option<io::Error> {
+        if !self.url.is_tls() {
+            return None;
+        }
+        let mut stream = self.open().await.ok()?;
+        let error = self.in_time(stream.read_u8()).await.ok()?.err()?;
+        (error.kind() == io::ErrorKind::InvalidData).then_some(error)
+    }
+
+    /// Ends when the server has spoken HTTP/2. One that hangs up may give no error.
+    async fn greet(stream: Stream) -> Result<SendRequest<Body>, Option<hyper::Error>> {
         let (greet, greeted) = oneshot::channel();
         let mut greet = Some(greet);
         let stream = InspectReader::new(stream, move |bytes: &[u8]| {
@@ -125,26 +176,25 @@ impl Link {
                 _ = greet.send(());
             }
         });
-        let failure = match http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await {
-            Err(error) => Some(error),
-            Ok((sender, mut driver)) => tokio::select! {
-                Ok(()) = greeted => {
-                    tokio::spawn(driver);
-                    return Ok(sender);
-                }
-                ended = &mut driver => ended.err(),
-            },
-        };
-        Err(match (name_tls_port(&self.dialer, &self.url).await, failure) {
-            (Some(advice), _) => Status::unavailable(format!(
-                "{advice}, with its CA, and with a certificate and key if it asks for them"
-            )),
-            (None, Some(error)) => self.broken(&error),
-            (None, None) => Status::unavailable(format!("{} hung up; is it gRPC?", self.url)),
-        })
+        let (sender, mut driver) =
+            http2::handshake(TokioExecutor::new(), TokioIo::new(stream)).await?;
+        tokio::select! {
+            Ok(()) = greeted => {
+                tokio::spawn(driver);
+                Ok(sender)
+            }
+            ended = &mut driver => Err(ended.err()),
+        }
     }
 
-    fn broken(&self, error: &hyper::Error) -> Status {
+    async fn in_time<T>(&self, step: impl Future<Output = T>) -> Result<T, Status> {
+        let Self { url, dial_timeout: limit, flag, .. } = self;
+        let silent =
+            |_| Status::unavailable(format!("{url} did not answer in {limit:?}; see {flag}"));
+        tokio::time::timeout(*limit, step).await.map_err(silent)
+    }
+
+    fn broken(&self, error: &(dyn std::error::Error + 'static)) -> Status {
         let cause = self.dialer.explain(error);
         Status::unavailable(format!("the connection to {} failed: {cause}", self.url))
     }

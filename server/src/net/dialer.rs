@@ -27,6 +27,14 @@ pub(crate) struct DialError {
 }
 
 impl DialError {
+    fn new(url: &Url, error: &io::Error) -> Self {
+        Self { url: url.clone(), cause: error.to_string(), kind: error.kind() }
+    }
+
+    pub(super) fn is_timeout(&self) -> bool {
+        self.kind == io::ErrorKind::TimedOut
+    }
+
     /// The host answered that nothing listens there.
     pub(crate) fn is_refused(&self) -> bool {
         matches!(self.kind, io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound)
@@ -63,19 +71,30 @@ impl Dialer {
     }
 
     pub(crate) async fn dial(&self, url: &Url, alpn: Alpn) -> Result<Stream, DialError> {
+        Box::pin(async { self.secure(self.open(url).await?, url, alpn).await }).await
+    }
+
+    /// The first half of `dial`.
+    pub(super) async fn open(&self, url: &Url) -> Result<Stream, DialError> {
         workers::debug_assert_off_raft_thread();
-        let dial = async {
-            let stream = match url.socket_path() {
-                Some(path) => Stream::Unix(UnixStream::connect(path).await?),
-                None => self.connect(url).await?,
-            };
-            if url.is_tls() { self.tls.connect(stream, url, alpn).await } else { Ok(stream) }
+        let opened = match url.socket_path() {
+            Some(path) => UnixStream::connect(path).await.map(Stream::Unix),
+            None => self.connect(url).await,
         };
-        Box::pin(dial).await.map_err(|error| DialError {
-            url: url.clone(),
-            cause: error.to_string(),
-            kind: error.kind(),
-        })
+        opened.map_err(|error| DialError::new(url, &error))
+    }
+
+    /// The second half of `dial`: the TLS handshake, if the URL asks for one.
+    pub(super) async fn secure(
+        &self,
+        stream: Stream,
+        url: &Url,
+        alpn: Alpn,
+    ) -> Result<Stream, DialError> {
+        if !url.is_tls() {
+            return Ok(stream);
+        }
+        self.tls.connect(stream, url, alpn).await.map_err(|error| DialError::new(url, &error))
     }
 
     /// Call before a dial that has a short limit and no second try. If a name server is silent, it
@@ -108,7 +127,10 @@ impl Dialer {
             let error = match tokio::time::timeout(self.timeout, attempt).await {
                 Ok(Ok(stream)) => return Ok(stream),
                 Ok(Err(error)) => error,
-                Err(_) => io::Error::other(format!("{ip} did not answer in {:?}", self.timeout)),
+                Err(_) => io::Error::new(
+                    io::ErrorKind::TimedOut,
+                    format!("{ip} did not answer in {:?}", self.timeout),
+                ),
             };
             first_error.get_or_insert(error);
         }

@@ -35,7 +35,9 @@ impl Service {
         resolver: &Resolver,
     ) -> Result<Self, BootstrapError> {
         let dialer = Dialer::new(resolver.clone(), ClientTls::load(&settings.tls)?);
-        let connect = |url: &Url| Channel::new(&dialer, url.clone(), settings.dial_timeout);
+        let connect = |url: &Url| {
+            Channel::new(&dialer, url.clone(), settings.dial_timeout, "--discovery-dial-timeout")
+        };
         Ok(Self {
             endpoints: settings.endpoints.iter().map(connect).collect(),
             timeout: settings.dial_timeout + settings.request_timeout,

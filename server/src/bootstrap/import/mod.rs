@@ -4,6 +4,7 @@
 //! the last step, which atomically replaces that database with the guard, the directory is still
 //! etcd's: after a crash, either program can start on it, and quorate imports it afresh.
 
+mod log_owner;
 mod v2;
 
 #[cfg(test)]
@@ -134,6 +135,12 @@ pub(crate) fn read(
         (loaded, index) = (load(&received, rules)?, log.marker.index);
     }
     let Loaded { mut state, lists_its_members, conf_state, term } = loaded;
+    let check_log =
+        |members: &Membership| log_owner::check(log.metadata.member_id, members, layout, log_dir);
+    // Without a `.snap` file, every member in the database came from this log.
+    if !may_be_a_backup && (lists_its_members || v2_base.index == 0) {
+        check_log(state.view().membership())?;
+    }
     let mut is_certain = term.is_some() || index <= log.last().index;
     state.set_applied(index, term_at(index, &log, term));
     let applied = stored::applied(&state);
@@ -141,7 +148,11 @@ pub(crate) fn read(
 
     let mut v2_keys = v2::Keys::default();
     if may_be_a_backup || !lists_its_members {
-        match v2::members_at(applied, layout, &log, rules, &mut v2_keys)? {
+        let members = v2::members_at(applied, layout, &log, rules, &mut v2_keys)?;
+        if let v2::Members::Current(members) | v2::Members::Earlier(members) = &members {
+            check_log(members)?;
+        }
+        match members {
             v2::Members::Current(members)
                 if lists_its_members && have_same_peers(&members, state.view().membership()) => {}
             v2::Members::Current(members) => snapshot::take_members(&mut state, members),

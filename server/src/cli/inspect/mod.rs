@@ -99,11 +99,7 @@ fn read_member(layout: &Layout, report: &mut Report) -> Result<State, DiskError>
     report.member_id = Some(report::hex(log.metadata.member_id));
     report.cluster_id = Some(report::hex(log.metadata.cluster_id));
     report.log = Some(Log::of(&log, log_bytes));
-    if let Some(torn) = &log.torn_tail {
-        let note =
-            format!("{} ends in an interrupted write, which a start drops", torn.segment.display());
-        report.integrity.notes.push(note);
-    }
+    report.integrity.notes.extend(stopped_member::torn_tail_note(&log));
 
     if owner == Owner::Quorate
         && let Some(manifest) = Manifest::read(layout)?

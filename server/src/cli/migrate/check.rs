@@ -6,7 +6,8 @@ use futures_util::future::join_all;
 use semver::Version;
 
 use super::survey::Cluster;
-use super::{CONNECTION, next_step, with_cluster};
+use super::{CONNECTION, catch_up, next_step, with_cluster};
+use crate::cli::program::Program;
 use crate::cli::report::{Report, Section};
 use crate::cli::{display, print, remote};
 use crate::config::{Arguments, Command, Environment, Flag, Group, Kind};
@@ -91,9 +92,10 @@ pub(in crate::cli) fn run(
     arguments: Arguments,
     environment: &Environment,
 ) -> Result<ExitCode, BoxError> {
-    with_cluster(arguments, environment, async |cluster, values| {
+    with_cluster(arguments, environment, async |mut cluster, values| {
+        let committed = catch_up::wait(&mut cluster, values, |it| !it.listed.is_learner).await;
         let mut report = Report::default();
-        check_members(&cluster, &mut report.section("members"));
+        check_members(&cluster, committed, &mut report.section("members"));
         let etcds = || cluster.running().filter(|(member, _)| member.is_etcd());
         let has_auth = etcds().any(|(_, running)| depends_on_auth(&running.status.version))
             && cluster.has_auth(values).await;
@@ -116,12 +118,26 @@ pub(in crate::cli) fn run(
     })
 }
 
-fn check_members(cluster: &Cluster, section: &mut Section<'_>) {
+fn check_members(cluster: &Cluster, committed: u64, section: &mut Section<'_>) {
     for member in &cluster.members {
         let (label, role) = (member.label(), member.role());
         match &member.running {
             Ok(running) => {
-                section.ok(format!("{label} is {}, and the {role}", running.program()));
+                section.ok(format!("{label} is {}, and the {role}", running.release()));
+                if running.program == Program::Unknown {
+                    section.fault(format!(
+                        "{}/version does not show whether {label} is etcd or quorate; if a proxy \
+                         is in between, add the member's own client URL to --endpoints",
+                        running.url()
+                    ));
+                }
+                if !member.listed.is_learner && member.is_behind(committed) {
+                    section.fault(format!(
+                        "{label} is {} entries behind, so writes may stop if another voter \
+                         leaves; wait for it to catch up, or see its log",
+                        member.lag(committed).unwrap_or(0)
+                    ));
+                }
                 for error in &running.status.errors {
                     section.fault(format!(
                         "{}; see `etcdctl alarm list` and the members' logs",

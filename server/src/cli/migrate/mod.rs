@@ -1,7 +1,7 @@
 //! `quorate migrate`: moving a live cluster between etcd and quorate.
 
+mod catch_up;
 pub(super) mod check;
-mod endpoint;
 mod next_step;
 pub(super) mod raise;
 mod survey;
@@ -19,8 +19,8 @@ const CONNECTION: Group = Group {
     title: "Connection",
     flags: &[
         Flag::new("endpoints", Kind::List, "127.0.0.1:2379", "Some members. The rest are found from them."),
-        Flag::new("dial-timeout", Kind::Duration, "2s", "How long a member may take to accept a connection and answer it."),
-        Flag::new("command-timeout", Kind::Duration, "60s", "How long each call may take."),
+        Flag::new("dial-timeout", Kind::Duration, "2s", "How long each step of connecting may take: TCP, TLS and the first answer."),
+        Flag::new("command-timeout", Kind::Duration, "60s", "How long each call may take, and a member to catch up."),
     ],
 };
 

@@ -1,8 +1,11 @@
 //! The commands that take a cluster one step further towards quorate, or back to etcd.
 
+use std::collections::BTreeSet;
+
 use super::survey::{Cluster, Member, Running};
 use crate::bootstrap::comma_separated;
 use crate::config::Values;
+use crate::net::Url;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Goal {
@@ -45,21 +48,28 @@ impl Advisor<'_> {
         match (next_out, self.values.bool("no-spare"), self.goal) {
             (_, true, Goal::Etcd) if is_midway => self.add(),
             (None, ..) => self.conclude(),
-            (Some(member), true, Goal::Quorate) => format!(
-                "Next, stop etcd on {}, and start quorate there with the same flags. Then:\n  {}\n",
-                member.label(),
-                self.to_all("quorate migrate verify")
+            (Some(member), true, Goal::Quorate) if voters == 2 => format!(
+                "{}Or, if there is no machine for a third voter, {}",
+                self.add(),
+                self.swap(member)
             ),
+            (Some(member), true, Goal::Quorate) => format!("Next, {}", self.swap(member)),
             (Some(_), true, Goal::Etcd) if voters == 1 => format!(
                 "The only member cannot leave first. Run etcd beside it, on other ports and \
                  another directory, and leave out --no-spare from here on.\n{}",
                 self.add()
             ),
             (Some(member), true, Goal::Etcd) => self.vacate(member),
-            (Some(member), ..) if is_midway && leaving.len() < voters => {
+            // Two voters are three with one removed, or one with its replacement added.
+            (Some(member), ..) if voters == 2 && leaving.len() == 1 => format!(
+                "{}Or, only if the cluster is meant to have a single member, {}",
+                self.add(),
                 self.remove(member)
-                    + "But if you have just removed one to reuse its machine, check with --no-spare.\n"
-            }
+            ),
+            (Some(member), ..) if is_midway && leaving.len() < voters => format!(
+                "Next, {}But if you have just removed one to reuse its machine, check with --no-spare.\n",
+                self.remove(member)
+            ),
             (Some(_), ..) => self.add(),
         }
     }
@@ -75,10 +85,34 @@ impl Advisor<'_> {
         )
     }
 
+    fn swap(&self, member: &Member) -> String {
+        let warning = match self.voters().count() {
+            1 | 2 => {
+                "WARNING: that stop loses the quorum, so clients fail until quorate is ready.\n"
+            }
+            _ => "",
+        };
+        format!(
+            "stop etcd on {}, and start quorate there with the same flags.\n{warning}Then:\n  {}\n",
+            member.label(),
+            self.to_all("quorate migrate verify")
+        )
+    }
+
     fn advance(&self, learner: &Member) -> String {
+        // It gets its name when it first runs.
+        if learner.running.is_err() && !learner.listed.name.is_empty() {
+            return format!(
+                "Next, wait for the learner {} to catch up and answer, and check again. If it has \
+                 stopped, restart it with its own flags and --data-dir.\n",
+                learner.label()
+            );
+        }
         if learner.running.is_err() {
-            let peer_url = learner.listed.peer_ur_ls.join(",");
-            return format!("Next, start the learner:\n{}", self.start_command(&peer_url));
+            return format!(
+                "Next, start the learner, or wait for it if it is running already:\n{}",
+                self.start_command(&learner.listed.peer_ur_ls.join(","))
+            );
         }
         // An older etcd forwards a promotion without its token.
         let leader = self.voters().find(|(member, _)| member.leads());
@@ -93,7 +127,7 @@ impl Advisor<'_> {
 
     fn remove(&self, member: &Member) -> String {
         format!(
-            "Next, take {} out of the clients' endpoints, and remove it:\n  {} member remove {:x}\n",
+            "take {} out of the clients' endpoints, and remove it:\n  {} member remove {:x}\n",
             member.label(),
             addressed("etcdctl", &self.endpoints(Some(member)), self.values),
             member.listed.id
@@ -103,7 +137,7 @@ impl Advisor<'_> {
     /// The cluster forgets a removed member's name and URLs, so the next check is told them.
     fn vacate(&self, member: &Member) -> String {
         format!(
-            "{}When it has exited, move its data directory aside, and go on with:\n  \
+            "Next, {}When it has exited, move its data directory aside, and go on with:\n  \
              {} --to etcd --no-spare \\\n    --new-name {} --new-peer-url {} --new-client-url {}\n",
             self.remove(member),
             addressed("quorate migrate check", &self.endpoints(Some(member)), self.values),
@@ -114,10 +148,19 @@ impl Advisor<'_> {
     }
 
     fn conclude(&self) -> String {
+        let voters = self.voters().count();
+        let size = match voters {
+            1 => "The cluster has 1 voter, and stops if that fails.\n".into(),
+            _ if voters.is_multiple_of(2) => format!(
+                "WARNING: the cluster has {voters} voters. An even number survives no more failures \
+                 than one fewer; if a replacement is half done, add the missing member.\n"
+            ),
+            _ => format!("The cluster has {voters} voters.\n"),
+        };
         match self.goal {
-            Goal::Etcd => "Every member is etcd. Nothing is left to do.\n".into(),
+            Goal::Etcd => format!("Every member is etcd.\n{size}"),
             Goal::Quorate => format!(
-                "Every member is quorate. To give up the way back to the old etcd release:\n  {}\n",
+                "Every member is quorate.\n{size}To give up the way back to the old etcd release:\n  {}\n",
                 self.to_all("quorate migrate raise-version")
             ),
         }
@@ -125,7 +168,10 @@ impl Advisor<'_> {
 
     fn start_command(&self, peer_url: &str) -> String {
         let name = self.values.text("new-name");
-        let client_url = quoted(&self.values.text("new-client-url"));
+        let client_url = self.values.text("new-client-url");
+        let [peer_listener, client_listener] =
+            [peer_url, &client_url].map(|it| quoted(&listeners(it)));
+        let client_url = quoted(&client_url);
         let members = self.cluster.members.iter().map(|member| &member.listed);
         let others = members.filter(|member| !member.name.is_empty()).flat_map(|member| {
             member.peer_ur_ls.iter().map(|url| format!("{}={url}", member.name))
@@ -140,9 +186,10 @@ impl Advisor<'_> {
         };
         format!(
             "  {program} --name {name} --initial-cluster-state existing --initial-cluster {listed} \\\n    \
-             --listen-peer-urls {peer_url} --initial-advertise-peer-urls {peer_url} \\\n    \
-             --listen-client-urls {client_url} --advertise-client-urls {client_url}\n\
-             Give it an empty --data-dir, the other members' TLS flags and the flags above.{release}\n"
+             --listen-peer-urls {peer_listener} --initial-advertise-peer-urls {peer_url} \\\n    \
+             --listen-client-urls {client_listener} --advertise-client-urls {client_url}\n\
+             Give it an empty --data-dir, the other members' TLS flags and the flags above.{release}\n\
+             If it takes an old member's place, keep that member's other listeners too.\n"
         )
     }
 
@@ -158,6 +205,22 @@ impl Advisor<'_> {
     fn to_all(&self, program: &str) -> String {
         addressed(program, &self.endpoints(None), self.values)
     }
+}
+
+/// Where to listen for these advertised URLs. etcd binds no name but `localhost`.
+fn listeners(advertised: &str) -> String {
+    let parse = |text: &str| text.parse::<Url>().ok().filter(|url| !url.is_unix());
+    let named = advertised.split(',').filter_map(parse);
+    let named = named.filter(|url| url.ip().is_none() && url.host() != "localhost");
+    let wildcard_ports: Vec<_> = named.map(|url| url.port()).collect();
+    let listener = |text: &str| match parse(text) {
+        // A port that is bound on every address cannot be bound on one as well.
+        Some(url) if wildcard_ports.contains(&url.port()) => {
+            format!("{}://0.0.0.0:{}", url.scheme().as_str(), url.port())
+        }
+        _ => text.to_owned(),
+    };
+    comma_separated(advertised.split(',').map(listener).collect::<BTreeSet<_>>())
 }
 
 /// `program`, with what this command was given as flags, but no secret. Variables reach it by
@@ -182,4 +245,22 @@ fn quoted(text: &str) -> String {
         return text.into();
     }
     format!("'{}'", crate::logging::escape_controls(text).replace('\'', r"'\''"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_listened_for_on_every_address() {
+        for (advertised, expected) in [
+            ("https://m1.example:2379", "https://0.0.0.0:2379"),
+            ("http://a:1,http://b:1,http://10.0.0.1:1", "http://0.0.0.0:1"),
+            ("http://[::1]:1,http://localhost:2", "http://[::1]:1,http://localhost:2"),
+            ("unix://m1:1", "unix://m1:1"),
+            ("PEER_URL", "PEER_URL"),
+        ] {
+            assert_eq!(listeners(advertised), expected);
+        }
+    }
 }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use quorate_proto::etcdserverpb::DowngradeRequest;
 
 use super::{CONNECTION, with_cluster};
+use crate::cli::program::Program;
 use crate::cli::{print, remote};
 use crate::config::{Arguments, Command, Environment, Flag, Group, Kind};
 use crate::etcd_version::{NEWEST, RAISE_ACTION};
@@ -34,10 +35,13 @@ pub(in crate::cli) fn run(
     environment: &Environment,
 ) -> Result<ExitCode, BoxError> {
     with_cluster(arguments, environment, async |cluster, values| {
+        let no_quorate = match cluster.running().all(|(member, _)| member.is_etcd()) {
+            true => "no voting member is quorate; etcd raises the version by itself",
+            false => "no voting member is known to be quorate; see `quorate migrate check`",
+        };
         let mut voters = cluster.running().filter(|(member, _)| !member.listed.is_learner);
-        let (_, through) = voters
-            .find(|(_, running)| running.is_quorate)
-            .ok_or("no voting member is quorate; etcd raises the version by itself")?;
+        let (_, through) =
+            voters.find(|(_, running)| running.program == Program::Quorate).ok_or(no_quorate)?;
         let version = values.optional_text("to").unwrap_or(NEWEST.to_string());
         let request = DowngradeRequest { action: RAISE_ACTION, version };
         let raised = through.endpoint.downgrade(request).await?;

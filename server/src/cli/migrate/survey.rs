@@ -5,8 +5,9 @@ use quorate_proto::RpcError;
 use quorate_proto::etcdserverpb::{self as pb, StatusResponse};
 use semver::Version;
 
-use super::endpoint::Endpoint;
-use crate::cli::remote::{self, Remote};
+use crate::cli::endpoint::Endpoint;
+use crate::cli::program::Program;
+use crate::cli::remote::Remote;
 use crate::config::Values;
 use crate::net::{BoxError, Url};
 
@@ -19,7 +20,7 @@ pub(super) struct Member {
 pub(super) struct Running {
     pub endpoint: Endpoint,
     pub status: StatusResponse,
-    pub is_quorate: bool,
+    pub program: Program,
 }
 
 impl Member {
@@ -34,7 +35,16 @@ impl Member {
     }
 
     pub(super) fn is_etcd(&self) -> bool {
-        self.running.as_ref().is_ok_and(|running| !running.is_quorate)
+        self.running.as_ref().is_ok_and(|running| running.program == Program::Etcd)
+    }
+
+    /// How many entries up to `index` it has yet to apply, if it answers.
+    pub(super) fn lag(&self, index: u64) -> Option<u64> {
+        Some(index.saturating_sub(self.running.as_ref().ok()?.status.raft_applied_index))
+    }
+
+    pub(super) fn is_behind(&self, index: u64) -> bool {
+        self.lag(index).is_some_and(|lag| lag > 0)
     }
 
     pub(super) fn leads(&self) -> bool {
@@ -53,16 +63,20 @@ impl Member {
 impl Running {
     async fn at(endpoint: Endpoint) -> Result<Self, RpcError> {
         endpoint.connect().await?;
-        let (status, is_quorate) = tokio::try_join!(endpoint.status(), endpoint.is_quorate())?;
-        Ok(Self { endpoint, status, is_quorate })
+        let (status, program) = tokio::try_join!(endpoint.status(), endpoint.program())?;
+        Ok(Self { endpoint, status, program })
     }
 
     pub(super) fn url(&self) -> &Url {
         self.endpoint.channel.url()
     }
 
-    pub(super) fn program(&self) -> String {
-        let program = if self.is_quorate { "quorate as" } else { "etcd" };
+    pub(super) fn release(&self) -> String {
+        let program = match self.program {
+            Program::Quorate => "quorate as",
+            Program::Etcd => "etcd",
+            Program::Unknown => "an unknown program as",
+        };
         format!("{program} {}", self.status.version.escape_debug())
     }
 
@@ -78,7 +92,8 @@ pub(super) struct Cluster {
 impl Cluster {
     pub(super) async fn survey(values: &Values) -> Result<Self, BoxError> {
         let remote = Remote::new(values)?;
-        let ask = async |channel| list(Endpoint::new(channel, &remote, values), values).await;
+        let endpoint = |channel| Endpoint::new(channel, &remote, values, "--command-timeout");
+        let ask = async |channel| list(endpoint(channel), values).await;
         let patience = values.optional_duration("command-timeout");
         let (first, listed) =
             remote.first_answer(&remote.endpoints, patience, ask).await.map_err(|failures| {
@@ -91,7 +106,7 @@ impl Cluster {
         let urls: Vec<Url> = advertised.iter().chain(others).cloned().collect();
         let answers = urls.iter().map(|url| {
             let channel = remote.channel(url).with_token(first.channel.token().cloned());
-            Running::at(Endpoint::new(channel, &remote, values))
+            Running::at(endpoint(channel))
         });
         let answers = join_all(answers).await;
         let mut members: Vec<_> = listed.into_iter().map(|it| find(it, &urls, &answers)).collect();
@@ -134,15 +149,7 @@ async fn list(
     mut endpoint: Endpoint,
     values: &Values,
 ) -> Result<(Endpoint, Vec<pb::Member>), BoxError> {
-    const LEARNER: &str = "it is a learner; name a voter";
-    if remote::logs_in(values) && endpoint.reports_being_a_learner().await {
-        return Err(LEARNER.into());
-    }
-    endpoint.log_in(values).await?;
-    let status = endpoint.status().await?;
-    if status.is_learner {
-        return Err(LEARNER.into());
-    }
+    let status = endpoint.log_in_to_voter(values).await?;
     let members = endpoint.members(status.leader != 0).await?;
     Ok((endpoint, members))
 }
@@ -158,8 +165,11 @@ fn find(listed: pb::Member, urls: &[Url], answers: &[Result<Running, RpcError>])
         match answer {
             Ok(found) if found.status.header.unwrap_or_default().member_id == listed.id => {
                 running = Ok(found.clone());
-                break;
+                if found.program != Program::Unknown {
+                    break;
+                }
             }
+            _ if running.is_ok() => {}
             Ok(_) if is_advertised => running = Err(format!("another member is at {url}")),
             Err(error) if is_advertised => running = Err(error.to_string()),
             _ => {}

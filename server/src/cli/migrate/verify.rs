@@ -9,7 +9,7 @@ use quorate_proto::etcdserverpb::HashKvResponse;
 use quorate_proto::{Code, RpcError};
 
 use super::survey::{Cluster, Member};
-use super::{CONNECTION, with_cluster};
+use super::{CONNECTION, catch_up, with_cluster};
 use crate::cli::{display, print, remote};
 use crate::config::{Arguments, Command, Environment};
 use crate::net::BoxError;
@@ -17,8 +17,8 @@ use crate::net::BoxError;
 pub(in crate::cli) static COMMAND: Command = Command {
     name: "migrate verify",
     operands: "",
-    summary: "Compare HashKV on all members at one revision, and show how far each lags. It exits \
-        with 1 unless all agree. ETCDCTL_* variables work as they do for etcdctl.",
+    summary: "Wait for all members to apply what is committed, and compare their HashKV. It exits \
+        with 1 unless all catch up and agree. ETCDCTL_* variables work as they do for etcdctl.",
     examples: &[("Before a promotion", "quorate migrate verify --endpoints http://m1:2379")],
     groups: &[CONNECTION, remote::SECURITY],
 };
@@ -42,7 +42,8 @@ pub(in crate::cli) fn run(
         let grace = values.optional_duration("command-timeout").unwrap_or(GRACE).min(GRACE);
         let mut attempts = 1;
         loop {
-            let committed = refresh(&mut cluster).await;
+            let committed = catch_up::wait(&mut cluster, values, |_| true).await;
+            let is_any_behind = cluster.members.iter().any(|member| member.is_behind(committed));
             let revisions = || cluster.running().map(|(_, running)| running.revision());
             let revision = revisions().min().unwrap_or(0);
             // An older etcd refuses to hash at a revision that it was compacted to, unless that is
@@ -53,33 +54,18 @@ pub(in crate::cli) fn run(
             let agreement = agreement(&hashes);
 
             let next_would_end = began.elapsed() / attempts * (attempts + 1) + PAUSE;
-            let is_hopeless =
-                !hashes.iter().all(|hashed| may_mend(hashed, next_would_end <= grace));
+            let is_hopeless = is_any_behind
+                || !hashes.iter().all(|hashed| may_mend(hashed, next_would_end <= grace));
             if agreement.is_some() || attempts == ATTEMPTS || is_hopeless {
                 let table = table(&cluster, committed, &hashes);
-                print(&format!("{table}\n{}\n", verdict(agreement, revision)))?;
-                return Ok(ExitCode::from(u8::from(agreement != Some(true))));
+                print(&format!("{table}\n{}\n", verdict(agreement, is_any_behind, revision)))?;
+                return Ok(ExitCode::from(u8::from(agreement != Some(true) || is_any_behind)));
             }
             tokio::time::sleep(PAUSE).await;
             cluster = Cluster::survey(values).await?;
             attempts += 1;
         }
     })
-}
-
-/// Gives the highest commit index so far, and only then reads what each member has applied.
-/// Otherwise, under writes, whoever answered first would seem to be behind.
-async fn refresh(cluster: &mut Cluster) -> u64 {
-    let committed = cluster.running().map(|(_, running)| running.status.raft_index).max();
-    let refresh = async |member: &mut Member| {
-        let Ok(running) = &mut member.running else { return };
-        match running.endpoint.status().await {
-            Ok(status) => running.status = status,
-            Err(error) => member.running = Err(error.to_string()),
-        }
-    };
-    join_all(cluster.members.iter_mut().map(refresh)).await;
-    committed.unwrap_or(0)
 }
 
 async fn hash(member: &Member, revision: i64, as_newest: bool) -> Hashed {
@@ -106,8 +92,12 @@ fn may_mend(hashed: &Hashed, is_in_grace: bool) -> bool {
     }
 }
 
-fn verdict(agreement: Option<bool>, revision: i64) -> String {
+fn verdict(agreement: Option<bool>, is_any_behind: bool, revision: i64) -> String {
     match agreement {
+        Some(true) | None if is_any_behind => {
+            "Not all members have caught up. Wait for those that are behind, and verify again."
+                .into()
+        }
         Some(true) => format!("The members hold the same history up to revision {revision}."),
         Some(false) => {
             format!("The members DIFFER at revision {revision}. Replace those in the minority.")
@@ -127,19 +117,17 @@ fn agreement(hashes: &[Hashed]) -> Option<bool> {
 fn table(cluster: &Cluster, committed: u64, hashes: &[Hashed]) -> String {
     let rows = cluster.members.iter().zip(hashes).map(|(member, hashed)| {
         let running = member.running.as_ref().ok();
-        let lag =
-            running.map(|running| committed.saturating_sub(running.status.raft_applied_index));
         let hash = match hashed {
             None => "not compared: etcd's learners give none".into(),
             Some(Ok(hashed)) => hashed.hash.to_string(),
             Some(Err(cause)) => cause.message.escape_debug().to_string(),
         };
-        let program = running.map(|running| running.program()).unwrap_or_default();
+        let program = running.map(|running| running.release()).unwrap_or_default();
         [
             member.label(),
             program,
             member.role().into(),
-            lag.map(|lag| lag.to_string()).unwrap_or_default(),
+            member.lag(committed).map(|lag| lag.to_string()).unwrap_or_default(),
             hash,
         ]
     });

@@ -28,6 +28,15 @@ impl<'a> Output<'a> {
         if path.is_dir() {
             return Err(format!("{} is a directory; name the file to write", path.display()).into());
         }
+        // The rename would replace it. Through `/proc`, as `/dev/stdout` leads, it may seem a file.
+        let is_descriptor = path.read_link().is_ok_and(|target| target.starts_with("/proc"));
+        if is_descriptor || (path.exists() && !path.is_file()) {
+            let path = path.display();
+            return Err(format!(
+                "{path} is not a regular file; give - to write to standard output"
+            )
+            .into());
+        }
         let partial = path.with_added_extension(format!("{}.part", std::process::id()));
         Ok(Self::File(PendingFile::create(partial)?, path))
     }

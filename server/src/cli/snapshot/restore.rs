@@ -156,10 +156,11 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
 
     drop(bar);
     print(&format!(
-        "Restored revision {revision} to {} as member {:x} of cluster {:x}\n",
+        "Restored revision {revision} to {} as member {:x} of cluster {:x}\n{}",
         layout.root.display(),
         owner.member_id,
-        owner.cluster_id
+        owner.cluster_id,
+        source.notes
     ))
 }
 

@@ -8,11 +8,11 @@ use quorate_proto::RpcError;
 use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
 use quorate_proto::etcdserverpb::{SnapshotRequest, SnapshotResponse};
 use tonic::Streaming;
-use tonic::metadata::MetadataValue;
 
 use super::output::{Output, is_stdout};
+use crate::cli::endpoint::Endpoint;
 use crate::cli::remote::{self, Remote, within};
-use crate::cli::{display, print, sole_path};
+use crate::cli::{display, print, say, sole_path, stop_signal};
 use crate::config::{Arguments, Command, Environment, Flag, Group, Kind, Values};
 use crate::disk::snapshot::BackupHash;
 use crate::net::{self, BoxError, Channel, Url};
@@ -43,9 +43,14 @@ pub(in crate::cli) static COMMAND: Command = Command {
                     "endpoints",
                     Kind::List,
                     "127.0.0.1:2379",
-                    "Members or proxies. Of several, the first that answers and has a leader is used.",
+                    "Members or proxies. Of several, the first that shows it is up to date is used.",
                 ),
-                Flag::new("dial-timeout", Kind::Duration, "2s", "How long connecting may take."),
+                Flag::new(
+                    "dial-timeout",
+                    Kind::Duration,
+                    "2s",
+                    "How long each step of connecting may take: TCP, TLS and the first answer.",
+                ),
                 Flag::new(
                     "command-timeout",
                     Kind::Duration,
@@ -78,12 +83,11 @@ pub(in crate::cli) fn run(
     let (path, values) = (sole_path(&arguments, &COMMAND)?, &arguments.values);
     remote::block_on(async {
         let limit = values.optional_duration("command-timeout");
+        let stopped = stop_signal()?;
         // Returning, instead of dying, is what removes the partial file.
         tokio::select! {
             saved = within(limit, "--command-timeout", save(values, path)) => saved??,
-            stopped = stop_signal() => {
-                return Err(stopped.map_or_else(Into::into, |()| "interrupted".into()));
-            }
+            () = stopped => return Err("interrupted".into()),
         }
         if is_stdout(path) {
             return Ok(ExitCode::SUCCESS);
@@ -92,24 +96,21 @@ pub(in crate::cli) fn run(
     })
 }
 
-async fn stop_signal() -> std::io::Result<()> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    tokio::select! {
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
-    }
-}
-
 async fn save(values: &Values, path: &Path) -> Result<(), BoxError> {
     let remote = Remote::new(values)?;
-    // A member that is cut off has old data. Named alone, it may be the last one left.
-    let needs_leader = remote.endpoints.len() > 1;
+    // A member that lags or is cut off has old data. Named alone, it may be the last one left.
+    let has_choice = remote.endpoints.len() > 1;
     let (mut untried, mut failures) = (remote.endpoints.clone(), Vec::new());
     while !untried.is_empty() {
         let mut output = Output::open(path)?;
-        let begin = async |channel| Transfer::begin(channel, values, needs_leader).await;
+        let begin = async |channel| {
+            let mut endpoint = Endpoint::new(channel, &remote, values, SILENCE_FLAG);
+            match has_choice {
+                true => log_in_if_current(&mut endpoint, values).await?,
+                false => endpoint.log_in(values).await?,
+            }
+            Transfer::begin(endpoint.channel, values).await
+        };
         let mut transfer = match remote.first_answer(&untried, None, begin).await {
             Ok(transfer) => transfer,
             Err(refusals) => {
@@ -118,13 +119,27 @@ async fn save(values: &Values, path: &Path) -> Result<(), BoxError> {
             }
         };
         match transfer.copy_to(&mut output).await? {
-            Ok(()) => return output.finish().await,
+            Ok(()) => {
+                output.finish().await?;
+                if has_choice {
+                    say(&format!("Taken from {}", transfer.url));
+                }
+                return Ok(());
+            }
             Err(broken) => failures.push(remote::blame(&transfer.url, &broken)),
         }
         // What has gone to standard output cannot be taken back.
         untried.retain(|url| *url != transfer.url && !is_stdout(path));
     }
     Err(format!("cannot save a snapshot: {}", failures.join("; ")).into())
+}
+
+async fn log_in_if_current(endpoint: &mut Endpoint, values: &Values) -> Result<(), BoxError> {
+    if endpoint.log_in_to_voter(values).await?.leader == 0 {
+        return Err("it has no leader; name it alone to save what it has".into());
+    }
+    let caught_up = endpoint.catch_up().await;
+    caught_up.map_err(|error| format!("it has not shown that it is up to date: {error}").into())
 }
 
 /// A snapshot that a member has begun to send.
@@ -136,19 +151,11 @@ struct Transfer {
 }
 
 impl Transfer {
-    async fn begin(
-        channel: Channel,
-        values: &Values,
-        needs_leader: bool,
-    ) -> Result<Self, BoxError> {
+    async fn begin(channel: Channel, values: &Values) -> Result<Self, BoxError> {
         let (url, silence) = (channel.url().clone(), values.optional_duration("keepalive-timeout"));
-        let channel = within(silence, SILENCE_FLAG, remote::log_in(&channel, values)).await??;
-        let mut request = tonic::Request::new(SnapshotRequest {});
-        if needs_leader {
-            request.metadata_mut().insert("hasleader", MetadataValue::from_static("true"));
-        }
         let mut client = MaintenanceClient::new(channel);
-        let rest = net::reply(within(silence, SILENCE_FLAG, client.snapshot(request)).await?)?;
+        let rest =
+            net::reply(within(silence, SILENCE_FLAG, client.snapshot(SnapshotRequest {})).await?)?;
         let mut transfer = Self { url, first: None, rest, silence };
         transfer.first = transfer.next().await?;
         Ok(transfer)

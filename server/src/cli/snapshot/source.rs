@@ -13,14 +13,23 @@ pub(super) struct Source<'a> {
     pub path: &'a Path,
     /// A member's state is read whole. A file's rows stay in it.
     member: Option<State>,
+    /// What the operator should know of a member's directory, in lines.
+    pub notes: String,
 }
 
 impl<'a> Source<'a> {
     pub(super) fn open(path: &'a Path, wal_dir: Option<PathBuf>) -> Result<Self, BoxError> {
         if !path.is_dir() {
-            return Ok(Self { path, member: None });
+            return Ok(Self { path, member: None, notes: String::new() });
         }
         let layout = Layout::new(path, wal_dir.as_deref());
+        let own = Layout::new(path, None);
+        if own.wal.canonicalize().ok() != layout.wal.canonicalize().ok()
+            && own.existing_log()?.is_some()
+        {
+            let own = own.wal.display();
+            return Err(format!("this member's log is in {own}; leave out --source-wal-dir").into());
+        }
         let _locks = stopped_member::lock(&layout).map_err(|error| match error.downcast_ref() {
             Some(DiskError::MissingLog { wal_dir, .. }) => format!(
                 "{} holds no log; name the member's own with --source-wal-dir",
@@ -29,8 +38,28 @@ impl<'a> Source<'a> {
             .into(),
             _ => error,
         })?;
-        let (state, _) = stopped_member::replay(&layout, &stopped_member::read_log(&layout)?)?;
-        Ok(Self { path, member: Some(state) })
+        let log = stopped_member::read_log(&layout)?;
+        let (state, _) = stopped_member::replay(&layout, &log).map_err(|error| match error {
+            DiskError::ForeignLog { .. } => BoxError::from(format!(
+                "the log in {} does not belong to the data in {}; name the member's own with \
+                 --source-wal-dir",
+                layout.wal.display(),
+                path.display()
+            )),
+            _ => error.into(),
+        })?;
+        let (index, keys) = (state.view().applied_index(), state.view().key_count());
+        if index == 0 && keys == 0 {
+            return Err(format!(
+                "the member in {} never received its cluster's data; restore from another member, \
+                 or from a snapshot",
+                path.display()
+            )
+            .into());
+        }
+        let mut notes = format!("Keys: {keys}\n");
+        notes.extend(stopped_member::torn_tail_note(&log).map(|note| format!("Note: {note}\n")));
+        Ok(Self { path, member: Some(state), notes })
     }
 
     pub(super) fn is_file(&self) -> bool {

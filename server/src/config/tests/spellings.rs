@@ -74,7 +74,8 @@ fn sizes_and_days_work_in_all_three_ways() {
     for loaded in [load_with(flags, &[]), load_with("", &variables), load_yaml(file)] {
         assert_eq!(picture(loaded), picture(load_with(plain, &[])));
     }
-    for size in ["1.5", "10.000", "1,5GiB", "8GiBs", "GiB", "-1GiB", "99999PiB"] {
+    for size in ["1.5", "10.000", "1,5GiB", "8GiBs", "GiB", "-1GiB", "99999PiB", "0.1B", "0.0001KB"]
+    {
         assert_refused(load_with(&format!("--quota-backend-bytes={size}"), &[]), "like 8GiB");
     }
 }

@@ -52,17 +52,16 @@ impl Store {
         Ok((store, state))
     }
 
-    /// Loads a store without changing it. Both engines write as they open, so this opens a copy.
+    /// Loads a store without changing it. Both engines write as they open, so this opens a copy,
+    /// which it leaves in `scratch`.
     pub(crate) fn read(
         layout: &Layout,
         manifest: Manifest,
         rules: LocalRules,
+        scratch: &Path,
     ) -> Result<State, DiskError> {
         let path = layout.store(manifest.generation, manifest.backend);
-        let name = format!("quorate-{:016x}", rand::random::<u64>());
-        let scratch = Scratch::new(std::env::temp_dir().join(name));
-        let copy = scratch.path().join(files::name(&path));
-        files::create_dir(scratch.path())?;
+        let copy = scratch.join(files::name(&path));
         if path.exists() {
             files::copy(&path, &copy)?;
         }

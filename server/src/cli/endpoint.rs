@@ -1,4 +1,4 @@
-//! The questions that the `migrate` commands put to one member, each within `--command-timeout`.
+//! The questions that commands put to one member, each within a time limit.
 //!
 //! A member counts every call that fails, and etcd's alerts watch that count. So nothing is
 //! learned here by being refused.
@@ -9,10 +9,12 @@ use bytes::Bytes;
 use http::{Request, Response};
 use quorate_proto::etcdserverpb::auth_client::AuthClient;
 use quorate_proto::etcdserverpb::cluster_client::ClusterClient;
+use quorate_proto::etcdserverpb::kv_client::KvClient;
 use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
 use quorate_proto::{RpcError, etcdserverpb as pb};
 
-use crate::cli::remote::{self, Remote};
+use super::program::Program;
+use super::remote::{self, Remote};
 use crate::config::Values;
 use crate::net::{self, BoxError, Channel, HttpClient};
 
@@ -23,17 +25,45 @@ pub(super) struct Endpoint {
     pub channel: Channel,
     http: HttpClient,
     patience: Option<Duration>,
+    patience_flag: &'static str,
 }
 
 impl Endpoint {
-    pub(super) fn new(channel: Channel, remote: &Remote, values: &Values) -> Self {
-        let patience = values.optional_duration("command-timeout");
-        Self { channel, http: HttpClient::new(remote.dialer.clone()), patience }
+    pub(super) fn new(
+        channel: Channel,
+        remote: &Remote,
+        values: &Values,
+        patience_flag: &'static str,
+    ) -> Self {
+        let patience = values.optional_duration(patience_flag.trim_start_matches('-'));
+        Self { channel, http: HttpClient::new(remote.dialer.clone()), patience, patience_flag }
     }
 
     pub(super) async fn log_in(&mut self, values: &Values) -> Result<(), BoxError> {
         self.channel = self.in_time(remote::log_in(&self.channel, values)).await??;
         Ok(())
+    }
+
+    /// Gives its status. A learner, which refuses most calls, is an error.
+    pub(super) async fn log_in_to_voter(
+        &mut self,
+        values: &Values,
+    ) -> Result<pb::StatusResponse, BoxError> {
+        const LEARNER: &str = "it is a learner; name a voter";
+        if remote::logs_in(values) && self.reports_being_a_learner().await {
+            return Err(LEARNER.into());
+        }
+        self.log_in(values).await?;
+        let status = self.status().await?;
+        if status.is_learner { Err(LEARNER.into()) } else { Ok(status) }
+    }
+
+    /// Succeeds once it has applied every write acknowledged before this call. It reads a key, as
+    /// root may, because etcd 3.4 has no linearizable list of members.
+    pub(super) async fn catch_up(&self) -> Result<(), RpcError> {
+        let request =
+            pb::RangeRequest { key: vec![0].into(), count_only: true, ..Default::default() };
+        self.call(KvClient::new(self.channel.clone()).range(request)).await.map(drop)
     }
 
     pub(super) async fn status(&self) -> Result<pb::StatusResponse, RpcError> {
@@ -67,17 +97,23 @@ impl Endpoint {
     }
 
     /// For use before a login, which a learner refuses, and which Status may need.
-    pub(super) async fn reports_being_a_learner(&self) -> bool {
+    async fn reports_being_a_learner(&self) -> bool {
         self.get("/metrics").await.is_ok_and(|page| {
             String::from_utf8_lossy(page.body()).lines().any(|it| it == "etcd_server_is_learner 1")
         })
     }
 
-    /// An error only if it does not answer in time. A port for gRPC alone has no pages.
-    pub(super) async fn is_quorate(&self) -> Result<bool, RpcError> {
-        let page = self.in_time(self.fetch("/version")).await?.ok();
-        let server = page.as_ref().and_then(|page| page.headers().get(http::header::SERVER));
-        Ok(server.is_some_and(|server| server.as_bytes().starts_with(b"quorate/")))
+    /// An error only if it does not answer in time.
+    pub(super) async fn program(&self) -> Result<Program, RpcError> {
+        let page = match self.in_time(self.fetch("/version")).await? {
+            Ok(page) => Some(page),
+            // etcd's port for gRPC alone speaks only HTTP/2.
+            Err(_) => {
+                let head = self.in_time(self.channel.get_headers("/version")).await?;
+                head.ok().map(|head| head.map(|()| Bytes::new()))
+            }
+        };
+        Ok(page.as_ref().map_or(Program::Unknown, Program::that_sent))
     }
 
     pub(super) async fn get(&self, path: &str) -> Result<Response<Bytes>, BoxError> {
@@ -106,6 +142,6 @@ impl Endpoint {
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, RpcError> {
-        remote::within(self.patience, "--command-timeout", work).await
+        remote::within(self.patience, self.patience_flag, work).await
     }
 }
