@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use tokio::time::timeout;
 
 use crate::config::{ConfigError, Flag, Group, Kind, Values};
-use crate::net::{BoxError, Channel, ClientTls, Dialer, Resolver, TlsSettings, TlsSide, Url};
+use crate::net::{BoxError, Channel, ClientTls, Dialer, Resolver, Url};
 
 /// For `--dial-timeout=0`.
 const DEFAULT_DIAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -41,29 +41,9 @@ pub(super) struct Remote {
 impl Remote {
     /// From `--endpoints`, `--dial-timeout` and the `SECURITY` flags.
     pub(super) fn new(values: &Values) -> Result<Self, BoxError> {
-        let tls = TlsSettings {
-            side: TlsSide::Tool,
-            trusted_ca_file: values.path("cacert"),
-            cert_file: values.path("cert"),
-            key_file: values.path("key"),
-            insecure_skip_verify: values.bool("insecure-skip-tls-verify"),
-            ..TlsSettings::default()
-        };
-        let wants_tls = tls != TlsSettings { side: tls.side, ..TlsSettings::default() }
-            || !values.bool("insecure-transport");
-        let parse = |endpoint: &String| {
-            let scheme = match (endpoint.contains("://"), wants_tls) {
-                (true, _) => "",
-                (false, true) => "https://",
-                (false, false) => "http://",
-            };
-            let url = format!("{scheme}{endpoint}").parse::<Url>();
-            url.map_err(|error| {
-                ConfigError::Usage(format!("{}: {error}", values.origin("endpoints")))
-            })
-        };
-        let endpoints: Vec<_> =
-            values.list("endpoints").iter().map(parse).collect::<Result<_, _>>()?;
+        let (tls, has_tls_flags) = values.endpoint_tls();
+        let wants_tls = has_tls_flags || !values.bool("insecure-transport");
+        let endpoints = values.endpoints(wants_tls).map_err(ConfigError::Usage)?;
         if endpoints.is_empty() {
             let origin = values.origin("endpoints");
             return Err(ConfigError::Usage(format!("{origin}: name at least one member")).into());

@@ -5,6 +5,7 @@
 
 mod build;
 mod command_line;
+mod endpoints;
 mod environment;
 mod error;
 mod file;

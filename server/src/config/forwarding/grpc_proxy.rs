@@ -9,7 +9,7 @@ use crate::config::{
     Command, ConfigError, Flag, Group, Keepalive, Kind, LogConfig, Notice, ProxyConfig, ProxyMode,
     Treatment, Values,
 };
-use crate::net::{AutoTls, TlsSettings, TlsSide, Url};
+use crate::net::{AutoTls, TlsSettings, Url};
 
 /// What the Go client sends at most, which etcd's proxy falls back to.
 const SEND_BYTES_IF_ZERO: usize = 2 << 20;
@@ -117,21 +117,13 @@ pub(crate) struct ClientLimits {
 
 pub(crate) fn read(mut values: Values) -> Result<(GrpcProxyConfig, Vec<Notice>), ConfigError> {
     report_flags_without_effect(&mut values)?;
-    let endpoint_tls = TlsSettings {
-        side: TlsSide::Tool,
-        trusted_ca_file: values.path("cacert"),
-        cert_file: values.path("cert"),
-        key_file: values.path("key"),
-        insecure_skip_verify: values.bool("insecure-skip-tls-verify"),
-        ..TlsSettings::default()
-    };
+    let (endpoint_tls, calls_with_tls) = values.endpoint_tls();
     if endpoint_tls.insecure_skip_verify {
         values.warn("--insecure-skip-tls-verify is set: anyone can pose as a member".into());
     }
-    let calls_with_tls =
-        endpoint_tls != TlsSettings { side: TlsSide::Tool, ..TlsSettings::default() };
     let listen_tls = listen_tls(&values)?;
-    let metrics_url = |text: String| super::url(&values, "metrics-addr", &text, false);
+    let metrics_url =
+        |text: String| values.place("metrics-addr", &text, false).map_err(ConfigError::Invalid);
     let config = GrpcProxyConfig {
         listen: super::listen_url(&values, listen_tls.can_serve())?,
         listen_metrics: values.optional_text("metrics-addr").map(metrics_url).transpose()?,

@@ -8,7 +8,7 @@ use tracing::level_filters::LevelFilter;
 use super::error::{ConfigError, refuse};
 use super::flag::{Flag, Group, Kind};
 use super::groups::{LogConfig, LogOutput};
-use super::values::{Values, parse_url};
+use super::values::Values;
 use crate::net::Url;
 
 #[rustfmt::skip]
@@ -39,8 +39,7 @@ pub(crate) struct ClientSrv {
 }
 
 fn endpoints(values: &Values, is_tls: bool) -> Result<Endpoints, ConfigError> {
-    let parse = |text: &String| url(values, "endpoints", text, is_tls);
-    let given: Vec<_> = values.list("endpoints").iter().map(parse).collect::<Result<_, _>>()?;
+    let given = values.endpoints(is_tls).map_err(ConfigError::Invalid)?;
     let srv = values.optional_text("discovery-srv").map(|domain| ClientSrv {
         domain,
         service_suffix: values.optional_text("discovery-srv-name"),
@@ -57,18 +56,7 @@ fn listen_url(values: &Values, is_tls: bool) -> Result<Url, ConfigError> {
     if address.contains("://") {
         refuse!("--listen-addr: {address:?} is a URL; give only its host:port");
     }
-    url(values, "listen-addr", &address, is_tls)
-}
-
-/// `is_tls` decides only for text without a scheme.
-fn url(values: &Values, flag: &str, text: &str, is_tls: bool) -> Result<Url, ConfigError> {
-    let scheme = match (text.contains("://"), is_tls) {
-        (true, _) => "",
-        (false, true) => "https://",
-        (false, false) => "http://",
-    };
-    parse_url(&format!("{scheme}{}", text.trim()))
-        .map_err(|reason| ConfigError::Invalid(format!("{}: {reason}", values.origin(flag))))
+    values.place("listen-addr", &address, is_tls).map_err(ConfigError::Invalid)
 }
 
 fn log(is_debug: bool) -> LogConfig {
