@@ -83,6 +83,8 @@ async fn a_call_with_one_request_is_answered_and_closed() {
     assert_eq!(once(json!([])).await["code"], 3);
     let refusal = once(json!({"key": b64("k"), "value": "v".repeat(2 << 20)})).await;
     assert!(refusal["error"]["message"].as_str().unwrap().contains("--max-request-bytes"));
+    let mut watch = Socket::open(&node, "/v3/watch", &[]).await.unwrap();
+    assert_eq!(watch.ask(create(&"k".repeat(256 << 10))).await["error"]["code"], 8);
     assert_eq!(Socket::open(&node, "/v3/nothing", &[]).await.err(), Some(404));
 }
 

@@ -134,3 +134,22 @@ async fn a_member_that_has_applied_nothing_is_refused() {
     let refused = restore(&learner.data_dir, &Node::new(QUORATE, "restored"), &[]).unwrap_err();
     assert!(refused.contains("never received its cluster's data"), "{refused}");
 }
+
+#[tokio::test]
+async fn a_log_that_was_copied_to_another_disk_is_taken_over_the_one_left_behind() {
+    let (mut source, target) = (Node::single(QUORATE, &[]).await, Node::new(QUORATE, "restored"));
+    source.client().put("before", "").await.unwrap();
+    source.stop().await;
+    let moved = source.dir().join("moved");
+    fs::create_dir(&moved).unwrap();
+    for (path, bytes) in contents(&source.data_dir.join("member/wal")) {
+        fs::write(moved.join(path.file_name().unwrap()), bytes).unwrap();
+    }
+    source.set_flag("--wal-dir", moved.display());
+    source.start().await;
+    source.client().put("after", "").await.unwrap();
+    source.kill();
+    let flags = ["--source-wal-dir", moved.to_str().unwrap()];
+    let said = restore(&source.data_dir, &target, &flags).unwrap();
+    assert!(said.contains("Keys: 2"), "{said}");
+}

@@ -34,6 +34,8 @@ use crate::service::{Caller, RpcResult};
 const BEARER: &str = "Bearer";
 /// Of a client's ping or pong: the kind, the length and the mask.
 const CONTROL_HEADER_BYTES: usize = 6;
+/// For a watch or a lease renewal. Their sockets last, and keep room for their largest message.
+const TWO_WAY_MESSAGE_BYTES: usize = 256 << 10;
 const READ_BUFFER_BYTES: usize = 8 << 10;
 /// The codec never shrinks its buffers, so a large reply goes out in frames of this size. Pongs
 /// that a client does not read may take as much again, and are then dropped.
@@ -98,7 +100,9 @@ async fn converse(
     deadline: Option<Duration>,
 ) {
     let max_message_bytes = api.settings.max_message_bytes();
-    let limit = Input::max_json_bytes(max_message_bytes);
+    let is_two_way = method.shape() == Shape::TwoWay;
+    let limit =
+        if is_two_way { TWO_WAY_MESSAGE_BYTES } else { Input::max_json_bytes(max_message_bytes) };
     let config = WebSocketConfig::default()
         .read_buffer_size(READ_BUFFER_BYTES)
         .write_buffer_size(0)
@@ -115,19 +119,24 @@ async fn converse(
     let (payloads, mut queue) = mpsc::channel(1);
     let queue = stream::poll_fn(move |context| queue.poll_recv(context)).boxed();
     let input = Input::of_messages(method, queue, max_message_bytes);
+    let mut is_mid_reply = false;
     let answer = async {
         let mut replies = call(&api, method, caller, input, deadline).await;
         while let Some(json) = replies.next().await {
+            is_mid_reply = true;
             send(&mut outgoing, json).await?;
+            is_mid_reply = false;
         }
         Ok::<_, Error>(())
     };
     let code = tokio::select! {
         _ = answer => CloseCode::Normal,
-        ended = receive(incoming, &received, limit, payloads) => match ended {
+        ended = receive(incoming, &received, limit, is_two_way, payloads) => match ended {
             Ok(()) => CloseCode::Normal,
             Err(error) => {
-                _ = send(&mut outgoing, stream_error(&error)).await;
+                if !is_mid_reply {
+                    _ = send(&mut outgoing, stream_error(&error)).await;
+                }
                 CloseCode::Policy
             }
         },
@@ -185,9 +194,9 @@ async fn receive(
     mut incoming: impl Stream<Item = Result<Message, Error>> + Unpin,
     received: &AtomicUsize,
     limit: usize,
+    is_two_way: bool,
     payloads: mpsc::Sender<RpcResult<Bytes>>,
 ) -> RpcResult<()> {
-    // Never given back, since the codec keeps room for the largest message that it has read.
     let mut unfinished = Unfinished::default();
     loop {
         let message = poll_fn(|context| {
@@ -207,6 +216,11 @@ async fn receive(
                 received.store(received.load(Relaxed).saturating_sub(frame_bytes), Relaxed);
                 continue;
             }
+            Some(Err(Error::Capacity(_))) if is_two_way => {
+                let text =
+                    format!("the message is larger than {limit} bytes; send one request in each");
+                return Err(RpcError::new(Code::ResourceExhausted, text));
+            }
             Some(Err(Error::Capacity(_))) => return Err(split::too_large(limit)),
             Some(Err(error)) => {
                 return Err(RpcError::new(Code::InvalidArgument, error.to_string()));
@@ -215,5 +229,9 @@ async fn receive(
         // A call that takes one request has stopped listening after it.
         _ = payloads.send(Ok(payload)).await;
         received.store(0, Relaxed);
+        // The codec keeps its room, which for other calls may be large, and so stays counted.
+        if is_two_way {
+            unfinished = Unfinished::default();
+        }
     }
 }

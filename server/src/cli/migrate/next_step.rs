@@ -184,12 +184,21 @@ impl Advisor<'_> {
             (Goal::Etcd, None) => ("etcd", String::new()),
             (Goal::Etcd, Some(it)) => ("etcd", format!(" Use etcd {}.{}.", it.major, it.minor)),
         };
+        let caution = match [&peer_listener, &client_listener]
+            .iter()
+            .any(|it| it.contains("//0.0.0.0:"))
+        {
+            true => {
+                "0.0.0.0 is every interface: on a machine with a public one, use its private address.\n"
+            }
+            false => "",
+        };
         format!(
             "  {program} --name {name} --initial-cluster-state existing --initial-cluster {listed} \\\n    \
              --listen-peer-urls {peer_listener} --initial-advertise-peer-urls {peer_url} \\\n    \
              --listen-client-urls {client_listener} --advertise-client-urls {client_url}\n\
              Give it an empty --data-dir, the other members' TLS flags and the flags above.{release}\n\
-             If it takes an old member's place, keep that member's other listeners too.\n"
+             If it takes an old member's place, keep that member's other listeners too.\n{caution}"
         )
     }
 

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use quorate_proto::Bucket;
+use quorate_wal::Recovered;
 
 use crate::cli::stopped_member;
 use crate::disk::{DiskError, Layout, Visit, files, snapshot};
@@ -26,6 +27,7 @@ impl<'a> Source<'a> {
         let own = Layout::new(path, None);
         if own.wal.canonicalize().ok() != layout.wal.canonicalize().ok()
             && own.existing_log()?.is_some()
+            && !continues(&layout, &own)?
         {
             let own = own.wal.display();
             return Err(format!("this member's log is in {own}; leave out --source-wal-dir").into());
@@ -88,4 +90,14 @@ impl<'a> Source<'a> {
             None => snapshot::for_each_key_row(self.path, visit),
         }
     }
+}
+
+/// Whether the log was copied from `own` to `named`, as for `--wal-dir`, and has gone on there.
+fn continues(named: &Layout, own: &Layout) -> Result<bool, DiskError> {
+    if named.existing_log()?.is_none() {
+        return Ok(false);
+    }
+    let (named, own) = (stopped_member::read_log(named)?, stopped_member::read_log(own)?);
+    let end = |log: &Recovered| log.entries.last().map(|entry| entry.index);
+    Ok(named.metadata == own.metadata && end(&named) >= end(&own))
 }

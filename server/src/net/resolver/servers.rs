@@ -93,13 +93,17 @@ impl NameServers {
             order.rotate_left(turn.fetch_add((!is_second).into(), Relaxed) % conf.servers.len());
         }
         let mut failures = vec![String::new(); order.len()];
+        // Decided once, so that this lookup's own attempts each have the whole timeout.
+        let has_dropped = |it: &Mutex<Health>| it.lock().dropped.contains(&request.queries);
+        let is_hurried: Vec<_> =
+            health.iter().map(|it| !self.keeps_order && has_dropped(it)).collect();
         for _ in 0..conf.options.attempts {
             let (silent, live): (Vec<_>, Vec<_>) = order
                 .iter()
                 .partition(|&&server| !self.keeps_order && health[server].lock().is_silent);
             for (place, &server) in order.iter().enumerate() {
                 let outcome = if live.contains(&server) {
-                    self.ask_live_one(server, &request).await
+                    self.ask_live_one(server, &request, is_hurried[server]).await
                 } else if !live.is_empty() && self.is_due_a_head_start(server) {
                     let early = tokio::time::timeout(HEAD_START, self.ask_one(server, &request));
                     early.await.unwrap_or_else(|_| Err(String::new()))
@@ -132,9 +136,9 @@ impl NameServers {
         &self,
         server: usize,
         request: &DnsRequest,
+        is_hurried: bool,
     ) -> Result<DnsResponse, String> {
-        let was_dropped = self.shared.health[server].lock().dropped.contains(&request.queries);
-        let patience = if was_dropped && !self.keeps_order { HEAD_START } else { Duration::MAX };
+        let patience = if is_hurried { HEAD_START } else { Duration::MAX };
         tokio::time::timeout(patience, self.ask_one(server, request)).await.unwrap_or_else(|_| {
             self.shared.shortcuts.fetch_add(1, Relaxed);
             Err(TOO_LATE.into())

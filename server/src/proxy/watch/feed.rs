@@ -201,7 +201,7 @@ impl Feed {
             self.drop_oldest();
         }
         self.phase = Phase::Idle { since: Some(now), denial };
-        (self.run, self.wanted) = (self.run + 1, 0);
+        (self.run, self.wanted, self.trusts_progress) = (self.run + 1, 0, true);
         self.ring();
     }
 

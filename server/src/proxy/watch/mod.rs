@@ -86,6 +86,8 @@ struct Watch {
     id: Option<i64>,
     /// The first revision that the client has not heard of.
     next: i64,
+    /// The revision of its last event, or of its creation. The client can resume from there.
+    told: i64,
     /// Events before this revision are repeats.
     overlap_until: Option<i64>,
     fragments: Fragments,
@@ -122,6 +124,7 @@ impl Conversation for Watches {
                     next: request.start_revision,
                     request,
                     id: None,
+                    told: 0,
                     overlap_until: None,
                     fragments: Fragments::default(),
                     source: Source::Pending,
@@ -264,8 +267,9 @@ impl Watches {
     }
 
     /// The client last heard of an idle watch long ago, and that place may have been compacted.
+    /// Old clients resume at a notification's own revision, so that must be one without an event.
     fn tell_places(&self, out: &mut Outbox) {
-        for watch in self.live.values().filter(|watch| watch.has_begun()) {
+        for watch in self.live.values().filter(|it| it.has_begun() && it.next - 1 > it.told) {
             let Some(watch_id) = watch.id else { continue };
             let header = self.header.map(|it| ResponseHeader { revision: watch.next - 1, ..it });
             out.tell(&WatchReply { header, watch_id, ..Default::default() });
@@ -323,7 +327,7 @@ impl Watches {
                 }
                 (watch.id, watch.source) = (Some(reply.watch_id), Source::Own);
                 if watch.next == 0 {
-                    watch.next = reply.next_revision();
+                    (watch.told, watch.next) = (reply.revision(), reply.next_revision());
                 }
                 self.tickets.insert(reply.watch_id, ticket);
                 self.try_to_join(ticket, out);
@@ -377,7 +381,7 @@ impl Watches {
         }
         for fragment in watch.fragments.complete_with(reply)?.into_iter().flatten() {
             if let Some(revision) = fragment.last_event_revision()? {
-                watch.next = revision.saturating_add(1);
+                (watch.told, watch.next) = (revision, revision.saturating_add(1));
                 self.told_revision = self.told_revision.max(revision);
             }
             out.tell(&fragment);

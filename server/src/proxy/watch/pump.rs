@@ -94,8 +94,10 @@ async fn orders_progress(member: &Upstream) -> Option<bool> {
             Some(release.is_ok_and(|release| etcd_version::orders_progress(&release)))
         }
         // Only newer releases want credentials for this.
-        Err(CallError::Status(refusal)) => {
-            Some([error::USER_EMPTY, error::PERMISSION_DENIED].contains(&refusal))
+        Err(CallError::Status(it))
+            if [error::USER_EMPTY, error::PERMISSION_DENIED].contains(&it) =>
+        {
+            Some(true)
         }
         Err(_) => None,
     }

@@ -197,7 +197,8 @@ fn compaction_ends_a_watch_only_if_it_took_what_was_still_to_come() {
 #[test]
 fn a_watch_that_may_not_resume_breaks_the_stream() {
     let mut stream = Stream::with_watch();
-    stream.moves().hears(refused()).wakes().sends("create 2 from 10; 0 at 10");
+    stream.hears(events(1, &[11])).sends("0 [11]");
+    stream.moves().hears(refused()).wakes().sends("create 2 from 11");
     let error = stream.out.end.unwrap();
     assert!(error.code == Code::Unavailable && error.message.ends_with("denied"), "{error}");
 }
