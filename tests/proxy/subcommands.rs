@@ -150,6 +150,9 @@ async fn a_members_metrics_are_served_with_tls_on_both_sides() {
     assert!(http.get("/metrics").await.text().contains("\netcd_server_is_leader 1\n"));
     assert!(!http.get("/proxy/metrics").await.text().contains("\netcd_server_is_leader 1\n"));
     drop(proxy);
+    let mut open_to_all = Front::spawn("grpc-proxy start", &tls, None);
+    assert_eq!(open_to_all.process.wait_for_exit().await.code(), Some(1));
+    assert!(open_to_all.process.log().contains("cert has non empty Common Name"));
 
     // An endpoint without a scheme gets TLS from the flags.
     let proxy =

@@ -28,7 +28,17 @@ const LISTEN_FLAG: &str = "--listen-addr";
 pub(crate) async fn grpc_proxy(config: GrpcProxyConfig) -> Result<(), BoxError> {
     let (mut signals, resolver) = (StopSignals::new()?, Resolver::system());
     let tls = ServerTls::load(&config.listen_tls, &[], &resolver)?;
-    let dialer = Dialer::new(resolver.clone(), ClientTls::load(&config.endpoint_tls)?);
+    let endpoint_tls = ClientTls::load(&config.endpoint_tls)?;
+    // Members are asked to ignore the CN. With strangers as clients, that is not relied on.
+    if let Some(name) = endpoint_tls.common_name().filter(|_| !config.listen_tls.verifies_clients())
+    {
+        return Err(format!(
+            "--cert has non empty Common Name {name:?}, which may be a user's; use a certificate \
+             without one, or demand clients' certificates with --trusted-ca-file"
+        )
+        .into());
+    }
+    let dialer = Dialer::new(resolver.clone(), endpoint_tls);
     let listen = addresses::bindable(&config.listen, &resolver).await?;
     let mut for_metrics = Vec::new();
     if let Some(url) = &config.listen_metrics {

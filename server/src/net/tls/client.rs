@@ -10,6 +10,7 @@ use rustls::sign::SingleCertAndKey;
 use rustls::{ClientConfig, ConfigBuilder, WantsVerifier};
 use tokio_rustls::TlsConnector;
 
+use super::certificate::Certificate;
 use super::chain::Role;
 use super::credentials::Credentials;
 use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, TlsSide, advice, protocol, wording};
@@ -32,6 +33,13 @@ impl ClientTls {
             builder: protocol::builder(settings, ClientConfig::builder_with_provider)?,
             credentials: if is_for_a_command { logging::showing_warnings(load) } else { load() }?,
         })
+    }
+
+    /// The CN of the certificate that it presents, if there is one. It reads the file, and so blocks.
+    pub(crate) fn common_name(&self) -> Option<String> {
+        let identity = self.credentials.identity.as_ref()?.current();
+        let name = Certificate::parse(&identity.cert[0]).ok()?.common_name();
+        Some(name).filter(|name| !name.is_empty())
     }
 
     pub(in crate::net) async fn connect(
