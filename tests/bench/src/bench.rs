@@ -19,6 +19,8 @@ const BATCHES_IN_FLIGHT: usize = 8;
 pub(crate) struct Bench {
     pub(crate) program: PathBuf,
     pub(crate) is_etcd: bool,
+    /// Whichever server is measured.
+    pub(crate) quorate: Option<PathBuf>,
     pub(crate) flags: Vec<String>,
     pub(crate) scale: f64,
     pub(crate) connections: usize,

@@ -83,6 +83,7 @@ fn benches(options: &ArgMatches) -> Vec<(&'static str, Bench)> {
         let bench = Bench {
             program: options.get_one::<PathBuf>(server)?.clone(),
             is_etcd,
+            quorate: options.get_one("quorate").cloned(),
             flags: flags.into_iter().flatten().cloned().collect(),
             scale: *options.get_one("scale")?,
             connections: *options.get_one("connections")?,

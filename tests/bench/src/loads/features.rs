@@ -69,20 +69,12 @@ pub(super) async fn shared_watches(bench: Bench) -> Vec<Figure> {
     ]
 }
 
-/// In short runs, since etcd's proxy ends a stream that falls about 1,000 replies behind.
 async fn cost_of_a_put(bench: &Bench, watches: usize) -> Duration {
-    let (runs, data) = (bench.scaled(8), Data { keys: 1000, ..bench.data(0, 256) });
-    let mut total = Duration::ZERO;
-    for _ in 0..runs {
-        total += cost_of_puts(bench, data, watches).await;
-    }
-    total.div_f64((runs * data.keys) as f64)
-}
-
-async fn cost_of_puts(bench: &Bench, data: Data, watches: usize) -> Duration {
-    let mut servers = bench.start(1, &[]).await;
-    let proxy = servers.cluster.proxy(&bench.program);
-    let _process = spawn_proxy(bench, &proxy, &servers.cluster[0]);
+    let (mut servers, data) = (bench.start(1, &[]).await, bench.data(10_000, 256));
+    // Also before etcd, whose own proxy ends a stream that keeps it waiting for 50 ms.
+    let mut proxy =
+        servers.cluster.proxy(bench.quorate.as_ref().expect("--quorate, for its proxy"));
+    proxy.start().await;
     eventually_ok("the proxy", async || proxy.client().get("ready?").await).await;
     let direct = std::mem::replace(&mut servers.targets, vec![proxy.target()]);
     let watchers = Watchers::create(servers.connect(watches).await, watches, data, Scope::Prefix);
@@ -91,7 +83,7 @@ async fn cost_of_puts(bench: &Bench, data: Data, watches: usize) -> Duration {
     let meter = servers.meter();
     servers.send(Work::Put(data), data.keys, 16).await.finish().await;
     assert_eq!(events.await, data.keys * watches as u64);
-    meter.server_cpu().await
+    meter.server_cpu().await.div_f64(data.keys as f64)
 }
 
 fn spawn_proxy(bench: &Bench, proxy: &Node, member: &Node) -> Process {

@@ -52,7 +52,7 @@ loads! {
         "leases", "3 members, 100,000 leases granted and kept alive": streams::leases;
         "watches", "1 member, 100,000 watches on distinct keys": streams::distinct_watches;
         "proxy", "1 member, directly and through a proxy (etcd's grpc-proxy)": features::proxy;
-        "shared", "1 member, puts beside 1 and 1,000 equal watches on a proxy": features::shared_watches;
+        "shared", "1 member, puts beside 1 and 1,000 equal watches on quorate's proxy": features::shared_watches;
         "auth", "3 members, auth on against off, and a burst of logins": features::auth;
         "failover", "3 members, 500 writes/s while the leader is stopped": operations::failover;
     }
