@@ -16,6 +16,9 @@ const KEPT_BYTES: usize = 4 << 20;
 const KEPT_TIME: Duration = Duration::from_secs(5);
 /// For all feeds together. Past it, a feed keeps only its newest reply.
 const ALL_KEPT_BYTES: usize = 128 << 20;
+/// Replies that wait for a reader reach it as one, up to this size. One by one they cost so much
+/// that a busy proxy would leave all readers behind, and send them all back to the member.
+const MERGED_BYTES: usize = 32 << 10;
 /// Between the end of a feed and the next try, which the member may refuse again.
 const RESTART_PAUSE: Duration = Duration::from_secs(1);
 
@@ -55,6 +58,13 @@ struct Entry {
     last_event: Option<i64>,
     bytes: usize,
     arrived: Instant,
+}
+
+impl Entry {
+    fn whole_reply_of_events(&self) -> Option<&WatchReply> {
+        let [reply] = &*self.replies else { return None };
+        self.last_event.map(|_| reply)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -127,11 +137,27 @@ impl Feed {
             return Read::FellBehind;
         }
         cursor.position = cursor.position.max(self.first);
-        let Some(entry) = self.entries.get((cursor.position - self.first) as usize) else {
+        let index = (cursor.position - self.first) as usize;
+        let Some(entry) = self.entries.get(index) else {
             return Read::Through { revision: self.through, can_ask: self.trusts_progress };
         };
-        cursor.position += 1;
-        Read::Replies(entry.replies.clone())
+        let (replies, entries) = self.merged_from(index).unwrap_or((entry.replies.clone(), 1));
+        cursor.position += entries as u64;
+        Read::Replies(replies)
+    }
+
+    /// One reply for as many entries as fit, and their number, if that is two or more.
+    fn merged_from(&self, index: usize) -> Option<(Arc<[WatchReply]>, usize)> {
+        let mut room = MERGED_BYTES;
+        let fitting = self.entries.range(index..).map_while(|entry| {
+            room = room.checked_sub(entry.bytes)?;
+            entry.whole_reply_of_events()
+        });
+        let replies: Vec<_> = fitting.collect();
+        let [_, .., last] = replies[..] else { return None };
+        let events = replies.iter().flat_map(|reply| &reply.events).cloned().collect();
+        let merged = WatchReply { header: last.header, events, ..Default::default() };
+        Some((Arc::new([merged]), replies.len()))
     }
 
     pub(super) fn has_more_after(&self, cursor: Cursor) -> bool {

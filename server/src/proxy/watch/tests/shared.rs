@@ -126,6 +126,29 @@ fn a_slow_reader_falls_back_alone_and_returns_once_it_is_level() {
 }
 
 #[test]
+fn replies_that_wait_for_a_reader_reach_it_as_one() {
+    let (proxy, [mut stream, _other]) = Proxy::with_two_readers();
+    let replies = |all: &[WatchResponse]| {
+        all.iter().map(|reply| decode(reply.encode_to_vec().into()).unwrap()).collect()
+    };
+    let feeds = |all: &[_], last_event| {
+        proxy.outlet().feed.lock().push(replies(all), last_event, Instant::now());
+    };
+    proxy.feeds(&[11]);
+    proxy.feeds(&[12, 13]);
+    feeds(&[fragment(0, &[14]), events(0, &[14])], Some(14));
+    proxy.feeds(&[15]);
+    feeds(&[reply(0, 20)], None);
+    for revision in 21..=23 {
+        let mut large = events(0, &[revision]);
+        large.events[0].kv.as_mut().unwrap().value = vec![0; 12 << 10].into();
+        feeds(&[large], Some(revision));
+    }
+    stream.wakes().sends("0 [11, 12, 13]; 0 [14]+; 0 [14]; 0 [15]; 0 [21, 22]; 0 [23]");
+    stream.moves().sends("create 2 from 23");
+}
+
+#[test]
 fn a_permission_that_went_before_the_watch_joined_still_ends_it() {
     let (proxy, _others) = Proxy::with_two_readers();
     let mut stream = proxy.stream_of(Identity::Anonymous);
