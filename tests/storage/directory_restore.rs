@@ -140,16 +140,39 @@ async fn a_log_that_was_copied_to_another_disk_is_taken_over_the_one_left_behind
     let (mut source, target) = (Node::single(QUORATE, &[]).await, Node::new(QUORATE, "restored"));
     source.client().put("before", "").await.unwrap();
     source.stop().await;
-    let moved = source.dir().join("moved");
-    fs::create_dir(&moved).unwrap();
-    for (path, bytes) in contents(&source.data_dir.join("member/wal")) {
-        fs::write(moved.join(path.file_name().unwrap()), bytes).unwrap();
-    }
+    let (own, moved) = (source.data_dir.join("member/wal"), source.dir().join("moved"));
+    copy_log(&own, &moved);
     source.set_flag("--wal-dir", moved.display());
+    source.start().await;
+    source.client().put("checkpointed", "").await.unwrap();
+    source.stop().await;
     source.start().await;
     source.client().put("after", "").await.unwrap();
     source.kill();
     let flags = ["--source-wal-dir", moved.to_str().unwrap()];
     let said = restore(&source.data_dir, &target, &flags).unwrap();
-    assert!(said.contains("Keys: 2"), "{said}");
+    assert!(said.contains("Keys: 3") && !said.contains("old copy"), "{said}");
+
+    let said = restore(&source.data_dir, &Node::new(QUORATE, "stale"), &[]).unwrap();
+    assert!(said.contains("old copy") && said.contains("--source-wal-dir"), "{said}");
+    assert!(quorate(source.dir(), &["inspect", "data"]).unwrap().contains("old copy"));
+
+    let mut stranger = Node::single(QUORATE, &[]).await;
+    stranger.stop().await;
+    let left_behind = source.dir().join("left-behind");
+    fs::rename(&own, &left_behind).unwrap();
+    copy_log(&stranger.data_dir.join("member/wal"), &own);
+    let said = restore(&source.data_dir, &Node::new(QUORATE, "beside"), &flags).unwrap();
+    assert!(said.contains("Keys: 3"), "{said}");
+
+    fs::remove_dir_all(&own).unwrap();
+    source.set_flag("--wal-dir", left_behind.display());
+    source.spawn().wait_for_log("this is an old copy").await;
+}
+
+fn copy_log(from: &Path, to: &Path) {
+    fs::create_dir(to).unwrap();
+    for (path, bytes) in contents(from) {
+        fs::write(to.join(path.file_name().unwrap()), bytes).unwrap();
+    }
 }

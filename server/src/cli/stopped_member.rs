@@ -30,9 +30,14 @@ pub(super) fn torn_tail_note(log: &Recovered) -> Option<String> {
     Some(format!("{segment} ends in an interrupted write, which a start drops"))
 }
 
-/// The state after the whole log, and the commit index. That lags, so any entry may have been
-/// acknowledged.
-pub(super) fn replay(layout: &Layout, log: &Recovered) -> Result<(State, u64), DiskError> {
+pub(super) struct Replayed {
+    /// After the whole log. The commit index lags, so any entry may have been acknowledged.
+    pub state: State,
+    pub commit_index: u64,
+    pub short_log_note: Option<String>,
+}
+
+pub(super) fn replay(layout: &Layout, log: &Recovered) -> Result<Replayed, DiskError> {
     let mut state = match layout.owner()? {
         Owner::Etcd => {
             let log_dir = layout.existing_log()?.ok_or_else(|| layout.missing_log())?;
@@ -47,7 +52,8 @@ pub(super) fn replay(layout: &Layout, log: &Recovered) -> Result<(State, u64), D
     {
         stored::apply_unobserved(&mut state, &stored::raft_entry(entry), layout)?;
     }
-    Ok((state, plan.hard_state.commit))
+    let short_log_note = plan.restarts_log.then(|| stored::short_log_warning(layout));
+    Ok(Replayed { state, commit_index: plan.hard_state.commit, short_log_note })
 }
 
 fn read_checkpoint(layout: &Layout, log: &Recovered) -> Result<State, DiskError> {

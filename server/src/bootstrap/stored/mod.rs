@@ -66,6 +66,9 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
     let Metadata { member_id, cluster_id } = log.metadata;
     store.manifest().check_owner(log.metadata, layout)?;
     let Plan { restarts_log, hard_state } = reconcile(layout, applied, &log)?;
+    if restarts_log {
+        warn!("{}", short_log_warning(layout));
+    }
     if restarts_log || import::left_v2_writes(&dir)? {
         restart_log(&mut wal, &state, hard_state)?;
         log.marker = applied;
@@ -75,6 +78,16 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
 
     let entries = if restarts_log { Vec::new() } else { entries_to_hand_on(log, applied.index) };
     Ok(Some(Stored { member_id, cluster_id, dir, wal, store, state, hard_state, entries }))
+}
+
+/// Nothing on disk tells an old copy of the log from one that a snapshot was about to replace.
+pub(crate) fn short_log_warning(layout: &Layout) -> String {
+    format!(
+        "the log in {} does not reach the checkpoint. Unless the member stopped while it took a \
+         snapshot from its leader, this is an old copy, and the last writes are in the log that \
+         its --wal-dir named",
+        layout.wal.display()
+    )
 }
 
 /// Refuses a directory without a log, unless no member ever ran on it.

@@ -106,7 +106,9 @@ fn read_member(layout: &Layout, report: &mut Report) -> Result<State, DiskError>
     {
         (report.format, report.backend) = (Some(manifest.format), Some(manifest.backend));
     }
-    let (state, commit_index) = stopped_member::replay(layout, &log)?;
+    let stopped_member::Replayed { state, commit_index, short_log_note } =
+        stopped_member::replay(layout, &log)?;
+    report.integrity.notes.extend(short_log_note);
     let last = stored::applied(&state);
     let (last_index, last_term) = (last.index, last.term);
     report.log = Some(Log { last_index, last_term, commit_index, ..Log::of(&log, log_bytes) });

@@ -27,7 +27,7 @@ impl<'a> Source<'a> {
         let own = Layout::new(path, None);
         if own.wal.canonicalize().ok() != layout.wal.canonicalize().ok()
             && own.existing_log()?.is_some()
-            && !continues(&layout, &own)?
+            && is_missing_or_older(&layout, &own)?
         {
             let own = own.wal.display();
             return Err(format!("this member's log is in {own}; leave out --source-wal-dir").into());
@@ -41,7 +41,7 @@ impl<'a> Source<'a> {
             _ => error,
         })?;
         let log = stopped_member::read_log(&layout)?;
-        let (state, _) = stopped_member::replay(&layout, &log).map_err(|error| match error {
+        let replayed = stopped_member::replay(&layout, &log).map_err(|error| match error {
             DiskError::ForeignLog { .. } => BoxError::from(format!(
                 "the log in {} does not belong to the data in {}; name the member's own with \
                  --source-wal-dir",
@@ -50,6 +50,7 @@ impl<'a> Source<'a> {
             )),
             _ => error.into(),
         })?;
+        let stopped_member::Replayed { state, short_log_note, .. } = replayed;
         let (index, keys) = (state.view().applied_index(), state.view().key_count());
         if index == 0 && keys == 0 {
             return Err(format!(
@@ -61,6 +62,9 @@ impl<'a> Source<'a> {
         }
         let mut notes = format!("Keys: {keys}\n");
         notes.extend(stopped_member::torn_tail_note(&log).map(|note| format!("Note: {note}\n")));
+        notes.extend(
+            short_log_note.map(|note| format!("Note: {note}; name that with --source-wal-dir\n")),
+        );
         Ok(Self { path, member: Some(state), notes })
     }
 
@@ -92,12 +96,12 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Whether the log was copied from `own` to `named`, as for `--wal-dir`, and has gone on there.
-fn continues(named: &Layout, own: &Layout) -> Result<bool, DiskError> {
+/// A log that was copied from `own`, as for `--wal-dir`, may have gone on in either place.
+fn is_missing_or_older(named: &Layout, own: &Layout) -> Result<bool, DiskError> {
     if named.existing_log()?.is_none() {
-        return Ok(false);
+        return Ok(true);
     }
     let (named, own) = (stopped_member::read_log(named)?, stopped_member::read_log(own)?);
     let end = |log: &Recovered| log.entries.last().map(|entry| entry.index);
-    Ok(named.metadata == own.metadata && end(&named) >= end(&own))
+    Ok(named.metadata == own.metadata && end(&named) < end(&own))
 }

@@ -103,7 +103,7 @@ impl NameServers {
                 .partition(|&&server| !self.keeps_order && health[server].lock().is_silent);
             for (place, &server) in order.iter().enumerate() {
                 let outcome = if live.contains(&server) {
-                    self.ask_live_one(server, &request, is_hurried[server]).await
+                    self.ask_in_turn(server, &request, is_hurried[server]).await
                 } else if !live.is_empty() && self.is_due_a_head_start(server) {
                     let early = tokio::time::timeout(HEAD_START, self.ask_one(server, &request));
                     early.await.unwrap_or_else(|_| Err(String::new()))
@@ -120,7 +120,7 @@ impl NameServers {
                 }
             }
             for server in silent {
-                match self.ask_one(server, &request).await {
+                match self.ask_in_turn(server, &request, is_hurried[server]).await {
                     Ok(response) => return Ok(response),
                     Err(failure) => failures[server] = failure,
                 }
@@ -132,7 +132,7 @@ impl NameServers {
 
     /// It gets only a head start for a question that it dropped the last time, as it will all those
     /// about a search domain whose own servers are down.
-    async fn ask_live_one(
+    async fn ask_in_turn(
         &self,
         server: usize,
         request: &DnsRequest,

@@ -170,6 +170,17 @@ async fn impatient_callers_get_past_a_silent_server_which_later_has_its_place_ba
 }
 
 #[tokio::test]
+async fn callers_that_never_wait_out_the_timeout_get_past_a_dead_search_domain() {
+    let (dns, resolver) = setup();
+    dns.behave(Manner::Ignores("dead.test"));
+    dns.add_address("a.good.test", "127.0.0.2");
+    dns.configure("search dead.test good.test\noptions timeout:1");
+    let impatiently = async || timeout(Duration::from_millis(800), addresses(&resolver, "a")).await;
+    let finds_it = async || impatiently().await.is_ok_and(|found| found == "[127.0.0.2]");
+    eventually("an answer in time", finds_it).await;
+}
+
+#[tokio::test]
 async fn a_server_that_ignores_one_domain_is_still_believed_about_another() {
     let ((own, resolver), public) = (setup(), DnsServer::start());
     own.behave(Manner::Ignores("dead.test"));
