@@ -40,6 +40,25 @@ async fn a_change_waits_until_the_members_have_been_connected_for_a_while() {
 }
 
 #[tokio::test]
+async fn a_promotion_waits_for_a_learner_that_is_a_moment_behind() {
+    let mut cluster = Cluster::of(QUORATE).size(1).start().await;
+    let leader = cluster[0].client();
+    let (id, learner) = cluster.add_member(QUORATE, true).await;
+    cluster[learner].start().await;
+    cluster[learner].pause();
+    for _ in 0..20 {
+        leader.put("color", "teal").await.unwrap();
+    }
+    let promote = async { leader.cluster().member_promote(MemberPromoteRequest { id }).await };
+    let wake = async {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        cluster[learner].resume();
+    };
+    let members = tokio::join!(promote, wake).0.unwrap().into_inner().members;
+    assert!(members.len() == 2 && members.iter().all(|member| !member.is_learner));
+}
+
+#[tokio::test]
 async fn a_learner_serves_only_stale_reads_until_it_is_promoted() {
     let mut cluster = brisk_cluster().await;
     cluster[0].client().put("color", "teal").await.unwrap();

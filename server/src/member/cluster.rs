@@ -1,6 +1,6 @@
 //! The Cluster service: listing and changing the members.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use prost::Message;
 use quorate_proto::etcdserverpb::{self as pb, ResponseHeader};
@@ -14,6 +14,10 @@ use crate::bootstrap::ids;
 use crate::net::Url;
 use crate::service::{Caller, Reply, RpcResult};
 use crate::state::Body;
+
+/// A learner reports that it is ready a moment before the leader has dialled it back.
+const LEARNER_GRACE: Duration = Duration::from_secs(1);
+const LEARNER_POLL: Duration = Duration::from_millis(10);
 
 impl Member {
     pub(super) async fn member_list(
@@ -117,13 +121,22 @@ impl Member {
         if !self.membership().get(id).ok_or(error::MEMBER_NOT_FOUND)?.is_learner {
             return Err(error::MEMBER_NOT_LEARNER);
         }
-        let (learner, leader) = self.pipeline.match_indexes(id).await?.ok_or(error::NOT_LEADER)?;
-        // One that caught up and then died would be a voter that never votes.
-        if !reconfig::has_caught_up(learner, leader) || !self.is_connected(id) {
-            return Err(error::LEARNER_NOT_READY);
-        }
+        let waited = tokio::time::timeout(LEARNER_GRACE, self.until_fit_to_vote(id)).await;
+        waited.map_err(|_| error::LEARNER_NOT_READY)??;
         let promotion = MemberInfo { id, is_promote: true, ..Default::default() };
         self.change_members(ConfChangeType::ConfChangeAddNode, id, Some(&promotion)).await
+    }
+
+    async fn until_fit_to_vote(&self, id: u64) -> RpcResult<()> {
+        loop {
+            let indexes = self.pipeline.match_indexes(id).await?;
+            let (learner, leader) = indexes.ok_or(error::NOT_LEADER)?;
+            // One that caught up and then died would be a voter that never votes.
+            if reconfig::has_caught_up(learner, leader) && self.is_connected(id) {
+                return Ok(());
+            }
+            tokio::time::sleep(LEARNER_POLL).await;
+        }
     }
 
     async fn change_members(
