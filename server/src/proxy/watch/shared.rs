@@ -48,7 +48,8 @@ impl Sharer {
     }
 }
 
-/// The watches whose feeds have changed. A watch has one ring outstanding, which bounds it.
+/// The watches whose feeds have changed. A feed rings a seat once for each time that it asks, so
+/// this holds a ring or two for each watch, and one more for each reply that a returning one reads.
 pub(super) struct Bells {
     pub ring: UnboundedSender<Ticket>,
     pub rung: UnboundedReceiver<Ticket>,
