@@ -31,12 +31,18 @@ impl StopSignals {
         Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
     }
 
-    pub(crate) async fn received(&mut self) {
+    /// The name of the next signal.
+    pub(crate) async fn next(&mut self) -> &'static str {
         let [terminate, interrupt] = &mut self.0;
-        let signal = tokio::select! {
+        tokio::select! {
             _ = terminate.recv() => "terminated",
             _ = interrupt.recv() => "interrupt",
-        };
+        }
+    }
+
+    /// For a server, which tells its log and systemd.
+    pub(crate) async fn received(&mut self) {
+        let signal = self.next().await;
         info!(signal, "received signal; shutting down");
         systemd::notify("STOPPING=1");
     }

@@ -119,19 +119,6 @@ fn sole_path<'a>(arguments: &'a Arguments, command: &Command) -> Result<&'a Path
     }
 }
 
-/// Ends at the first SIGINT or SIGTERM after this call.
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
 /// A line for the operator that is not part of the command's output.
 fn say(line: &str) {
     _ = writeln!(io::stderr(), "{line}");

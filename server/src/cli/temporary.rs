@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use crate::disk::files::{self, Scratch};
 use crate::disk::{DiskError, OnPath};
 use crate::logging;
+use crate::process::StopSignals;
 
 /// Held from a signal until the exit, so that files which vanish are not reported as damage.
 static STOPPING: Mutex<()> = Mutex::new(());
@@ -26,9 +27,9 @@ pub(super) fn with_directory<T>(
 
 fn remove_at_a_signal(path: PathBuf) -> std::io::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let stopped = runtime.block_on(async { super::stop_signal().map(Box::pin) })?;
+    let mut signals = runtime.block_on(async { StopSignals::new() })?;
     let watch = move || {
-        runtime.block_on(stopped);
+        runtime.block_on(signals.next());
         let _stopping = STOPPING.lock();
         // The work goes on meanwhile, and may add files.
         for _ in (0..100).take_while(|_| path.exists()) {

@@ -12,10 +12,11 @@ use tonic::Streaming;
 use super::output::{Output, is_stdout};
 use crate::cli::endpoint::Endpoint;
 use crate::cli::remote::{self, Remote, within};
-use crate::cli::{display, print, say, sole_path, stop_signal};
+use crate::cli::{display, print, say, sole_path};
 use crate::config::{Arguments, Command, Environment, Flag, Group, Kind, Values};
 use crate::disk::snapshot::BackupHash;
 use crate::net::{self, BoxError, Channel, Url};
+use crate::process::StopSignals;
 
 const SILENCE_FLAG: &str = "--keepalive-timeout";
 
@@ -83,11 +84,11 @@ pub(in crate::cli) fn run(
     let (path, values) = (sole_path(&arguments, &COMMAND)?, &arguments.values);
     remote::block_on(async {
         let limit = values.optional_duration("command-timeout");
-        let stopped = stop_signal()?;
+        let mut signals = StopSignals::new()?;
         // Returning, instead of dying, is what removes the partial file.
         tokio::select! {
             saved = within(limit, "--command-timeout", save(values, path)) => saved??,
-            () = stopped => return Err("interrupted".into()),
+            _ = signals.next() => return Err("interrupted".into()),
         }
         if is_stdout(path) {
             return Ok(ExitCode::SUCCESS);
