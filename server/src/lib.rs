@@ -10,6 +10,7 @@ mod disk;
 mod etcd_version;
 mod forwarding;
 mod listeners;
+mod log_limiter;
 mod logging;
 mod member;
 mod metrics;

@@ -8,7 +8,7 @@ use tracing::{error, warn};
 
 use crate::bootstrap::auto::{self, Others};
 use crate::bootstrap::stored::{self, Stored};
-use crate::bootstrap::{self, Plan, Survivor, barred, founding};
+use crate::bootstrap::{self, FirstStart, Survivor, barred, founding};
 use crate::config::{ClusterSource, Config, InitialState};
 use crate::disk::{DataDir, DirSettings, DiskError};
 use crate::listeners::Network;
@@ -76,14 +76,14 @@ pub(crate) async fn find_member(
         Others::new(config, &cluster, &peers).plan(&dir, bind_peers()?).await?
     } else {
         let plan = bootstrap::first_start(config, &network.resolver, &peers).await?;
-        if let Plan::Found { member_id, cluster_id, members } = &plan
+        if let FirstStart::Found { member_id, cluster_id, members } = &plan
             && members.len() == 1
         {
             bootstrap::check_nobody_awaits(*member_id, *cluster_id, bind_peers()?).await?;
         }
         plan
     };
-    if let Plan::Found { members, .. } | Plan::Join { members, .. } = &plan {
+    if let FirstStart::Found { members, .. } | FirstStart::Join { members, .. } = &plan {
         peer_hosts.expect(members.iter().flat_map(|it| &it.peer_urls).flat_map(|url| url.parse()));
     }
     Ok(carry_out(plan, config, dir)?)
@@ -113,19 +113,19 @@ async fn reopen(
     Ok(spawn_blocking(open).await?)
 }
 
-fn carry_out(plan: Plan, config: &Config, dir: Arc<DataDir>) -> Result<Found, DiskError> {
+fn carry_out(plan: FirstStart, config: &Config, dir: Arc<DataDir>) -> Result<Found, DiskError> {
     let (member_id, cluster_id, founders, known) = match plan {
-        Plan::Found { member_id, cluster_id, members } => {
+        FirstStart::Found { member_id, cluster_id, members } => {
             founding::note_token(&dir, &config.cluster.token)?;
             (member_id, cluster_id, members, Vec::new())
         }
-        Plan::Join { member_id, cluster_id, members, cluster_version } => {
+        FirstStart::Join { member_id, cluster_id, members, cluster_version } => {
             if let Some(version) = &cluster_version {
                 remember_joined_version(&dir, version)?;
             }
             (member_id, cluster_id, Vec::new(), members)
         }
-        Plan::Proxy { peer_urls } => return Ok(Found::NoPlace { peer_urls }),
+        FirstStart::Proxy { peer_urls } => return Ok(Found::NoPlace { peer_urls }),
     };
     founders.iter().chain(&known).for_each(|it| crate::logging::name_member(it.id, &it.name));
     let stored = stored::create(dir, local_rules(config), member_id, cluster_id, &founders)?;

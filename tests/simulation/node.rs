@@ -13,7 +13,7 @@ use super::disk::{Disk, Rows};
 use super::world::{Context, ELECTION_TICKS, Stage, TICK};
 use super::{Bug, Verdict};
 use crate::consensus::{
-    Consensus, OpenGate, Proposal, Recovered, Retention, Settings, Work, Write,
+    Consensus, LogWrite, OpenGate, Proposal, Recovered, Retention, Settings, Work,
 };
 use crate::member::{LeaseTimers, Renewal, append_write};
 use crate::state::{Change, Effect, Outcome, State};
@@ -30,7 +30,7 @@ pub(super) struct Node {
     pub consensus: Consensus,
     pub state: State,
     wal: Wal,
-    to_write: VecDeque<(Write, Option<Rows>)>,
+    to_write: VecDeque<(LogWrite, Option<Rows>)>,
     /// In the WAL's file, and not yet synced.
     written: Option<(u64, Vec<State>)>,
     to_apply: VecDeque<ApplyJob>,

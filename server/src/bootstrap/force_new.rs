@@ -11,7 +11,7 @@ use tracing::{info, warn};
 use super::auto::protocol::{STANDING_ROUTE, Standing};
 use super::stored::{self, Stored};
 use super::{BootstrapError, barred, comma_separated, founding};
-use crate::disk::{DiskError, Store};
+use crate::disk::{CheckpointStore, DiskError};
 use crate::net::Url;
 use crate::peer::{Mark, PeerClient, PeerError};
 use crate::state::Membership;
@@ -124,7 +124,7 @@ impl Survivor {
         let (commit, term) = (state.view().applied_index() + 1, stored.hard_state.term + 1);
         state.set_applied(commit, term);
         stored::discard_output(state);
-        stored.store.adopt(Store::rebuild(dir, state.view())?)?;
+        stored.store.adopt(CheckpointStore::rebuild(dir, state.view())?)?;
         stored.hard_state = raftpb::HardState { term, vote: 0, commit };
         stored.entries.clear();
         stored::restart_log(&mut stored.wal, state, stored.hard_state)?;

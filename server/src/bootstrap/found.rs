@@ -7,7 +7,7 @@ use tokio::time::sleep;
 use tracing::warn;
 
 use super::lobby::Lobby;
-use super::{BootstrapError, Plan, has_run_among, ids, urls_of_others};
+use super::{BootstrapError, FirstStart, has_run_among, ids, urls_of_others};
 use crate::config::{Config, InitialCluster};
 use crate::net::Listener;
 use crate::peer::PeerClient;
@@ -38,7 +38,7 @@ pub(super) async fn plan(
     config: &Config,
     cluster: &InitialCluster,
     peers: &PeerClient,
-) -> Result<Plan, BootstrapError> {
+) -> Result<FirstStart, BootstrapError> {
     let members = ids::founders(cluster, &config.cluster.token);
     let member_id = ids::member_id(&cluster[&config.member.name], &config.cluster.token);
     let cluster_id = ids::cluster_id(members.iter().map(|member| member.id));
@@ -62,5 +62,5 @@ pub(super) async fn plan(
             );
         }
     }
-    Ok(Plan::Found { member_id, cluster_id, members })
+    Ok(FirstStart::Found { member_id, cluster_id, members })
 }

@@ -9,7 +9,7 @@ use semver::Version;
 use tokio::time::{Instant, sleep};
 
 use super::names::{Names, are_equal};
-use super::{BootstrapError, Plan, comma_separated, urls_of_others};
+use super::{BootstrapError, FirstStart, comma_separated, urls_of_others};
 use crate::config::{Config, InitialCluster};
 use crate::etcd_version::{NEWEST, minor_of};
 use crate::net::Url;
@@ -25,7 +25,7 @@ pub(super) async fn plan(
     cluster: &InitialCluster,
     names: &Names<'_>,
     peers: &PeerClient,
-) -> Result<Plan, BootstrapError> {
+) -> Result<FirstStart, BootstrapError> {
     let joiner = Joiner { config, cluster, names, peers };
     let deadline = Instant::now() + PATIENCE;
     loop {
@@ -57,7 +57,7 @@ struct Joiner<'a> {
 
 impl Joiner<'_> {
     /// The first peer that knows this member decides, so that a dead one costs no time.
-    async fn ask_everyone(&self) -> Result<Plan, BootstrapError> {
+    async fn ask_everyone(&self) -> Result<FirstStart, BootstrapError> {
         let urls = urls_of_others(self.config, self.cluster);
         if urls.is_empty() {
             return Err(BootstrapError::NobodyToJoin);
@@ -74,7 +74,7 @@ impl Joiner<'_> {
         Err(disagreement.unwrap_or(BootstrapError::Unreachable { causes: failures.join("; ") }))
     }
 
-    async fn ask(&self, url: &Url) -> Result<Plan, BootstrapError> {
+    async fn ask(&self, url: &Url) -> Result<FirstStart, BootstrapError> {
         let both = async { tokio::try_join!(self.peers.members(url), self.peers.version(url)) };
         let silent =
             |_| Err(PeerError::Failed(format!("{url} did not answer in {PEER_TIMEOUT:?}")));
@@ -93,7 +93,7 @@ impl Joiner<'_> {
         let newest = minor_of(&NEWEST);
         match cluster_version {
             Some(found) if found > newest => Err(BootstrapError::ClusterTooNew { found, newest }),
-            _ => Ok(Plan::Join { member_id: own.id, cluster_id, members, cluster_version }),
+            _ => Ok(FirstStart::Join { member_id: own.id, cluster_id, members, cluster_version }),
         }
     }
 

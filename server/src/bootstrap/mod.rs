@@ -31,7 +31,7 @@ use crate::peer::PeerClient;
 
 /// What a member without data is to do.
 #[derive(Debug)]
-pub(crate) enum Plan {
+pub(crate) enum FirstStart {
     Found {
         member_id: u64,
         cluster_id: u64,
@@ -55,7 +55,7 @@ pub(crate) async fn first_start(
     config: &Config,
     resolver: &Resolver,
     peers: &PeerClient,
-) -> Result<Plan, BootstrapError> {
+) -> Result<FirstStart, BootstrapError> {
     let names = resolve_own(config, resolver).await?;
     let cluster = match listed_members(config, &names).await? {
         Some(cluster) => cluster,
@@ -63,7 +63,7 @@ pub(crate) async fn first_start(
             Admission::Founder(cluster) => cluster,
             Admission::Full(cluster) if config.cluster.fall_back_to_proxy => {
                 warn!("discovery found the cluster full; falling back to a proxy");
-                return Ok(Plan::Proxy { peer_urls: all_urls(cluster) });
+                return Ok(FirstStart::Proxy { peer_urls: all_urls(cluster) });
             }
             Admission::Full(cluster) => return Err(BootstrapError::Full { size: cluster.len() }),
         },
@@ -101,7 +101,7 @@ pub(crate) async fn rehearse(
     config: &Config,
     resolver: &Resolver,
     peers: &PeerClient,
-) -> Result<Option<Plan>, BootstrapError> {
+) -> Result<Option<FirstStart>, BootstrapError> {
     let names = Names::new(resolver, Duration::ZERO);
     match listed_members(config, &names).await? {
         Some(cluster) if config.cluster.state != InitialState::Auto => {
@@ -131,7 +131,7 @@ async fn plan(
     cluster: &InitialCluster,
     names: &Names<'_>,
     peers: &PeerClient,
-) -> Result<Plan, BootstrapError> {
+) -> Result<FirstStart, BootstrapError> {
     names.check_own_entry(config, cluster).await?;
     if config.cluster.state == InitialState::New {
         found::plan(config, cluster, peers).await

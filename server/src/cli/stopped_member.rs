@@ -6,7 +6,7 @@ use quorate_wal::Recovered;
 
 use super::{OFFLINE_RULES, temporary};
 use crate::bootstrap::{import, stored};
-use crate::disk::{self, DiskError, Layout, Manifest, Owner, Store};
+use crate::disk::{self, CheckpointStore, DiskError, Layout, Manifest, Owner};
 use crate::net::BoxError;
 use crate::state::State;
 
@@ -59,7 +59,9 @@ pub(super) fn replay(layout: &Layout, log: &Recovered) -> Result<Replayed, DiskE
 fn read_checkpoint(layout: &Layout, log: &Recovered) -> Result<State, DiskError> {
     let manifest = Manifest::read(layout)?.ok_or_else(|| layout.foreign_log())?;
     manifest.check_owner(log.metadata, layout)?;
-    let state = temporary::with_directory(|dir| Store::read(layout, manifest, OFFLINE_RULES, dir))?;
+    let state = temporary::with_directory(|dir| {
+        CheckpointStore::read(layout, manifest, OFFLINE_RULES, dir)
+    })?;
     match layout.accepted_snapshots()?.pop() {
         Some((index, path)) if index > state.view().applied_index() => {
             drop(state);

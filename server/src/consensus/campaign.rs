@@ -10,7 +10,7 @@ impl Consensus {
     /// has replaced.
     pub(super) fn can_campaign(&self) -> bool {
         let log = &self.node.raft.raft_log;
-        self.outbox.all_persisted()
+        self.held.all_persisted()
             && log.persisted == log.last_index()
             && log.applied + 1 >= log.first_index()
     }

@@ -12,8 +12,8 @@ mod campaign;
 mod convert;
 mod eager_election;
 mod gate;
+mod held_messages;
 mod log;
-mod outbox;
 mod proposals;
 mod raft_logger;
 mod reads;
@@ -31,9 +31,9 @@ use eager_election::EagerElection;
 #[cfg(test)]
 pub(crate) use gate::OpenGate;
 pub(crate) use gate::{Gate, Ruling};
+use held_messages::HeldMessages;
 use log::Log;
 pub(crate) use log::Retention;
-use outbox::Outbox;
 pub(crate) use proposals::Proposal;
 use proposals::Proposals;
 use reads::Reads;
@@ -88,7 +88,7 @@ pub(crate) struct RaftStatus {
 
 /// To be made durable in this order, and then reported to `Consensus::persisted`.
 #[derive(Debug)]
-pub(crate) struct Write {
+pub(crate) struct LogWrite {
     pub number: u64,
     /// A received snapshot that replaces the log and the state.
     pub snapshot: Option<SnapshotMetadata>,
@@ -100,7 +100,7 @@ pub(crate) struct Write {
 
 #[derive(Debug, Default)]
 pub(crate) struct Work {
-    pub write: Option<Write>,
+    pub write: Option<LogWrite>,
     /// A `MsgSnap` comes without its snapshot: any state as new as the applied index will do.
     pub messages: Vec<Message>,
     pub committed: Vec<Entry>,
@@ -111,7 +111,7 @@ pub(crate) struct Work {
 pub(crate) struct Consensus {
     node: RawNode<Log>,
     settings: Settings,
-    outbox: Outbox,
+    held: HeldMessages,
     acknowledged: Acknowledged,
     proposals: Proposals,
     reads: Reads,
@@ -146,7 +146,7 @@ impl Consensus {
         };
         let node = RawNode::new(&config, Log::new(from), &raft_logger::logger())?;
         let mut consensus = Self {
-            outbox: Outbox::default(),
+            held: HeldMessages::default(),
             acknowledged: Acknowledged::new(node.raft.term),
             proposals: Proposals::default(),
             reads: Reads::new(settings.seed),
@@ -218,7 +218,7 @@ impl Consensus {
         }
         self.proposals.drop_expired(now, self.is_leader());
         self.reads.tick();
-        self.outbox.tick();
+        self.held.tick();
         self.commit_write_due = self.written_commit < self.commit_index();
     }
 
@@ -234,7 +234,7 @@ impl Consensus {
         screen::check(&message, &self.node.raft, &self.acknowledged).inspect_err(|refusal| {
             if matches!(refusal, Refusal::LostLog { .. }) {
                 // With the votes that it has yet to send.
-                (self.has_left, self.outbox) = (true, Outbox::default());
+                (self.has_left, self.held) = (true, HeldMessages::default());
             }
         })?;
         if self.node.raft.prs().get(message.from).is_some() {
@@ -304,9 +304,9 @@ impl Consensus {
         self.node.report_snapshot(to, status);
     }
 
-    /// Every `Write` up to `number` is durable.
+    /// Every `LogWrite` up to `number` is durable.
     pub(crate) fn persisted(&mut self, number: u64) {
-        self.outbox.persisted(number);
+        self.held.persisted(number);
         if !self.has_left {
             self.node.on_persist_ready(number);
         }
@@ -363,7 +363,7 @@ impl Consensus {
                 self.take_ready(&mut work);
             }
         }
-        self.outbox.release(&mut work.messages);
+        self.held.release(&mut work.messages);
         work
     }
 
@@ -385,22 +385,22 @@ impl Consensus {
                 HardState { term: raft.term, vote: raft.vote, commit: raft.raft_log.committed };
             self.written_commit = hard_state.commit;
             if must_sync {
-                self.outbox.writing(number, &hard_state);
+                self.held.writing(number, &hard_state);
             }
-            work.write = Some(Write { number, snapshot, entries, hard_state, must_sync });
+            work.write = Some(LogWrite { number, snapshot, entries, hard_state, must_sync });
         }
 
         for message in ready.take_messages().into_iter().chain(ready.take_persisted_messages()) {
             let mut message = convert::message_out(message);
             reads::restore_context(&mut message);
             self.acknowledged.note(&message);
-            self.outbox.add(message, &mut work.messages);
+            self.held.add(message, &mut work.messages);
         }
         work.committed =
             ready.take_committed_entries().into_iter().map(convert::entry_out).collect();
         work.confirmed_read = self.reads.confirm(ready.read_states());
         self.node.advance_append_async(ready);
-        if self.outbox.all_persisted() {
+        if self.held.all_persisted() {
             self.persisted(number);
         }
     }
@@ -422,8 +422,7 @@ impl Consensus {
         if leads {
             // What arrives during a write would wait for the next one anyway; held here, it also
             // travels to the followers as one message.
-            let batching =
-                !self.outbox.all_persisted() && self.proposals.bytes() < MAX_APPEND_BYTES;
+            let batching = !self.held.all_persisted() && self.proposals.bytes() < MAX_APPEND_BYTES;
             let backlog = self.node.store().bytes_after(raft.raft_log.applied);
             if batching || self.is_handing_over() || backlog > MAX_BACKLOG_BYTES {
                 return;

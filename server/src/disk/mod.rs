@@ -19,4 +19,4 @@ pub(crate) use incoming::{IncomingSnapshot, load_accepted};
 pub(crate) use layout::{Layout, Owner};
 pub(crate) use manifest::Manifest;
 pub(crate) use pace::Pace;
-pub(crate) use store::{Backend, COMMIT_BYTES, Store, Visit};
+pub(crate) use store::{Backend, COMMIT_BYTES, CheckpointStore, Visit};

@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use super::addresses::Endpoint;
-use crate::net::{Alpn, DialError, Dialer, LogLimiter, Stream, Url};
+use crate::log_limiter::LogLimiter;
+use crate::net::{Alpn, DialError, Dialer, Stream, Url};
 
 /// Clients give up after two seconds, so a host that is gone must cost them less.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(1);

@@ -13,7 +13,8 @@ use tracing::{error, warn};
 
 use super::socket::{self, Acceptor, SocketFile};
 use super::tls::HANDSHAKE_TIMEOUT;
-use super::{LogLimiter, ServerTls, SocketOptions, Stream, Url, Workers};
+use super::{ServerTls, SocketOptions, Stream, Url, Workers};
+use crate::log_limiter::LogLimiter;
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 

@@ -16,7 +16,8 @@ use super::upstream::Upstreams;
 use crate::bootstrap::{self, comma_separated};
 use crate::config::{ClusterSource, Config};
 use crate::disk::files;
-use crate::net::{Dialer, LogLimiter, Resolver, Url};
+use crate::log_limiter::LogLimiter;
+use crate::net::{Dialer, Resolver, Url};
 use crate::peer::PeerClient;
 
 const RETRY: Duration = Duration::from_millis(500);

@@ -15,8 +15,9 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use crate::log_limiter::LogLimiter;
 use crate::metrics;
-use crate::net::{CallError, Dialer, GrpcClient, LogLimiter, Url};
+use crate::net::{CallError, Dialer, GrpcClient, Url};
 use crate::service::cut_short;
 
 const PING_INTERVAL: Duration = Duration::from_secs(1);

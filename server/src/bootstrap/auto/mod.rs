@@ -16,7 +16,7 @@ use self::decision::{Decider, Decision, MIXING_NONCE};
 use self::protocol::{Application, Founder, Standing, Verdict, to_json};
 use self::protocol::{FOUNDERS_NOTE, JOIN_ROUTE, SELF_JOINED_NOTE, STANDING_ROUTE};
 use super::lobby::Lobby;
-use super::{BootstrapError, Plan, comma_separated, ids};
+use super::{BootstrapError, FirstStart, comma_separated, ids};
 use crate::config::{Config, InitialCluster};
 use crate::disk::{DataDir, DiskError, Layout};
 use crate::net::{Listener, Url};
@@ -61,7 +61,7 @@ impl<'a> Others<'a> {
         mut self,
         dir: &DataDir,
         listeners: Vec<Listener>,
-    ) -> Result<Plan, BootstrapError> {
+    ) -> Result<FirstStart, BootstrapError> {
         let (token, listed) = (&self.config.cluster.token, self.listed());
         let members = ids::founders(self.cluster, token);
         let cluster_id = ids::cluster_id(members.iter().map(|member| member.id));
@@ -90,7 +90,7 @@ impl<'a> Others<'a> {
                 Decision::Found { founders, cluster_id } => {
                     info!("founding a new cluster: every member was empty");
                     dir.write_note(FOUNDERS_NOTE, &to_json(&founders))?;
-                    break Plan::Found { member_id, cluster_id, members };
+                    break FirstStart::Found { member_id, cluster_id, members };
                 }
                 Decision::Join(mut running) => {
                     // The others would admit whom the best judges have reason to refuse.
@@ -134,7 +134,7 @@ impl<'a> Others<'a> {
         hosts: Vec<(&String, &Vec<Url>)>,
         nonce: &str,
         dir: &DataDir,
-    ) -> Result<Option<Plan>, BootstrapError> {
+    ) -> Result<Option<FirstStart>, BootstrapError> {
         let application = to_json(&Application {
             name: self.config.member.name.clone(),
             peer_urls: self.config.peer.advertise.iter().map(Url::to_string).collect(),
@@ -148,7 +148,7 @@ impl<'a> Others<'a> {
                     info!(through = host, "joining the running cluster as a learner");
                     dir.write_note(SELF_JOINED_NOTE, member_id.to_string().as_bytes())?;
                     let cluster_version = version.parse().ok();
-                    return Ok(Some(Plan::Join {
+                    return Ok(Some(FirstStart::Join {
                         member_id,
                         cluster_id,
                         members,

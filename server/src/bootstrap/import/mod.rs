@@ -20,7 +20,7 @@ use tracing::info;
 
 use super::stored::{self, raft_entry};
 use crate::disk::snapshot::Loaded;
-use crate::disk::{DataDir, DiskError, Layout, OnPath, Store, files, snapshot};
+use crate::disk::{CheckpointStore, DataDir, DiskError, Layout, OnPath, files, snapshot};
 use crate::state::{FatalEntry, LocalRules, Membership, State};
 
 const V2_WRITES_NOTE: &str = "log-has-v2-writes";
@@ -41,7 +41,7 @@ pub(super) fn run(
     dir: &Arc<DataDir>,
     log_dir: &dyn Directory,
     rules: LocalRules,
-) -> Result<(Store, State), DiskError> {
+) -> Result<(CheckpointStore, State), DiskError> {
     let layout = &dir.layout;
     let _lock = layout.lock_out_etcd()?;
     info!(path = %layout.root.display(), "importing etcd's data directory");
@@ -53,12 +53,12 @@ pub(super) fn run(
     drop(log);
 
     dir.prepare()?;
-    let fresh = Store::rebuild(dir, state.view())?;
+    let fresh = CheckpointStore::rebuild(dir, state.view())?;
     let kept = keep_files(layout)?;
     if had_v2_keys {
         dir.write_note(V2_WRITES_NOTE, b"")?;
     }
-    let store = Store::establish(Arc::clone(dir), fresh, owner, true)?;
+    let store = CheckpointStore::establish(Arc::clone(dir), fresh, owner, true)?;
     layout.place_guard()?;
     info!(
         member = %format_args!("{:x}", owner.member_id),

@@ -15,9 +15,11 @@ use tracing::{info, warn};
 
 #[cfg(test)]
 pub(crate) use self::reconcile::plan;
-pub(crate) use self::reconcile::{Plan, reconcile};
+pub(crate) use self::reconcile::{Resumption, reconcile};
 use super::import;
-use crate::disk::{self, DataDir, DiskError, Layout, Manifest, OnPath, Owner, Store, Visit};
+use crate::disk::{
+    self, CheckpointStore, DataDir, DiskError, Layout, Manifest, OnPath, Owner, Visit,
+};
 use crate::state::{LocalRules, Membership, State};
 
 /// How many applied entries are handed on, so that a follower a little behind needs no snapshot.
@@ -28,7 +30,7 @@ pub(crate) struct Stored {
     pub cluster_id: u64,
     pub dir: Arc<DataDir>,
     pub wal: Wal,
-    pub store: Store,
+    pub store: CheckpointStore,
     /// As the store holds it.
     pub state: State,
     /// Its commit index lies between the state's applied index and the end of the log.
@@ -47,14 +49,14 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
         Owner::Etcd => import::run(&dir, &*log_dir, rules)?,
         Owner::Quorate => {
             let manifest = Manifest::read(layout)?.ok_or_else(|| layout.foreign_log())?;
-            Store::open(Arc::clone(&dir), manifest, rules)?
+            CheckpointStore::open(Arc::clone(&dir), manifest, rules)?
         }
     };
     if let Some((index, path)) = layout.accepted_snapshots()?.pop() {
         info!(index, "finishing the installation of a snapshot");
         drop(state);
         state = disk::load_accepted(&path, rules)?;
-        store.adopt(Store::rebuild(&dir, state.view())?)?;
+        store.adopt(CheckpointStore::rebuild(&dir, state.view())?)?;
     }
 
     let applied = applied(&state);
@@ -65,7 +67,7 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
     }
     let Metadata { member_id, cluster_id } = log.metadata;
     store.manifest().check_owner(log.metadata, layout)?;
-    let Plan { restarts_log, hard_state } = reconcile(layout, applied, &log)?;
+    let Resumption { restarts_log, hard_state } = reconcile(layout, applied, &log)?;
     if restarts_log {
         warn!("{}", short_log_warning(layout));
     }
@@ -202,11 +204,11 @@ fn begin(
     owner: Metadata,
 ) -> Result<Stored, DiskError> {
     dir.prepare()?;
-    let fresh = Store::rebuild_with_keys(&dir, state.view(), keys)?;
+    let fresh = CheckpointStore::rebuild_with_keys(&dir, state.view(), keys)?;
     let log_dir = OsDirectory::open(&dir.layout.wal).on("open", &dir.layout.wal)?;
     let wal = Wal::create(Arc::new(log_dir), dir.wal_options, owner)?;
     dir.layout.place_guard()?;
-    let store = Store::establish(Arc::clone(&dir), fresh, owner, false)?;
+    let store = CheckpointStore::establish(Arc::clone(&dir), fresh, owner, false)?;
     discard_output(&mut state);
     let (Metadata { member_id, cluster_id }, (hard_state, entries)) = (owner, Default::default());
     Ok(Stored { member_id, cluster_id, dir, wal, store, state, hard_state, entries })

@@ -6,7 +6,7 @@ use quorate_wal::{Entry, Position, Recovered};
 use crate::disk::{DiskError, Layout};
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Plan {
+pub(crate) struct Resumption {
     /// The checkpoint came from a snapshot that the log had not yet noted, so it replaces the log.
     pub restarts_log: bool,
     pub hard_state: raftpb::HardState,
@@ -16,11 +16,11 @@ pub(crate) fn reconcile(
     layout: &Layout,
     applied: Position,
     log: &Recovered,
-) -> Result<Plan, DiskError> {
+) -> Result<Resumption, DiskError> {
     plan(applied, log).map_err(|reason| DiskError::damaged(&layout.root, reason))
 }
 
-pub(crate) fn plan(applied: Position, log: &Recovered) -> Result<Plan, String> {
+pub(crate) fn plan(applied: Position, log: &Recovered) -> Result<Resumption, String> {
     let quorate_wal::HardState { term, vote, commit } = log.hard_state;
     let (index, first) = (applied.index, log.entries.first().map(|entry| entry.index));
 
@@ -45,5 +45,5 @@ pub(crate) fn plan(applied: Position, log: &Recovered) -> Result<Plan, String> {
     // A vote belongs to its term.
     let (term, vote) = if applied.term > term { (applied.term, 0) } else { (term, vote) };
     let hard_state = raftpb::HardState { term, vote, commit: commit.max(index) };
-    Ok(Plan { restarts_log: !continues, hard_state })
+    Ok(Resumption { restarts_log: !continues, hard_state })
 }

@@ -165,7 +165,7 @@ fn a_crash_at_any_step_of_receiving_a_snapshot_leaves_a_member_that_starts() {
         restart_log(&mut stored.wal, &state, raftpb::HardState { term: 3, vote: 0, commit: 50 })
             .unwrap();
         after("marked");
-        let fresh = Store::rebuild(&stored.dir, state.view()).unwrap();
+        let fresh = CheckpointStore::rebuild(&stored.dir, state.view()).unwrap();
         after("rebuilt");
         stored.store.adopt(fresh).unwrap();
         after("adopted");
@@ -278,7 +278,7 @@ fn the_log_and_the_checkpoint_are_reconciled() {
                 let vote = if term == 2 { 7 } else { 0 };
                 assert_eq!(
                     plan,
-                    Plan {
+                    Resumption {
                         restarts_log,
                         hard_state: raftpb::HardState { term: 2, vote, commit: 5 }
                     }

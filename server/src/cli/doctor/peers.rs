@@ -8,7 +8,7 @@ use tokio::time::timeout;
 
 use super::data_dir::Contents;
 use super::without_tls;
-use crate::bootstrap::{self, Plan};
+use crate::bootstrap::{self, FirstStart};
 use crate::cli::report::Section;
 use crate::config::Config;
 use crate::net::{self, Alpn, ClientTls, Dialer, Resolver, Url};
@@ -59,11 +59,11 @@ pub(super) async fn check(
 
     let mut expected = contents.identity.map(|it| (it.cluster_id, "the data directory".to_owned()));
     match rehearsal {
-        Ok(Some(Plan::Found { member_id, cluster_id, .. })) => {
+        Ok(Some(FirstStart::Found { member_id, cluster_id, .. })) => {
             section.ok(format!("a start founds cluster {cluster_id:x} as member {member_id:x}"));
             expected = Some((cluster_id, "--initial-cluster with its token".into()));
         }
-        Ok(Some(Plan::Join { member_id, cluster_id, .. })) => {
+        Ok(Some(FirstStart::Join { member_id, cluster_id, .. })) => {
             section.ok(format!("a start joins cluster {cluster_id:x} as member {member_id:x}"));
         }
         Ok(_) => {}

@@ -23,7 +23,7 @@ use super::{DataDir, DiskError, Layout, Manifest, Pace};
 use crate::state::{Change, Loader, LocalRules, State, View};
 
 /// The live store of a data directory.
-pub(crate) struct Store {
+pub(crate) struct CheckpointStore {
     rows: RowStore,
     manifest: Manifest,
     dir: Arc<DataDir>,
@@ -37,7 +37,7 @@ pub(crate) struct FreshStore {
     scratch: Scratch,
 }
 
-impl Store {
+impl CheckpointStore {
     /// Opens the store that `manifest` names, and verifies and loads all of it.
     pub(crate) fn open(
         dir: Arc<DataDir>,

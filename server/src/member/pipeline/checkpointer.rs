@@ -9,13 +9,13 @@ use tracing::{error, info};
 use super::checkpoint_queue::{CheckpointQueue, Job, Report};
 use super::log_writer::LogJob;
 use super::{DISK_FULL_RETRY, Pipeline};
-use crate::disk::{DataDir, DiskError, Store};
+use crate::disk::{CheckpointStore, DataDir, DiskError};
 use crate::metrics;
 use crate::state::{Change, View};
 
 pub(super) struct Checkpointer {
     dir: Arc<DataDir>,
-    store: Store,
+    store: CheckpointStore,
     /// The store takes no more commits, so changes are dropped until it is rebuilt.
     store_is_spent: bool,
     jobs: Receiver<Job>,
@@ -27,7 +27,7 @@ pub(super) struct Checkpointer {
 impl Checkpointer {
     pub(super) fn new(
         dir: Arc<DataDir>,
-        store: Store,
+        store: CheckpointStore,
         to_log: Sender<LogJob>,
         pipeline: Arc<Pipeline>,
     ) -> (Self, CheckpointQueue) {
@@ -86,7 +86,7 @@ impl Checkpointer {
     }
 
     fn replace(&mut self, view: &View) -> Result<(), DiskError> {
-        until_there_is_room(|| self.store.adopt(Store::rebuild(&self.dir, view)?))?;
+        until_there_is_room(|| self.store.adopt(CheckpointStore::rebuild(&self.dir, view)?))?;
         if std::mem::take(&mut self.store_is_spent) {
             info!("rebuilt the checkpoint store");
         }
@@ -96,7 +96,7 @@ impl Checkpointer {
     /// The store is up to date, so it can stay if there is no room for a second. The outer error
     /// leaves unknown which of the two a restart will find.
     fn defragment(&mut self, view: &View) -> Result<Result<(), String>, DiskError> {
-        match Store::rebuild(&self.dir, view).map(|fresh| self.store.adopt(fresh)) {
+        match CheckpointStore::rebuild(&self.dir, view).map(|fresh| self.store.adopt(fresh)) {
             Ok(Ok(())) => Ok(Ok(())),
             Ok(Err(error)) if !error.is_out_of_space() => Err(error),
             Ok(Err(error)) | Err(error) => Ok(Err(error.to_string())),

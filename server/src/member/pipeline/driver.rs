@@ -18,9 +18,9 @@ use super::read_queue::{self, ReadsInFlight};
 use super::removal::RemovalNotices;
 use super::request_ids::sequence;
 use super::{Command, Halt, Pipeline, ReceivedSnapshot, Resignation, snapshot_sender};
-use crate::consensus::{Consensus, Gate, RaftStatus, Refusal, Settings, Work, Write};
+use crate::consensus::{Consensus, Gate, LogWrite, RaftStatus, Refusal, Settings, Work};
+use crate::log_limiter::LogLimiter;
 use crate::metrics;
-use crate::net::LogLimiter;
 use crate::peer::{PeerEvent, Transport};
 use crate::state::{Membership, State, check};
 
@@ -334,7 +334,7 @@ impl Driver {
 
     fn write(
         &mut self,
-        write: Write,
+        write: LogWrite,
         offered: &mut Option<(ReceivedSnapshot, raftpb::Snapshot)>,
         now: Instant,
     ) {

@@ -11,7 +11,7 @@ use quorate_wal::Wal;
 use tracing::{error, info};
 
 use super::{DISK_FULL_RETRY, Pipeline};
-use crate::consensus::Write;
+use crate::consensus::LogWrite;
 use crate::disk::IncomingSnapshot;
 use crate::{background, metrics};
 
@@ -19,7 +19,7 @@ use crate::{background, metrics};
 const GROUP_BYTES: usize = 8 << 20;
 
 pub(super) enum LogJob {
-    Write(Write, Option<Box<(IncomingSnapshot, raftpb::Snapshot)>>),
+    Write(LogWrite, Option<Box<(IncomingSnapshot, raftpb::Snapshot)>>),
     /// A durable checkpoint holds everything up to this index.
     Checkpointed(u64),
 }
@@ -95,7 +95,7 @@ impl LogWriter {
 }
 
 /// The hard state goes last, so that its commit index never names an entry that was torn off.
-pub(crate) fn append_write(wal: &mut Wal, write: &Write) {
+pub(crate) fn append_write(wal: &mut Wal, write: &LogWrite) {
     if let Some(at) = &write.snapshot {
         wal.append_snapshot_marker(at.index, at.term, &at.conf_state.encode_to_vec());
     }

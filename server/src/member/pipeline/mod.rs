@@ -26,7 +26,7 @@ use tokio::sync::{Notify, mpsc, oneshot, watch};
 use super::Views;
 use crate::consensus::{Proposal, RaftStatus};
 use crate::disk::IncomingSnapshot;
-use crate::net::LogLimiter;
+use crate::log_limiter::LogLimiter;
 use crate::service::{Room, RpcResult};
 use crate::state::{Effect, Membership, Outcome, State, View};
 #[cfg(test)]
@@ -104,7 +104,7 @@ pub(super) struct Gauges {
     pub largest_record: AtomicU64,
     pub store_bytes: AtomicU64,
     pub disk_is_stalled: watch::Sender<bool>,
-    /// The number of the last durable `Write`.
+    /// The number of the last durable `LogWrite`.
     persisted: AtomicU64,
     last_fsync_micros: AtomicU64,
 }

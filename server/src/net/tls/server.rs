@@ -19,7 +19,8 @@ use super::chain::Role;
 use super::credentials::Credentials;
 use super::server_name::{self, Hello};
 use super::{HANDSHAKE_TIMEOUT, TlsError, TlsSettings, TlsSide, advice, protocol, wording};
-use crate::net::{ConnectionInfo, LogLimiter, PeerHosts, Resolver, Stream, Url};
+use crate::log_limiter::LogLimiter;
+use crate::net::{ConnectionInfo, PeerHosts, Resolver, Stream, Url};
 
 const LINGER: Duration = Duration::from_secs(1);
 const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\

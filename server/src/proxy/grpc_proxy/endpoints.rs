@@ -9,7 +9,8 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::bootstrap::comma_separated;
-use crate::net::{LogLimiter, Url};
+use crate::log_limiter::LogLimiter;
+use crate::net::Url;
 use crate::proxy::Proxy;
 use crate::service::{Caller, Service};
 

@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use crate::config::ResolverConfig;
-use crate::net::LogLimiter;
+use crate::log_limiter::LogLimiter;
 use crate::service::{Caller, RpcResult, Service, decode};
 
 const RETRY: Duration = Duration::from_secs(1);

@@ -8,7 +8,7 @@ use quorate_proto::raftpb::{HardState, Message, MessageType};
 const MAX_HELD: usize = 4096;
 
 #[derive(Default)]
-pub(super) struct Outbox {
+pub(super) struct HeldMessages {
     held: VecDeque<(u64, Message)>,
     last_write: u64,
     last_vote_write: u64,
@@ -18,7 +18,7 @@ pub(super) struct Outbox {
     last_ack: Option<(u64, u64, u64)>,
 }
 
-impl Outbox {
+impl HeldMessages {
     pub(super) fn writing(&mut self, number: u64, state: &HardState) {
         self.last_write = number;
         if self.term_and_vote != (state.term, state.vote) {
