@@ -28,5 +28,6 @@ mod simulation;
 mod startup;
 mod state;
 mod systemd;
+mod v2;
 
 pub use cli::main;

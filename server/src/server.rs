@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tracing::{info, warn};
 
-use crate::api::{Api, V2};
+use crate::api::{Api, V2Route};
 use crate::bootstrap::auto;
 use crate::bootstrap::barred::Bar;
 use crate::config::{Config, ProxyMode};
@@ -15,6 +15,7 @@ use crate::peer;
 use crate::process::{self, StopSignals};
 use crate::proxy::{self, Proxy};
 use crate::startup::{Found, find_member, replaces_itself};
+use crate::v2::V2View;
 
 pub(crate) enum Ending {
     Stopped,
@@ -61,15 +62,21 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
             listener.serve(&Workers::current(), Default::default(), handle).await
         });
     }
-    let v2 = if config.client.enable_v2 { V2::View(running.member.clone()) } else { V2::Off };
-    let api = Api::new(running.member.clone(), (&*config).into(), v2);
-    let mut serving = clients.attach(api.clone())?;
+    let (member, settings) = (&running.member, (&*config).into());
+    let v2 = config
+        .client
+        .enable_v2
+        .then(|| Arc::new(V2View::new(member.clone(), member.clone(), &settings)));
+    let v2_route = v2.clone().map_or(V2Route::Off, |view| V2Route::To(view));
+    let mut serving = clients.attach(Api::new(member.clone(), settings, v2_route))?;
     serving.serve_metrics();
 
     let in_service = async {
         running.become_ready().await?;
         serving.serve_clients();
-        api.expire_v2_directories().await;
+        if let Some(v2) = &v2 {
+            v2.expire_directories().await;
+        }
         std::future::pending::<Result<(), BoxError>>().await
     };
     let outcome = tokio::select! {
@@ -123,7 +130,7 @@ async fn serve_as_proxy(
     mut signals: StopSignals,
 ) -> Result<Ending, BoxError> {
     let proxy = Proxy::start(config.clone(), &network.resolver, &network.dialer, peer_urls).await?;
-    let v2 = if config.client.enable_v2 { V2::Forward(proxy.clone()) } else { V2::Off };
+    let v2 = if config.client.enable_v2 { V2Route::To(proxy.clone()) } else { V2Route::Off };
     let mut serving = clients.attach(Api::new(proxy.clone(), (&**config).into(), v2))?;
     serving.serve_clients();
     signals.received().await;

@@ -14,7 +14,7 @@ pub(crate) const SKIP_COMMON_NAME: &str = "grpcgateway-accept";
 pub(crate) const NO_LOGIN: &str = "Basic KGFub255bW91cyk6";
 
 /// gRPC metadata, or HTTP headers, where the gateway's `Grpc-Metadata-` prefix is optional.
-pub(super) fn identify(headers: &HeaderMap, connection: &ConnectionInfo) -> Caller {
+pub(crate) fn identify(headers: &HeaderMap, connection: &ConnectionInfo) -> Caller {
     let (mut token, mut authorization) = (None, None);
     let (mut require_leader, mut skip_common_name) = (false, false);
     // One pass over a handful of names costs less than hashing each name that is wanted.

@@ -1,4 +1,4 @@
-//! The client listener's wire formats, over one `Service`: gRPC, the JSON gateway, v2 and health.
+//! The client listener's wire formats, over one `Service`: gRPC, the JSON gateway and health.
 
 mod access;
 mod caller;
@@ -7,34 +7,28 @@ mod gateway;
 mod grpc;
 mod health;
 mod meter;
-mod respond;
+pub(crate) mod respond;
 mod router;
 mod settings;
-mod v2;
+mod v2_route;
 
 use std::sync::Arc;
 
 use crate::service::Service;
 
-pub(crate) use caller::{NO_LOGIN, SKIP_COMMON_NAME};
+pub(crate) use caller::{NO_LOGIN, SKIP_COMMON_NAME, identify};
 pub(crate) use settings::{ApiSettings, BODY_TIMEOUT, Routes};
-pub(crate) use v2::{V2, V2Forwarder, V2Host, V2Status};
+pub(crate) use v2_route::{V2Handler, V2Route};
 
 pub(crate) struct Api {
     service: Arc<dyn Service>,
     settings: ApiSettings,
-    v2: v2::Handler,
+    v2: V2Route,
 }
 
 impl Api {
-    pub(crate) fn new(service: Arc<dyn Service>, settings: ApiSettings, v2: V2) -> Arc<Self> {
+    pub(crate) fn new(service: Arc<dyn Service>, settings: ApiSettings, v2: V2Route) -> Arc<Self> {
         meter::register();
-        let v2 = v2::Handler::new(v2, &service, &settings);
         Arc::new(Self { service, settings, v2 })
-    }
-
-    /// Deletes v2 directories as their TTLs run out. A member runs this for as long as it serves.
-    pub(crate) async fn expire_v2_directories(&self) {
-        self.v2.expire_directories().await;
     }
 }

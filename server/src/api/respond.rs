@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::net::{self, Body};
 
-pub(super) const JSON: &str = "application/json";
+pub(crate) const JSON: &str = "application/json";
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
 
 pub(super) fn with_body(status: StatusCode, kind: &'static str, body: Body) -> Response<Body> {
@@ -22,28 +22,28 @@ pub(super) fn with_body(status: StatusCode, kind: &'static str, body: Body) -> R
     response
 }
 
-pub(super) fn empty(status: StatusCode) -> Response<Body> {
+pub(crate) fn empty(status: StatusCode) -> Response<Body> {
     let mut response = Response::new(net::empty());
     *response.status_mut() = status;
     response
 }
 
-pub(super) fn text(status: StatusCode, text: impl Into<Bytes>) -> Response<Body> {
+pub(crate) fn text(status: StatusCode, text: impl Into<Bytes>) -> Response<Body> {
     let mut response = with_body(status, TEXT, net::full(text.into()));
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response
 }
 
-pub(super) fn line(status: StatusCode, line: impl Display) -> Response<Body> {
+pub(crate) fn line(status: StatusCode, line: impl Display) -> Response<Body> {
     text(status, format!("{line}\n"))
 }
 
-pub(super) fn json(status: StatusCode, json: impl Into<Bytes>) -> Response<Body> {
+pub(crate) fn json(status: StatusCode, json: impl Into<Bytes>) -> Response<Body> {
     with_body(status, JSON, net::full(json.into()))
 }
 
 /// Each item goes out at once, as one HTTP chunk.
-pub(super) fn json_stream(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Response<Body> {
+pub(crate) fn json_stream(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Response<Body> {
     with_body(StatusCode::OK, JSON, net::from_stream(chunks.map(Ok::<_, Infallible>)))
 }
 
@@ -51,18 +51,18 @@ pub(super) fn to_json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("replies hold only strings, numbers, lists and structs")
 }
 
-pub(super) fn to_json_line(value: &impl Serialize) -> Bytes {
+pub(crate) fn to_json_line(value: &impl Serialize) -> Bytes {
     let mut line = to_json(value);
     line.push(b'\n');
     line.into()
 }
 
-pub(super) fn not_found() -> Response<Body> {
+pub(crate) fn not_found() -> Response<Body> {
     line(StatusCode::NOT_FOUND, "404 page not found")
 }
 
 /// `allowed` is the text of the `Allow` header.
-pub(super) fn refuse_other_methods(
+pub(crate) fn refuse_other_methods(
     method: &Method,
     allowed: &'static str,
 ) -> Option<Response<Body>> {
@@ -75,7 +75,7 @@ pub(super) fn refuse_other_methods(
 }
 
 /// The mapping that `google.rpc.Code` documents.
-pub(super) fn status_for(code: Code) -> StatusCode {
+pub(crate) fn status_for(code: Code) -> StatusCode {
     match code {
         Code::Ok => StatusCode::OK,
         Code::Cancelled => StatusCode::from_u16(499).expect("499 has three digits"),

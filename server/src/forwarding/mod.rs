@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use self::rotation::Rotation;
-use crate::api::{Api, ApiSettings, Routes, V2};
+use crate::api::{Api, ApiSettings, Routes, V2Route};
 use crate::bootstrap::comma_separated;
 use crate::config::{GatewayConfig, GrpcProxyConfig};
 use crate::listeners::ClientListeners;
@@ -62,7 +62,7 @@ pub(crate) async fn grpc_proxy(config: GrpcProxyConfig) -> Result<(), BoxError> 
         cors: Vec::new(),
         host_whitelist: Vec::new(),
     };
-    let mut serving = listeners.attach(Api::new(proxy.clone(), settings, V2::Absent))?;
+    let mut serving = listeners.attach(Api::new(proxy.clone(), settings, V2Route::Absent))?;
     serving.serve_clients();
     info!(address = listen.authority(), "started gRPC proxy");
 

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::Member;
-use crate::api::{V2Host, V2Status};
+use crate::v2::{V2Host, V2Status};
 
 impl V2Host for Member {
     fn status(&self) -> V2Status {

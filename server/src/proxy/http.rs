@@ -14,7 +14,7 @@ use quorate_proto::RpcError;
 use super::calls::NOT_AS_PROXY;
 use super::upstream::Upstream;
 use super::{Proxy, policy};
-use crate::api::{BODY_TIMEOUT, NO_LOGIN, SKIP_COMMON_NAME, V2Forwarder};
+use crate::api::{BODY_TIMEOUT, NO_LOGIN, SKIP_COMMON_NAME, V2Handler};
 use crate::config::ProxyMode;
 use crate::net::{self, Body, BoxError, CallError, ConnectionInfo, HttpError, ReadBodyError};
 use crate::service::{RpcResult, cut_short};
@@ -31,8 +31,8 @@ const SINGLE_HOP_HEADERS: [&str; 9] = [
     "upgrade",
 ];
 
-impl V2Forwarder for Proxy {
-    fn forward<'a>(
+impl V2Handler for Proxy {
+    fn handle<'a>(
         &'a self,
         request: Request<Body>,
         connection: &'a ConnectionInfo,

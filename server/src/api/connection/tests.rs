@@ -20,7 +20,7 @@ use tokio::task::JoinHandle;
 
 use super::authority::AuthorityMask;
 use super::*;
-use crate::api::V2;
+use crate::api::V2Route;
 use crate::config::Keepalive;
 use crate::net::grpc_frame::{self, Decoder, framed};
 use crate::service::{Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Versions};
@@ -142,7 +142,7 @@ fn start(settings: ApiSettings) -> (Server, DuplexStream) {
     let (near, far) = duplex(1 << 20);
     let stream = CountedWrites(far, Arc::clone(&writes));
     let info = ConnectionInfo { common_name: Some("alice".into()), ..Default::default() };
-    let (api, stop) = (Api::new(echo.clone(), settings, V2::Off), CancellationToken::new());
+    let (api, stop) = (Api::new(echo.clone(), settings, V2Route::Off), CancellationToken::new());
     let task = tokio::spawn(api.serve_connection(stream, info, Routes::All, stop.clone()));
     (Server { echo, writes, stop, task }, near)
 }

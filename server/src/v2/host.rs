@@ -1,22 +1,6 @@
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use futures_util::future::BoxFuture;
-use http::{Request, Response};
-
-use crate::net::{Body, ConnectionInfo};
-
-/// Who answers under `/v2`.
-pub(crate) enum V2 {
-    /// `--enable-v2=false`.
-    Off,
-    /// `grpc-proxy`, which has no such flag.
-    Absent,
-    /// A member: the view over its own v3 service.
-    View(Arc<dyn V2Host>),
-    /// A proxy.
-    Forward(Arc<dyn V2Forwarder>),
-}
 
 /// What the v2 view needs to know that the v3 service does not tell.
 pub(crate) trait V2Host: Send + Sync + 'static {
@@ -39,14 +23,4 @@ pub(crate) struct V2Status {
     pub raft_index: u64,
     pub raft_term: u64,
     pub auth_enabled: bool,
-}
-
-pub(crate) trait V2Forwarder: Send + Sync + 'static {
-    /// Gets each request under `/v2` as it arrived, its body unread. Dropping the future or the
-    /// response's body means that the client has hung up.
-    fn forward<'a>(
-        &'a self,
-        request: Request<Body>,
-        connection: &'a ConnectionInfo,
-    ) -> BoxFuture<'a, Response<Body>>;
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
 use http::request::Parts;
-use http::{HeaderValue, Method, Response, StatusCode};
-use hyper::body::Incoming;
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use tokio::time::timeout;
 
 use super::error::{self, KeyError, KeyResult};
@@ -21,12 +21,11 @@ use super::{
     CLUSTER_ID, INDEX, RAFT_INDEX, RAFT_TERM, V2Host, expiry, has_content_type, members, read,
     stats,
 };
-use crate::api::respond;
-use crate::api::settings::{ApiSettings, BODY_TIMEOUT};
-use crate::net::{self, Body, ReadBodyError};
+use crate::api::{self, ApiSettings, BODY_TIMEOUT, V2Handler, respond};
+use crate::net::{self, Body, ConnectionInfo, ReadBodyError};
 use crate::service::{Caller, Service};
 
-pub(in crate::api) struct View {
+pub(crate) struct V2View {
     service: Arc<dyn Service>,
     host: Arc<dyn V2Host>,
     logins: Logins,
@@ -59,8 +58,19 @@ impl<'a> Route<'a> {
     }
 }
 
-impl View {
-    pub(super) fn new(
+impl V2Handler for V2View {
+    fn handle<'a>(
+        &'a self,
+        request: Request<Body>,
+        connection: &'a ConnectionInfo,
+    ) -> BoxFuture<'a, Response<Body>> {
+        let (head, body) = request.into_parts();
+        self.serve(api::identify(&head.headers, connection), head, body).boxed()
+    }
+}
+
+impl V2View {
+    pub(crate) fn new(
         service: Arc<dyn Service>,
         host: Arc<dyn V2Host>,
         settings: &ApiSettings,
@@ -71,16 +81,12 @@ impl View {
         Self { service, host, logins, turns, max_body_bytes, started }
     }
 
-    pub(super) async fn expire_directories(&self) {
+    /// Deletes directories as their TTLs run out. A member runs this for as long as it serves.
+    pub(crate) async fn expire_directories(&self) {
         expiry::run(Store::as_member(self.service.clone()), &*self.host).await;
     }
 
-    pub(super) async fn serve(
-        &self,
-        caller: Caller,
-        head: Parts,
-        body: Incoming,
-    ) -> Response<Body> {
+    async fn serve(&self, caller: Caller, head: Parts, body: Body) -> Response<Body> {
         let Some((route, methods)) = Route::at(head.uri.path()) else {
             if head.uri.path().starts_with("/v2/auth") {
                 let advice = "v2 has no users of its own here: manage them through the v3 API";
@@ -113,7 +119,7 @@ impl View {
         store: &Store,
         route: Route<'_>,
         head: &Parts,
-        body: Incoming,
+        body: Body,
     ) -> KeyResult<Response<Body>> {
         let body = self.read_body(body).await?;
         if !self.host.status().auth_enabled {
@@ -127,7 +133,7 @@ impl View {
         }
     }
 
-    async fn read_body(&self, body: Incoming) -> KeyResult<Bytes> {
+    async fn read_body(&self, body: Body) -> KeyResult<Bytes> {
         match timeout(BODY_TIMEOUT, net::read_request(body, self.max_body_bytes)).await {
             Ok(Ok(body)) => Ok(body),
             Ok(Err(failure @ ReadBodyError::TooLarge(_))) => Err(error::TOO_LARGE.because(failure)),
