@@ -3,6 +3,7 @@
 mod access;
 mod caller;
 mod connection;
+mod context;
 mod gateway;
 mod grpc;
 mod health;

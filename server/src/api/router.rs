@@ -7,14 +7,14 @@ use futures_util::future::Either;
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 
-use super::connection::Connection;
+use super::context::ConnectionContext;
 use super::grpc::{self, ResponseBody};
 use super::{Routes, access, gateway, health, respond};
 use crate::metrics;
 use crate::net::{self, Body};
 
 pub(super) fn route(
-    connection: Arc<Connection>,
+    connection: Arc<ConnectionContext>,
     mut request: Request<Incoming>,
 ) -> impl Future<Output = Response<ResponseBody>> {
     access::disown_unlisted_origin(&connection.api.settings, request.headers_mut());
@@ -27,7 +27,7 @@ pub(super) fn route(
     }))
 }
 
-async fn serve_http(connection: &Connection, request: Request<Incoming>) -> Response<Body> {
+async fn serve_http(connection: &ConnectionContext, request: Request<Incoming>) -> Response<Body> {
     let settings = &connection.api.settings;
     match connection.routes {
         Routes::All | Routes::HttpOnly => {}
@@ -60,7 +60,7 @@ fn signed(mut response: Response<Body>) -> Response<Body> {
 }
 
 /// The routes that need no credentials and change nothing.
-async fn observe(connection: &Connection, request: &http::request::Parts) -> Response<Body> {
+async fn observe(connection: &ConnectionContext, request: &http::request::Parts) -> Response<Body> {
     let service = &*connection.api.service;
     let (path, member_metrics) = match (request.uri.path(), service.member_metrics()) {
         ("/proxy/health", Some(_)) => ("/health", None),

@@ -1,29 +1,29 @@
 //! The calling side of the peer routes that are not raft's.
 
-use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::AUTHORIZATION;
-use http::{Method, Request, Response, StatusCode};
+use http::{Method, Request, StatusCode};
 use prost::Message;
 use quorate_proto::etcdserverpb::{
     HashKvResponse, LeaseKeepAliveRequest, LeaseKeepAliveResponse, LeaseTimeToLiveRequest,
     LeaseTimeToLiveResponse,
 };
 use quorate_proto::leasepb::{LeaseInternalRequest, LeaseInternalResponse};
-use quorate_proto::{MemberInfo, RpcError, error};
+use quorate_proto::{MemberInfo, error};
 use serde::de::DeserializeOwned;
 use tokio::time::error::Elapsed;
 use tokio::time::timeout;
 
+use super::exchange::{Answer, PeerError, exchange, request};
 use super::founding::Mark;
 use super::handshake::{self, CLUSTER_ID, excerpt, id_header};
 use super::hash_json::{HashReply, Revision};
-use super::transport::Local;
+use super::local::Local;
 use super::{Transport, path, refusal};
-use crate::net::{self, Body, Dialer, HttpClient, HttpError, Url};
+use crate::net::{self, Body, Dialer, HttpClient, Url};
 use crate::service::Versions;
 
 /// etcd's limit, which the keys of one lease can approach.
@@ -31,40 +31,6 @@ const MAX_ANSWER_BYTES: usize = 100 << 20;
 
 /// A last resort, with room for hashing a large store. A caller in a hurry sets its own deadline.
 const CALL_TIMEOUT: Duration = Duration::from_secs(120);
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum PeerError {
-    /// The peer's considered answer, which another attempt would not change.
-    #[error(transparent)]
-    Refused(RpcError),
-    /// The peer certainly did nothing: it was not reached, or is not the one to ask.
-    #[error("{0}")]
-    NotTaken(String),
-    /// No answer, or none that makes sense. The text names the URL and the cause.
-    #[error("{0}")]
-    Failed(String),
-}
-
-impl PeerError {
-    pub(super) fn at(url: &Url, cause: impl Display) -> Self {
-        Self::Failed(format!("{url}: {cause}"))
-    }
-
-    pub(super) fn unexpected(url: &Url, answer: &Answer) -> Self {
-        Self::at(url, format_args!("it answered {}: {:?}", answer.status(), excerpt(answer.body())))
-    }
-}
-
-impl From<HttpError> for PeerError {
-    fn from(error: HttpError) -> Self {
-        match error {
-            HttpError::Dial(_) => Self::NotTaken(error.to_string()),
-            HttpError::Broken { .. } => Self::Failed(error.to_string()),
-        }
-    }
-}
-
-type Answer = Response<Bytes>;
 
 #[derive(Clone)]
 pub(crate) struct PeerClient {
@@ -199,23 +165,6 @@ impl PeerClient {
         let answer = timeout(CALL_TIMEOUT, exchange(&self.http, url, request, MAX_ANSWER_BYTES));
         answer.await.map_err(|_| PeerError::at(url, "no answer in time"))?
     }
-}
-
-pub(super) fn request(method: Method, path: &str, body: Body) -> Result<Request<Body>, PeerError> {
-    let request = Request::builder().method(method).uri(path).body(body);
-    request.map_err(|cause| PeerError::Failed(format!("{path:?}: {cause}")))
-}
-
-pub(super) async fn exchange(
-    http: &HttpClient,
-    url: &Url,
-    request: Request<Body>,
-    max_answer_bytes: usize,
-) -> Result<Answer, PeerError> {
-    let response = http.request(url, request).await;
-    let (head, body) = response.map_err(PeerError::from)?.into_parts();
-    let body = net::read_limited(body, max_answer_bytes).await;
-    Ok(Response::from_parts(head, body.map_err(|cause| PeerError::at(url, cause))?))
 }
 
 fn accepted(url: &Url, answer: &Answer) -> Result<(), PeerError> {

@@ -4,7 +4,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use semver::Version;
 
-use super::{Founding, Mark, TransportSettings};
+use super::{Founding, Mark};
+use crate::net::Url;
 
 pub(super) const CLUSTER_ID: HeaderName = HeaderName::from_static("x-etcd-cluster-id");
 pub(super) const RAFT_TO: HeaderName = HeaderName::from_static("x-raft-to");
@@ -61,11 +62,11 @@ pub(super) struct Handshake {
 }
 
 impl Handshake {
-    pub(super) fn new(settings: &TransportSettings) -> Self {
-        let urls: Vec<_> = settings.peer_urls.iter().map(ToString::to_string).collect();
+    pub(super) fn new(member_id: u64, cluster_id: u64, peer_urls: &[Url]) -> Self {
+        let urls: Vec<_> = peer_urls.iter().map(ToString::to_string).collect();
         Self {
-            member_id: settings.member_id,
-            cluster_id: settings.cluster_id,
+            member_id,
+            cluster_id,
             founding: Mutex::default(),
             peer_urls: urls.join(",").try_into().ok(),
             version: Mutex::new(FIRST_ANNOUNCED),

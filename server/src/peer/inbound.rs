@@ -12,9 +12,9 @@ use tokio::time::{sleep, timeout};
 
 use super::frames::{self, BadMessage, Frames, MAX_MESSAGE_BYTES};
 use super::handshake::{self, RAFT_TO, Stranger, id_header};
+use super::local::Local;
 use super::remote::Remote;
 use super::response::ResponseReader;
-use super::transport::Local;
 use super::{Mark, PeerEvent, path};
 use crate::net::{Alpn, DialError, Dialer, Stream, Url};
 

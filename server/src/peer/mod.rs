@@ -4,14 +4,18 @@
 //! messages from the endless response. Until it has been dialed, a sender falls back on POSTs.
 
 mod client;
+mod event;
+mod exchange;
 mod founding;
 mod frames;
 mod handshake;
 mod hash_json;
 mod host;
 mod inbound;
+mod local;
 mod outbox;
 mod post;
+mod post_queue;
 mod refusal;
 mod remote;
 mod response;
@@ -23,13 +27,15 @@ mod transport;
 
 use std::time::Duration;
 
-pub(crate) use client::{PeerClient, PeerError};
+pub(crate) use client::PeerClient;
+pub(crate) use event::PeerEvent;
+pub(crate) use exchange::PeerError;
 pub(crate) use founding::{Founding, Mark};
 pub(crate) use handshake::cluster_id_in;
 pub(crate) use host::{PeerHost, SnapshotBody};
 pub(crate) use path::EXTENSION as EXTENSION_PATH;
 pub(crate) use routes::serve_connection;
-pub(crate) use transport::{PeerEvent, Transport, TransportSettings};
+pub(crate) use transport::{Transport, TransportSettings};
 
 /// A third of the five idle seconds after which a peer may give up on a stream.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(1666);

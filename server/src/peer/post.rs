@@ -10,21 +10,19 @@ use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
-use prost::Message as _;
 use quorate_proto::raftpb::Message;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::client::{exchange, request};
+use super::exchange::{exchange, request};
+use super::local::Local;
+use super::post_queue::Post;
 use super::refusal::REMOVED_SENDER;
 use super::remote::Remote;
-use super::transport::Local;
 use super::{PeerError, PeerEvent, SNAPSHOT_PATIENCE, frames, path};
 use crate::metrics;
 use crate::net::{self, Body};
 
-const QUEUED_POSTS: usize = 64;
-const QUEUED_POST_BYTES: usize = 16 << 20;
 const CONCURRENT_POSTS: usize = 4;
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 const PROBE_INTERVAL: Duration = Duration::from_secs(4);
@@ -32,30 +30,6 @@ const MAX_CLOCK_DRIFT: Duration = Duration::from_secs(1);
 
 /// A receiver that is still heard from gets a second more to load each this much of a snapshot.
 const SLOWEST_LOAD_BYTES_PER_SECOND: u64 = 2 << 20;
-
-/// An encoded message, and its share of `QUEUED_POST_BYTES`.
-pub(super) struct Post(Bytes, OwnedSemaphorePermit);
-
-pub(super) struct PostQueue {
-    posts: mpsc::Sender<Post>,
-    room: Arc<Semaphore>,
-}
-
-impl PostQueue {
-    pub(super) fn new() -> (Self, mpsc::Receiver<Post>) {
-        let (posts, queued) = mpsc::channel(QUEUED_POSTS);
-        (Self { posts, room: Arc::new(Semaphore::new(QUEUED_POST_BYTES)) }, queued)
-    }
-
-    /// False if the queue is full.
-    pub(super) fn push(&self, message: &Message) -> bool {
-        let bytes = message.encoded_len().min(QUEUED_POST_BYTES) as u32;
-        let room = self.room.clone().try_acquire_many_owned(bytes);
-        let (Ok(room), Ok(slot)) = (room, self.posts.try_reserve()) else { return false };
-        slot.send(Post(message.encode_to_vec().into(), room));
-        true
-    }
-}
 
 pub(super) async fn deliver(
     local: Arc<Local>,

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
 use super::outbox::{NotQueued, Outbox, StreamKind};
-use super::post::PostQueue;
+use super::post_queue::PostQueue;
 use super::throttle::Throttle;
 use crate::metrics;
 use crate::net::Url;

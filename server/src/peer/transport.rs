@@ -14,11 +14,11 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::handshake::Handshake;
-use super::post::{self, PostQueue};
+use super::local::Local;
+use super::post_queue::PostQueue;
 use super::remote::Remote;
 use super::throttle::Throttle;
-use super::{Founding, PeerError, inbound};
-use crate::metrics;
+use super::{Founding, PeerError, PeerEvent, inbound, post};
 use crate::net::{Dialer, HttpClient, Url};
 
 /// The most senders to keep a way back to that no membership names.
@@ -34,46 +34,6 @@ pub(crate) struct TransportSettings {
     pub write_timeout: Duration,
     /// Where open streams of messages are read and written, so that none changes threads.
     pub raft_runtime: Handle,
-}
-
-#[derive(Debug, PartialEq)]
-pub(crate) enum PeerEvent {
-    /// All that one read held. Each is to this member, and of a type that travels between members.
-    /// `from` is the sender, except in what raft forwards: proposals, reads and transfer requests.
-    Messages(Vec<raftpb::Message>),
-    /// A message to this peer was dropped.
-    Unreachable(u64),
-    /// Its stream closed and a redial was refused.
-    Down(u64),
-    /// This peer says that this member has been removed.
-    RemovedBy(u64),
-    /// The same, by `--force-new-cluster`.
-    DroppedBy(u64),
-}
-
-/// This member's end of every link.
-pub(super) struct Local {
-    pub handshake: Handshake,
-    pub read_timeout: Duration,
-    pub write_timeout: Duration,
-    pub raft_runtime: Handle,
-    pub dialer: Dialer,
-    pub http: HttpClient,
-    pub events: mpsc::Sender<PeerEvent>,
-    pub stop: CancellationToken,
-    /// For requests that no known peer made.
-    pub stranger_log: Throttle,
-}
-
-impl Local {
-    pub(super) async fn report(&self, event: PeerEvent) {
-        if let PeerEvent::Messages(messages) = &event {
-            let appends = messages.iter().filter(|it| it.r#type() == raftpb::MessageType::MsgApp);
-            metrics::APPENDS_RECEIVED.inc_by(appends.count() as u64);
-        }
-        // Without a receiver, every task is about to be stopped.
-        let _ = self.events.send(event).await;
-    }
 }
 
 /// How this member knows of another, from least to best.
@@ -118,7 +78,7 @@ impl Transport {
         events: mpsc::Sender<PeerEvent>,
     ) -> Self {
         let local = Arc::new(Local {
-            handshake: Handshake::new(&settings),
+            handshake: Handshake::new(settings.member_id, settings.cluster_id, &settings.peer_urls),
             read_timeout: settings.read_timeout,
             write_timeout: settings.write_timeout,
             raft_runtime: settings.raft_runtime,

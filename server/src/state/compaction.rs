@@ -4,11 +4,10 @@
 use quorate_proto::error;
 
 use super::hash::CompactionHash;
-use super::history::{History, NEVER_COMPACTED, stored_bytes};
+use super::history::{NEVER_COMPACTED, stored_bytes};
 use super::record::{Record, RowKey};
 use super::rows::{FINISHED_COMPACTION, SCHEDULED_COMPACTION, compaction_mark};
 use super::{Change, Effect, RpcResult, State, View};
-use crate::background;
 
 /// How far the freeing of compacted records has got.
 #[derive(Clone, Copy)]
@@ -30,19 +29,6 @@ impl Default for Trim {
     }
 }
 
-impl History {
-    fn compacted_events(&self, first: RowKey) -> impl Iterator<Item = &Record> {
-        self.events_from(first).take_while(|event| event.mod_revision() <= self.compacted)
-    }
-
-    /// What no read needs because of a compacted event: the record that it replaced and, if it is
-    /// a deletion, the event itself. One exactly at the compaction revision stays for watchers.
-    fn made_obsolete_by<'a>(&'a self, event: &'a Record) -> impl Iterator<Item = &'a Record> {
-        let is_spent = event.is_tombstone() && event.mod_revision() < self.compacted;
-        self.predecessor(event).into_iter().chain(is_spent.then_some(event))
-    }
-}
-
 impl View {
     /// The newest compaction whose records are all freed, or -1.
     pub(crate) fn trimmed_revision(&self) -> i64 {
@@ -59,30 +45,6 @@ impl View {
     pub(crate) fn history_floor(&self) -> i64 {
         self.trim.started
     }
-
-    /// The records in revision order, without those that trimming has yet to free.
-    pub(super) fn retained_records(&self) -> impl Iterator<Item = &Record> {
-        let history = &self.history;
-        let pending = self.trim.next.into_iter().flat_map(|next| history.compacted_events(next));
-        let obsolete = pending.flat_map(|event| history.made_obsolete_by(event));
-        let give_way = |_: &&Record| background::give_way();
-        let all = history.events_from(RowKey::default());
-        without(all.inspect(give_way), obsolete.inspect(give_way))
-    }
-}
-
-/// `records`, which are in revision order, less the `unwanted`, which are in any order.
-pub(super) fn without<'a>(
-    records: impl Iterator<Item = &'a Record>,
-    unwanted: impl Iterator<Item = &'a Record>,
-) -> impl Iterator<Item = &'a Record> {
-    let mut unwanted: Vec<RowKey> = unwanted.map(|record| *record.row_key()).collect();
-    unwanted.sort_unstable();
-    let mut unwanted = unwanted.into_iter().peekable();
-    records.filter(move |record| {
-        while unwanted.next_if(|row| row < record.row_key()).is_some() {}
-        unwanted.peek() != Some(record.row_key())
-    })
 }
 
 impl State {

@@ -8,7 +8,6 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len, message};
 
 use super::Record;
-use super::outcome::Fields;
 
 const PIECE_BYTES: usize = 64 << 10;
 
@@ -24,6 +23,14 @@ pub(super) struct Encoding {
     lists: VecDeque<RecordList>,
     /// The encoded size of the records not yet sent.
     record_bytes: usize,
+}
+
+/// Which fields of its records a reply shows.
+#[derive(Clone, Copy)]
+pub(super) enum Fields {
+    All,
+    NoValue,
+    NoValueOrLease,
 }
 
 /// A repeated `KeyValue` field.

@@ -6,8 +6,8 @@ use std::fmt;
 use crc32c::{crc32c, crc32c_append};
 use quorate_proto::{Bucket, error};
 
-use super::compaction::without;
 use super::key_range::Span;
+use super::retained::without;
 use super::rows::{APPLIED_INDEX, APPLIED_TERM, STORAGE_VERSION};
 use super::{Record, RpcResult, View};
 

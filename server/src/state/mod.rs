@@ -22,6 +22,7 @@ mod outcome;
 mod range;
 mod range_stream;
 mod record;
+mod retained;
 mod rows;
 mod stray_bytes;
 #[cfg(test)]

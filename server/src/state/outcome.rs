@@ -6,7 +6,7 @@ use quorate_proto::etcdserverpb::{AlarmMember, Member, ResponseHeader};
 
 use super::Record;
 use super::auth::AuthOutcome;
-use super::encoding::Encoding;
+use super::encoding::{Encoding, Fields};
 
 pub(crate) struct Outcome {
     pub revision: i64,
@@ -40,14 +40,6 @@ pub(crate) struct RangeResult {
     pub(super) fields: Fields,
     pub more: bool,
     pub count: usize,
-}
-
-/// Which fields of its records a reply shows.
-#[derive(Clone, Copy)]
-pub(super) enum Fields {
-    All,
-    NoValue,
-    NoValueOrLease,
 }
 
 pub(crate) struct TxnResult {

@@ -5,8 +5,9 @@ use std::cmp::Ordering;
 use quorate_proto::etcdserverpb::RangeRequest;
 use quorate_proto::etcdserverpb::range_request::{SortOrder, SortTarget};
 
+use super::encoding::Fields;
 use super::key_range::Span;
-use super::outcome::{Fields, RangeResult};
+use super::outcome::RangeResult;
 use super::{Record, RpcResult, View};
 
 impl View {

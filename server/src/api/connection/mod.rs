@@ -17,11 +17,9 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -29,6 +27,7 @@ use tracing::debug;
 
 use self::calls::{Calls, Spawner};
 use self::wire::Wire;
+use super::context::ConnectionContext;
 use super::{Api, ApiSettings, Routes, router};
 use crate::net::{BoxError, ConnectionInfo};
 
@@ -51,16 +50,6 @@ const HEADER_LIST_BYTES: u32 = 256 << 10;
 /// which one expired deadline reaches in a busy client.
 const EARLY_CANCELLATIONS: usize = 1 << 16;
 
-/// What the requests of one connection share.
-pub(super) struct Connection {
-    pub api: Arc<Api>,
-    pub info: ConnectionInfo,
-    pub routes: Routes,
-    pub stop: CancellationToken,
-    /// What takes the connection over from HTTP, after an upgrade.
-    sequel: Mutex<Option<BoxFuture<'static, ()>>>,
-}
-
 impl Api {
     /// Serves one connection until it closes. On `stop`, the client is told to go away and the
     /// calls under way may finish.
@@ -74,67 +63,60 @@ impl Api {
         let wire = Wire::new(stream);
         let remote = info.remote.map(tracing::field::display);
         // A token of its own keeps each poll off a lock that all connections share.
-        let (stop, sequel) = (stop.child_token(), Mutex::default());
-        let connection = Arc::new(Connection { api: self, info, routes, stop, sequel });
+        let connection = Arc::new(ConnectionContext::new(self, info, routes, stop.child_token()));
         tokio::select! {
             biased;
-            ended = connection.serve(&wire) => if let Err(error) = ended {
+            ended = serve(&connection, &wire) => if let Err(error) = ended {
                 debug!(remote, %error, "client connection failed");
             },
-            () = connection.overstays(&wire) => debug!(remote, "closing a silent connection"),
+            () = overstays(&connection.stop, &wire) => debug!(remote, "closing a silent connection"),
         }
         _ = timeout(CLOSE_TIMEOUT, wire.close()).await;
     }
 }
 
-impl Connection {
-    pub(super) fn continue_with(&self, sequel: impl Future<Output = ()> + Send + 'static) {
-        *self.sequel.lock() = Some(sequel.boxed());
-    }
+async fn serve<S>(connection: &Arc<ConnectionContext>, wire: &Wire<S>) -> Result<(), BoxError>
+where
+    S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
+{
+    let mut calls = Calls::default();
+    let builder = protocols(&connection.api.settings, calls.spawner());
+    let service =
+        service_fn(|request| router::route(connection.clone(), request).map(Ok::<_, Infallible>));
+    let mut protocol =
+        pin!(builder.serve_connection_with_upgrades(TokioIo::new(wire.clone()), service));
+    let mut stopping = pin!(Some(connection.stop.cancelled()));
 
-    async fn serve<S>(self: &Arc<Self>, wire: &Wire<S>) -> Result<(), BoxError>
-    where
-        S: AsyncRead + AsyncWrite + Send + Unpin + 'static,
-    {
-        let mut calls = Calls::default();
-        let builder = protocols(&self.api.settings, calls.spawner());
-        let service =
-            service_fn(|request| router::route(self.clone(), request).map(Ok::<_, Infallible>));
-        let mut protocol =
-            pin!(builder.serve_connection_with_upgrades(TokioIo::new(wire.clone()), service));
-        let mut stopping = pin!(Some(self.stop.cancelled()));
-
-        poll_fn(|cx| {
-            if stopping.as_mut().as_pin_mut().is_some_and(|stop| stop.poll(cx).is_ready()) {
-                stopping.set(None);
-                protocol.as_mut().graceful_shutdown();
-            }
-            let mut ended = protocol.as_mut().poll(cx);
-            if ended.is_pending() && calls.advance(cx) {
-                ended = protocol.as_mut().poll(cx);
-            }
-            if calls.has_new() {
-                cx.waker().wake_by_ref();
-            }
-            send_gathered(wire, cx, ended)
-        })
-        .await?;
-
-        let Some(mut sequel) = self.sequel.lock().take() else { return Ok(()) };
-        poll_fn(|cx| {
-            let ended = sequel.poll_unpin(cx).map(Ok);
-            send_gathered(wire, cx, ended)
-        })
-        .await
-    }
-
-    async fn overstays<S>(&self, wire: &Wire<S>) {
-        if timeout(GREETING_TIMEOUT, self.stop.cancelled()).await.is_err() && !wire.was_greeted() {
-            return;
+    poll_fn(|cx| {
+        if stopping.as_mut().as_pin_mut().is_some_and(|stop| stop.poll(cx).is_ready()) {
+            stopping.set(None);
+            protocol.as_mut().graceful_shutdown();
         }
-        self.stop.cancelled().await;
-        sleep(DRAIN_TIMEOUT).await;
+        let mut ended = protocol.as_mut().poll(cx);
+        if ended.is_pending() && calls.advance(cx) {
+            ended = protocol.as_mut().poll(cx);
+        }
+        if calls.has_new() {
+            cx.waker().wake_by_ref();
+        }
+        send_gathered(wire, cx, ended)
+    })
+    .await?;
+
+    let Some(mut sequel) = connection.take_sequel() else { return Ok(()) };
+    poll_fn(|cx| {
+        let ended = sequel.poll_unpin(cx).map(Ok);
+        send_gathered(wire, cx, ended)
+    })
+    .await
+}
+
+async fn overstays<S>(stop: &CancellationToken, wire: &Wire<S>) {
+    if timeout(GREETING_TIMEOUT, stop.cancelled()).await.is_err() && !wire.was_greeted() {
+        return;
     }
+    stop.cancelled().await;
+    sleep(DRAIN_TIMEOUT).await;
 }
 
 /// Passes `ended` on, unless the socket has failed.

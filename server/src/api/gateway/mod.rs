@@ -18,12 +18,15 @@ use quorate_proto::{Code, Method, RpcError, Shape};
 use serde_json::json;
 
 use self::input::Input;
-use super::connection::Connection;
+use super::context::ConnectionContext;
 use super::{Api, caller, grpc, respond};
 use crate::net::Body;
 use crate::service::{Caller, Replies, RpcResult};
 
-pub(super) async fn serve(connection: &Connection, request: Request<Incoming>) -> Response<Body> {
+pub(super) async fn serve(
+    connection: &ConnectionContext,
+    request: Request<Incoming>,
+) -> Response<Body> {
     let api = &connection.api;
     if !api.settings.gateway {
         let advice = "the JSON gateway is off: start with --enable-grpc-gateway=true";

@@ -26,7 +26,7 @@ use tokio_util::io::InspectReader;
 
 use super::input::Input;
 use super::{error_body, split, stream_error, through_first_error, transcode};
-use crate::api::connection::Connection;
+use crate::api::context::ConnectionContext;
 use crate::api::{Api, SKIP_COMMON_NAME, access, caller, respond};
 use crate::net::{self, Body, Unfinished};
 use crate::service::{Caller, RpcResult};
@@ -47,7 +47,7 @@ pub(super) fn is_requested(headers: &HeaderMap) -> bool {
 
 /// Answers the handshake, and leaves the call for the connection to run once HTTP has ended.
 pub(super) fn accept(
-    connection: &Connection,
+    connection: &ConnectionContext,
     mut request: Request<Incoming>,
     method: Method,
     deadline: Option<Duration>,

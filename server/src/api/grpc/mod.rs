@@ -15,7 +15,7 @@ use quorate_proto::{Code, Method, RpcError, Shape};
 
 use self::inbound::Inbound;
 use self::outbound::Outbound;
-use super::connection::Connection;
+use super::context::ConnectionContext;
 use super::{Routes, caller};
 use crate::net::grpc_frame;
 use crate::service::{Caller, RpcResult};
@@ -33,7 +33,7 @@ pub(super) fn is_call<B>(request: &Request<B>) -> bool {
 /// The request's head is read before the future is made. It would pin the buffer that it came in,
 /// and hyper moves the future several times, so its size counts.
 pub(super) fn serve(
-    connection: Arc<Connection>,
+    connection: Arc<ConnectionContext>,
     request: Request<Incoming>,
 ) -> impl Future<Output = Response<ResponseBody>> {
     let is_post = request.method() == http::Method::POST;
@@ -51,7 +51,7 @@ pub(super) fn serve(
 }
 
 struct Call {
-    connection: Arc<Connection>,
+    connection: Arc<ConnectionContext>,
     /// The path, if it is none of etcd's.
     method: Result<Method, String>,
     caller: Caller,
@@ -60,7 +60,10 @@ struct Call {
 }
 
 impl Call {
-    fn accept(connection: Arc<Connection>, request: Request<Incoming>) -> RpcResult<Box<Self>> {
+    fn accept(
+        connection: Arc<ConnectionContext>,
+        request: Request<Incoming>,
+    ) -> RpcResult<Box<Self>> {
         if matches!(connection.routes, Routes::HttpOnly | Routes::MetricsOnly) {
             let advice = "this port serves no gRPC: connect to one of --listen-client-urls";
             return Err(RpcError::new(Code::Unimplemented, advice));
@@ -107,7 +110,7 @@ async fn answer(call: RpcResult<Box<Call>>) -> RpcResult<Outbound> {
 }
 
 async fn call_outside_etcd(
-    connection: &Connection,
+    connection: &ConnectionContext,
     path: &str,
     inbound: &mut Inbound,
 ) -> RpcResult<Outbound> {

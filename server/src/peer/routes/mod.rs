@@ -22,9 +22,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
+use super::local::Local;
 use super::outbox::StreamKind;
 use super::post::Probe;
-use super::transport::Local;
 use super::{PeerHost, Transport, path, refusal};
 use crate::net::{self, Body, ConnectionInfo, Stream};
 
