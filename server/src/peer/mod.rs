@@ -13,13 +13,13 @@ mod hash_json;
 mod host;
 mod inbound;
 mod local;
-mod outbox;
 mod post;
 mod post_queue;
 mod refusal;
 mod remote;
 mod response;
 mod routes;
+mod stream_queue;
 #[cfg(test)]
 mod tests;
 mod throttle;

@@ -11,8 +11,8 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use super::outbox::{NotQueued, Outbox, StreamKind};
 use super::post_queue::PostQueue;
+use super::stream_queue::{NotQueued, StreamKind, StreamQueue};
 use super::throttle::Throttle;
 use crate::metrics;
 use crate::net::Url;
@@ -37,7 +37,7 @@ pub(super) struct Remote {
     /// The first is the one in use.
     urls: Mutex<Vec<Url>>,
     /// By `StreamKind`.
-    outboxes: Mutex<[Option<Arc<Outbox>>; 2]>,
+    streams: Mutex<[Option<Arc<StreamQueue>>; 2]>,
     pub receive_log: Throttle,
     pub send_log: Throttle,
 }
@@ -57,7 +57,7 @@ impl Remote {
             active: metrics::ACTIVE_PEERS.with_label_values(&[&local_label, &label]),
             activity: Mutex::new((false, Instant::now())),
             urls: Mutex::default(),
-            outboxes: Mutex::default(),
+            streams: Mutex::default(),
             receive_log: Throttle::default(),
             send_log: Throttle::default(),
             label,
@@ -69,8 +69,8 @@ impl Remote {
         if message.r#type() == MessageType::MsgApp {
             self.appends_sent.inc();
         }
-        let queued = match &self.outboxes.lock()[StreamKind::Message as usize] {
-            Some(outbox) => outbox.push(message),
+        let queued = match &self.streams.lock()[StreamKind::Message as usize] {
+            Some(queue) => queue.push(message),
             None => Err(NotQueued::Closed),
         };
         match queued {
@@ -89,8 +89,8 @@ impl Remote {
         self.losses.notify_one();
     }
 
-    pub(super) fn attach(&self, kind: StreamKind, outbox: Arc<Outbox>) {
-        if let Some(replaced) = self.outboxes.lock()[kind as usize].replace(outbox) {
+    pub(super) fn attach(&self, kind: StreamKind, queue: Arc<StreamQueue>) {
+        if let Some(replaced) = self.streams.lock()[kind as usize].replace(queue) {
             replaced.abort();
         }
     }
@@ -98,7 +98,7 @@ impl Remote {
     /// Stops all work for this peer, but lets it have what is already queued on its stream.
     pub(super) fn retire(&self) {
         self.stop.cancel();
-        self.outboxes.lock().iter().flatten().for_each(|outbox| outbox.finish());
+        self.streams.lock().iter().flatten().for_each(|queue| queue.finish());
         // Otherwise every ID that ever called would stay in the metrics.
         let by_peer = [
             &metrics::PEER_SENT_BYTES,

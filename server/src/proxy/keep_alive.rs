@@ -7,7 +7,7 @@ use bytes::Bytes;
 use quorate_proto::Method;
 use quorate_proto::etcdserverpb::{LeaseKeepAliveRequest, LeaseKeepAliveResponse};
 
-use super::relay::{Conversation, Outbox};
+use super::relay::{Conversation, RelayQueues};
 use super::upstream::Upstream;
 use crate::service::{RpcResult, decode};
 
@@ -25,14 +25,14 @@ impl Conversation for KeepAlives {
         self.unanswered.len() < MAX_UNANSWERED
     }
 
-    fn on_request(&mut self, request: Bytes, out: &mut Outbox) -> RpcResult<()> {
+    fn on_request(&mut self, request: Bytes, out: &mut RelayQueues) -> RpcResult<()> {
         let request = decode(request)?;
         out.ask(&request);
         self.unanswered.push_back(request);
         Ok(())
     }
 
-    fn on_reply(&mut self, reply: Bytes, out: &mut Outbox) -> RpcResult<()> {
+    fn on_reply(&mut self, reply: Bytes, out: &mut RelayQueues) -> RpcResult<()> {
         let LeaseKeepAliveResponse { id, .. } = decode(reply.clone())?;
         if let Some(answered) = self.unanswered.iter().position(|request| request.id == id) {
             self.unanswered.remove(answered);
@@ -41,7 +41,7 @@ impl Conversation for KeepAlives {
         Ok(())
     }
 
-    fn resume(&mut self, _: &Arc<Upstream>, out: &mut Outbox) {
+    fn resume(&mut self, _: &Arc<Upstream>, out: &mut RelayQueues) {
         self.unanswered.iter().for_each(|request| out.ask(request));
     }
 

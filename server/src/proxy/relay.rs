@@ -31,17 +31,17 @@ pub(super) trait Conversation: Send + 'static {
         true
     }
 
-    fn on_request(&mut self, request: Bytes, out: &mut Outbox) -> RpcResult<()>;
+    fn on_request(&mut self, request: Bytes, out: &mut RelayQueues) -> RpcResult<()>;
 
-    fn on_reply(&mut self, reply: Bytes, out: &mut Outbox) -> RpcResult<()>;
+    fn on_reply(&mut self, reply: Bytes, out: &mut RelayQueues) -> RpcResult<()>;
 
     /// Ready when it has taken a step on news from somewhere other than this stream.
-    fn poll_aside(&mut self, _: &mut Context<'_>, _: &mut Outbox) -> Poll<RpcResult<()>> {
+    fn poll_aside(&mut self, _: &mut Context<'_>, _: &mut RelayQueues) -> Poll<RpcResult<()>> {
         Poll::Pending
     }
 
     /// Tells a new member all that it needs to take over.
-    fn resume(&mut self, member: &Arc<Upstream>, out: &mut Outbox);
+    fn resume(&mut self, member: &Arc<Upstream>, out: &mut RelayQueues);
 
     /// Whether the stream ends, given that the client has finished sending.
     fn is_complete(&self) -> bool;
@@ -49,14 +49,14 @@ pub(super) trait Conversation: Send + 'static {
 
 /// Nothing more is read while either queue has messages for its reader, which is what bounds them.
 #[derive(Default)]
-pub(super) struct Outbox {
+pub(super) struct RelayQueues {
     pub for_member: VecDeque<Bytes>,
     pub for_client: VecDeque<Bytes>,
     /// Follows the replies that are queued.
     pub end: Option<RpcError>,
 }
 
-impl Outbox {
+impl RelayQueues {
     pub(super) fn ask(&mut self, request: &impl Message) {
         self.for_member.push_back(request.encode_to_vec().into());
     }
@@ -72,7 +72,7 @@ pub(super) async fn open<C: Conversation>(
     requests: Requests,
     mut conversation: C,
 ) -> RpcResult<Replies> {
-    let (link, mut out) = (Link::open(&proxy, C::METHOD, &caller).await?, Outbox::default());
+    let (link, mut out) = (Link::open(&proxy, C::METHOD, &caller).await?, RelayQueues::default());
     conversation.resume(&link.upstream, &mut out);
     let relay =
         Relay { proxy, caller, requests: requests.fuse(), conversation, out, link, failures: 0 };
@@ -87,7 +87,7 @@ struct Relay<C> {
     caller: Caller,
     requests: stream::Fuse<Requests>,
     conversation: C,
-    out: Outbox,
+    out: RelayQueues,
     link: Link,
     /// Since the last link that settled.
     failures: usize,

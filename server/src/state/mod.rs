@@ -23,6 +23,7 @@ mod range;
 mod range_stream;
 mod record;
 mod retained;
+mod revision_writer;
 mod rows;
 mod stray_bytes;
 #[cfg(test)]
@@ -31,7 +32,6 @@ mod tree;
 mod txn;
 mod v2_store;
 mod view;
-mod write;
 
 pub(crate) use alarm::has_only_nested_puts;
 pub(crate) use apply::{LocalRules, State};

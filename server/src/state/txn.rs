@@ -16,7 +16,7 @@ use super::outcome::{Body, Outcome, TxnResult};
 use super::{Record, RpcResult, View};
 
 /// The operations that a txn's compares chose. None of them can fail.
-pub(super) struct Plan<'a> {
+pub(super) struct TxnPlan<'a> {
     pub succeeded: bool,
     pub steps: Vec<Step<'a>>,
 }
@@ -25,13 +25,13 @@ pub(super) enum Step<'a> {
     Range(&'a RangeRequest),
     Put(&'a PutRequest),
     DeleteRange(&'a DeleteRangeRequest),
-    Txn(Plan<'a>),
+    Txn(TxnPlan<'a>),
 }
 
 impl View {
     /// Runs a txn for which `check::is_read_only` holds.
     pub(crate) fn read_only_txn(&self, txn: &TxnRequest) -> RpcResult<TxnResult> {
-        let Plan { succeeded, steps } = self.plan(txn)?;
+        let TxnPlan { succeeded, steps } = self.plan(txn)?;
         let responses = steps.iter().filter_map(|step| match step {
             Step::Range(request) => Some(self.planned_range(request)),
             _ => None,
@@ -57,7 +57,7 @@ impl View {
             && both_branches(txn).any(|op| matches!(op, Request::RequestRange(_)))
     }
 
-    pub(super) fn plan<'a>(&self, txn: &'a TxnRequest) -> RpcResult<Plan<'a>> {
+    pub(super) fn plan<'a>(&self, txn: &'a TxnRequest) -> RpcResult<TxnPlan<'a>> {
         let succeeded = txn.compare.iter().all(|compare| self.holds(compare));
         let ops = if succeeded { &txn.success } else { &txn.failure };
         let steps = ops.iter().filter_map(|op| op.request.as_ref()).map(|op| match op {
@@ -66,7 +66,7 @@ impl View {
             Request::RequestDeleteRange(delete) => Ok(Step::DeleteRange(delete)),
             Request::RequestTxn(nested) => self.plan(&nested.0).map(Step::Txn),
         });
-        Ok(Plan { succeeded, steps: steps.collect::<RpcResult<_>>()? })
+        Ok(TxnPlan { succeeded, steps: steps.collect::<RpcResult<_>>()? })
     }
 
     pub(super) fn planned_range(&self, request: &RangeRequest) -> Outcome {

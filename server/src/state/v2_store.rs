@@ -31,7 +31,7 @@ pub(crate) enum V2StoreError {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Store {
+struct V2Store {
     root: Node,
 }
 
@@ -111,12 +111,12 @@ impl Membership {
         for id in self.removed() {
             root.make(&format!("{REMOVED_MEMBERS_PATH}/{id:x}"));
         }
-        serde_json::to_vec(&Store { root }).expect("strings always serialize")
+        serde_json::to_vec(&V2Store { root }).expect("strings always serialize")
     }
 
     /// Fails if the store holds users' keys. It does not record a downgrade.
     pub(crate) fn from_v2_json(json: &[u8]) -> Result<Self, V2StoreError> {
-        let Store { root } = serde_json::from_slice(json)
+        let V2Store { root } = serde_json::from_slice(json)
             .map_err(|error| V2StoreError::Malformed(error.to_string()))?;
 
         let mut keys = Vec::new();

@@ -12,13 +12,13 @@ use tracing::warn;
 use super::V2Host;
 use super::layout::Space;
 use super::path::Path;
-use super::store::{At, Store, delete_tree, last_written_at, revision_of};
+use super::v3_client::{At, V3Client, delete_tree, last_written_at, revision_of};
 use crate::service::RpcResult;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 const DELETES_AT_ONCE: usize = 64;
 
-pub(super) async fn run(store: Store, host: &dyn V2Host) {
+pub(super) async fn run(v3: V3Client, host: &dyn V2Host) {
     let mut swept_at = None;
     loop {
         sleep(INTERVAL).await;
@@ -26,7 +26,7 @@ pub(super) async fn run(store: Store, host: &dyn V2Host) {
         if status.leader != status.member_id || swept_at == Some(status.raft_index) {
             continue;
         }
-        match sweep(&store).await {
+        match sweep(&v3).await {
             Ok(()) => swept_at = Some(status.raft_index),
             Err(error) => {
                 warn!(%error, "cannot check for expired v2 directories");
@@ -36,10 +36,10 @@ pub(super) async fn run(store: Store, host: &dyn V2Host) {
     }
 }
 
-async fn sweep(store: &Store) -> RpcResult<()> {
+async fn sweep(v3: &V3Client) -> RpcResult<()> {
     let read = async |space: Space, at, count_only| {
         let (key, range_end) = (space.inside(&Path::root()), space.end(&Path::root()));
-        store.range(at, RangeRequest { key, range_end, count_only, ..Default::default() }).await
+        v3.range(at, RangeRequest { key, range_end, count_only, ..Default::default() }).await
     };
     let expiring = read(Space::Expiring, At::Local, true).await?;
     let at = At::Revision(revision_of(expiring.header));
@@ -58,6 +58,6 @@ async fn sweep(store: &Store) -> RpcResult<()> {
         let compare = vec![last_written_at(kv.key, kv.mod_revision)];
         due.push(TxnRequest { compare, success: delete_tree(&path).into(), failure: Vec::new() });
     }
-    let delete = |txn| async move { store.txn(&txn).await.map(drop) };
+    let delete = |txn| async move { v3.txn(&txn).await.map(drop) };
     stream::iter(due).map(Ok).try_for_each_concurrent(DELETES_AT_ONCE, delete).await
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use quorate_proto::etcdserverpb::{AuthenticateRequest, AuthenticateResponse};
 use quorate_proto::{Code, Method, RpcError, error};
 
-use super::store::Store;
+use super::v3_client::V3Client;
 use crate::service::{Caller, RpcResult};
 
 const KEEP_FOR: Duration = Duration::from_secs(60);
@@ -34,15 +34,15 @@ impl Logins {
     }
 
     /// Gives a caller with Basic credentials a token instead. `renew` forces a new login.
-    pub(super) async fn resolve(&self, store: &Store, renew: bool) -> RpcResult<Store> {
-        let Some(credentials) = basic_credentials(&store.caller) else { return Ok(store.clone()) };
+    pub(super) async fn resolve(&self, v3: &V3Client, renew: bool) -> RpcResult<V3Client> {
+        let Some(credentials) = basic_credentials(&v3.caller) else { return Ok(v3.clone()) };
         let digest = hmac::sign(&self.secret, credentials.as_bytes()).as_ref().to_vec();
         let kept = self.tokens.lock().get(&digest).cloned();
         let token = match kept.filter(|(_, since)| !renew && since.elapsed() < KEEP_FOR) {
             Some((token, _)) => token,
             None => {
                 self.tokens.lock().remove(&digest);
-                let token = log_in(store, credentials).await?;
+                let token = log_in(v3, credentials).await?;
                 let mut tokens = self.tokens.lock();
                 tokens.retain(|_, (_, since)| since.elapsed() < KEEP_FOR);
                 if tokens.len() < MAX_KEPT {
@@ -51,7 +51,7 @@ impl Logins {
                 token
             }
         };
-        Ok(Store { caller: Caller { token: Some(token), ..store.caller.clone() }, ..store.clone() })
+        Ok(V3Client { caller: Caller { token: Some(token), ..v3.caller.clone() }, ..v3.clone() })
     }
 }
 
@@ -66,13 +66,13 @@ fn basic_credentials(caller: &Caller) -> Option<&str> {
     scheme.eq_ignore_ascii_case("basic").then_some(credentials.trim())
 }
 
-async fn log_in(store: &Store, credentials: &str) -> RpcResult<Arc<str>> {
+async fn log_in(v3: &V3Client, credentials: &str) -> RpcResult<Arc<str>> {
     let text = BASE64_STANDARD.decode(credentials).ok().and_then(|it| String::from_utf8(it).ok());
     let (name, password) =
         text.as_ref().and_then(|it| it.split_once(':')).ok_or(error::AUTH_FAILED)?;
     let request = AuthenticateRequest { name: name.into(), password: password.into() };
-    let nobody = Caller { remote: store.caller.remote, ..Caller::default() };
-    match store.service.call(Method::Authenticate, &nobody, &request).await {
+    let nobody = Caller { remote: v3.caller.remote, ..Caller::default() };
+    match v3.service.call(Method::Authenticate, &nobody, &request).await {
         Ok(AuthenticateResponse { token, .. }) => Ok(token.into()),
         // A user without a password. v3 tells this apart, but v2 has one answer for bad credentials.
         Err(refusal) if refusal.code == Code::Unknown && refusal.message.starts_with("auth:") => {

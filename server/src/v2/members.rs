@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::error::{NO_CREDENTIALS, is_about_credentials};
-use super::store::Store;
+use super::v3_client::V3Client;
 use super::{V2Status, has_content_type};
 use crate::api::respond;
 use crate::net::Body;
@@ -36,21 +36,21 @@ impl From<Member> for MemberJson {
     }
 }
 
-pub(super) async fn list(store: &Store) -> RpcResult<Vec<Member>> {
+pub(super) async fn list(v3: &V3Client) -> RpcResult<Vec<Member>> {
     let request = MemberListRequest::default();
-    let listed = store.service.call(Method::MemberList, &store.caller, &request).await;
+    let listed = v3.service.call(Method::MemberList, &v3.caller, &request).await;
     listed.map(|listed: MemberListResponse| listed.members)
 }
 
-pub(super) async fn machines(store: &Store) -> RpcResult<Response<Body>> {
-    let mut urls: Vec<_> = list(store).await?.into_iter().flat_map(|it| it.client_ur_ls).collect();
+pub(super) async fn machines(v3: &V3Client) -> RpcResult<Response<Body>> {
+    let mut urls: Vec<_> = list(v3).await?.into_iter().flat_map(|it| it.client_ur_ls).collect();
     urls.sort();
     Ok(respond::text(StatusCode::OK, urls.join(", ")))
 }
 
 /// `id` is the rest of the path.
 pub(super) async fn serve(
-    store: &Store,
+    v3: &V3Client,
     status: &V2Status,
     id: &str,
     head: &Parts,
@@ -59,7 +59,7 @@ pub(super) async fn serve(
     let found = |status, value| Ok(respond::json(status, value));
     match (&head.method, id) {
         (&Verb::GET, "") => {
-            let members: Vec<MemberJson> = list(store).await?.into_iter().map(Into::into).collect();
+            let members: Vec<MemberJson> = list(v3).await?.into_iter().map(Into::into).collect();
             #[derive(Serialize)]
             struct List {
                 members: Vec<MemberJson>,
@@ -67,7 +67,7 @@ pub(super) async fn serve(
             found(StatusCode::OK, respond::to_json_line(&List { members }))
         }
         (&Verb::GET, "leader") => {
-            let leader = list(store).await?.into_iter().find(|member| member.id == status.leader);
+            let leader = list(v3).await?.into_iter().find(|member| member.id == status.leader);
             let leader = leader.ok_or(RpcError::new(Code::Unavailable, "During election"))?;
             found(StatusCode::OK, respond::to_json_line(&MemberJson::from(leader)))
         }
@@ -81,12 +81,12 @@ pub(super) async fn serve(
         (&Verb::POST, _) => {
             let add = MemberAddRequest { peer_ur_ls: peer_urls(body)?, is_learner: false };
             let added: MemberAddResponse =
-                store.service.call(Method::MemberAdd, &store.caller, &add).await?;
+                v3.service.call(Method::MemberAdd, &v3.caller, &add).await?;
             let added = MemberJson::from(added.member.unwrap_or_default());
             found(StatusCode::CREATED, respond::to_json_line(&added))
         }
         (_, "") => Ok(respond::line(StatusCode::METHOD_NOT_ALLOWED, "Method Not Allowed")),
-        (verb, id) => match change(store, verb, id, body).await {
+        (verb, id) => match change(v3, verb, id, body).await {
             Ok(()) => Ok(respond::empty(StatusCode::NO_CONTENT)),
             Err(refusal) if refusal == error::MEMBER_NOT_FOUND => {
                 Ok(refuse(StatusCode::NOT_FOUND, &format!("No such member: {id}")))
@@ -96,8 +96,8 @@ pub(super) async fn serve(
     }
 }
 
-async fn change(store: &Store, verb: &Verb, id: &str, body: &[u8]) -> RpcResult<()> {
-    let Store { service, caller } = store;
+async fn change(v3: &V3Client, verb: &Verb, id: &str, body: &[u8]) -> RpcResult<()> {
+    let V3Client { service, caller } = v3;
     let id = u64::from_str_radix(id, 16).map_err(|_| error::MEMBER_NOT_FOUND)?;
     if verb == Verb::DELETE {
         let remove = MemberRemoveRequest { id };

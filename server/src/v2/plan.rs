@@ -11,7 +11,7 @@ use super::layout::{Action, LAST_DELETION, Record, Space, Stored};
 use super::path::Path;
 use super::read::Lookup;
 use super::request::KeyRequest;
-use super::store::{delete, delete_tree, last_written_at, none_created_after, put, same_kind};
+use super::v3_client::{delete, delete_tree, last_written_at, none_created_after, put, same_kind};
 
 pub(super) fn action_of(request: &KeyRequest) -> Action {
     match (&request.method, request.prev_exist) {

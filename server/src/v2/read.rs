@@ -7,7 +7,7 @@ use super::event::{Event, Node, now_unix_ms};
 use super::layout::{Action, Space, Stored};
 use super::path::Path;
 use super::request::KeyRequest;
-use super::store::{At, Store};
+use super::v3_client::{At, V3Client};
 
 /// A plain listing reads this many keys at a time, and jumps over what is inside subdirectories.
 const PAGE_KEYS: i64 = 128;
@@ -21,12 +21,12 @@ pub(super) struct Lookup {
 }
 
 impl Lookup {
-    pub(super) async fn new(store: &Store, at: At, path: Path) -> KeyResult<Self> {
-        let (mut found, latest) = store.node(at, &path).await?;
+    pub(super) async fn new(v3: &V3Client, at: At, path: Path) -> KeyResult<Self> {
+        let (mut found, latest) = v3.node(at, &path).await?;
         let revision = if let At::Revision(revision) = at { revision } else { latest };
         let mut above = path.parent();
         while let (None, Some(ancestor)) = (&found, above) {
-            found = store.node(At::Revision(revision), &ancestor).await?.0;
+            found = v3.node(At::Revision(revision), &ancestor).await?.0;
             above = ancestor.parent();
         }
         Ok(Self { path, nearest: found.unwrap_or_else(Stored::root), revision })
@@ -63,35 +63,35 @@ pub(super) fn was_overtaken(failure: &KeyError) -> bool {
 }
 
 /// With the index of the state that was read.
-pub(super) async fn get(store: &Store, request: &KeyRequest) -> KeyResult<(Event, i64)> {
+pub(super) async fn get(v3: &V3Client, request: &KeyRequest) -> KeyResult<(Event, i64)> {
     loop {
-        match try_get(store, request).await {
+        match try_get(v3, request).await {
             Err(failure) if was_overtaken(&failure) => {}
             result => return result,
         }
     }
 }
 
-async fn try_get(store: &Store, request: &KeyRequest) -> KeyResult<(Event, i64)> {
+async fn try_get(v3: &V3Client, request: &KeyRequest) -> KeyResult<(Event, i64)> {
     let at = if request.quorum { At::Quorum } else { At::Local };
-    let lookup = Lookup::new(store, at, request.path.clone()).await?;
+    let lookup = Lookup::new(v3, at, request.path.clone()).await?;
     let top = lookup.existing()?;
     let mut listing = Listing::new(top);
     if top.is_dir {
-        list(store, &lookup, request.recursive, &mut listing).await?;
+        list(v3, &lookup, request.recursive, &mut listing).await?;
     }
     let event = Event { action: Action::Get, node: Some(listing.finish()), prev_node: None };
     Ok((event, lookup.revision))
 }
 
-async fn list(store: &Store, of: &Lookup, recursive: bool, into: &mut Listing) -> KeyResult<()> {
+async fn list(v3: &V3Client, of: &Lookup, recursive: bool, into: &mut Listing) -> KeyResult<()> {
     let dir = &of.path;
     let mut key = Space::Nodes.inside(dir);
     loop {
         let limit = if recursive { 0 } else { PAGE_KEYS };
         let range =
             RangeRequest { key, range_end: Space::Nodes.end(dir), limit, ..Default::default() };
-        let page = store.range(At::Revision(of.revision), range).await?;
+        let page = v3.range(At::Revision(of.revision), range).await?;
         for node in page.kvs.iter().filter_map(Stored::decode) {
             if !node.path.is_hidden_from(dir)
                 && (recursive || node.path.names_below(dir).count() == 1)

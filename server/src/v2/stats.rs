@@ -6,7 +6,7 @@ use http::{Response, StatusCode};
 use jiff::Timestamp;
 use serde_json::{Map, json};
 
-use super::store::Store;
+use super::v3_client::V3Client;
 use super::{V2Status, members};
 use crate::api::respond;
 use crate::metrics;
@@ -14,12 +14,12 @@ use crate::net::Body;
 use crate::service::RpcResult;
 
 pub(super) async fn of_self(
-    store: &Store,
+    v3: &V3Client,
     status: &V2Status,
     started: SystemTime,
 ) -> RpcResult<Response<Body>> {
     let (own, others): (Vec<_>, Vec<_>) =
-        members::list(store).await?.into_iter().partition(|member| member.id == status.member_id);
+        members::list(v3).await?.into_iter().partition(|member| member.id == status.member_id);
     let sent_to = |id: u64| metrics::APPENDS_SENT.with_label_values(&[format!("{id:x}")]).get();
     let time = |time| Timestamp::try_from(time).unwrap_or_default().to_string();
     let stats = json!({
@@ -38,12 +38,12 @@ pub(super) async fn of_self(
     Ok(respond::json(StatusCode::OK, stats.to_string()))
 }
 
-pub(super) async fn of_leader(store: &Store, status: &V2Status) -> RpcResult<Response<Body>> {
+pub(super) async fn of_leader(v3: &V3Client, status: &V2Status) -> RpcResult<Response<Body>> {
     if status.leader != status.member_id {
         return Ok(members::refuse(StatusCode::FORBIDDEN, "not current leader"));
     }
     let mut followers = Map::new();
-    for member in members::list(store).await?.iter().filter(|member| member.id != status.leader) {
+    for member in members::list(v3).await?.iter().filter(|member| member.id != status.leader) {
         let id = format!("{:x}", member.id);
         let probes = metrics::PEER_ROUND_TRIP_SECONDS.with_label_values(&[&id]);
         let average_ms = 1000.0 * probes.get_sample_sum() / probes.get_sample_count().max(1) as f64;

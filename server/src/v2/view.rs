@@ -11,12 +11,12 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use tokio::time::timeout;
 
 use super::error::{self, KeyError, KeyResult};
+use super::key_write::{Turns, write};
 use super::layout::Action;
 use super::login::{Logins, is_stale_login};
 use super::request::KeyRequest;
-use super::store::Store;
+use super::v3_client::V3Client;
 use super::watch::Watch;
-use super::write::{Turns, write};
 use super::{
     CLUSTER_ID, INDEX, RAFT_INDEX, RAFT_TERM, V2Host, expiry, has_content_type, members, read,
     stats,
@@ -83,7 +83,7 @@ impl V2View {
 
     /// Deletes directories as their TTLs run out. A member runs this for as long as it serves.
     pub(crate) async fn expire_directories(&self) {
-        expiry::run(Store::as_member(self.service.clone()), &*self.host).await;
+        expiry::run(V3Client::as_member(self.service.clone()), &*self.host).await;
     }
 
     async fn serve(&self, caller: Caller, head: Parts, body: Body) -> Response<Body> {
@@ -97,8 +97,8 @@ impl V2View {
         if let Some(refusal) = respond::refuse_other_methods(&head.method, methods) {
             return refusal;
         }
-        let store = Store { service: self.service.clone(), caller };
-        let mut response = match (self.log_in_and_answer(&store, route, &head, body).await, route) {
+        let v3 = V3Client { service: self.service.clone(), caller };
+        let mut response = match (self.log_in_and_answer(&v3, route, &head, body).await, route) {
             (Ok(response), _) => response,
             (Err(failure @ KeyError::V2 { .. }), _) | (Err(failure), Route::Keys(_)) => {
                 failure.to_response()
@@ -116,18 +116,18 @@ impl V2View {
 
     async fn log_in_and_answer(
         &self,
-        store: &Store,
+        v3: &V3Client,
         route: Route<'_>,
         head: &Parts,
         body: Body,
     ) -> KeyResult<Response<Body>> {
         let body = self.read_body(body).await?;
         if !self.host.status().auth_enabled {
-            return self.answer(store, route, head, &body).await;
+            return self.answer(v3, route, head, &body).await;
         }
-        match self.answer(&self.logins.resolve(store, false).await?, route, head, &body).await {
-            Err(KeyError::V3(refusal)) if is_stale_login(&store.caller, &refusal) => {
-                self.answer(&self.logins.resolve(store, true).await?, route, head, &body).await
+        match self.answer(&self.logins.resolve(v3, false).await?, route, head, &body).await {
+            Err(KeyError::V3(refusal)) if is_stale_login(&v3.caller, &refusal) => {
+                self.answer(&self.logins.resolve(v3, true).await?, route, head, &body).await
             }
             answer => answer,
         }
@@ -145,7 +145,7 @@ impl V2View {
 
     async fn answer(
         &self,
-        store: &Store,
+        v3: &V3Client,
         route: Route<'_>,
         head: &Parts,
         body: &[u8],
@@ -156,27 +156,25 @@ impl V2View {
                     && has_content_type(head, "application/x-www-form-urlencoded");
                 let (query, form) =
                     (head.uri.query().unwrap_or_default(), if has_form { body } else { &[] });
-                self.keys(store, &KeyRequest::parse(head.method.clone(), key, query, form)?).await?
+                self.keys(v3, &KeyRequest::parse(head.method.clone(), key, query, form)?).await?
             }
-            Route::Members(id) => {
-                members::serve(store, &self.host.status(), id, head, body).await?
-            }
-            Route::Machines => members::machines(store).await?,
-            Route::SelfStats => stats::of_self(store, &self.host.status(), self.started).await?,
-            Route::LeaderStats => stats::of_leader(store, &self.host.status()).await?,
+            Route::Members(id) => members::serve(v3, &self.host.status(), id, head, body).await?,
+            Route::Machines => members::machines(v3).await?,
+            Route::SelfStats => stats::of_self(v3, &self.host.status(), self.started).await?,
+            Route::LeaderStats => stats::of_leader(v3, &self.host.status()).await?,
         })
     }
 
-    async fn keys(&self, store: &Store, request: &KeyRequest) -> KeyResult<Response<Body>> {
+    async fn keys(&self, v3: &V3Client, request: &KeyRequest) -> KeyResult<Response<Body>> {
         self.host.check_keys_allowed().await.map_err(|why| error::MIXED_CLUSTER.because(why))?;
         let (mut response, index) = if request.wait {
-            let (watch, index) = Watch::open(store, request).await?;
+            let (watch, index) = Watch::open(v3, request).await?;
             let events = watch.into_events().take(if request.stream { usize::MAX } else { 1 });
             (respond::json_stream(events.map(|event| respond::to_json_line(&event))), index)
         } else {
             let (mut event, index) = match request.method {
-                Method::GET | Method::HEAD => read::get(store, request).await?,
-                _ => write(store, &self.turns, request).await?,
+                Method::GET | Method::HEAD => read::get(v3, request).await?,
+                _ => write(v3, &self.turns, request).await?,
             };
             let status = if event.is_creation() { StatusCode::CREATED } else { StatusCode::OK };
             if request.no_value_on_success

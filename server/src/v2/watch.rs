@@ -7,7 +7,7 @@ use prost::Message;
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_proto::etcdserverpb::{WatchCreateRequest, WatchRequest, WatchResponse};
 use quorate_proto::mvccpb::event::EventType;
-use quorate_proto::{Code, Method, RpcError, error as v3, mvccpb};
+use quorate_proto::{Code, Method, RpcError, error as v3_error, mvccpb};
 
 use super::error::{self, KeyResult};
 use super::event::{Event, now_unix_ms};
@@ -16,13 +16,13 @@ use super::path::Path;
 use super::plan::unmarked_action;
 use super::read::Lookup;
 use super::request::KeyRequest;
-use super::store::{At, Store, revision_of};
+use super::v3_client::{At, V3Client, revision_of};
 use crate::service::{Replies, RpcResult, decode};
 
 pub(super) struct Watch {
     /// The v3 watch is what the caller's permission is checked on, and it may outlive their token.
     /// So it is the member that looks up what deleted a node.
-    history: Store,
+    history: V3Client,
     replies: Replies,
     path: Path,
     since: i64,
@@ -33,14 +33,14 @@ pub(super) struct Watch {
 
 impl Watch {
     /// With the index at which it began.
-    pub(super) async fn open(store: &Store, request: &KeyRequest) -> KeyResult<(Self, i64)> {
+    pub(super) async fn open(v3: &V3Client, request: &KeyRequest) -> KeyResult<(Self, i64)> {
         let (path, since) = (request.path.clone(), request.wait_index);
         // An event's prevNode is in the revision before it, so that one must be there too.
         let start_revision = if since > 1 { since - 1 } else { since };
         let key = Space::Nodes.key(&path);
         let is_cleared = since != 0
-            && store.get(At::Revision(start_revision), key.clone()).await.err()
-                == Some(v3::COMPACTED);
+            && v3.get(At::Revision(start_revision), key.clone()).await.err()
+                == Some(v3_error::COMPACTED);
         let range_end =
             if request.recursive { Space::Nodes.end(&path) } else { Default::default() };
         let create = WatchCreateRequest {
@@ -52,7 +52,7 @@ impl Watch {
         };
         let create = WatchRequest { request_union: Some(RequestUnion::CreateRequest(create)) };
         let requests = stream::iter([Ok(create.encode_to_vec().into())]).boxed();
-        let (service, caller) = (store.service.clone(), store.caller.clone());
+        let (service, caller) = (v3.service.clone(), v3.caller.clone());
         let mut replies = service.stream(Method::Watch, caller, requests).await?;
 
         let mut reply = receive(&mut replies).await?;
@@ -68,7 +68,7 @@ impl Watch {
         if reply.canceled {
             return Err(refusal(reply.cancel_reason).into());
         }
-        let history = Store::as_member(store.service.clone());
+        let history = V3Client::as_member(v3.service.clone());
         Ok((
             Self { history, replies, path, since, changes: reply.events.into(), deleted: None },
             index,
@@ -101,7 +101,7 @@ impl Watch {
             return Ok(None);
         };
         if change.prev_kv.is_none() && kv.version != 1 {
-            return Err(v3::COMPACTED.into());
+            return Err(v3_error::COMPACTED.into());
         }
         let previous = change.prev_kv.as_ref().and_then(Stored::decode);
         let is_visible = |node: &Stored| !node.path.is_hidden_from(&self.path);
@@ -143,13 +143,18 @@ impl Watch {
 }
 
 async fn receive(replies: &mut Replies) -> RpcResult<WatchResponse> {
-    decode(replies.try_next().await?.ok_or(v3::WATCH_CANCELED)?.into_bytes())
+    decode(replies.try_next().await?.ok_or(v3_error::WATCH_CANCELED)?.into_bytes())
 }
 
 /// A refused watch carries only the error's text.
 fn refusal(reason: String) -> RpcError {
-    [v3::PERMISSION_DENIED, v3::INVALID_AUTH_TOKEN, v3::AUTH_OLD_REVISION, v3::USER_EMPTY]
-        .into_iter()
-        .find(|known| reason.ends_with(&*known.message))
-        .unwrap_or_else(|| RpcError::new(Code::Unknown, reason))
+    [
+        v3_error::PERMISSION_DENIED,
+        v3_error::INVALID_AUTH_TOKEN,
+        v3_error::AUTH_OLD_REVISION,
+        v3_error::USER_EMPTY,
+    ]
+    .into_iter()
+    .find(|known| reason.ends_with(&*known.message))
+    .unwrap_or_else(|| RpcError::new(Code::Unknown, reason))
 }

@@ -23,8 +23,8 @@ use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
 use super::local::Local;
-use super::outbox::StreamKind;
 use super::post::Probe;
+use super::stream_queue::StreamKind;
 use super::{PeerHost, Transport, path, refusal};
 use crate::net::{self, Body, ConnectionInfo, Stream};
 

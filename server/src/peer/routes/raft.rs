@@ -17,8 +17,8 @@ use tokio::time::timeout;
 use super::{Connection, Handled, Rejection, Request, Response};
 use crate::peer::frames::{self, Frames, MAX_MESSAGE_BYTES};
 use crate::peer::handshake::{self, PEER_URLS, RAFT_TO, SERVER_FROM};
-use crate::peer::outbox::{Outbox, StreamKind};
 use crate::peer::refusal::REMOVED_SENDER;
+use crate::peer::stream_queue::{StreamKind, StreamQueue};
 use crate::peer::{PeerEvent, SNAPSHOT_PATIENCE, SnapshotBody};
 use crate::{metrics, net};
 
@@ -49,19 +49,19 @@ impl Connection {
             return Err(refuse(StatusCode::PRECONDITION_FAILED, "to field mismatch", cause));
         }
 
-        let outbox = Outbox::new(kind, self.hang_up.clone());
-        peer.attach(kind, outbox.clone());
+        let queue = StreamQueue::new(kind, self.hang_up.clone());
+        peer.attach(kind, queue.clone());
         let sent_bytes = peer.sent_bytes.clone();
         let (local, mark) = (self.transport.local.clone(), handshake::mark(headers));
         let is_no_stranger =
             move |_: &_| std::future::ready(local.handshake.check_mark(mark).is_ok());
-        let batches = outbox.clone().batches().take_while(is_no_stranger).map(move |batch| {
+        let batches = queue.clone().batches().take_while(is_no_stranger).map(move |batch| {
             sent_bytes.inc_by(batch.len() as u64);
             io::Result::Ok(batch)
         });
         let write_timeout = self.transport.local.write_timeout;
         tokio::spawn(async move {
-            let cause = outbox.keep_alive(write_timeout).await;
+            let cause = queue.keep_alive(write_timeout).await;
             if matches!(kind, StreamKind::Message) && !peer.stop.is_cancelled() {
                 // Whatever was on its way is lost.
                 peer.report_loss();

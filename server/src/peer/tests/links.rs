@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 use quorate_proto::raftpb::Snapshot;
 
 use super::*;
-use crate::peer::outbox::{ENTRY_BACKLOG_BYTES, NotQueued, Outbox, StreamKind};
+use crate::peer::stream_queue::{ENTRY_BACKLOG_BYTES, NotQueued, StreamKind, StreamQueue};
 
 #[tokio::test]
 async fn a_burst_arrives_in_order_and_as_one_event() {
@@ -92,15 +92,15 @@ async fn a_snapshot_arrives_whole_or_its_sender_learns_why_not() {
 
 #[tokio::test]
 async fn a_backlog_is_bounded_and_leaves_room_for_heartbeats() {
-    let outbox = Outbox::new(StreamKind::Message, CancellationToken::new());
+    let queue = StreamQueue::new(StreamKind::Message, CancellationToken::new());
     let entry = append(1, 1 << 20);
-    let queued = std::iter::repeat_with(|| outbox.push(&entry)).take_while(Result::is_ok).count();
+    let queued = std::iter::repeat_with(|| queue.push(&entry)).take_while(Result::is_ok).count();
     assert_eq!(queued, ENTRY_BACKLOG_BYTES >> 20);
-    assert_eq!(outbox.push(&entry), Err(NotQueued::Full));
-    assert_eq!(outbox.push(&message(MessageType::MsgHeartbeat, 1, 2)), Ok(()));
+    assert_eq!(queue.push(&entry), Err(NotQueued::Full));
+    assert_eq!(queue.push(&message(MessageType::MsgHeartbeat, 1, 2)), Ok(()));
 
-    outbox.clone().batches().take(2).count().await;
-    assert_eq!(outbox.push(&entry), Ok(()));
+    queue.clone().batches().take(2).count().await;
+    assert_eq!(queue.push(&entry), Ok(()));
 }
 
 /// One test, since each part waits out the timeout.
@@ -110,7 +110,7 @@ async fn silence_ends_a_link_and_heartbeats_keep_one() {
     let since = one.transport.active_since(2);
 
     let hang_up = CancellationToken::new();
-    let unread = Outbox::new(StreamKind::Message, hang_up.clone());
+    let unread = StreamQueue::new(StreamKind::Message, hang_up.clone());
     let (_mute_peer, io) = tokio::io::duplex(1);
     let mut silent = response::ResponseReader::new(io, TIMEOUT);
     let longer_than_the_timeout = tokio::time::sleep(TIMEOUT.mul_f32(1.1));

@@ -26,7 +26,7 @@ use quorate_proto::{Code, Method, NO_WATCH, RpcError};
 use self::reply::{Fragments, WatchReply};
 use self::shared::{Access, Bells};
 use self::sharing::Seat;
-use super::relay::{Conversation, Outbox};
+use super::relay::{Conversation, RelayQueues};
 use super::upstream::Upstream;
 use crate::service::{RpcResult, decode};
 
@@ -116,7 +116,7 @@ impl Conversation for Watches {
         self.returning.is_none()
     }
 
-    fn on_request(&mut self, request: Bytes, out: &mut Outbox) -> RpcResult<()> {
+    fn on_request(&mut self, request: Bytes, out: &mut RelayQueues) -> RpcResult<()> {
         // A copy, or each watch would keep one of the connection's read buffers alive.
         match decode::<WatchRequest>(Bytes::copy_from_slice(&request))?.request_union {
             Some(RequestUnion::CreateRequest(request)) => {
@@ -155,7 +155,7 @@ impl Conversation for Watches {
         Ok(())
     }
 
-    fn on_reply(&mut self, reply: Bytes, out: &mut Outbox) -> RpcResult<()> {
+    fn on_reply(&mut self, reply: Bytes, out: &mut RelayQueues) -> RpcResult<()> {
         let reply: WatchReply = decode(reply)?;
         self.note_header(&reply);
         let ticket = reply.watch_id;
@@ -173,7 +173,11 @@ impl Conversation for Watches {
         Ok(())
     }
 
-    fn poll_aside(&mut self, context: &mut Context<'_>, out: &mut Outbox) -> Poll<RpcResult<()>> {
+    fn poll_aside(
+        &mut self,
+        context: &mut Context<'_>,
+        out: &mut RelayQueues,
+    ) -> Poll<RpcResult<()>> {
         if self.is_settled()
             && let Some(failure) = self.failure.take()
         {
@@ -185,7 +189,7 @@ impl Conversation for Watches {
         Poll::Ready(self.on_bell(ticket, out).map(|()| self.request_owed_progress(out)))
     }
 
-    fn resume(&mut self, member: &Arc<Upstream>, out: &mut Outbox) {
+    fn resume(&mut self, member: &Arc<Upstream>, out: &mut RelayQueues) {
         self.access = self.sharer.as_ref().map(|sharer| sharer.access(member));
         self.start_over(out);
     }
@@ -210,7 +214,7 @@ impl Watches {
         }
     }
 
-    fn start_over(&mut self, out: &mut Outbox) {
+    fn start_over(&mut self, out: &mut RelayQueues) {
         self.unconfirmed.clear();
         self.returning = None;
         for mut watch in std::mem::take(&mut self.live).into_values() {
@@ -224,19 +228,19 @@ impl Watches {
 
     /// A member reports no progress while a watch starts beyond its latest revision, as one that had
     /// caught up would. So the new watch starts at a revision that exists.
-    fn carry_on(&mut self, mut watch: Watch, out: &mut Outbox) {
+    fn carry_on(&mut self, mut watch: Watch, out: &mut RelayQueues) {
         watch.overlap_until = watch.has_begun().then_some(watch.next);
         self.create(watch, out);
     }
 
-    fn create(&mut self, mut watch: Watch, out: &mut Outbox) {
+    fn create(&mut self, mut watch: Watch, out: &mut RelayQueues) {
         watch.source = Source::Pending;
         watch.seat.iter_mut().for_each(Seat::leave);
         let start_revision = watch.next - i64::from(watch.overlap_until.is_some());
         self.ask_for(watch, start_revision, out);
     }
 
-    fn ask_for(&mut self, mut watch: Watch, start_revision: i64, out: &mut Outbox) {
+    fn ask_for(&mut self, mut watch: Watch, start_revision: i64, out: &mut RelayQueues) {
         self.last_ticket += 1;
         let request = WatchCreateRequest {
             watch_id: self.last_ticket,
@@ -252,7 +256,7 @@ impl Watches {
         self.live.insert(self.last_ticket, watch);
     }
 
-    fn end(&mut self, ticket: Ticket, out: &mut Outbox) -> Option<Watch> {
+    fn end(&mut self, ticket: Ticket, out: &mut RelayQueues) -> Option<Watch> {
         let watch = self.live.remove(&ticket)?;
         if !matches!(watch.source, Source::Feed | Source::Joining) {
             cancel(out, ticket);
@@ -260,7 +264,7 @@ impl Watches {
         Some(watch)
     }
 
-    fn request_owed_progress(&mut self, out: &mut Outbox) {
+    fn request_owed_progress(&mut self, out: &mut RelayQueues) {
         if self.takes_request() && std::mem::take(&mut self.owes_progress) {
             self.request_progress(out);
         }
@@ -268,7 +272,7 @@ impl Watches {
 
     /// The client last heard of an idle watch long ago, and that place may have been compacted.
     /// Old clients resume at a notification's own revision, so that must be one without an event.
-    fn tell_places(&self, out: &mut Outbox) {
+    fn tell_places(&self, out: &mut RelayQueues) {
         for watch in self.live.values().filter(|it| it.has_begun() && it.next - 1 > it.told) {
             let Some(watch_id) = watch.id else { continue };
             let header = self.header.map(|it| ResponseHeader { revision: watch.next - 1, ..it });
@@ -276,12 +280,12 @@ impl Watches {
         }
     }
 
-    fn request_progress(&mut self, out: &mut Outbox) {
+    fn request_progress(&mut self, out: &mut RelayQueues) {
         self.progress_covers.get_or_insert(self.last_ticket);
         ask(out, RequestUnion::ProgressRequest(WatchProgressRequest {}));
     }
 
-    fn on_created(&mut self, mut reply: WatchReply, out: &mut Outbox) -> RpcResult<()> {
+    fn on_created(&mut self, mut reply: WatchReply, out: &mut RelayQueues) -> RpcResult<()> {
         let Some(ticket) = self.unconfirmed.pop_front() else { return Ok(()) };
         let Some(watch) = self.live.get_mut(&ticket) else { return Ok(()) };
         let wanted = watch.request.watch_id;
@@ -337,7 +341,7 @@ impl Watches {
         Ok(())
     }
 
-    fn on_canceled(&mut self, reply: WatchReply, out: &mut Outbox) -> RpcResult<()> {
+    fn on_canceled(&mut self, reply: WatchReply, out: &mut RelayQueues) -> RpcResult<()> {
         let is_as_asked = reply.compact_revision == 0 && reply.cancel_reason.is_empty();
         if let Some(watch) = self.live.get_mut(&reply.watch_id)
             && watch.source == Source::Joining
@@ -358,7 +362,7 @@ impl Watches {
     }
 
     /// Events, or the progress of one watch.
-    fn on_news(&mut self, mut reply: WatchReply, out: &mut Outbox) -> RpcResult<()> {
+    fn on_news(&mut self, mut reply: WatchReply, out: &mut RelayQueues) -> RpcResult<()> {
         let Some(watch @ &mut Watch { id: Some(id), .. }) = self.live.get_mut(&reply.watch_id)
         else {
             return Ok(());
@@ -389,7 +393,7 @@ impl Watches {
         Ok(())
     }
 
-    fn on_progress_of_all(&mut self, reply: &WatchReply, out: &mut Outbox) {
+    fn on_progress_of_all(&mut self, reply: &WatchReply, out: &mut RelayQueues) {
         // With a watch that is being made anew, the member does not speak for all of the client's.
         let is_resuming = |ticket| self.live.get(ticket).is_some_and(|watch| watch.id.is_some());
         if self.failure.is_some() {
@@ -409,10 +413,10 @@ impl Watches {
     }
 }
 
-fn cancel(out: &mut Outbox, ticket: Ticket) {
+fn cancel(out: &mut RelayQueues, ticket: Ticket) {
     ask(out, RequestUnion::CancelRequest(WatchCancelRequest { watch_id: ticket }));
 }
 
-fn ask(out: &mut Outbox, request: RequestUnion) {
+fn ask(out: &mut RelayQueues, request: RequestUnion) {
     out.ask(&WatchRequest { request_union: Some(request) });
 }

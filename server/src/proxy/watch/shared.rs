@@ -17,7 +17,7 @@ use super::reply::WatchReply;
 use super::sharing::{Audience, Groups, Starter};
 use super::{Source, Ticket, Watches, cancel, pump};
 use crate::proxy::logins::Identity;
-use crate::proxy::relay::Outbox;
+use crate::proxy::relay::RelayQueues;
 use crate::proxy::upstream::Upstream;
 use crate::service::RpcResult;
 
@@ -63,7 +63,7 @@ impl Default for Bells {
 }
 
 impl Watches {
-    pub(super) fn on_bell(&mut self, ticket: Ticket, out: &mut Outbox) -> RpcResult<()> {
+    pub(super) fn on_bell(&mut self, ticket: Ticket, out: &mut RelayQueues) -> RpcResult<()> {
         match self.live.get(&ticket).map(|watch| watch.source) {
             Some(Source::Own) => self.try_to_join(ticket, out),
             Some(Source::Feed | Source::FeedUntil(_)) => return self.read_feed(ticket, out),
@@ -72,7 +72,7 @@ impl Watches {
         Ok(())
     }
 
-    pub(super) fn try_to_join(&mut self, ticket: Ticket, out: &mut Outbox) {
+    pub(super) fn try_to_join(&mut self, ticket: Ticket, out: &mut RelayQueues) {
         let (Some(access), Some(watch)) = (&self.access, self.live.get_mut(&ticket)) else {
             return;
         };
@@ -91,7 +91,7 @@ impl Watches {
         }
     }
 
-    pub(super) fn read_feed(&mut self, ticket: Ticket, out: &mut Outbox) -> RpcResult<()> {
+    pub(super) fn read_feed(&mut self, ticket: Ticket, out: &mut RelayQueues) -> RpcResult<()> {
         let Some(watch) = self.live.get_mut(&ticket) else { return Ok(()) };
         let Some(seat) = &mut watch.seat else { return Ok(()) };
         match seat.read(watch.next, (self.bells.ring.clone(), ticket)) {
@@ -124,14 +124,14 @@ impl Watches {
         Ok(())
     }
 
-    fn fall_back(&mut self, ticket: Ticket, denial: Option<String>, out: &mut Outbox) {
+    fn fall_back(&mut self, ticket: Ticket, denial: Option<String>, out: &mut RelayQueues) {
         self.returning.take_if(|returning| *returning == ticket);
         let Some(mut watch) = self.end(ticket, out) else { return };
         watch.denial = denial;
         self.carry_on(watch, out);
     }
 
-    pub(super) fn stop_sharing(&mut self, out: &mut Outbox) {
+    pub(super) fn stop_sharing(&mut self, out: &mut RelayQueues) {
         if self.access.take().is_none() {
             return;
         }
@@ -152,7 +152,7 @@ impl Watches {
         &mut self,
         ticket: Ticket,
         revision: i64,
-        out: &mut Outbox,
+        out: &mut RelayQueues,
     ) -> RpcResult<()> {
         let Some(watch) = self.live.get_mut(&ticket) else { return Ok(()) };
         watch.seat.iter().for_each(|seat| seat.want(revision));

@@ -11,7 +11,7 @@ use super::*;
 #[derive(Default)]
 struct Stream {
     watches: Watches,
-    out: Outbox,
+    out: RelayQueues,
 }
 
 fn reply(ticket: i64, revision: i64) -> WatchResponse {

@@ -19,7 +19,7 @@ use super::path::Path;
 use crate::service::{Caller, RpcResult, Service};
 
 #[derive(Clone)]
-pub(super) struct Store {
+pub(super) struct V3Client {
     pub service: Arc<dyn Service>,
     pub caller: Caller,
 }
@@ -34,7 +34,7 @@ pub(super) enum At {
     Revision(i64),
 }
 
-impl Store {
+impl V3Client {
     /// For the member's own upkeep. The root user exists whenever auth is on.
     pub(super) fn as_member(service: Arc<dyn Service>) -> Self {
         Self { service, caller: Caller { common_name: Some("root".into()), ..Caller::default() } }

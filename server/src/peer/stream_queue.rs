@@ -38,15 +38,15 @@ pub(super) enum NotQueued {
     Closed,
 }
 
-pub(super) struct Outbox {
+pub(super) struct StreamQueue {
     kind: StreamKind,
-    queue: Mutex<Queue>,
+    backlog: Mutex<Backlog>,
     /// Closes the connection, even in the middle of a write.
     hang_up: CancellationToken,
 }
 
 #[derive(Default)]
-struct Queue {
+struct Backlog {
     full_batches: VecDeque<Bytes>,
     open_batch: BytesMut,
     bytes: usize,
@@ -55,7 +55,7 @@ struct Queue {
     is_closed: bool,
 }
 
-impl Queue {
+impl Backlog {
     fn append(&mut self, encode: impl FnOnce(&mut BytesMut)) {
         let before = self.open_batch.len();
         encode(&mut self.open_batch);
@@ -87,34 +87,34 @@ impl Queue {
     }
 }
 
-impl Outbox {
+impl StreamQueue {
     pub(super) fn new(kind: StreamKind, hang_up: CancellationToken) -> Arc<Self> {
-        Arc::new(Self { kind, queue: Mutex::default(), hang_up })
+        Arc::new(Self { kind, backlog: Mutex::default(), hang_up })
     }
 
     pub(super) fn push(&self, message: &Message) -> Result<(), NotQueued> {
-        let mut queue = self.queue.lock();
-        if queue.is_closed {
+        let mut backlog = self.backlog.lock();
+        if backlog.is_closed {
             return Err(NotQueued::Closed);
         }
         let room = if message.entries.is_empty() { BACKLOG_BYTES } else { ENTRY_BACKLOG_BYTES };
-        if queue.bytes >= room {
+        if backlog.bytes >= room {
             return Err(NotQueued::Full);
         }
-        queue.append(|batch| frames::encode(message, batch));
+        backlog.append(|batch| frames::encode(message, batch));
         Ok(())
     }
 
     /// Ends the stream after what is queued.
     pub(super) fn finish(&self) {
-        let mut queue = self.queue.lock();
-        queue.is_closed = true;
-        queue.wake_writer();
+        let mut backlog = self.backlog.lock();
+        backlog.is_closed = true;
+        backlog.wake_writer();
     }
 
     /// Ends the stream now.
     pub(super) fn abort(&self) {
-        *self.queue.lock() = Queue { is_closed: true, ..Queue::default() };
+        *self.backlog.lock() = Backlog { is_closed: true, ..Backlog::default() };
         self.hang_up.cancel();
     }
 
@@ -124,14 +124,14 @@ impl Outbox {
     }
 
     fn poll_batch(&self, context: &Context) -> Poll<Option<Bytes>> {
-        let mut queue = self.queue.lock();
-        if queue.bytes > 0 {
-            return Poll::Ready(Some(queue.take_batch()));
+        let mut backlog = self.backlog.lock();
+        if backlog.bytes > 0 {
+            return Poll::Ready(Some(backlog.take_batch()));
         }
-        if queue.is_closed {
+        if backlog.is_closed {
             return Poll::Ready(None);
         }
-        queue.writer = Some(context.waker().clone());
+        backlog.writer = Some(context.waker().clone());
         Poll::Pending
     }
 
@@ -156,14 +156,14 @@ impl Outbox {
     /// Gives the time since the last write. Counted in heartbeats, it leaves out any time for which
     /// this process was paused.
     fn heartbeat(&self) -> Duration {
-        let mut queue = self.queue.lock();
-        if !queue.is_closed {
-            queue.append(|batch| match self.kind {
+        let mut backlog = self.backlog.lock();
+        if !backlog.is_closed {
+            backlog.append(|batch| match self.kind {
                 StreamKind::Message => frames::encode(&frames::link_heartbeat(), batch),
                 StreamKind::Append => batch.put_u8(0),
             });
         }
-        queue.heartbeats_since_write += 1;
-        HEARTBEAT_INTERVAL * queue.heartbeats_since_write
+        backlog.heartbeats_since_write += 1;
+        HEARTBEAT_INTERVAL * backlog.heartbeats_since_write
     }
 }

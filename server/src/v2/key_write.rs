@@ -16,7 +16,7 @@ use super::layout::{Space, Stored};
 use super::plan;
 use super::read::{Lookup, was_overtaken};
 use super::request::KeyRequest;
-use super::store::{At, Store, revision_of};
+use super::v3_client::{At, V3Client, revision_of};
 
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -39,37 +39,37 @@ impl Turns {
 
 /// With the index of the write.
 pub(super) async fn write(
-    store: &Store,
+    v3: &V3Client,
     turns: &Turns,
     request: &KeyRequest,
 ) -> KeyResult<(Event, i64)> {
-    let mut write = Write { store, request, lease: None };
+    let mut write = KeyWrite { v3, request, lease: None };
     let result = timeout(WRITE_TIMEOUT, write.until_settled(turns)).await;
     let result = result.unwrap_or(Err(quorate_proto::error::TIMEOUT.into()));
     match (&result, write.lease, request.ttl) {
         // Leases have a least TTL. If this member stops first, the lease still runs out.
         (Ok(_), Some(lease), Some(ttl)) if lease.ttl > ttl => {
-            let store = Store::as_member(store.service.clone());
-            revoke_after(store, vec![lease.id], Duration::from_secs(ttl.unsigned_abs()));
+            let v3 = V3Client::as_member(v3.service.clone());
+            revoke_after(v3, vec![lease.id], Duration::from_secs(ttl.unsigned_abs()));
         }
         // After a v3 error the txn may yet commit, so its lease has to stay.
-        (Err(KeyError::V2 { .. }), Some(lease), _) => store.revoke(lease.id).await,
+        (Err(KeyError::V2 { .. }), Some(lease), _) => v3.revoke(lease.id).await,
         _ => {}
     }
     result
 }
 
-fn revoke_after(store: Store, leases: Vec<i64>, wait: Duration) {
+fn revoke_after(v3: V3Client, leases: Vec<i64>, wait: Duration) {
     tokio::spawn(async move {
         sleep(wait).await;
         for lease in leases {
-            store.revoke(lease).await;
+            v3.revoke(lease).await;
         }
     });
 }
 
-struct Write<'a> {
-    store: &'a Store,
+struct KeyWrite<'a> {
+    v3: &'a V3Client,
     request: &'a KeyRequest,
     /// Granted when it is first needed, and kept across attempts.
     lease: Option<LeaseGrantResponse>,
@@ -78,7 +78,7 @@ struct Write<'a> {
 /// `None` if something else was written meanwhile.
 type Attempt = KeyResult<Option<(Event, i64)>>;
 
-impl Write<'_> {
+impl KeyWrite<'_> {
     async fn until_settled(&mut self, turns: &Turns) -> KeyResult<(Event, i64)> {
         // In-order keys made at once always collide.
         if self.request.method != Method::POST
@@ -107,18 +107,18 @@ impl Write<'_> {
     }
 
     async fn try_put(&mut self) -> Attempt {
-        let (store, request) = (self.store, self.request);
-        let mut lookup = Lookup::new(store, At::Quorum, request.path.clone()).await?;
+        let (v3, request) = (self.v3, self.request);
+        let mut lookup = Lookup::new(v3, At::Quorum, request.path.clone()).await?;
         if request.method == Method::POST {
             let path = plan::next_in_order(&request.path, lookup.revision);
-            lookup = Lookup::new(store, At::Revision(lookup.revision), path).await?;
+            lookup = Lookup::new(v3, At::Revision(lookup.revision), path).await?;
         }
         let mut new = plan::new_node(request, &lookup, now_unix_ms())?;
         if let (Some(ttl), None) = (request.ttl, &self.lease) {
-            self.lease = Some(store.grant(ttl.max(1)).await?);
+            self.lease = Some(v3.grant(ttl.max(1)).await?);
         }
         let lease = self.lease.as_ref().map_or(0, |lease| lease.id);
-        let done = store.txn(&plan::write(request, &lookup, &new, lease)).await?;
+        let done = v3.txn(&plan::write(request, &lookup, &new, lease)).await?;
         if !done.succeeded {
             return Ok(None);
         }
@@ -129,18 +129,18 @@ impl Write<'_> {
     }
 
     async fn try_delete(&self) -> Attempt {
-        let (store, request) = (self.store, self.request);
-        let lookup = Lookup::new(store, At::Quorum, request.path.clone()).await?;
+        let (v3, request) = (self.v3, self.request);
+        let lookup = Lookup::new(v3, At::Quorum, request.path.clone()).await?;
         let old = plan::doomed(request, &lookup)?;
         if old.is_dir && !request.recursive {
             let (key, range_end) = (Space::Nodes.inside(&old.path), Space::Nodes.end(&old.path));
             let inside = RangeRequest { key, range_end, count_only: true, ..Default::default() };
-            if store.range(At::Revision(lookup.revision), inside).await?.count > 0 {
+            if v3.range(At::Revision(lookup.revision), inside).await?.count > 0 {
                 return Err(error::NOT_EMPTY.at(lookup.revision, &old.path));
             }
         }
         let now = now_unix_ms();
-        let done = store.txn(&plan::deletion(request, old, now)).await?;
+        let done = v3.txn(&plan::deletion(request, old, now)).await?;
         if !done.succeeded {
             return Ok(None);
         }
@@ -153,7 +153,7 @@ impl Write<'_> {
     fn release(&self, leases: impl Iterator<Item = i64>) {
         let leases: Vec<_> = leases.filter(|&lease| lease != 0).collect();
         if !leases.is_empty() {
-            revoke_after(self.store.clone(), leases, Duration::ZERO);
+            revoke_after(self.v3.clone(), leases, Duration::ZERO);
         }
     }
 }

@@ -6,11 +6,11 @@ use quorate_proto::mvccpb::KeyValue;
 
 use super::key_range::Span;
 use super::outcome::{Body, Outcome, TxnResult};
-use super::txn::{Plan, Step};
+use super::txn::{Step, TxnPlan};
 use super::{Change, Record, RowKey, State};
 
 /// The writes of one entry, which have been validated and cannot fail.
-pub(super) struct Write<'a> {
+pub(super) struct RevisionWriter<'a> {
     state: &'a mut State,
     next_row: RowKey,
     /// Without it, nothing is read for the sake of the reply.
@@ -18,13 +18,13 @@ pub(super) struct Write<'a> {
 }
 
 impl State {
-    pub(super) fn write(&mut self, wants_result: bool) -> Write<'_> {
+    pub(super) fn write(&mut self, wants_result: bool) -> RevisionWriter<'_> {
         let next_row = RowKey::first_of(self.view.revision().saturating_add(1));
-        Write { state: self, next_row, wants_result }
+        RevisionWriter { state: self, next_row, wants_result }
     }
 }
 
-impl Write<'_> {
+impl RevisionWriter<'_> {
     pub(super) fn put(&mut self, request: &PutRequest) -> Body {
         self.state.tally.puts += 1;
         let previous = self.append(&request.key, |row, live| {
@@ -57,7 +57,7 @@ impl Write<'_> {
         self.append(key, |row, _| Record::tombstone(row, key));
     }
 
-    pub(super) fn txn(&mut self, plan: Plan<'_>) -> Body {
+    pub(super) fn txn(&mut self, plan: TxnPlan<'_>) -> Body {
         self.state.tally.txns += 1;
         let mut responses =
             Vec::with_capacity(if self.wants_result { plan.steps.len() } else { 0 });
