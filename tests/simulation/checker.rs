@@ -10,7 +10,7 @@ use quorate_proto::raftpb::Entry;
 
 use super::clients::{Call, LEASE_TTL, Request};
 use super::{Verdict, require};
-use crate::state::View;
+use crate::state::{View, no_pause};
 
 /// Each key's value, the revision that wrote it, and its lease.
 type Keys = BTreeMap<u8, (u64, i64, i64)>;
@@ -178,7 +178,7 @@ impl Checker {
     }
 
     pub(super) fn compare_hash(&mut self, view: &View) -> Verdict {
-        let (index, hash) = (view.applied_index(), view.hash());
+        let (index, hash) = (view.applied_index(), view.hash(no_pause));
         let first = *self.hashes.entry(index).or_insert(hash);
         require(first == hash, || format!("members' hashes differ at index {index}"))
     }

@@ -11,7 +11,7 @@ use quorate_wal::{MemoryDirectory, Metadata, Options, Wal};
 use super::Verdict;
 use super::clients::member_info;
 use crate::bootstrap::stored::{self, Resumption};
-use crate::state::{Change, Loader, LocalRules, State, View};
+use crate::state::{Change, Loader, LocalRules, State, View, no_pause};
 
 /// Tiny, so that runs cross and purge many segments.
 const WAL_OPTIONS: Options = Options {
@@ -28,7 +28,7 @@ impl Rows {
     pub(super) fn of(view: &View) -> Self {
         let mut rows = BTreeMap::new();
         for bucket in Bucket::ALL {
-            let Ok(()) = view.for_each_row::<Infallible>(bucket, |key, value| {
+            let Ok(()) = view.for_each_row::<Infallible>(bucket, no_pause, |key, value| {
                 rows.insert((bucket, key.to_vec()), value.to_vec());
                 Ok(())
             });

@@ -15,6 +15,7 @@ use serde::Serialize;
 
 use super::bbolt::{self, ReadError};
 use super::{DiskError, OnPath, Visit};
+use crate::background;
 use crate::state::auth::predates;
 use crate::state::{
     CONF_STATE, Loader, LocalRules, Membership, RowKey, STORAGE_VERSION, State, V2StoreError, View,
@@ -34,7 +35,7 @@ impl bbolt::Source for View {
         bucket: usize,
         visit: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
-        self.for_each_row(Bucket::ALL[bucket], visit)
+        self.for_each_row(Bucket::ALL[bucket], background::give_way, visit)
     }
 }
 

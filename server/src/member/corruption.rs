@@ -13,6 +13,7 @@ use tracing::{error, info};
 
 use super::leader::ask_member;
 use super::{Member, request_timeout, scan_in_turn};
+use crate::background;
 use crate::service::RpcResult;
 use crate::state::{CompactionHash, KvHash};
 
@@ -34,7 +35,10 @@ impl CompactionHashes {
         if recent.len() == REMEMBERED_COMPACTIONS {
             recent.pop_front();
         }
-        recent.push_back((revision, Arc::new(LazyLock::new(Box::new(|| hash.compute())))));
+        recent.push_back((
+            revision,
+            Arc::new(LazyLock::new(Box::new(|| hash.compute(background::give_way)))),
+        ));
         self.added.notify_one();
     }
 
@@ -58,7 +62,10 @@ impl Member {
         let view = self.views.current().await;
         let header = Some(self.header(view.revision()));
         let remembered = self.compaction_hashes.at(revision);
-        let hashed = move || remembered.map_or_else(|| view.hash_kv(revision), |hash| Ok(**hash));
+        let hashed = move || {
+            remembered
+                .map_or_else(|| view.hash_kv(revision, background::give_way), |hash| Ok(**hash))
+        };
         let KvHash { hash, compact_revision, revision } = scan_in_turn("hash", hashed).await??;
         Ok(HashKvResponse { header, hash, compact_revision, hash_revision: revision })
     }

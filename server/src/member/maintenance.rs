@@ -11,6 +11,7 @@ use tracing::info;
 
 use super::pipeline::stream_from_background;
 use super::{Member, request_timeout, scan_in_turn};
+use crate::background;
 use crate::disk::snapshot;
 use crate::service::{Caller, Replies, Reply, RpcResult};
 
@@ -93,7 +94,7 @@ impl Member {
         let header = Some(self.header(view.revision()));
         Ok(Reply::encode(&pb::HashResponse {
             header,
-            hash: scan_in_turn("hash", move || view.hash()).await?,
+            hash: scan_in_turn("hash", move || view.hash(background::give_way)).await?,
         }))
     }
 

@@ -70,7 +70,7 @@ pub(crate) enum Effect {
     LeaseRevoked {
         id: i64,
     },
-    /// `State::trim` has work to do. `hash.compute()` gives what HashKV answers at `revision`.
+    /// `State::trim` has work to do. `hash.compute` gives what HashKV answers at `revision`.
     Compacted {
         revision: i64,
         hash: super::CompactionHash,

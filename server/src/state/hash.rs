@@ -7,7 +7,7 @@ use crc32c::{crc32c, crc32c_append};
 use quorate_proto::{Bucket, error};
 
 use super::key_range::Span;
-use super::retained::without;
+use super::retained::{Pause, without};
 use super::rows::{APPLIED_INDEX, APPLIED_TERM, STORAGE_VERSION};
 use super::{Record, RpcResult, View};
 
@@ -32,12 +32,12 @@ impl CompactionHash {
     }
 
     /// Reads the whole store.
-    pub(crate) fn compute(self) -> KvHash {
+    pub(crate) fn compute(self, pause: impl Pause) -> KvHash {
         // Whatever happened at the revision itself is kept, even a deletion.
         let first_event = self.before.events_from(self.revision).next();
         let keeps_event = first_event.is_some_and(|event| event.mod_revision() == self.revision);
         let keeps_any = keeps_event || self.before.has_keys_at(self.revision);
-        self.before.hash_up_to(self.revision, keeps_any)
+        self.before.hash_up_to(self.revision, keeps_any, pause)
     }
 }
 
@@ -49,7 +49,7 @@ impl fmt::Debug for CompactionHash {
 
 impl View {
     /// Hashes the history up to `revision`, or all of it for 0. Reads the whole store.
-    pub(crate) fn hash_kv(&self, revision: i64) -> RpcResult<KvHash> {
+    pub(crate) fn hash_kv(&self, revision: i64, pause: impl Pause) -> RpcResult<KvHash> {
         let revision = match revision {
             0 => self.revision(),
             ..0 => revision,
@@ -57,7 +57,7 @@ impl View {
             _ if revision > self.revision() => return Err(error::FUTURE_REVISION),
             _ => revision,
         };
-        Ok(self.hash_up_to(revision, self.has_keys_at(revision)))
+        Ok(self.hash_up_to(revision, self.has_keys_at(revision), pause))
     }
 
     fn has_keys_at(&self, revision: i64) -> bool {
@@ -66,7 +66,7 @@ impl View {
 
     /// Of the rows that the last compaction left, etcd skips those that one at `revision` would
     /// drop; but it skips none if that one would keep nothing at all.
-    fn hash_up_to(&self, revision: i64, keeps_any: bool) -> KvHash {
+    fn hash_up_to(&self, revision: i64, keeps_any: bool, pause: impl Pause) -> KvHash {
         let compact_revision = self.compact_revision();
         let is_due = |record: &&Record| record.mod_revision() <= revision;
         let is_compacted = |record: &&Record| record.mod_revision() <= compact_revision;
@@ -75,7 +75,7 @@ impl View {
             .take_while(|event| keeps_any && compact_revision > 0 && is_due(event))
             .filter_map(|event| self.history.predecessor(event))
             .filter(is_compacted);
-        let hash = without(self.retained_records().take_while(is_due), replaced)
+        let hash = without(self.retained_records(pause).take_while(is_due), replaced)
             .filter(|record| !(record.is_tombstone() && is_compacted(record)))
             .fold(crc32c(Bucket::Key.name().as_bytes()), |hash, record| {
                 hash_row(hash, record.row_key().to_bytes().as_ref(), record.row_value())
@@ -84,11 +84,11 @@ impl View {
     }
 
     /// Hashes every row but those that differ between members with the same data.
-    pub(crate) fn hash(&self) -> u32 {
+    pub(crate) fn hash(&self, pause: impl Pause) -> u32 {
         let mut hash = 0;
         for bucket in Bucket::ALL {
             hash = crc32c_append(hash, bucket.name().as_bytes());
-            let Ok(()) = self.for_each_row::<Infallible>(bucket, |key, value| {
+            let Ok(()) = self.for_each_row::<Infallible>(bucket, pause, |key, value| {
                 let is_local = matches!(key, APPLIED_INDEX | APPLIED_TERM | STORAGE_VERSION);
                 if !(bucket == Bucket::Meta && is_local) {
                     hash = hash_row(hash, key, value);

@@ -45,6 +45,7 @@ pub(crate) use membership::Membership;
 pub(crate) use outcome::{Body, Outcome};
 pub(crate) use range_stream::RangeStream;
 pub(crate) use record::{Record, RowKey};
+pub(crate) use retained::no_pause;
 pub(crate) use rows::{CONF_STATE, SCHEDULED_COMPACTION, STORAGE_VERSION, parse_conf_state};
 pub(crate) use v2_store::V2StoreError;
 pub(crate) use view::View;

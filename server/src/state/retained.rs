@@ -3,7 +3,14 @@
 use super::View;
 use super::history::History;
 use super::record::{Record, RowKey};
-use crate::background;
+
+/// A scan of the whole store calls this at every record, so that its caller can rest.
+pub(crate) trait Pause: Fn() + Copy {}
+
+impl<F: Fn() + Copy> Pause for F {}
+
+/// The `Pause` of a caller that holds nobody up.
+pub(crate) fn no_pause() {}
 
 impl History {
     pub(super) fn compacted_events(&self, first: RowKey) -> impl Iterator<Item = &Record> {
@@ -23,13 +30,13 @@ impl History {
 
 impl View {
     /// The records in revision order, without those that trimming has yet to free.
-    pub(super) fn retained_records(&self) -> impl Iterator<Item = &Record> {
+    pub(super) fn retained_records(&self, pause: impl Pause) -> impl Iterator<Item = &Record> {
         let history = &self.history;
         let pending = self.trim.next.into_iter().flat_map(|next| history.compacted_events(next));
         let obsolete = pending.flat_map(|event| history.made_obsolete_by(event));
-        let give_way = |_: &&Record| background::give_way();
+        let pause = move |_: &&Record| pause();
         let all = history.events_from(RowKey::default());
-        without(all.inspect(give_way), obsolete.inspect(give_way))
+        without(all.inspect(pause), obsolete.inspect(pause))
     }
 }
 

@@ -6,6 +6,7 @@ use quorate_proto::raftpb::ConfState;
 use serde::{Deserialize, Serialize};
 
 use super::history::NEVER_COMPACTED;
+use super::retained::Pause;
 use super::{Change, Membership, RowKey, State, View};
 
 pub(super) const APPLIED_INDEX: &[u8] = b"consistent_index";
@@ -86,11 +87,12 @@ impl View {
     pub(crate) fn for_each_row<E>(
         &self,
         bucket: Bucket,
+        pause: impl Pause,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
         let mut rows = match bucket {
             Bucket::Key => {
-                return self.retained_records().try_for_each(|record| {
+                return self.retained_records(pause).try_for_each(|record| {
                     visit(record.row_key().to_bytes().as_ref(), record.row_value())
                 });
             }

@@ -8,7 +8,7 @@ use quorate_wal::Recovered;
 use crate::cli::stopped_member;
 use crate::disk::{DiskError, Layout, Visit, files, snapshot};
 use crate::net::BoxError;
-use crate::state::State;
+use crate::state::{State, no_pause};
 
 pub(super) struct Source<'a> {
     pub path: &'a Path,
@@ -83,14 +83,14 @@ impl<'a> Source<'a> {
     ) -> Result<(), DiskError> {
         let Some(state) = &self.member else { return snapshot::for_each_row(self.path, visit) };
         let visited = Bucket::ALL.into_iter().try_for_each(|bucket| {
-            state.view().for_each_row(bucket, |key, value| visit(bucket, key, value))
+            state.view().for_each_row(bucket, no_pause, |key, value| visit(bucket, key, value))
         });
         visited.map_err(|reason| DiskError::damaged(self.path, reason))
     }
 
     pub(super) fn for_each_key_row(&self, visit: &mut Visit) -> Result<(), DiskError> {
         match &self.member {
-            Some(state) => state.view().for_each_row(Bucket::Key, visit),
+            Some(state) => state.view().for_each_row(Bucket::Key, no_pause, visit),
             None => snapshot::for_each_key_row(self.path, visit),
         }
     }

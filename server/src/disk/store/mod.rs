@@ -20,6 +20,7 @@ use rows::RowStore;
 
 use super::files::{self, Scratch};
 use super::{DataDir, DiskError, Layout, Manifest, Pace};
+use crate::background;
 use crate::state::{Change, Loader, LocalRules, State, View};
 
 /// The live store of a data directory.
@@ -119,7 +120,9 @@ impl CheckpointStore {
 
     /// Builds a store that holds `view` and no free space. The live store stays usable meanwhile.
     pub(crate) fn rebuild(dir: &Arc<DataDir>, view: &View) -> Result<FreshStore, DiskError> {
-        Self::rebuild_with_keys(dir, view, |add| view.for_each_row(Bucket::Key, add))
+        Self::rebuild_with_keys(dir, view, |add| {
+            view.for_each_row(Bucket::Key, background::give_way, add)
+        })
     }
 
     /// Like `rebuild`, but the key bucket's rows come from `keys`, and need not be in memory.
@@ -133,7 +136,11 @@ impl CheckpointStore {
         files::remove(scratch.path())?;
         let rows =
             RowStore::create(scratch.path(), dir.backend, &dir.pace, |bucket: Bucket, add| {
-                if bucket == Bucket::Key { keys(add) } else { view.for_each_row(bucket, add) }
+                if bucket == Bucket::Key {
+                    keys(add)
+                } else {
+                    view.for_each_row(bucket, background::give_way, add)
+                }
             });
         // An engine that has failed may keep its files open, and with them their space.
         let rows =

@@ -34,7 +34,7 @@ proptest! {
         if let Ok(mut state) = load(&rows) {
             for revision in 0..8 {
                 let _ = read(state.view(), &RangeRequest { revision, ..range("\0", "\0") });
-                let _ = state.view().hash_kv(revision);
+                let _ = state.view().hash_kv(revision, no_pause);
             }
             while state.trim(100) {}
             prop_assert!(load(&rows_of(state.view())).is_ok());

@@ -34,7 +34,7 @@ pub(crate) type Rows = BTreeMap<(Bucket, Vec<u8>), Vec<u8>>;
 pub(crate) fn rows_of(view: &View) -> Rows {
     let mut rows = Rows::new();
     for bucket in Bucket::ALL {
-        let Ok(()) = view.for_each_row::<Infallible>(bucket, |key, value| {
+        let Ok(()) = view.for_each_row::<Infallible>(bucket, no_pause, |key, value| {
             let key = (bucket, key.to_vec());
             assert!(rows.last_key_value().is_none_or(|(last, _)| *last < key));
             rows.insert(key, value.into());

@@ -131,7 +131,9 @@ fn key_value(record: &Record) -> KeyValue {
 fn assert_matches(view: &View, model: &Model) {
     assert_eq!((view.revision(), view.compact_revision()), (model.revision(), model.compacted));
     assert_eq!(view.key_count(), model.live(b"", b"\0").len());
-    assert!(view.retained_records().map(key_value).eq(model.retained().into_iter().cloned()));
+    assert!(
+        view.retained_records(no_pause).map(key_value).eq(model.retained().into_iter().cloned())
+    );
 
     let first = view.history_floor() + 1;
     let events = || model.events.iter().filter(|event| event.mod_revision >= first).cloned();
@@ -154,7 +156,7 @@ fn assert_matches(view: &View, model: &Model) {
 
 fn hashes(view: &View) -> Vec<RpcResult<KvHash>> {
     let oldest = view.compact_revision();
-    [0, oldest, oldest + 1, oldest + 4].map(|revision| view.hash_kv(revision)).into()
+    [0, oldest, oldest + 1, oldest + 4].map(|revision| view.hash_kv(revision, no_pause)).into()
 }
 
 proptest! {

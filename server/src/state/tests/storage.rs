@@ -6,7 +6,11 @@ use super::*;
 #[track_caller]
 fn assert_hashes(node: &Node, expected: &[(i64, u32)]) {
     for &(revision, hash) in expected {
-        assert_eq!(node.view().hash_kv(revision).unwrap().hash, hash, "at revision {revision}");
+        assert_eq!(
+            node.view().hash_kv(revision, no_pause).unwrap().hash,
+            hash,
+            "at revision {revision}"
+        );
     }
 }
 
@@ -14,7 +18,7 @@ fn assert_hashes(node: &Node, expected: &[(i64, u32)]) {
 fn compaction_hash(node: &mut Node, revision: i64) -> (u32, i64) {
     node.ok([compact(revision)]);
     let Some(Effect::Compacted { hash, .. }) = node.state.take_effects().pop() else { panic!() };
-    let hash = hash.compute();
+    let hash = hash.compute(no_pause);
     assert_eq!(hash.revision, revision);
     (hash.hash, hash.compact_revision)
 }
@@ -47,19 +51,19 @@ fn hash_kv_equals_etcd_s_however_far_trimming_has_got() {
         assert_hashes(node, &[(10, 2765420604), (11, 323032428)]);
         assert_eq!(compact(node, 12), (2263475340, 9));
         assert_hashes(node, &[(0, 421887999)]);
-        assert_eq!(node.view().hash_kv(11), Err(error::COMPACTED));
-        assert_eq!(node.view().hash_kv(13), Err(error::FUTURE_REVISION));
+        assert_eq!(node.view().hash_kv(11, no_pause), Err(error::COMPACTED));
+        assert_eq!(node.view().hash_kv(13, no_pause), Err(error::FUTURE_REVISION));
     }
 }
 
 #[test]
 fn hash_covers_leases_but_not_the_place_in_the_log() {
     let mut node = Node::new();
-    let empty = node.view().hash();
+    let empty = node.view().hash(no_pause);
     node.ok([grant(1, 60)]);
-    assert_ne!(node.view().hash(), empty);
+    assert_ne!(node.view().hash(no_pause), empty);
     node.ok([revoke(1)]);
-    assert_eq!(node.view().hash(), empty);
+    assert_eq!(node.view().hash(no_pause), empty);
 }
 
 #[test]
