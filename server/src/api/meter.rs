@@ -1,7 +1,6 @@
 //! Calls the service for gRPC and the gateway: with a deadline, counted, and logged when slow.
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
@@ -47,8 +46,6 @@ struct Meter {
     started: IntCounter,
     handled: [IntCounter; CODE_NAMES.len()],
     seconds: OnceLock<Histogram>,
-    /// Overload makes every call slow, and a line for each would add to it.
-    last_warning_second: AtomicU64,
 }
 
 impl Meter {
@@ -66,13 +63,7 @@ impl Meter {
             handled: CODE_NAMES
                 .map(|code| metrics::GRPC_HANDLED.with_label_values(&[kind, service, name, code])),
             seconds: OnceLock::new(),
-            last_warning_second: AtomicU64::new(0),
         }
-    }
-
-    fn may_warn(&self) -> bool {
-        let second = jiff::Timestamp::now().as_second().unsigned_abs();
-        self.last_warning_second.swap(second, Ordering::Relaxed) != second
     }
 }
 
@@ -157,7 +148,7 @@ impl Api {
             metrics::GRPC_SENT_BYTES.inc_by(reply.len() as u64);
         }
         let took = running.finish(result.as_ref().map_or_else(|error| error.code, |_| Code::Ok));
-        if took > self.settings.slow_request && running.meter.may_warn() {
+        if took > self.settings.slow_request && self.slow_calls.admit(method.path()).is_some() {
             warn_slow(method, caller, request, &result, took);
         }
         result

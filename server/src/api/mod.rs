@@ -15,6 +15,7 @@ mod v2_route;
 
 use std::sync::Arc;
 
+use crate::log_limiter::LogLimiter;
 use crate::service::Service;
 
 pub(crate) use caller::{NO_LOGIN, SKIP_COMMON_NAME, identify};
@@ -25,11 +26,13 @@ pub(crate) struct Api {
     service: Arc<dyn Service>,
     settings: ApiSettings,
     v2: V2Route,
+    /// Overload makes every call slow, and a line for each would add to it.
+    slow_calls: LogLimiter,
 }
 
 impl Api {
     pub(crate) fn new(service: Arc<dyn Service>, settings: ApiSettings, v2: V2Route) -> Arc<Self> {
         meter::register();
-        Arc::new(Self { service, settings, v2 })
+        Arc::new(Self { service, settings, v2, slow_calls: LogLimiter::default() })
     }
 }

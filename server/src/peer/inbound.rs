@@ -74,11 +74,7 @@ pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
                     return;
                 };
                 peer.set_active(false);
-                peer.warn(
-                    &peer.receive_log,
-                    "lost the stream from a peer",
-                    fault.at(&url, &local.dialer),
-                );
+                peer.warn("lost the stream from a peer", fault.at(&url, &local.dialer));
                 refusals = Some(0);
                 if opened.elapsed() >= LONGEST_PAUSE {
                     pause = Duration::ZERO;
@@ -86,11 +82,7 @@ pub(super) async fn follow(local: Arc<Local>, peer: Arc<Remote>) {
             }
             Err(fault) => {
                 peer.url_failed(&url);
-                peer.warn(
-                    &peer.receive_log,
-                    "cannot connect to a peer",
-                    fault.at(&url, &local.dialer),
-                );
+                peer.warn("cannot connect to a peer", fault.at(&url, &local.dialer));
                 let is_refused = matches!(&fault, Fault::Dial(error) if error.is_refused());
                 refusals = refusals.map(|count| if is_refused { count + 1 } else { 0 });
                 if refusals.take_if(|count| is_refused && *count >= peer.url_count()).is_some() {
@@ -187,7 +179,7 @@ fn take_messages(
         // The stream is still in step, so only this message is lost.
         match frames::admit(&mut message, peer.id, local.handshake.member_id) {
             Ok(()) => messages.push(message),
-            Err(cause) => peer.warn(&peer.receive_log, "refused a message from a peer", cause),
+            Err(cause) => peer.warn("refused a message from a peer", cause),
         }
     }
     Ok(())

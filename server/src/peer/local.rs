@@ -7,7 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::event::PeerEvent;
 use super::handshake::Handshake;
-use super::throttle::Throttle;
+use crate::log_limiter::LogLimiter;
 use crate::metrics;
 use crate::net::{Dialer, HttpClient};
 
@@ -22,7 +22,7 @@ pub(super) struct Local {
     pub events: mpsc::Sender<PeerEvent>,
     pub stop: CancellationToken,
     /// For requests that no known peer made.
-    pub stranger_log: Throttle,
+    pub stranger_log: LogLimiter,
 }
 
 impl Local {

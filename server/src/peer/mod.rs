@@ -22,7 +22,6 @@ mod routes;
 mod stream_queue;
 #[cfg(test)]
 mod tests;
-mod throttle;
 mod transport;
 
 use std::time::Duration;

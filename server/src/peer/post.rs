@@ -44,7 +44,7 @@ pub(super) async fn deliver(
             Ok(()) => peer.sent_bytes.inc_by(len as u64),
             Err(cause) => {
                 peer.report_loss();
-                peer.warn(&peer.send_log, "cannot send to a peer", cause);
+                peer.warn("cannot send to a peer", cause);
             }
         }
         drop(room);
@@ -142,7 +142,7 @@ pub(super) async fn probe(local: Arc<Local>, peer: Arc<Remote>) {
         let drift = jiff::Timestamp::now().duration_since(theirs).unsigned_abs();
         if drift > MAX_CLOCK_DRIFT + round_trip {
             let cause = format!("it is off by {} s; synchronize the clocks", drift.as_secs());
-            peer.warn(&peer.send_log, "a peer's clock differs", cause);
+            peer.warn("a peer's clock differs", cause);
         }
     }
 }

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::post_queue::PostQueue;
 use super::stream_queue::{NotQueued, StreamKind, StreamQueue};
-use super::throttle::Throttle;
+use crate::log_limiter::LogLimiter;
 use crate::metrics;
 use crate::net::Url;
 
@@ -38,8 +38,7 @@ pub(super) struct Remote {
     urls: Mutex<Vec<Url>>,
     /// By `StreamKind`.
     streams: Mutex<[Option<Arc<StreamQueue>>; 2]>,
-    pub receive_log: Throttle,
-    pub send_log: Throttle,
+    warnings: LogLimiter,
 }
 
 impl Remote {
@@ -58,8 +57,7 @@ impl Remote {
             activity: Mutex::new((false, Instant::now())),
             urls: Mutex::default(),
             streams: Mutex::default(),
-            receive_log: Throttle::default(),
-            send_log: Throttle::default(),
+            warnings: LogLimiter::default(),
             label,
             local_label,
         }
@@ -79,7 +77,7 @@ impl Remote {
             Err(NotQueued::Closed) => self.report_loss(),
             Err(NotQueued::Full) => {
                 self.report_loss();
-                self.warn(&self.send_log, "dropped messages to a peer", "it reads too slowly");
+                self.warn("dropped messages to a peer", "it reads too slowly");
             }
         }
     }
@@ -135,7 +133,7 @@ impl Remote {
 
     pub(super) fn set_urls<'a>(&self, texts: impl IntoIterator<Item = &'a str>) {
         let parse = |text: &str| {
-            let complain = |cause: &_| self.warn(&self.send_log, "ignored a peer URL", cause);
+            let complain = |cause: &_| self.warn("ignored a peer URL", cause);
             text.parse().inspect_err(complain).ok()
         };
         let mut new: Vec<Url> = texts.into_iter().filter_map(parse).collect();
@@ -161,9 +159,9 @@ impl Remote {
         }
     }
 
-    pub(super) fn warn(&self, log: &Throttle, what: &str, cause: impl Display) {
+    pub(super) fn warn(&self, what: &str, cause: impl Display) {
         let cause = cause.to_string();
-        if log.allows(&cause, Instant::now()) {
+        if self.warnings.admit((what, &cause)).is_some() {
             warn!(peer = %self.label, error = cause, "{what}");
         }
     }

@@ -17,8 +17,8 @@ use super::handshake::Handshake;
 use super::local::Local;
 use super::post_queue::PostQueue;
 use super::remote::Remote;
-use super::throttle::Throttle;
 use super::{Founding, PeerError, PeerEvent, inbound, post};
+use crate::log_limiter::LogLimiter;
 use crate::net::{Dialer, HttpClient, Url};
 
 /// The most senders to keep a way back to that no membership names.
@@ -86,7 +86,7 @@ impl Transport {
             dialer: dialer.with_timeout(settings.read_timeout),
             events,
             stop: CancellationToken::new(),
-            stranger_log: Throttle::default(),
+            stranger_log: LogLimiter::default(),
         });
         let transport = Self { local, roster: Arc::default(), runtime: Handle::current() };
         let Self { local, roster, runtime } = transport.clone();

@@ -13,6 +13,7 @@ use tracing::{info, warn};
 
 use super::{BootstrapError, comma_separated, ids, join};
 use crate::config::{ClusterSource, Config, InitialCluster, parse_initial_cluster};
+use crate::log_limiter::LogLimiter;
 use crate::net::Resolver;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -78,13 +79,13 @@ impl Registry {
     }
 
     async fn wait_until_full(&self) -> Result<Vec<Entry>, BootstrapError> {
-        let mut reported = None;
+        let reports = LogLimiter::default();
         loop {
             let (size, entries) = self.read().await?;
             if entries.len() == size {
                 return Ok(entries);
             }
-            if reported.replace(entries.len()) != Some(entries.len()) {
+            if reports.admit(entries.len()).is_some() {
                 info!(found = entries.len(), size, "waiting for peers in the discovery service");
             }
             sleep(POLL_INTERVAL).await;

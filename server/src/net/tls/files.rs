@@ -1,11 +1,11 @@
 //! Turns the contents of key, certificate and CRL files into what a handshake needs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
-use parking_lot::Mutex;
 use rustls::crypto::aws_lc_rs::sign::any_supported_type;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
@@ -16,6 +16,7 @@ use super::TlsError;
 use super::certificate::{Certificate, quoted};
 use super::chain::{Link, revoked_serials};
 use super::pem::{self, Block, Pem};
+use crate::log_limiter::LogLimiter;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const DER_SEQUENCE: u8 = 0x30;
@@ -176,12 +177,11 @@ impl Reading<'_> {
         self.file.fault(format!("holds no PEM {}{}", self.kind, cause.unwrap_or_default()))
     }
 
-    /// Logs each block that is not used. A start reads a file several times, and this speaks once.
+    /// Logs each block that is not used. The limiter is there because a start reads a file often.
     fn report(mut self) {
-        static REPORTED: Mutex<BTreeMap<String, Vec<(usize, String)>>> =
-            Mutex::new(BTreeMap::new());
+        static REPORTS: LazyLock<LogLimiter> = LazyLock::new(LogLimiter::default);
         let (file, unused) = (self.file.name(), self.unused());
-        if REPORTED.lock().insert(file.clone(), unused.clone()) == Some(unused) {
+        if unused.is_empty() || REPORTS.admit((&file, unused)).is_none() {
             return;
         }
         // `openssl ecparam -genkey` writes these before every key, so they are no cause for alarm.

@@ -6,7 +6,7 @@ mod raft;
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -186,7 +186,7 @@ impl Connection {
 
     fn log_refusal(&self, sender: Option<u64>, cause: impl Display) {
         let cause = cause.to_string();
-        if self.transport.local.stranger_log.allows(&cause, Instant::now()) {
+        if self.transport.local.stranger_log.admit(&cause).is_some() {
             let peer = sender.map(|id| format!("{id:x}"));
             let address = self.info.remote.map(tracing::field::display);
             warn!(peer, address, error = cause, "refused a request on the peer port");

@@ -65,7 +65,7 @@ impl Connection {
             if matches!(kind, StreamKind::Message) && !peer.stop.is_cancelled() {
                 // Whatever was on its way is lost.
                 peer.report_loss();
-                peer.warn(&peer.send_log, "lost the stream to a peer", cause);
+                peer.warn("lost the stream to a peer", cause);
             }
         });
         let mut response = Response::new(net::from_stream(batches));

@@ -1,7 +1,5 @@
 //! The parsers, without sockets.
 
-use std::time::{Duration, Instant};
-
 use bytes::{BufMut, BytesMut};
 use proptest::prelude::*;
 use tokio::io::{AsyncWriteExt, duplex};
@@ -9,7 +7,6 @@ use tokio::io::{AsyncWriteExt, duplex};
 use super::*;
 use crate::peer::frames::{self, BadMessage, Frames, MAX_MESSAGE_BYTES};
 use crate::peer::response::ResponseReader;
-use crate::peer::throttle::Throttle;
 
 const HEAD: &[u8] = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
 
@@ -122,12 +119,4 @@ fn only_what_raft_forwards_may_name_another_sender() {
     assert!([MsgProp, MsgReadIndex, MsgTransferLeader].into_iter().all(|it| admits(it, 3, 2)));
     assert!(![MsgHup, MsgSnap, MsgUnreachable].into_iter().any(|it| admits(it, 1, 2)));
     assert!(frames::admit(&mut Message { r#type: 19, ..append(1, 0) }, 1, 2).is_err());
-}
-
-#[test]
-fn a_repeated_fault_is_logged_rarely_and_a_new_one_soon() {
-    let (log, start) = (Throttle::default(), Instant::now());
-    let faults = [("a", 0), ("b", 0), ("a", 5), ("b", 5), ("b", 34), ("b", 35)];
-    let logged = faults.map(|(cause, at)| log.allows(cause, start + Duration::from_secs(at)));
-    assert_eq!(logged, [true, false, false, true, false, true]);
 }
