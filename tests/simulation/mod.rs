@@ -11,6 +11,7 @@ mod faults;
 mod node;
 mod rejoin;
 mod stuck;
+pub(crate) mod volume;
 mod world;
 
 use std::ops::Range;

@@ -1,17 +1,15 @@
 //! Reads the directory of a stopped quorate or etcd member, and changes nothing in it.
 
-use std::fs::File;
-
 use quorate_wal::Recovered;
 
 use super::{OFFLINE_RULES, temporary};
 use crate::bootstrap::{import, stored};
-use crate::disk::{self, CheckpointStore, DiskError, Layout, Manifest, Owner};
+use crate::disk::{self, CheckpointStore, DiskError, Layout, Lock, Manifest, Owner};
 use crate::net::BoxError;
 use crate::state::State;
 
 /// Keeps the member from starting while the locks are held.
-pub(super) fn lock(layout: &Layout) -> Result<Vec<File>, BoxError> {
+pub(super) fn lock(layout: &Layout) -> Result<Vec<Lock>, BoxError> {
     let locks = layout.lock()?;
     if layout.existing_log()?.is_none() {
         stored::check_unused(layout)?;
@@ -65,7 +63,7 @@ fn read_checkpoint(layout: &Layout, log: &Recovered) -> Result<State, DiskError>
     match layout.accepted_snapshots()?.pop() {
         Some((index, path)) if index > state.view().applied_index() => {
             drop(state);
-            disk::load_accepted(&path, OFFLINE_RULES)
+            disk::load_accepted(&layout.volume, &path, OFFLINE_RULES)
         }
         _ => Ok(state),
     }

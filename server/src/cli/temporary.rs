@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 
-use crate::disk::files::{self, Scratch};
-use crate::disk::{DiskError, OnPath};
+use crate::disk::files::Scratch;
+use crate::disk::{DiskError, OnPath, os};
 use crate::logging;
 use crate::process::StopSignals;
 
@@ -18,8 +18,8 @@ pub(super) fn with_directory<T>(
 ) -> Result<T, DiskError> {
     let path = std::env::temp_dir().join(format!("quorate-{:016x}", rand::random::<u64>()));
     remove_at_a_signal(path.clone()).on("watch for signals to remove", &path)?;
-    let scratch = Scratch::new(path);
-    let outcome = files::create_dir(scratch.path()).and_then(|()| work(scratch.path()));
+    let scratch = Scratch::new(&os::volume(), path);
+    let outcome = os::volume().create_dir(scratch.path()).and_then(|()| work(scratch.path()));
     let _unless_stopping = STOPPING.lock();
     drop(scratch);
     outcome
@@ -33,7 +33,7 @@ fn remove_at_a_signal(path: PathBuf) -> std::io::Result<()> {
         let _stopping = STOPPING.lock();
         // The work goes on meanwhile, and may add files.
         for _ in (0..100).take_while(|_| path.exists()) {
-            _ = files::remove(&path);
+            _ = os::volume().remove(&path);
         }
         super::say("quorate: interrupted");
         logging::flush();

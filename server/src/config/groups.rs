@@ -133,7 +133,8 @@ pub(crate) struct StorageConfig {
 impl From<&StorageConfig> for DirSettings {
     fn from(storage: &StorageConfig) -> Self {
         let StorageConfig { data_dir, wal_dir, backend, unsafe_no_fsync, .. } = storage.clone();
-        Self { data_dir, wal_dir, backend, unsafe_no_fsync }
+        let wal_options = quorate_wal::Options { unsafe_no_fsync, ..Default::default() };
+        Self { data_dir, wal_dir, backend, wal_options, ..Self::default() }
     }
 }
 

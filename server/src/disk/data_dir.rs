@@ -1,27 +1,30 @@
 //! A data directory that this process has locked.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::{
-    Backend, DiskError, IncomingSnapshot, Layout, Manifest, Owner, Pace, files, set_aside,
+    Backend, DiskError, IncomingSnapshot, Layout, Lock, Manifest, Owner, Pace, Volume, files,
+    set_aside,
 };
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct DirSettings {
+    pub volume: Volume,
     pub data_dir: PathBuf,
     pub wal_dir: Option<PathBuf>,
     /// `None`: the engine that the directory already has, or the default for a new one.
     pub backend: Option<Backend>,
-    pub unsafe_no_fsync: bool,
+    pub wal_options: quorate_wal::Options,
 }
 
 impl DirSettings {
     pub(crate) fn layout(&self) -> Layout {
-        Layout::new(&self.data_dir, self.wal_dir.as_deref())
+        Layout {
+            volume: self.volume.clone(),
+            ..Layout::new(&self.data_dir, self.wal_dir.as_deref())
+        }
     }
 }
 
@@ -32,15 +35,15 @@ pub(crate) struct DataDir {
     pub wal_options: quorate_wal::Options,
     /// Numbers new stores and temporary files. Starts above the live store's generation.
     next_number: AtomicU64,
-    _locks: Vec<File>,
+    _locks: Vec<Lock>,
 }
 
 impl DataDir {
     /// Creates the directory if need be, and locks it. Writes no file.
     pub(crate) fn open(settings: &DirSettings) -> Result<Arc<Self>, DiskError> {
         let layout = settings.layout();
-        files::create_dir(&layout.root)?;
-        settings.wal_dir.as_deref().map(files::create_dir).transpose()?;
+        layout.volume.create_dir(&layout.root)?;
+        settings.wal_dir.as_deref().map(|dir| layout.volume.create_dir(dir)).transpose()?;
         let locks = layout.lock()?;
         set_aside::finish(&layout)?;
 
@@ -53,12 +56,11 @@ impl DataDir {
             (Some(manifest), _) => manifest.backend,
             (None, wanted) => wanted.unwrap_or_default(),
         };
-        let unsafe_no_fsync = settings.unsafe_no_fsync;
         Ok(Arc::new(Self {
             layout,
             backend,
             pace: Pace::default(),
-            wal_options: quorate_wal::Options { unsafe_no_fsync, ..Default::default() },
+            wal_options: settings.wal_options,
             next_number: manifest.map_or(1, |manifest| manifest.generation.wrapping_add(1)).into(),
             _locks: locks,
         }))
@@ -68,9 +70,9 @@ impl DataDir {
     /// is, because it may be a mount point that is not ours.
     pub(crate) fn prepare(&self) -> Result<(), DiskError> {
         let member = self.layout.member();
-        files::create_dir(&self.layout.checkpoints())?;
-        files::create_dir(&self.layout.wal)?;
-        if let Err(error) = fs::set_permissions(&member, Permissions::from_mode(0o700)) {
+        self.layout.volume.create_dir(&self.layout.checkpoints())?;
+        self.layout.volume.create_dir(&self.layout.wal)?;
+        if let Err(error) = self.layout.volume.file_system().make_private(&member) {
             tracing::warn!(path = %member.display(), %error, "cannot make the directory private");
         }
         Ok(())
@@ -93,13 +95,13 @@ impl DataDir {
         if self.read_note(name)?.is_none() {
             return Ok(());
         }
-        files::remove(&self.layout.notes().join(name))?;
-        files::sync(&self.layout.notes())
+        self.layout.volume.remove(&self.layout.notes().join(name))?;
+        self.layout.volume.sync(&self.layout.notes())
     }
 
     /// Replaces a small named file atomically.
     pub(crate) fn write_note(&self, name: &str, bytes: &[u8]) -> Result<(), DiskError> {
-        files::create_dir(&self.layout.notes())?;
-        files::write_atomically(&self.layout.notes().join(name), bytes)
+        self.layout.volume.create_dir(&self.layout.notes())?;
+        files::write_atomically(&self.layout.volume, &self.layout.notes().join(name), bytes)
     }
 }

@@ -126,3 +126,16 @@ impl<T> OnPath<T> for io::Result<T> {
         self.map_err(|source| DiskError::io(action, path, source))
     }
 }
+
+/// After a failed sync the system may have dropped the data, so that a second would succeed
+/// falsely. This hides the error's kind, so that no caller takes it for a disk that is merely full.
+pub(crate) fn never_retried(error: io::Error) -> io::Error {
+    io::Error::other(format!("fsync failed: {error}"))
+}
+
+pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

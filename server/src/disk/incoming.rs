@@ -4,9 +4,7 @@
 //! rebuilt from it. bbolt has no checksums, so the file gets a trailer: the raft snapshot, its
 //! length (u32), and the CRC-32C of all that precedes (u32).
 
-use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,7 +13,7 @@ use prost::Message;
 use quorate_proto::raftpb;
 
 use super::files::PendingFile;
-use super::{DataDir, DiskError, OnPath, snapshot};
+use super::{DataDir, DiskError, OnPath, Volume, snapshot};
 use crate::state::{LocalRules, State};
 
 const TRAILER_END_BYTES: u64 = 8;
@@ -30,7 +28,7 @@ pub(crate) struct IncomingSnapshot {
 impl IncomingSnapshot {
     pub(super) fn create(dir: Arc<DataDir>) -> Result<Self, DiskError> {
         let path = dir.layout.checkpoints().join(format!("{}.tmp", dir.next_number()));
-        Ok(Self { file: PendingFile::create(path)?, crc: 0, dir })
+        Ok(Self { file: PendingFile::create(&dir.layout.volume, path)?, crc: 0, dir })
     }
 
     /// The state that the file and its raft snapshot describe. Call it once all has been written.
@@ -40,7 +38,7 @@ impl IncomingSnapshot {
         raft: &raftpb::Snapshot,
     ) -> Result<State, DiskError> {
         self.file.flush().on("write", self.file.path())?;
-        load_with(self.file.path(), rules, raft)
+        load_with(&self.dir.layout.volume, self.file.path(), rules, raft)
     }
 
     /// Makes it the base from which a restart loads, until a store that covers it is adopted.
@@ -66,21 +64,26 @@ impl Write for IncomingSnapshot {
     }
 }
 
-pub(crate) fn load_accepted(path: &Path, rules: LocalRules) -> Result<State, DiskError> {
-    let raft = read_trailer(path).on("read", path)?;
+pub(crate) fn load_accepted(
+    volume: &Volume,
+    path: &Path,
+    rules: LocalRules,
+) -> Result<State, DiskError> {
+    let raft = read_trailer(volume, path).on("read", path)?;
     let raft = raft.ok_or_else(|| DiskError::damaged(path, "it fails its checksum"))?;
-    load_with(path, rules, &raft).map_err(DiskError::into_damage)
+    load_with(volume, path, rules, &raft).map_err(DiskError::into_damage)
 }
 
 /// The raft snapshot in an accepted file, if the whole file is intact.
-fn read_trailer(path: &Path) -> io::Result<Option<raftpb::Snapshot>> {
-    let file = File::open(path)?;
-    let Some(end) = file.metadata()?.len().checked_sub(TRAILER_END_BYTES) else { return Ok(None) };
+fn read_trailer(volume: &Volume, path: &Path) -> io::Result<Option<raftpb::Snapshot>> {
+    let mut file = volume.file_system().open(path)?;
+    let Some(end) = file.len()?.checked_sub(TRAILER_END_BYTES) else { return Ok(None) };
     let (mut len, mut crc) = ([0; 4], [0; 4]);
     file.read_exact_at(&mut len, end)?;
     file.read_exact_at(&mut crc, end + 4)?;
     let mut actual = Crc32cWriter::new(io::sink());
-    io::copy(&mut BufReader::with_capacity(1 << 20, (&file).take(end + 4)), &mut actual)?;
+    let (covered, buffer_bytes) = ((&mut file).take(end + 4), (end + 4).min(1 << 20) as usize);
+    io::copy(&mut BufReader::with_capacity(buffer_bytes, covered), &mut actual)?;
     let len = u64::from(u32::from_le_bytes(len));
     if actual.crc32c() != u32::from_le_bytes(crc) || len > end {
         return Ok(None);
@@ -90,8 +93,14 @@ fn read_trailer(path: &Path) -> io::Result<Option<raftpb::Snapshot>> {
     Ok(raftpb::Snapshot::decode(&encoded[..]).ok())
 }
 
-fn load_with(path: &Path, rules: LocalRules, raft: &raftpb::Snapshot) -> Result<State, DiskError> {
-    let snapshot::Loaded { mut state, lists_its_members, .. } = snapshot::load(path, rules)?;
+fn load_with(
+    volume: &Volume,
+    path: &Path,
+    rules: LocalRules,
+    raft: &raftpb::Snapshot,
+) -> Result<State, DiskError> {
+    let snapshot::Loaded { mut state, lists_its_members, .. } =
+        snapshot::load(volume, path, rules)?;
     let raftpb::SnapshotMetadata { index, term, .. } = raft.metadata;
     // It may be lower: etcd 3.4 does not record the index of an entry that changes no key.
     let applied = state.view().applied_index();

@@ -1,13 +1,12 @@
 //! Where each file of a member lies, and whose files they are.
 
-use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use quorate_wal::OsDirectory;
+use quorate_wal::Directory;
 
-use super::{Backend, DiskError, OnPath, files};
+use super::{Backend, DiskError, Lock, OnPath, Volume, files, os, unless_missing};
 
 /// Stands where etcd keeps its database. etcd cannot open it, and so refuses to start.
 const GUARD: &str = "This is a quorate data directory.\n\
@@ -15,9 +14,9 @@ const GUARD: &str = "This is a quorate data directory.\n\
     To go back to etcd, replace the member or restore a snapshot.\n";
 
 /// Whether this is that file, or a copy of it.
-pub(super) fn is_guard(path: &Path) -> bool {
-    files::size(path) == GUARD.len() as u64
-        && std::fs::read(path).is_ok_and(|bytes| bytes == GUARD.as_bytes())
+pub(super) fn is_guard(volume: &Volume, path: &Path) -> bool {
+    volume.size(path) == GUARD.len() as u64
+        && volume.read(path).is_ok_and(|bytes| bytes == GUARD.as_bytes())
 }
 
 /// Which program last ran on a directory.
@@ -30,14 +29,16 @@ pub(crate) enum Owner {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
+    pub volume: Volume,
     pub root: PathBuf,
     pub wal: PathBuf,
 }
 
 impl Layout {
+    /// On the operating system's volume.
     pub(crate) fn new(data_dir: &Path, wal_dir: Option<&Path>) -> Self {
         let wal = wal_dir.map_or_else(|| data_dir.join("member/wal"), Path::to_path_buf);
-        Self { root: data_dir.into(), wal }
+        Self { volume: os::volume(), root: data_dir.into(), wal }
     }
 
     pub(crate) fn member(&self) -> PathBuf {
@@ -76,7 +77,7 @@ impl Layout {
 
     pub(crate) fn read_note(&self, name: &str) -> Result<Option<Vec<u8>>, DiskError> {
         let path = self.notes().join(name);
-        files::unless_missing(std::fs::read(&path)).on("read", &path)
+        unless_missing(self.volume.read(&path)).on("read", &path)
     }
 
     pub(super) fn accepted_snapshot(&self, index: u64) -> PathBuf {
@@ -88,14 +89,18 @@ impl Layout {
         let index_of = |path: &Path| {
             u64::from_str_radix(files::name(path).strip_suffix(".snapshot")?, 16).ok()
         };
-        let paths = files::list(&self.checkpoints())?.into_iter();
+        let paths = self.volume.list(&self.checkpoints())?.into_iter();
         Ok(paths.filter_map(|path| Some((index_of(&path)?, path))).collect())
     }
 
+    pub(crate) fn log_directory(&self) -> Result<Arc<dyn Directory>, DiskError> {
+        self.volume.file_system().open_log(&self.wal).on("open", &self.wal)
+    }
+
     /// The log's directory, if it holds a log.
-    pub(crate) fn existing_log(&self) -> Result<Option<Arc<OsDirectory>>, DiskError> {
-        match files::unless_missing(OsDirectory::open(&self.wal)).on("open", &self.wal)? {
-            Some(dir) if quorate_wal::exists(&dir)? => Ok(Some(Arc::new(dir))),
+    pub(crate) fn existing_log(&self) -> Result<Option<Arc<dyn Directory>>, DiskError> {
+        match unless_missing(self.volume.file_system().open_log(&self.wal)).on("open", &self.wal)? {
+            Some(dir) if quorate_wal::exists(&*dir)? => Ok(Some(dir)),
             _ => Ok(None),
         }
     }
@@ -113,39 +118,42 @@ impl Layout {
     pub(crate) fn owner(&self) -> Result<Owner, DiskError> {
         const LEAST_BBOLT_BYTES: u64 = 2048;
         let (path, mut start) = (self.etcd_database(), Vec::new());
-        let Some(file) = files::unless_missing(File::open(&path)).on("open", &path)? else {
+        let opened = self.volume.file_system().open(&path);
+        let Some(file) = unless_missing(opened).on("open", &path)? else {
             return Ok(Owner::Quorate);
         };
         let len = file.take(LEAST_BBOLT_BYTES).read_to_end(&mut start).on("read", &path)?;
         let is_guard = start == GUARD.as_bytes()
-            || ((len as u64) < LEAST_BBOLT_BYTES && self.manifest().exists());
+            || ((len as u64) < LEAST_BBOLT_BYTES && self.volume.exists(&self.manifest()));
         Ok(if is_guard { Owner::Quorate } else { Owner::Etcd })
     }
 
     /// Makes the directory quorate's, in one atomic step.
     pub(crate) fn place_guard(&self) -> Result<(), DiskError> {
-        files::create_dir(&self.etcd_snapshots())?;
-        files::write_atomically(&self.etcd_database(), GUARD.as_bytes())
+        self.volume.create_dir(&self.etcd_snapshots())?;
+        files::write_atomically(&self.volume, &self.etcd_database(), GUARD.as_bytes())
     }
 
     /// Keeps other quorate processes out until the handles are dropped. Writes nothing.
-    pub(crate) fn lock(&self) -> Result<Vec<File>, DiskError> {
+    pub(crate) fn lock(&self) -> Result<Vec<Lock>, DiskError> {
         let mut dirs = vec![&self.root];
-        if self.wal.is_dir() && self.wal.canonicalize().ok() != self.root.canonicalize().ok() {
+        let real = |dir| self.volume.file_system().canonicalize(dir).ok();
+        if self.volume.is_dir(&self.wal) && real(&self.wal) != real(&self.root) {
             dirs.push(&self.wal);
         }
-        let lock = |dir: &PathBuf| files::lock(dir)?.ok_or(DiskError::Locked { path: dir.clone() });
+        let lock =
+            |dir: &PathBuf| self.volume.lock(dir)?.ok_or(DiskError::Locked { path: dir.clone() });
         let locks = dirs.into_iter().map(lock).collect::<Result<_, _>>()?;
         self.lock_out_etcd()?;
         Ok(locks)
     }
 
     /// Takes the lock that a running etcd holds on its database.
-    pub(crate) fn lock_out_etcd(&self) -> Result<Option<File>, DiskError> {
-        if !self.etcd_database().exists() {
+    pub(crate) fn lock_out_etcd(&self) -> Result<Option<Lock>, DiskError> {
+        if !self.volume.exists(&self.etcd_database()) {
             return Ok(None);
         }
-        let lock = files::lock(&self.etcd_database())?;
+        let lock = self.volume.lock(&self.etcd_database())?;
         lock.map(Some).ok_or(DiskError::HeldByEtcd { path: self.root.clone() })
     }
 }

@@ -1,11 +1,9 @@
 //! The small file that says what a data directory holds.
 
-use std::fs;
-
 use quorate_wal::Metadata;
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, DiskError, Layout, OnPath, files};
+use super::{Backend, DiskError, Layout, OnPath, files, unless_missing};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -29,7 +27,7 @@ impl Manifest {
             format: u32,
         }
         let path = layout.manifest();
-        let Some(json) = files::unless_missing(fs::read(&path)).on("read", &path)? else {
+        let Some(json) = unless_missing(layout.volume.read(&path)).on("read", &path)? else {
             return Ok(None);
         };
         let damaged = |error| DiskError::damaged(&path, error);
@@ -48,6 +46,6 @@ impl Manifest {
 
     pub(crate) fn write(&self, layout: &Layout) -> Result<(), DiskError> {
         let json = serde_json::to_string_pretty(self).expect("plain fields always serialize");
-        files::write_atomically(&layout.manifest(), (json + "\n").as_bytes())
+        files::write_atomically(&layout.volume, &layout.manifest(), (json + "\n").as_bytes())
     }
 }

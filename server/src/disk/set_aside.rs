@@ -14,29 +14,31 @@ impl DirSettings {
     pub(crate) fn set_aside(&self) -> Result<PathBuf, DiskError> {
         let layout = self.layout();
         let _locks = layout.lock()?;
-        files::rename(&layout.member(), &layout.root.join(UNDER_WAY))?;
+        layout.volume.rename(&layout.member(), &layout.root.join(UNDER_WAY))?;
         move_the_rest(&layout)
     }
 }
 
 /// Completes a move that a crash interrupted.
 pub(super) fn finish(layout: &Layout) -> Result<(), DiskError> {
-    if layout.root.join(UNDER_WAY).exists() && !layout.member().exists() {
+    if layout.volume.exists(&layout.root.join(UNDER_WAY)) && !layout.volume.exists(&layout.member())
+    {
         move_the_rest(layout)?;
     }
     Ok(())
 }
 
 fn move_the_rest(layout: &Layout) -> Result<PathBuf, DiskError> {
-    let name = format!("damaged-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.fZ"));
+    let Layout { volume, root, wal } = layout;
+    let name = format!("damaged-{}", volume.file_system().now().strftime("%Y%m%dT%H%M%S%.fZ"));
     // A --wal-dir may be a mount point, so only its contents can move.
-    for segment in files::list(&layout.wal)?.iter().filter(|path| path.is_file()) {
-        files::create_dir(&layout.wal.join(&name))?;
-        files::rename(segment, &layout.wal.join(&name).join(files::name(segment)))?;
-        files::sync(&layout.wal)?;
+    for segment in volume.list(wal)?.iter().filter(|path| volume.is_file(path)) {
+        volume.create_dir(&wal.join(&name))?;
+        volume.rename(segment, &wal.join(&name).join(files::name(segment)))?;
+        volume.sync(wal)?;
     }
-    let aside = layout.root.join(&name);
-    files::rename(&layout.root.join(UNDER_WAY), &aside)?;
+    let aside = root.join(&name);
+    volume.rename(&root.join(UNDER_WAY), &aside)?;
     Ok(aside)
 }
 
@@ -49,14 +51,16 @@ mod tests {
     fn a_start_finishes_an_interrupted_move() {
         let temp = tempfile::TempDir::new().unwrap();
         let (data_dir, wal_dir) = (temp.path().join("data"), temp.path().join("wal"));
-        files::create_dir(&data_dir.join(UNDER_WAY)).unwrap();
-        files::create_dir(&wal_dir).unwrap();
+        std::fs::create_dir_all(data_dir.join(UNDER_WAY)).unwrap();
+        std::fs::create_dir(&wal_dir).unwrap();
         std::fs::write(wal_dir.join("0000000000000001-0000000000000009.wal"), "left").unwrap();
 
         let settings = DirSettings { data_dir, wal_dir: Some(wal_dir), ..Default::default() };
         let layout = &DataDir::open(&settings).unwrap().layout;
         assert!(layout.existing_log().unwrap().is_none());
-        let [aside] = &files::list(&layout.root).unwrap()[..] else { panic!("not one entry") };
-        assert_eq!(files::list(&layout.wal.join(files::name(aside))).unwrap().len(), 1);
+        let [aside] = &layout.volume.list(&layout.root).unwrap()[..] else {
+            panic!("not one entry")
+        };
+        assert_eq!(layout.volume.list(&layout.wal.join(files::name(aside))).unwrap().len(), 1);
     }
 }

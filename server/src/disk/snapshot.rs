@@ -14,7 +14,7 @@ use quorate_proto::raftpb::ConfState;
 use serde::Serialize;
 
 use super::bbolt::{self, ReadError};
-use super::{DiskError, OnPath, Visit};
+use super::{DiskError, OnPath, Visit, Volume, os};
 use crate::background;
 use crate::state::auth::predates;
 use crate::state::{
@@ -121,10 +121,11 @@ pub(crate) fn verify_hash(path: &Path) -> Result<bool, DiskError> {
 
 /// Visits the rows of etcd's buckets, in the order of `Bucket::ALL`.
 pub(crate) fn for_each_row(
+    volume: &Volume,
     path: &Path,
     mut visit: impl FnMut(Bucket, &[u8], &[u8]) -> Result<(), String>,
 ) -> Result<(), DiskError> {
-    let read = for_each_bucket(path, |reader, stored| match Bucket::named(&stored.name) {
+    let read = for_each_bucket(volume, path, |reader, stored| match Bucket::named(&stored.name) {
         Some(bucket) => reader.rows(stored, |key, value| visit(bucket, key, value)),
         None => Ok(()),
     });
@@ -134,7 +135,7 @@ pub(crate) fn for_each_row(
 /// Visits the rows of the key bucket, and passes on the visitor's own error.
 pub(crate) fn for_each_key_row(path: &Path, visit: &mut Visit) -> Result<(), DiskError> {
     let mut failure = None;
-    let read = for_each_row(path, |bucket, key, value| match bucket {
+    let read = for_each_row(&os::volume(), path, |bucket, key, value| match bucket {
         Bucket::Key => visit(key, value).map_err(|error| failure.insert(error).to_string()),
         _ => Ok(()),
     });
@@ -149,10 +150,11 @@ pub(crate) fn parse_key_row(key: &[u8], value: &[u8]) -> Result<(RowKey, KeyValu
 
 /// Visits every bucket of one of etcd's files, and returns how many of the file's bytes are pages.
 fn for_each_bucket(
+    volume: &Volume,
     path: &Path,
     mut visit: impl FnMut(&mut bbolt::Reader, &bbolt::StoredBucket) -> Result<(), ReadError>,
 ) -> Result<u64, DiskError> {
-    read_bbolt(path, |reader| {
+    read_bbolt(volume, path, |reader| {
         let buckets = reader.buckets()?;
         let has = |wanted| buckets.iter().any(|bucket| Bucket::named(&bucket.name) == Some(wanted));
         if !has(Bucket::Key) || !has(Bucket::Meta) {
@@ -164,20 +166,21 @@ fn for_each_bucket(
 }
 
 /// True for the database of an etcd whose first start ended before it made the bucket for keys.
-pub(crate) fn is_unfinished(path: &Path) -> Result<bool, DiskError> {
-    let buckets = read_bbolt(path, |reader| reader.buckets())?;
+pub(crate) fn is_unfinished(volume: &Volume, path: &Path) -> Result<bool, DiskError> {
+    let buckets = read_bbolt(volume, path, |reader| reader.buckets())?;
     Ok(buckets.iter().all(|bucket| Bucket::named(&bucket.name).is_some_and(|it| it != Bucket::Key)))
 }
 
 fn read_bbolt<T>(
+    volume: &Volume,
     path: &Path,
     read: impl FnOnce(&mut bbolt::Reader) -> Result<T, ReadError>,
 ) -> Result<T, DiskError> {
-    let file = File::open(path).on("open", path)?;
-    bbolt::Reader::open(&file).and_then(|mut reader| read(&mut reader)).map_err(|error| match error
-    {
+    let file = volume.open(path)?;
+    let outcome = bbolt::Reader::open(&*file).and_then(|mut reader| read(&mut reader));
+    outcome.map_err(|error| match error {
         ReadError::Io(error) => DiskError::io("read", path, error),
-        ReadError::Invalid(_) if super::layout::is_guard(path) => DiskError::bad_snapshot(
+        ReadError::Invalid(_) if super::layout::is_guard(volume, path) => DiskError::bad_snapshot(
             path,
             "it is quorate's member/snap/db, which holds no data and only keeps etcd out. Give \
              `quorate snapshot restore` the stopped member's whole data directory instead, and \
@@ -204,7 +207,7 @@ pub(crate) struct Status {
 /// Holds only the live keys in memory.
 pub(crate) fn status(path: &Path) -> Result<Status, DiskError> {
     let (mut status, mut live) = (Status::default(), HashSet::new());
-    let total_size = for_each_bucket(path, |reader, stored| {
+    let total_size = for_each_bucket(&os::volume(), path, |reader, stored| {
         let bucket = Bucket::named(&stored.name);
         status.hash = crc32c_append(status.hash, &stored.name);
         reader.rows(stored, |key, value| {
@@ -232,9 +235,9 @@ pub(crate) struct Loaded {
     pub term: Option<u64>,
 }
 
-pub(crate) fn load(path: &Path, rules: LocalRules) -> Result<Loaded, DiskError> {
+pub(crate) fn load(volume: &Volume, path: &Path, rules: LocalRules) -> Result<Loaded, DiskError> {
     let (mut loader, mut has_storage_version, mut conf_state) = (Loader::new(rules), false, None);
-    for_each_row(path, |bucket, key, value| {
+    for_each_row(volume, path, |bucket, key, value| {
         match (bucket, key) {
             (Bucket::Meta, STORAGE_VERSION) => has_storage_version = true,
             (Bucket::Meta, CONF_STATE) => conf_state = parse_conf_state(value),

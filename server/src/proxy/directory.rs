@@ -15,7 +15,7 @@ use tracing::{info, warn};
 use super::upstream::Upstreams;
 use crate::bootstrap::{self, comma_separated};
 use crate::config::{ClusterSource, Config};
-use crate::disk::files;
+use crate::disk::{files, os, unless_missing};
 use crate::log_limiter::LogLimiter;
 use crate::net::{Dialer, Resolver, Url};
 use crate::peer::PeerClient;
@@ -63,7 +63,7 @@ impl Directory {
         discovered: Option<Vec<Url>>,
     ) -> Self {
         let path = memory_file(&config);
-        let remembered = files::unless_missing(std::fs::read(&path))
+        let remembered = unless_missing(std::fs::read(&path))
             .and_then(|file| Ok(file.map(|file| serde_json::from_slice(&file)).transpose()?))
             .inspect_err(
                 |error| warn!(path = %path.display(), %error, "ignoring the proxy's file"),
@@ -184,8 +184,8 @@ impl Directory {
         }
         let (path, text) = (memory_file(&self.config), serde_json::json!(memory).to_string());
         let write = move || {
-            path.parent().map(files::create_dir).transpose()?;
-            files::write_atomically(&path, text.as_bytes())
+            path.parent().map(|dir| os::volume().create_dir(dir)).transpose()?;
+            files::write_atomically(&os::volume(), &path, text.as_bytes())
         };
         if let Ok(Err(error)) = tokio::task::spawn_blocking(write).await {
             warn!(%error, "cannot remember the members; a restart will depend on the flags");

@@ -20,7 +20,9 @@ use tracing::info;
 
 use super::stored::{self, raft_entry};
 use crate::disk::snapshot::Loaded;
-use crate::disk::{CheckpointStore, DataDir, DiskError, Layout, OnPath, files, snapshot};
+use crate::disk::{
+    CheckpointStore, DataDir, DiskError, Layout, OnPath, Volume, files, os, snapshot,
+};
 use crate::state::{FatalEntry, LocalRules, Membership, State};
 
 const V2_WRITES_NOTE: &str = "log-has-v2-writes";
@@ -78,31 +80,31 @@ pub(super) fn left_v2_writes(dir: &DataDir) -> Result<bool, DiskError> {
 /// Removes the first names of etcd's snapshot files, so that deleting the kept ones frees them.
 pub(super) fn finish(dir: &DataDir) -> Result<(), DiskError> {
     dir.remove_note(V2_WRITES_NOTE)?;
-    let paths = files::list(&dir.layout.etcd_snapshots())?;
+    let paths = dir.layout.volume.list(&dir.layout.etcd_snapshots())?;
     let is_snapshot =
         |path: &&PathBuf| [".snap", ".snap.db"].iter().any(|end| files::name(path).ends_with(end));
-    paths.iter().filter(is_snapshot).try_for_each(|path| files::remove(path))
+    paths.iter().filter(is_snapshot).try_for_each(|path| dir.layout.volume.remove(path))
 }
 
 /// False for the database that etcd leaves when its very first start fails.
 pub(super) fn holds_data(layout: &Layout) -> Result<bool, DiskError> {
     let (path, mut found) = (layout.etcd_database(), false);
     // Two meta pages, a freelist and a root without buckets take this much.
-    let is_new = fs::metadata(&path).on("read", &path)?.len() <= 32 << 10;
-    match snapshot::is_unfinished(&path) {
+    let is_new = layout.volume.open(&path)?.len().on("read", &path)? <= 32 << 10;
+    match snapshot::is_unfinished(&layout.volume, &path) {
         Ok(true) => return Ok(false),
         Err(DiskError::BadSnapshot { .. }) if is_new => return Ok(false),
         _ => {}
     }
-    let scanned = snapshot::for_each_row(&path, |bucket, _, _| {
+    let scanned = snapshot::for_each_row(&layout.volume, &path, |bucket, _, _| {
         found |= matches!(bucket, Bucket::Key | Bucket::Lease | Bucket::AuthUsers);
         Ok(())
     });
     scanned.map(|()| found).map_err(DiskError::into_damage)
 }
 
-fn load(path: &Path, rules: LocalRules) -> Result<Loaded, DiskError> {
-    if snapshot::is_unfinished(path).map_err(DiskError::into_damage)? {
+fn load(volume: &Volume, path: &Path, rules: LocalRules) -> Result<Loaded, DiskError> {
+    if snapshot::is_unfinished(volume, path).map_err(DiskError::into_damage)? {
         return Ok(Loaded {
             state: State::new(rules),
             lists_its_members: false,
@@ -110,7 +112,7 @@ fn load(path: &Path, rules: LocalRules) -> Result<Loaded, DiskError> {
             term: None,
         });
     }
-    snapshot::load(path, rules).map_err(DiskError::into_damage)
+    snapshot::load(volume, path, rules).map_err(DiskError::into_damage)
 }
 
 /// Reads an etcd member without changing a file.
@@ -119,7 +121,7 @@ pub(crate) fn read(
     log_dir: &dyn Directory,
     rules: LocalRules,
 ) -> Result<EtcdMember, DiskError> {
-    let mut loaded = load(&layout.etcd_database(), rules)?;
+    let mut loaded = load(&layout.volume, &layout.etcd_database(), rules)?;
     let mut index = loaded.state.view().applied_index();
     let v2_base = v2::snapshot_position(layout, index)?;
     // A restore writes its `.snap` file in term 1, which has no leader. etcd 3.4's leaves every row
@@ -130,9 +132,9 @@ pub(crate) fn read(
 
     // Killed while it installed a snapshot from its leader, etcd leaves that beside the database.
     let received = layout.etcd_snapshots().join(format!("{:016x}.snap.db", log.marker.index));
-    if log.marker.index > index && received.exists() {
+    if log.marker.index > index && layout.volume.exists(&received) {
         drop(loaded);
-        (loaded, index) = (load(&received, rules)?, log.marker.index);
+        (loaded, index) = (load(&layout.volume, &received, rules)?, log.marker.index);
     }
     let Loaded { mut state, lists_its_members, conf_state, term } = loaded;
     let check_log =
@@ -206,22 +208,23 @@ fn have_same_peers(one: &Membership, other: &Membership) -> bool {
 /// segment is copied, because no other file is ever written again.
 fn keep_files(layout: &Layout) -> Result<PathBuf, DiskError> {
     let building = layout.before_import().with_added_extension("tmp");
-    files::remove(&building)?;
-    let (building, kept) = (files::Scratch::new(building.clone()), Layout::new(&building, None));
+    layout.volume.remove(&building)?;
+    let kept = Layout::new(&building, None);
+    let building = files::Scratch::new(&layout.volume, building);
 
-    let mut segments = files::list(&layout.wal)?;
+    let mut segments = layout.volume.list(&layout.wal)?;
     segments.retain(|path| files::name(path).ends_with(".wal"));
     let tail = segments.last().cloned();
-    let snapshots = files::list(&layout.etcd_snapshots())?;
+    let snapshots = layout.volume.list(&layout.etcd_snapshots())?;
     for (paths, dir) in [(segments, &kept.wal), (snapshots, &kept.etcd_snapshots())] {
-        files::create_dir(dir)?;
+        layout.volume.create_dir(dir)?;
         for from in paths {
             let to = dir.join(files::name(&from));
             if Some(&from) == tail.as_ref() || fs::hard_link(&from, &to).is_err() {
-                files::copy(&from, &to)?;
+                os::copy(&from, &to)?;
             }
         }
-        files::sync(dir)?;
+        layout.volume.sync(dir)?;
     }
 
     // What an earlier import kept is the operator's to delete.
@@ -230,7 +233,7 @@ fn keep_files(layout: &Layout) -> Result<PathBuf, DiskError> {
         number += 1;
         path.set_extension(number.to_string());
     }
-    files::rename(building.path(), &path)?;
+    layout.volume.rename(building.path(), &path)?;
     building.keep();
     Ok(path)
 }

@@ -21,8 +21,8 @@ use crate::state::tests::{put, rows_of};
 fn etcd_directory(entries: &[raftpb::Entry]) -> (TempDir, Layout, Wal) {
     let temp = TempDir::new().unwrap();
     let layout = Layout::new(temp.path(), None);
-    files::create_dir(&layout.wal).unwrap();
-    files::create_dir(&layout.etcd_snapshots()).unwrap();
+    layout.volume.create_dir(&layout.wal).unwrap();
+    layout.volume.create_dir(&layout.etcd_snapshots()).unwrap();
     write_database(&layout.etcd_database(), &State::new(LocalRules::default()));
     let log_dir = Arc::new(OsDirectory::open(&layout.wal).unwrap());
     let owner = Metadata { member_id: 1, cluster_id: 9 };
@@ -53,7 +53,10 @@ fn an_import_that_stops_before_its_last_step_is_repeated_with_what_etcd_wrote_si
 
     let kept = Layout::new(&layout.before_import(), None);
     fs::copy(kept.etcd_database(), layout.etcd_database()).unwrap();
-    files::create_dir(&layout.before_import().with_added_extension("tmp").join("member")).unwrap();
+    layout
+        .volume
+        .create_dir(&layout.before_import().with_added_extension("tmp").join("member"))
+        .unwrap();
     wal.append_entry(3, 2, 0, entry(3, 2, put("color", "red")).data());
     wal.append_hard_state(2, 1, 3);
     wal.sync().unwrap();
@@ -61,8 +64,13 @@ fn an_import_that_stops_before_its_last_step_is_repeated_with_what_etcd_wrote_si
     let stored = reopen(temp.path());
     assert_eq!((stored.state.view().revision(), stored.entries.len()), (3, 3));
     assert_eq!(stored.hard_state, raftpb::HardState { term: 2, vote: 1, commit: 3 });
-    let names: Vec<_> =
-        files::list(temp.path()).unwrap().iter().map(|it| files::name(it).to_owned()).collect();
+    let names: Vec<_> = layout
+        .volume
+        .list(temp.path())
+        .unwrap()
+        .iter()
+        .map(|it| files::name(it).to_owned())
+        .collect();
     assert_eq!(names, ["etcd-before-import", "etcd-before-import.2", "member"]);
     assert_eq!(reopen(&kept.root).state.view().revision(), 2);
 }
@@ -85,7 +93,7 @@ fn a_snapshot_that_etcd_was_installing_is_used_only_if_its_log_says_so() {
         let stored = reopen(temp.path());
         assert_eq!(stored.state.view().applied_index(), index);
         assert_eq!(rows_of(stored.state.view()) == rows_of(leader.view()), index == 50);
-        assert_eq!(files::list(&layout.etcd_snapshots()).unwrap(), [layout.etcd_database()]);
+        assert_eq!(layout.volume.list(&layout.etcd_snapshots()).unwrap(), [layout.etcd_database()]);
     }
 }
 
@@ -94,7 +102,10 @@ fn v2_keys_are_refused_until_they_are_deleted_and_then_never_reach_a_peer() {
     let writes = [v2_write(2, "PUT", "/1/jobs/a"), v2_write(3, "DELETE", "/1/jobs")];
     let (temp, layout, _) = etcd_directory(&writes[..1]);
     assert!(refusal(temp.path()).contains("\"/jobs/a\""));
-    assert_eq!(files::list(&layout.member()).unwrap(), [layout.etcd_snapshots(), layout.wal]);
+    assert_eq!(
+        layout.volume.list(&layout.member()).unwrap(),
+        [layout.etcd_snapshots(), layout.wal]
+    );
 
     let (temp, layout, _) = etcd_directory(&writes);
     // The first import stops just before its last step.
@@ -274,7 +285,7 @@ fn a_first_start_that_ended_before_the_database_was_complete_holds_nothing() {
     assert_eq!(reopen(temp.path()).entries.len(), 1);
 
     let (temp, layout, _) = etcd_directory(&[]);
-    files::remove(&layout.wal).unwrap();
+    layout.volume.remove(&layout.wal).unwrap();
     write_bucket(&layout, "meta");
     stored::check_unused(&layout).unwrap();
     write_bucket(&layout, "another program's");
@@ -284,11 +295,11 @@ fn a_first_start_that_ended_before_the_database_was_complete_holds_nothing() {
 #[test]
 fn a_directory_that_etcd_holds_or_whose_log_is_elsewhere_is_refused() {
     let (temp, layout, _) = etcd_directory(&[]);
-    let lock = files::lock(&layout.etcd_database()).unwrap();
+    let lock = layout.volume.lock(&layout.etcd_database()).unwrap();
     assert!(refusal(temp.path()).contains("running etcd"));
     drop(lock);
 
-    files::remove(&layout.wal).unwrap();
+    layout.volume.remove(&layout.wal).unwrap();
     stored::check_unused(&layout).unwrap();
     write_database(&layout.etcd_database(), &leaders_snapshot().0);
     assert!(refusal(temp.path()).contains("--wal-dir"));

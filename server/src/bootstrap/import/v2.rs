@@ -35,7 +35,7 @@ fn base(layout: &Layout, applied: u64) -> Result<Base, DiskError> {
         let (_term, index) = files::name(path).strip_suffix(".snap")?.split_once('-')?;
         u64::from_str_radix(index, 16).ok().filter(|index| *index <= applied)
     };
-    let paths = files::list(&layout.etcd_snapshots())?.into_iter();
+    let paths = layout.volume.list(&layout.etcd_snapshots())?.into_iter();
     let oldest_first: BTreeSet<_> =
         paths.filter_map(|path| Some((index_of(&path)?, path))).collect();
     let mut damage = None;

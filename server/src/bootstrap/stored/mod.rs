@@ -10,16 +10,14 @@ use std::sync::Arc;
 use prost::Message;
 use quorate_proto::MemberInfo;
 use quorate_proto::raftpb::{self, ConfChangeType, EntryType};
-use quorate_wal::{Metadata, OsDirectory, Position, Recovered, Wal};
+use quorate_wal::{Metadata, Position, Recovered, Wal};
 use tracing::{info, warn};
 
 #[cfg(test)]
 pub(crate) use self::reconcile::plan;
 pub(crate) use self::reconcile::{Resumption, reconcile};
 use super::import;
-use crate::disk::{
-    self, CheckpointStore, DataDir, DiskError, Layout, Manifest, OnPath, Owner, Visit,
-};
+use crate::disk::{self, CheckpointStore, DataDir, DiskError, Layout, Manifest, Owner, Visit};
 use crate::state::{LocalRules, Membership, State};
 
 /// How many applied entries are handed on, so that a follower a little behind needs no snapshot.
@@ -55,7 +53,7 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
     if let Some((index, path)) = layout.accepted_snapshots()?.pop() {
         info!(index, "finishing the installation of a snapshot");
         drop(state);
-        state = disk::load_accepted(&path, rules)?;
+        state = disk::load_accepted(&layout.volume, &path, rules)?;
         store.adopt(CheckpointStore::rebuild(&dir, state.view())?)?;
     }
 
@@ -205,8 +203,7 @@ fn begin(
 ) -> Result<Stored, DiskError> {
     dir.prepare()?;
     let fresh = CheckpointStore::rebuild_with_keys(&dir, state.view(), keys)?;
-    let log_dir = OsDirectory::open(&dir.layout.wal).on("open", &dir.layout.wal)?;
-    let wal = Wal::create(Arc::new(log_dir), dir.wal_options, owner)?;
+    let wal = Wal::create(dir.layout.log_directory()?, dir.wal_options, owner)?;
     dir.layout.place_guard()?;
     let store = CheckpointStore::establish(Arc::clone(&dir), fresh, owner, false)?;
     discard_output(&mut state);

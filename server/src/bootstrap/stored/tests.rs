@@ -10,7 +10,7 @@ use quorate_proto::etcdserverpb::{InternalRaftRequest, RequestHeader};
 use tempfile::TempDir;
 
 use super::*;
-use crate::disk::{Backend, DirSettings, files, snapshot};
+use crate::disk::{Backend, DirSettings, os, snapshot};
 use crate::state::tests::{compact, put, rows_of};
 
 pub(in crate::bootstrap) fn member(id: u64) -> MemberInfo {
@@ -77,7 +77,7 @@ pub(in crate::bootstrap) fn leaders_snapshot() -> (State, raftpb::Snapshot) {
 }
 
 fn checkpoint_files(stored: &Stored) -> usize {
-    files::list(&stored.dir.layout.checkpoints()).unwrap().len()
+    stored.dir.layout.volume.list(&stored.dir.layout.checkpoints()).unwrap().len()
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn a_crash_at_any_step_of_receiving_a_snapshot_leaves_a_member_that_starts() {
         let crashed = TempDir::new().unwrap();
         let after = |step| {
             if step == last_step {
-                files::copy(temp.path(), crashed.path()).unwrap();
+                os::copy(temp.path(), crashed.path()).unwrap();
             }
         };
         after("written");

@@ -10,7 +10,7 @@ use self::report::{Log, Report};
 use super::{OFFLINE_RULES, print, sole_path, stopped_member};
 use crate::bootstrap::stored;
 use crate::config::{Arguments, Command, Environment, Flag, Group, Kind};
-use crate::disk::{DiskError, Layout, Manifest, Owner, files, snapshot};
+use crate::disk::{DiskError, Layout, Manifest, Owner, os, snapshot};
 use crate::net::BoxError;
 use crate::state::State;
 
@@ -78,19 +78,19 @@ pub(super) fn run(arguments: Arguments, _: &Environment) -> Result<ExitCode, Box
 }
 
 fn read_snapshot(path: &Path, report: &mut Report) -> Result<State, DiskError> {
-    (report.kind, report.disk_bytes) = ("snapshot", files::size(path));
+    (report.kind, report.disk_bytes) = ("snapshot", os::volume().size(path));
     if !snapshot::verify_hash(path)? {
         report.integrity.notes.push("it has no SHA-256, so only its structure was checked".into());
     }
-    Ok(snapshot::load(path, OFFLINE_RULES)?.state)
+    Ok(snapshot::load(&os::volume(), path, OFFLINE_RULES)?.state)
 }
 
 fn read_member(layout: &Layout, report: &mut Report) -> Result<State, DiskError> {
     let owner = layout.owner()?;
-    let log_bytes = files::size(&layout.wal);
+    let log_bytes = layout.volume.size(&layout.wal);
     report.kind =
         if owner == Owner::Etcd { "etcd data directory" } else { "quorate data directory" };
-    report.disk_bytes = files::size(&layout.member());
+    report.disk_bytes = layout.volume.size(&layout.member());
     if !layout.wal.starts_with(layout.member()) {
         report.disk_bytes += log_bytes;
     }

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use tokio::io::AsyncWriteExt;
 
-use crate::disk::OnPath;
 use crate::disk::files::PendingFile;
+use crate::disk::{OnPath, os};
 use crate::net::BoxError;
 
 pub(super) enum Output<'a> {
@@ -38,7 +38,7 @@ impl<'a> Output<'a> {
             .into());
         }
         let partial = path.with_added_extension(format!("{}.part", std::process::id()));
-        Ok(Self::File(PendingFile::create(partial)?, path))
+        Ok(Self::File(PendingFile::create(&os::volume(), partial)?, path))
     }
 
     pub(super) async fn write(&mut self, bytes: &[u8]) -> Result<(), BoxError> {

@@ -123,7 +123,7 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
         data_dir: values.path("data-dir").unwrap_or_else(|| (values.text("name") + ".etcd").into()),
         wal_dir: values.path("wal-dir"),
         backend: Some(values.text("backend").parse()?),
-        unsafe_no_fsync: false,
+        ..DirSettings::default()
     };
     let layout = settings.layout();
     refuse_a_member(&layout)?;
@@ -149,8 +149,10 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
     let dir = DataDir::open(&settings)?;
     refuse_a_member(&layout)?;
     // Declared after the lock, so that a failure removes them while it is still held.
-    let made: Vec<_> =
-        is_new.into_iter().filter_map(|(dir, is_new)| is_new.then(|| Scratch::new(dir))).collect();
+    let made: Vec<_> = is_new
+        .into_iter()
+        .filter_map(|(dir, is_new)| is_new.then(|| Scratch::new(&layout.volume, dir)))
+        .collect();
     stored::restore(dir.clone(), state, keys, owner, &founders)?;
     made.into_iter().for_each(Scratch::keep);
 

@@ -6,7 +6,7 @@ use quorate_proto::Bucket;
 use quorate_wal::Recovered;
 
 use crate::cli::stopped_member;
-use crate::disk::{DiskError, Layout, Visit, files, snapshot};
+use crate::disk::{DiskError, Layout, Visit, os, snapshot};
 use crate::net::BoxError;
 use crate::state::{State, no_pause};
 
@@ -74,14 +74,16 @@ impl<'a> Source<'a> {
 
     pub(super) fn bytes(&self) -> u64 {
         let of_member = |state: &State| snapshot::size(state.view());
-        self.member.as_ref().map_or_else(|| files::size(self.path), of_member)
+        self.member.as_ref().map_or_else(|| os::volume().size(self.path), of_member)
     }
 
     pub(super) fn for_each_row(
         &self,
         mut visit: impl FnMut(Bucket, &[u8], &[u8]) -> Result<(), String>,
     ) -> Result<(), DiskError> {
-        let Some(state) = &self.member else { return snapshot::for_each_row(self.path, visit) };
+        let Some(state) = &self.member else {
+            return snapshot::for_each_row(&os::volume(), self.path, visit);
+        };
         let visited = Bucket::ALL.into_iter().try_for_each(|bucket| {
             state.view().for_each_row(bucket, no_pause, |key, value| visit(bucket, key, value))
         });

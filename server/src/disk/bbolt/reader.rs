@@ -3,15 +3,14 @@
 //! No page is read twice and no two rows overlap, so time is linear in the file's length. Memory
 //! holds the nodes on one path from a root, and a flag for each page.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use bytes::Buf;
 
 use super::page::{
     BRANCH, BUCKET_BYTES, ELEMENT_BYTES, HEADER_BYTES, Header, IS_BUCKET, LEAF, META_BYTES, Meta,
 };
+use crate::disk::file_system::File;
 
 /// Every branch has two children or more, so no real tree comes near this.
 const MAX_DEPTH: usize = 48;
@@ -33,7 +32,7 @@ pub(crate) struct StoredBucket {
 }
 
 pub(crate) struct Reader<'a> {
-    file: &'a File,
+    file: &'a dyn File,
     meta: Meta,
     is_visited: Vec<bool>,
 }
@@ -42,8 +41,8 @@ pub(crate) struct Reader<'a> {
 type Visit<'a> = dyn FnMut(u32, &[u8], &[u8]) -> Result<(), String> + 'a;
 
 impl<'a> Reader<'a> {
-    pub(crate) fn open(file: &'a File) -> Result<Self, ReadError> {
-        let len = file.metadata()?.len();
+    pub(crate) fn open(file: &'a dyn File) -> Result<Self, ReadError> {
+        let len = file.len()?;
         let Some(meta) = newest_meta(file, len)? else {
             let reason = if len == 0 { "it is empty" } else { "it does not begin as a bbolt file" };
             return Err(ReadError::Invalid(reason.into()));
@@ -132,7 +131,7 @@ impl<'a> Reader<'a> {
 
 /// The intact meta page with the later transaction. If the first is not intact, the page size is
 /// unknown, so the second is sought at each possible size.
-fn newest_meta(file: &File, len: u64) -> io::Result<Option<Meta>> {
+fn newest_meta(file: &dyn File, len: u64) -> io::Result<Option<Meta>> {
     let meta_at = |offset: u32| -> io::Result<Option<Meta>> {
         let mut page = [0; META_BYTES];
         if u64::from(offset) + META_BYTES as u64 <= len {

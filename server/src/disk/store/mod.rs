@@ -1,11 +1,8 @@
 //! The checkpoint store: the state's rows as of one applied index, written behind the log.
 
 mod block;
-mod engine;
 mod panics;
-mod redb_engine;
 mod rows;
-mod sled_engine;
 
 #[cfg(test)]
 mod tests;
@@ -14,12 +11,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use engine::{Backend, COMMIT_BYTES, Visit};
 use quorate_proto::Bucket;
 use rows::RowStore;
 
 use super::files::{self, Scratch};
-use super::{DataDir, DiskError, Layout, Manifest, Pace};
+use super::{Backend, DataDir, DiskError, Layout, Manifest, Pace, Visit, Volume, os};
 use crate::background;
 use crate::state::{Change, Loader, LocalRules, State, View};
 
@@ -46,7 +42,7 @@ impl CheckpointStore {
         rules: LocalRules,
     ) -> Result<(Self, State), DiskError> {
         let path = dir.layout.store(manifest.generation, manifest.backend);
-        let (rows, state) = load(&path, manifest.backend, &dir.pace, rules)?;
+        let (rows, state) = load(&dir.layout.volume, &path, manifest.backend, &dir.pace, rules)?;
         let store = Self { rows, manifest, dir };
         store.remove_leftovers()?;
         store.remove_snapshots_up_to(state.view().applied_index())?;
@@ -64,9 +60,9 @@ impl CheckpointStore {
         let path = layout.store(manifest.generation, manifest.backend);
         let copy = scratch.join(files::name(&path));
         if path.exists() {
-            files::copy(&path, &copy)?;
+            os::copy(&path, &copy)?;
         }
-        match load(&copy, manifest.backend, &Pace::default(), rules) {
+        match load(&os::volume(), &copy, manifest.backend, &Pace::default(), rules) {
             Err(DiskError::Damaged { reason, .. }) => Err(DiskError::Damaged { path, reason }),
             loaded => Ok(loaded?.1),
         }
@@ -115,7 +111,7 @@ impl CheckpointStore {
 
     /// The disk space that it takes.
     pub(crate) fn size(&self) -> u64 {
-        files::size(self.rows.path())
+        self.volume().size(self.rows.path())
     }
 
     /// Builds a store that holds `view` and no free space. The live store stays usable meanwhile.
@@ -131,21 +127,26 @@ impl CheckpointStore {
         view: &View,
         keys: impl Fn(&mut Visit) -> Result<(), DiskError>,
     ) -> Result<FreshStore, DiskError> {
-        let generation = dir.next_number();
-        let scratch = Scratch::new(dir.layout.store(generation, dir.backend));
-        files::remove(scratch.path())?;
-        let rows =
-            RowStore::create(scratch.path(), dir.backend, &dir.pace, |bucket: Bucket, add| {
+        let (volume, generation) = (&dir.layout.volume, dir.next_number());
+        let scratch = Scratch::new(volume, dir.layout.store(generation, dir.backend));
+        volume.remove(scratch.path())?;
+        let rows = RowStore::create(
+            volume,
+            scratch.path(),
+            dir.backend,
+            &dir.pace,
+            |bucket: Bucket, add| {
                 if bucket == Bucket::Key {
                     keys(add)
                 } else {
                     view.for_each_row(bucket, background::give_way, add)
                 }
-            });
+            },
+        );
         // An engine that has failed may keep its files open, and with them their space.
         let rows =
-            rows.inspect_err(|_| drop(files::remove_gradually(scratch.path(), &dir.pace)))?;
-        files::sync(&dir.layout.checkpoints())?;
+            rows.inspect_err(|_| drop(volume.remove_gradually(scratch.path(), &dir.pace)))?;
+        volume.sync(&dir.layout.checkpoints())?;
         Ok(FreshStore { rows, generation, applied_index: view.applied_index(), scratch })
     }
 
@@ -160,13 +161,20 @@ impl CheckpointStore {
         written?;
         self.manifest = manifest;
         let old = std::mem::replace(&mut self.rows, fresh.rows).path().to_owned();
-        files::remove_gradually(&old, &self.dir.pace)?;
+        self.volume().remove_gradually(&old, &self.dir.pace)?;
         self.remove_snapshots_up_to(fresh.applied_index)
+    }
+
+    fn volume(&self) -> &Volume {
+        &self.dir.layout.volume
     }
 
     fn remove_snapshots_up_to(&self, index: u64) -> Result<(), DiskError> {
         let accepted = self.dir.layout.accepted_snapshots()?;
-        accepted.iter().filter(|(at, _)| *at <= index).try_for_each(|(_, path)| files::remove(path))
+        accepted
+            .iter()
+            .filter(|(at, _)| *at <= index)
+            .try_for_each(|(_, path)| self.volume().remove(path))
     }
 
     /// Removes the half-built stores and half-received snapshots that a crash left.
@@ -175,19 +183,20 @@ impl CheckpointStore {
             let kind = path.extension().and_then(|kind| kind.to_str()).unwrap_or_default();
             (kind == "tmp" || kind.parse::<Backend>().is_ok()) && *path != self.rows.path()
         };
-        let paths = files::list(&self.dir.layout.checkpoints())?;
-        paths.iter().filter(is_leftover).try_for_each(|path| files::remove(path))
+        let paths = self.volume().list(&self.dir.layout.checkpoints())?;
+        paths.iter().filter(is_leftover).try_for_each(|path| self.volume().remove(path))
     }
 }
 
 fn load(
+    volume: &Volume,
     path: &Path,
     backend: Backend,
     pace: &Pace,
     rules: LocalRules,
 ) -> Result<(RowStore, State), DiskError> {
     let mut loader = Loader::new(rules);
-    let rows = RowStore::open(path, backend, pace, |bucket, key, value| {
+    let rows = RowStore::open(volume, path, backend, pace, |bucket, key, value| {
         loader.add(bucket, key, value).map_err(|error| DiskError::damaged(path, error))
     })?;
     Ok((rows, loader.finish().map_err(|error| DiskError::damaged(path, error))?))

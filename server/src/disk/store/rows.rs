@@ -11,9 +11,9 @@ use std::time::Duration;
 use quorate_proto::Bucket;
 
 use super::block::{self, Block, Packer, Row};
-use super::engine::{Backend, COMMIT_BYTES, Engine, Transaction, Visit};
 use super::panics::blame_file;
-use crate::disk::{DiskError, Pace};
+use crate::disk::engine::{COMMIT_BYTES, Engine, Transaction, Visit};
+use crate::disk::{Backend, DiskError, Pace, Volume};
 use crate::state::Change;
 
 /// No block has this key, because it holds no zero.
@@ -42,6 +42,7 @@ impl Summary {
 }
 
 pub(super) struct RowStore {
+    volume: Volume,
     path: PathBuf,
     backend: Backend,
     pace: Pace,
@@ -56,8 +57,9 @@ pub(super) struct RowStore {
 type Edit<'a> = ((Bucket, &'a [u8]), Option<&'a [u8]>);
 
 impl RowStore {
-    fn new(path: &Path, backend: Backend, pace: &Pace) -> Self {
+    fn new(volume: &Volume, path: &Path, backend: Backend, pace: &Pace) -> Self {
         Self {
+            volume: volume.clone(),
             path: path.into(),
             backend,
             pace: pace.clone(),
@@ -69,13 +71,14 @@ impl RowStore {
 
     /// Creates a store of the rows that `source` gives for each bucket, in ascending order.
     pub(super) fn create(
+        volume: &Volume,
         path: &Path,
         backend: Backend,
         pace: &Pace,
         source: impl Fn(Bucket, &mut Visit) -> Result<(), DiskError>,
     ) -> Result<Self, DiskError> {
-        let mut store = Self::new(path, backend, pace);
-        let mut engine = backend.open(path, pace)?;
+        let mut store = Self::new(volume, path, backend, pace);
+        let mut engine = volume.file_system().open_engine(path, backend, pace)?;
         let (mut batch, mut batch_bytes) = (Vec::new(), 0);
         for bucket in Bucket::ALL {
             let mut packer = Packer::new(bucket, block::key(bucket, &[]), backend.block_bytes());
@@ -101,17 +104,18 @@ impl RowStore {
 
     /// Opens a store and visits its rows. They are to be trusted only if this succeeds.
     pub(super) fn open(
+        volume: &Volume,
         path: &Path,
         backend: Backend,
         pace: &Pace,
         mut visit: impl FnMut(Bucket, &[u8], &[u8]) -> Result<(), DiskError>,
     ) -> Result<Self, DiskError> {
-        if !path.exists() {
+        if !volume.exists(path) {
             return Err(DiskError::damaged(path, "it is missing"));
         }
-        let (mut store, mut stated) = (Self::new(path, backend, pace), None);
+        let (mut store, mut stated) = (Self::new(volume, path, backend, pace), None);
         let engine = blame_file(path, || {
-            let engine = backend.open(path, pace)?;
+            let engine = volume.file_system().open_engine(path, backend, pace)?;
             engine.scan(&mut |key, value| {
                 if key == SUMMARY_KEY {
                     stated = Some(value.to_vec());
@@ -137,7 +141,8 @@ impl RowStore {
 
     pub(super) fn commit(&mut self, changes: &[Change]) -> Result<Duration, DiskError> {
         let Some(mut engine) = self.engine.take() else {
-            *self = Self::open(&self.path, self.backend, &self.pace, |_, _, _| Ok(()))?;
+            *self =
+                Self::open(&self.volume, &self.path, self.backend, &self.pace, |_, _, _| Ok(()))?;
             return self.commit(changes);
         };
         let keys: Vec<_> = changes.iter().map(Change::key).collect();

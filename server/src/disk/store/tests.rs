@@ -9,10 +9,10 @@ use proptest::prelude::*;
 use quorate_proto::Bucket;
 use tempfile::TempDir;
 
-use super::engine::{Engine, Fill, Visit};
 use super::panics::blame_file;
 use super::{Backend, Pace, RowStore};
-use crate::disk::{DiskError, files};
+use crate::disk::engine::{Engine, Fill, Visit};
+use crate::disk::{DiskError, files, os};
 use crate::state::Change;
 use crate::state::tests::{Rows, seeded};
 
@@ -21,7 +21,7 @@ const BACKENDS: [Backend; 2] = [Backend::Redb, Backend::Sled];
 fn create(backend: Backend, rows: &Rows) -> (TempDir, PathBuf, RowStore) {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("store");
-    let store = RowStore::create(&path, backend, &Pace::default(), |bucket, add| {
+    let store = RowStore::create(&os::volume(), &path, backend, &Pace::default(), |bucket, add| {
         let mut rows = rows.iter().filter(|((of, _), _)| *of == bucket);
         rows.try_for_each(|((_, key), value)| add(key, value))
     });
@@ -30,10 +30,11 @@ fn create(backend: Backend, rows: &Rows) -> (TempDir, PathBuf, RowStore) {
 
 fn open(path: &Path, backend: Backend) -> Result<(RowStore, Rows), DiskError> {
     let mut rows = Vec::new();
-    let store = RowStore::open(path, backend, &Pace::default(), |bucket, key, value| {
-        rows.push(((bucket, key.to_vec()), value.to_vec()));
-        Ok(())
-    })?;
+    let store =
+        RowStore::open(&os::volume(), path, backend, &Pace::default(), |bucket, key, value| {
+            rows.push(((bucket, key.to_vec()), value.to_vec()));
+            Ok(())
+        })?;
     assert!(rows.is_sorted_by(|(a, _), (b, _)| a < b));
     Ok((store, rows.into_iter().collect()))
 }
@@ -162,7 +163,7 @@ fn a_commit_that_met_a_full_disk_can_be_repeated() {
 #[test]
 fn sled_reports_a_failed_write_for_good_instead_of_hanging() {
     let (_dir, path, mut store) = create(Backend::Sled, &numbered(3, 3));
-    files::remove(&path.join("blobs")).unwrap();
+    os::volume().remove(&path.join("blobs")).unwrap();
     let error = store.commit(&[Change::Put(Bucket::Key, vec![1], vec![2; 1 << 20])]).unwrap_err();
     assert!(!error.is_out_of_space() && error.to_string().contains("restart"), "{error}");
 }
@@ -187,7 +188,7 @@ fn a_flipped_byte_gives_an_error_that_names_the_store_or_the_rows_of_a_whole_com
         let mut refusals = 0;
         for &at in in_use.iter().step_by(in_use.len().div_ceil(flips)) {
             let (copy, mut bytes) = (dir.path().join(format!("copy-{at}")), whole.clone());
-            files::copy(&path, &copy).unwrap();
+            os::copy(&path, &copy).unwrap();
             bytes[at] ^= 1 << (at % 8);
             fs::write(main_file(&copy), bytes).unwrap();
             match open(&copy, backend) {
@@ -198,7 +199,7 @@ fn a_flipped_byte_gives_an_error_that_names_the_store_or_the_rows_of_a_whole_com
                     assert!(error.to_string().contains(files::name(&copy)), "{error}");
                 }
             }
-            files::remove(&copy).unwrap();
+            os::volume().remove(&copy).unwrap();
         }
         assert!(refusals > 0, "{backend}");
     }
@@ -211,7 +212,7 @@ fn an_emptied_or_missing_store_is_not_taken_for_a_new_one() {
         drop(store);
         fs::write(if path.is_dir() { path.join("db") } else { path.clone() }, "").unwrap();
         assert!(open(&path, backend).is_err_and(|error| error.is_damage()), "{backend}");
-        files::remove(&path).unwrap();
+        os::volume().remove(&path).unwrap();
         assert!(open(&path, backend).is_err_and(|error| error.is_damage()), "{backend}");
     }
 }

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::engine::{Engine, Fill, Transaction, Visit};
-use crate::disk::{DiskError, OnPath, files};
+use crate::disk::engine::{Engine, Fill, Transaction, Visit};
+use crate::disk::{DiskError, OnPath, Volume, never_retried, unless_missing};
 
 const CACHE_BYTES: u64 = 4 << 20;
 /// sled writes several times what a batch holds, and takes the disk a few segments at a time.
@@ -19,17 +19,18 @@ const CLOSE_WAIT: Duration = Duration::from_secs(10);
 pub(super) struct Sled {
     /// `None` after a failed write.
     database: Option<sled::Db>,
+    volume: Volume,
     path: PathBuf,
     /// sled writes each of these files once, so one sync each is enough.
     synced_blobs: HashSet<PathBuf>,
 }
 
 impl Sled {
-    pub(super) fn open(path: &Path) -> Result<Self, DiskError> {
-        files::create_dir(path)?;
+    pub(super) fn open(volume: Volume, path: &Path) -> Result<Self, DiskError> {
+        volume.create_dir(path)?;
         // sled's threads keep its log locked for a moment after it is dropped.
         let (log, deadline) = (path.join("db"), Instant::now() + CLOSE_WAIT);
-        while log.exists() && files::lock(&log)?.is_none() && Instant::now() < deadline {
+        while log.exists() && volume.lock(&log)?.is_none() && Instant::now() < deadline {
             thread::sleep(Duration::from_millis(5));
         }
         // Its periodic flush would swallow a failed sync.
@@ -37,6 +38,7 @@ impl Sled {
         let database = config.path(path).open();
         Ok(Self {
             database: Some(named(database, path)?),
+            volume,
             path: path.into(),
             synced_blobs: HashSet::new(),
         })
@@ -66,17 +68,17 @@ impl Sled {
     /// Gives the time of the slowest file, since their number grows with the commit.
     fn sync(&mut self) -> Result<Duration, DiskError> {
         let mut slowest = Duration::ZERO;
-        let blobs: HashSet<_> = files::list(&self.path.join("blobs"))?.into_iter().collect();
-        for path in blobs.difference(&self.synced_blobs).chain(&files::list(&self.path)?) {
+        let blobs: HashSet<_> = self.volume.list(&self.path.join("blobs"))?.into_iter().collect();
+        for path in blobs.difference(&self.synced_blobs).chain(&self.volume.list(&self.path)?) {
             // sled removes files in the background.
-            if let Some(file) = files::unless_missing(File::open(path)).on("open", path)? {
+            if let Some(file) = unless_missing(File::open(path)).on("open", path)? {
                 let began = Instant::now();
-                file.sync_all().map_err(files::never_retried).on("sync", path)?;
+                file.sync_all().map_err(never_retried).on("sync", path)?;
                 slowest = slowest.max(began.elapsed());
             }
         }
         self.synced_blobs = blobs;
-        files::sync(&self.path).map(|()| slowest)
+        self.volume.sync(&self.path).map(|()| slowest)
     }
 }
 

@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use redb::{BackendError, Database, ReadableDatabase, ReadableTable, Table, TableDefinition};
 
-use super::engine::{COMMIT_BYTES, Engine, Fill, Transaction, Visit};
-use crate::disk::{DiskError, OnPath, Pace, files};
+use crate::disk::engine::{COMMIT_BYTES, Engine, Fill, Transaction, Visit};
+use crate::disk::{DiskError, OnPath, Pace, never_retried};
 
 const BLOCKS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("blocks");
 /// redb writes a page twice if its commit outgrows half of the cache. Reads need none of it.
@@ -113,7 +113,7 @@ struct Storage {
 impl Storage {
     fn sync(&self) -> Result<(), BackendError> {
         self.unsynced.store(0, Relaxed);
-        Ok(self.file.sync_data().map_err(files::never_retried)?)
+        Ok(self.file.sync_data().map_err(never_retried)?)
     }
 }
 
