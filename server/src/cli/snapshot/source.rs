@@ -25,12 +25,14 @@ impl<'a> Source<'a> {
         }
         let layout = Layout::new(path, wal_dir.as_deref());
         let own = Layout::new(path, None);
-        if own.wal.canonicalize().ok() != layout.wal.canonicalize().ok()
-            && own.existing_log()?.is_some()
-            && is_missing_or_older(&layout, &own)?
-        {
+        let has_another_log = own.wal.canonicalize().ok() != layout.wal.canonicalize().ok()
+            && own.existing_log()?.is_some();
+        let wrong_log = || {
             let own = own.wal.display();
-            return Err(format!("this member's log is in {own}; leave out --source-wal-dir").into());
+            Err(format!("this member's log is in {own}; leave out --source-wal-dir").into())
+        };
+        if has_another_log && layout.existing_log()?.is_none() {
+            return wrong_log();
         }
         let _locks = stopped_member::lock(&layout).map_err(|error| match error.downcast_ref() {
             Some(DiskError::MissingLog { wal_dir, .. }) => format!(
@@ -41,6 +43,9 @@ impl<'a> Source<'a> {
             _ => error,
         })?;
         let log = stopped_member::read_log(&layout)?;
+        if has_another_log && is_older(&log, &stopped_member::read_log(&own)?) {
+            return wrong_log();
+        }
         let replayed = stopped_member::replay(&layout, &log).map_err(|error| match error {
             DiskError::ForeignLog { .. } => BoxError::from(format!(
                 "the log in {} does not belong to the data in {}; name the member's own with \
@@ -99,11 +104,7 @@ impl<'a> Source<'a> {
 }
 
 /// A log that was copied from `own`, as for `--wal-dir`, may have gone on in either place.
-fn is_missing_or_older(named: &Layout, own: &Layout) -> Result<bool, DiskError> {
-    if named.existing_log()?.is_none() {
-        return Ok(true);
-    }
-    let (named, own) = (stopped_member::read_log(named)?, stopped_member::read_log(own)?);
+fn is_older(named: &Recovered, own: &Recovered) -> bool {
     let end = |log: &Recovered| log.entries.last().map(|entry| entry.index);
-    Ok(named.metadata == own.metadata && end(&named) < end(&own))
+    named.metadata == own.metadata && end(named) < end(own)
 }
