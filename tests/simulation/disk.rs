@@ -10,7 +10,8 @@ use quorate_wal::{MemoryDirectory, Metadata, Options, Wal};
 
 use super::Verdict;
 use super::clients::member_info;
-use crate::bootstrap::stored::{self, Resumption};
+use crate::bootstrap::reconcile::{self, Resumption};
+use crate::bootstrap::{replay, stored};
 use crate::state::{Change, Loader, LocalRules, State, View, no_pause};
 
 /// Tiny, so that runs cross and purge many segments.
@@ -80,11 +81,11 @@ impl Disk {
 
     pub(super) fn recover(&self) -> Verdict<(State, ResumedLog)> {
         let state = self.checkpoint.load()?;
-        let applied = stored::applied(&state);
+        let applied = replay::applied(&state);
         let opened = Wal::open(Arc::new(self.log.clone()), WAL_OPTIONS, applied.index + 1);
         let (mut wal, log) = opened.map_err(|error| error.to_string())?;
         let was_torn = log.torn_tail.is_some();
-        let Resumption { restarts_log, hard_state } = stored::plan(applied, &log)?;
+        let Resumption { restarts_log, hard_state } = reconcile::plan(applied, &log)?;
         let entries = if restarts_log {
             stored::restart_log(&mut wal, &state, hard_state).map_err(|error| error.to_string())?;
             Vec::new()

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::auto::protocol::{STANDING_ROUTE, Standing};
+use super::replay;
 use super::stored::{self, Stored};
 use super::{BootstrapError, barred, comma_separated, founding};
 use crate::disk::{CheckpointStore, DiskError};
@@ -37,7 +38,7 @@ impl Survivor {
         let mut own = state.view().membership().get(*member_id).cloned();
         let applied_index = state.view().applied_index();
         for entry in entries.iter().filter(|entry| entry.index > applied_index) {
-            stored::apply_unobserved(state, entry, &dir.layout)?;
+            replay::apply_unobserved(state, entry, &dir.layout)?;
             own = state.view().membership().get(*member_id).cloned().or(own);
         }
         let own =
@@ -123,7 +124,7 @@ impl Survivor {
 
         let (commit, term) = (state.view().applied_index() + 1, stored.hard_state.term + 1);
         state.set_applied(commit, term);
-        stored::discard_output(state);
+        replay::discard_output(state);
         stored.store.adopt(CheckpointStore::rebuild(dir, state.view())?)?;
         stored.hard_state = raftpb::HardState { term, vote: 0, commit };
         stored.entries.clear();

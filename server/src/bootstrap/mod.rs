@@ -12,6 +12,8 @@ pub(crate) mod import;
 mod join;
 mod lobby;
 mod names;
+pub(crate) mod reconcile;
+pub(crate) mod replay;
 pub(crate) mod stored;
 
 use std::time::Duration;

@@ -3,6 +3,8 @@
 use quorate_wal::Recovered;
 
 use super::{OFFLINE_RULES, temporary};
+use crate::bootstrap::reconcile::reconcile;
+use crate::bootstrap::replay::{applied, apply_unobserved, raft_entry};
 use crate::bootstrap::{import, stored};
 use crate::disk::{self, CheckpointStore, DiskError, Layout, Lock, Manifest, Owner};
 use crate::net::BoxError;
@@ -43,12 +45,12 @@ pub(super) fn replay(layout: &Layout, log: &Recovered) -> Result<Replayed, DiskE
         }
         Owner::Quorate => read_checkpoint(layout, log)?,
     };
-    let applied = stored::applied(&state);
-    let plan = stored::reconcile(layout, applied, log)?;
+    let applied = applied(&state);
+    let plan = reconcile(layout, applied, log)?;
     for entry in
         log.entries.iter().filter(|entry| entry.index > applied.index && !plan.restarts_log)
     {
-        stored::apply_unobserved(&mut state, &stored::raft_entry(entry), layout)?;
+        apply_unobserved(&mut state, &raft_entry(entry), layout)?;
     }
     let short_log_note = plan.restarts_log.then(|| stored::short_log_warning(layout));
     Ok(Replayed { state, commit_index: plan.hard_state.commit, short_log_note })

@@ -18,7 +18,8 @@ use quorate_proto::Bucket;
 use quorate_wal::{Directory, Position, Recovered};
 use tracing::info;
 
-use super::stored::{self, raft_entry};
+use super::reconcile::reconcile;
+use super::replay::{self, raft_entry};
 use crate::disk::snapshot::Loaded;
 use crate::disk::{
     CheckpointStore, DataDir, DiskError, Layout, OnPath, Volume, files, os, snapshot,
@@ -145,8 +146,8 @@ pub(crate) fn read(
     }
     let mut is_certain = term.is_some() || index <= log.last().index;
     state.set_applied(index, term_at(index, &log, term));
-    let applied = stored::applied(&state);
-    let plan = stored::reconcile(layout, applied, &log)?;
+    let applied = replay::applied(&state);
+    let plan = reconcile(layout, applied, &log)?;
 
     let mut v2_keys = v2::Keys::default();
     if may_be_a_backup || !lists_its_members {
@@ -178,7 +179,7 @@ pub(crate) fn read(
             }
             applied => drop(applied.map_err(|error| DiskError::damaged(&layout.wal, error))?),
         }
-        stored::discard_output(&mut state);
+        replay::discard_output(&mut state);
     }
     let had_v2_keys = v2_keys.refuse_any_left(layout)?;
     Ok(EtcdMember { state, log, had_v2_keys, is_certain })

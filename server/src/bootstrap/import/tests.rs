@@ -11,6 +11,7 @@ use quorate_wal::{Metadata, OsDirectory, Wal};
 use tempfile::TempDir;
 
 use super::*;
+use crate::bootstrap::stored;
 use crate::bootstrap::stored::tests::{entry, leaders_snapshot, member, refusal, reopen};
 use crate::disk::{DirSettings, Owner, bbolt};
 use crate::state::Membership;
@@ -204,7 +205,7 @@ fn entries_of_an_old_leader_that_the_database_has_overtaken_are_dropped() {
         write_database(&layout.etcd_database(), &state_at((3, applied_term), &[1], minor));
         for _start in 0..2 {
             let stored = reopen(temp.path());
-            assert_eq!(stored::applied(&stored.state), Position { index: 3, term: applied_term });
+            assert_eq!(replay::applied(&stored.state), Position { index: 3, term: applied_term });
             assert_eq!(stored.entries, []);
             assert_eq!(stored.hard_state, raftpb::HardState { term: 4, vote: 2, commit: 3 });
         }
@@ -220,7 +221,7 @@ fn a_term_that_no_file_records_is_not_guessed() {
         let inspected = read(&layout, &log_dir, LocalRules::default()).unwrap();
         assert_eq!(inspected.state.view().applied_index(), 5);
         if imports {
-            assert_eq!(stored::applied(&reopen(temp.path()).state), Position { index: 5, term: 3 });
+            assert_eq!(replay::applied(&reopen(temp.path()).state), Position { index: 5, term: 3 });
         } else {
             assert!(refusal(temp.path()).contains("Start etcd on it once more"));
             assert_eq!(layout.owner().unwrap(), Owner::Etcd);
@@ -238,7 +239,7 @@ fn the_term_of_the_cluster_that_a_backup_came_from_is_ignored() {
         wal.sync().unwrap();
         write_database(&layout.etcd_database(), &state_at((2, backups_term), &[1], minor));
         let stored = reopen(temp.path());
-        assert_eq!(stored::applied(&stored.state), Position { index: 2, term: 2 });
+        assert_eq!(replay::applied(&stored.state), Position { index: 2, term: 2 });
         assert_eq!(stored.hard_state, raftpb::HardState { term: 3, vote: 2, commit: 2 });
     }
 }

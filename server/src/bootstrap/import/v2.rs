@@ -14,7 +14,7 @@ use quorate_proto::raftpb::{self, EntryType};
 use quorate_wal::{Position, Recovered};
 use tracing::warn;
 
-use crate::bootstrap::stored::raft_entry;
+use crate::bootstrap::replay::raft_entry;
 use crate::disk::{DiskError, Layout, OnPath, files, snapshot};
 use crate::state::{FatalEntry, LocalRules, Membership, State};
 

@@ -1,7 +1,5 @@
 //! A member as its files hold it: opened, created or made the sole member of its cluster.
 
-mod reconcile;
-
 #[cfg(test)]
 pub(super) mod tests;
 
@@ -13,10 +11,9 @@ use quorate_proto::raftpb::{self, ConfChangeType, EntryType};
 use quorate_wal::{Metadata, Position, Recovered, Wal};
 use tracing::{info, warn};
 
-#[cfg(test)]
-pub(crate) use self::reconcile::plan;
-pub(crate) use self::reconcile::{Resumption, reconcile};
 use super::import;
+use super::reconcile::{Resumption, reconcile};
+use super::replay::{applied, discard_output, raft_entry};
 use crate::disk::{self, CheckpointStore, DataDir, DiskError, Layout, Manifest, Owner, Visit};
 use crate::state::{LocalRules, Membership, State};
 
@@ -103,15 +100,6 @@ pub(crate) fn entries_to_hand_on(log: Recovered, applied_index: u64) -> Vec<raft
     // Entries up to a marker need not add up to the state there: a restore writes such a log.
     let floor = log.marker.index.max(applied_index.saturating_sub(HISTORY_ENTRIES));
     log.entries.iter().filter(|entry| entry.index > floor).map(raft_entry).collect()
-}
-
-pub(crate) fn raft_entry(entry: &quorate_wal::Entry) -> raftpb::Entry {
-    let data = Some(entry.data.clone()).filter(|data| !data.is_empty());
-    raftpb::Entry { r#type: entry.kind, term: entry.term, index: entry.index, data }
-}
-
-pub(crate) fn applied(state: &State) -> Position {
-    Position { index: state.view().applied_index(), term: state.view().applied_term() }
 }
 
 /// Makes the log continue from `state`, and from nothing that it held before.
@@ -209,22 +197,4 @@ fn begin(
     discard_output(&mut state);
     let (Metadata { member_id, cluster_id }, (hard_state, entries)) = (owner, Default::default());
     Ok(Stored { member_id, cluster_id, dir, wal, store, state, hard_state, entries })
-}
-
-/// Applies an entry to a state that no member is serving.
-pub(crate) fn apply_unobserved(
-    state: &mut State,
-    entry: &raftpb::Entry,
-    layout: &Layout,
-) -> Result<(), DiskError> {
-    let _refusal_or_reply =
-        state.apply(entry, |_| false).map_err(|error| DiskError::damaged(&layout.wal, error))?;
-    discard_output(state);
-    Ok(())
-}
-
-/// For a state whose store will be rebuilt whole, so that its changes are of no use.
-pub(super) fn discard_output(state: &mut State) {
-    state.take_changes();
-    state.take_effects();
 }

@@ -27,7 +27,7 @@ fn settings(root: &Path) -> DirSettings {
     DirSettings { data_dir: root.into(), ..DirSettings::default() }
 }
 
-fn open_with(settings: &DirSettings) -> Result<Option<Stored>, DiskError> {
+pub(super) fn open_with(settings: &DirSettings) -> Result<Option<Stored>, DiskError> {
     open(DataDir::open(settings)?, LocalRules::default())
 }
 
@@ -40,14 +40,14 @@ pub(in crate::bootstrap) fn refusal(root: &Path) -> String {
 }
 
 /// Member 1 of three, with a put logged at index 4 and nothing applied.
-fn found(settings: &DirSettings) -> Stored {
+pub(super) fn found(settings: &DirSettings) -> Stored {
     let (dir, founders) = (DataDir::open(settings).unwrap(), [3, 1, 2].map(member));
     let mut stored = create(dir, LocalRules::default(), 1, 9, &founders).unwrap();
     log(&mut stored, entry(4, 1, put("color", "teal")));
     stored
 }
 
-fn log(stored: &mut Stored, entry: raftpb::Entry) {
+pub(super) fn log(stored: &mut Stored, entry: raftpb::Entry) {
     stored.wal.append_entry(entry.index, entry.term, entry.r#type, entry.data());
     stored.wal.sync().unwrap();
     stored.entries.push(entry);
@@ -76,7 +76,7 @@ pub(in crate::bootstrap) fn leaders_snapshot() -> (State, raftpb::Snapshot) {
     (state, raft)
 }
 
-fn checkpoint_files(stored: &Stored) -> usize {
+pub(super) fn checkpoint_files(stored: &Stored) -> usize {
     stored.dir.layout.volume.list(&stored.dir.layout.checkpoints()).unwrap().len()
 }
 
@@ -248,44 +248,4 @@ fn forcing_a_new_cluster_keeps_every_logged_write_even_past_the_members_own_remo
         (vec![1], vec![2, 3])
     );
     assert_eq!((stored.hard_state.commit, stored.entries.len()), (7, 0));
-}
-
-#[test]
-fn the_log_and_the_checkpoint_are_reconciled() {
-    // The checkpoint's index (its term is 2); the entries, their term, the commit index and marker.
-    for (index, entries, term, commit, marker, outcome) in [
-        (5, 1..9, 2, 3, 0, Ok(false)),
-        (5, 6..9, 2, 5, 0, Ok(false)),
-        (5, 0..0, 2, 5, 5, Ok(false)),
-        (5, 1..4, 1, 3, 0, Ok(true)),
-        (5, 1..9, 1, 3, 0, Ok(true)),
-        (5, 1..9, 1, 5, 0, Err("disagree")),
-        (5, 7..9, 2, 8, 0, Err("resumes only after 6")),
-        (5, 0..0, 2, 8, 0, Err("resumes only after 8")),
-        (5, 1..9, 2, 8, 7, Err("resumes only after 7")),
-        (5, 1..9, 2, 9, 0, Err("although 9 was committed")),
-    ] {
-        let log = Recovered {
-            entries: entries
-                .map(|index| quorate_wal::Entry { index, term, ..Default::default() })
-                .collect(),
-            hard_state: quorate_wal::HardState { term, vote: 7, commit },
-            marker: Position { index: marker, term: 2 },
-            ..Recovered::default()
-        };
-        match (plan(Position { index, term: 2 }, &log), outcome) {
-            (Ok(plan), Ok(restarts_log)) => {
-                let vote = if term == 2 { 7 } else { 0 };
-                assert_eq!(
-                    plan,
-                    Resumption {
-                        restarts_log,
-                        hard_state: raftpb::HardState { term: 2, vote, commit: 5 }
-                    }
-                );
-            }
-            (Err(error), Err(reason)) => assert!(error.contains(reason), "{error}"),
-            (plan, _) => panic!("{plan:?} for {log:?}"),
-        }
-    }
 }

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 use self::report::{Log, Report};
 use super::{OFFLINE_RULES, print, sole_path, stopped_member};
-use crate::bootstrap::stored;
+use crate::bootstrap::replay;
 use crate::config::{Arguments, Command, Environment, Flag, Group, Kind};
 use crate::disk::{DiskError, Layout, Manifest, Owner, os, snapshot};
 use crate::net::BoxError;
@@ -109,7 +109,7 @@ fn read_member(layout: &Layout, report: &mut Report) -> Result<State, DiskError>
     let stopped_member::Replayed { state, commit_index, short_log_note } =
         stopped_member::replay(layout, &log)?;
     report.integrity.notes.extend(short_log_note);
-    let last = stored::applied(&state);
+    let last = replay::applied(&state);
     let (last_index, last_term) = (last.index, last.term);
     report.log = Some(Log { last_index, last_term, commit_index, ..Log::of(&log, log_bytes) });
     Ok(state)
