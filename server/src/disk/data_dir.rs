@@ -45,10 +45,14 @@ impl DataDir {
         layout.volume.create_dir(&layout.root)?;
         settings.wal_dir.as_deref().map(|dir| layout.volume.create_dir(dir)).transpose()?;
         let locks = layout.lock()?;
+        sync_directories(&layout)?;
         set_aside::finish(&layout)?;
 
         let manifest = Manifest::read(&layout)?;
         let holds_member = layout.owner()? == Owner::Quorate && layout.existing_log()?.is_some();
+        if !holds_member {
+            sync_ancestors(&layout);
+        }
         let backend = match (manifest.filter(|_| holds_member), settings.backend) {
             (Some(Manifest { backend: found, .. }), Some(wanted)) if found != wanted => {
                 return Err(DiskError::OtherBackend { path: layout.root, found, wanted });
@@ -103,5 +107,23 @@ impl DataDir {
     pub(crate) fn write_note(&self, name: &str, bytes: &[u8]) -> Result<(), DiskError> {
         self.layout.volume.create_dir(&self.layout.notes())?;
         files::write_atomically(&self.layout.volume, &self.layout.notes().join(name), bytes)
+    }
+}
+
+/// A process that was killed may have left a rename unsynced. A start must not act on it, as by
+/// removing the store that it replaced, while a power cut could still undo it.
+fn sync_directories(layout: &Layout) -> Result<(), DiskError> {
+    let Layout { volume, root, wal } = layout;
+    let inner = [layout.member(), layout.checkpoints(), layout.etcd_snapshots(), layout.notes()];
+    let dirs = [root, wal].into_iter().chain(&inner);
+    dirs.filter(|dir| volume.is_dir(dir)).try_for_each(|dir| volume.sync(dir))
+}
+
+/// A first start that was killed may have made any of these directories, and not synced its name.
+fn sync_ancestors(layout: &Layout) {
+    let Layout { volume, root, wal } = layout;
+    for dir in [root, wal].into_iter().flat_map(|dir| volume.file_system().canonicalize(dir)) {
+        // Some are not ours, and may be unreadable or on a file system that cannot sync.
+        dir.ancestors().skip(1).for_each(|ancestor| drop(volume.sync(ancestor)));
     }
 }

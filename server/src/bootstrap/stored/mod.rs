@@ -1,6 +1,8 @@
 //! A member as its files hold it: opened, created or made the sole member of its cluster.
 
 #[cfg(test)]
+mod power_cuts;
+#[cfg(test)]
 pub(super) mod tests;
 
 use std::sync::Arc;
