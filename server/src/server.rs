@@ -2,26 +2,24 @@
 
 use std::sync::Arc;
 
-use tracing::{info, warn};
+use tokio::sync::mpsc;
+use tracing::info;
 
 use crate::api::{Api, V2Route};
-use crate::bootstrap::auto;
-use crate::bootstrap::barred::Bar;
 use crate::config::{Config, ProxyMode};
+use crate::ending::{self, Ending};
 use crate::listeners::{ClientListeners, Network};
-use crate::member::{Halt, RunningMember};
+use crate::member::{RunningMember, Surroundings};
 use crate::net::{BoxError, ServerTls, Url, Workers};
-use crate::peer;
+use crate::peer::{self, PeerClient, Transport, TransportSettings};
 use crate::process::{self, StopSignals};
 use crate::proxy::{self, Proxy};
-use crate::startup::{Found, find_member, replaces_itself};
+use crate::runtime::Runtime;
+use crate::startup::{Found, Site, find_member};
 use crate::v2::V2View;
 
-pub(crate) enum Ending {
-    Stopped,
-    /// The member is to start afresh, which sets its files aside and joins under a new ID.
-    Rejoin,
-}
+/// Each holds what one read from a peer brought.
+const PEER_EVENT_SLOTS: usize = 256;
 
 pub(crate) fn run(config: Config) -> Result<Ending, BoxError> {
     process::run(|| serve(Arc::new(config)))
@@ -40,9 +38,16 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     let peer_hosts = peer_tls.as_ref().map(ServerTls::peer_hosts).unwrap_or_default();
     let bind_peers = || network.bind_peers(&config.peer, peer_tls.clone());
     drop(bind_peers()?);
+    let site = Site {
+        dir: (&config.storage).into(),
+        resolver: &network.resolver,
+        peers: PeerClient::new(network.dialer.clone()),
+        peer_hosts: &peer_hosts,
+        bind_peers: &|| Ok(Box::new(bind_peers()?)),
+    };
     let (stored, known) = tokio::select! {
         () = signals.received() => return Ok(Ending::Stopped),
-        found = find_member(&config, &network, &peer_hosts, bind_peers) => match found? {
+        found = find_member(&config, site) => match found? {
             Found::Member { stored, known } => (*stored, known),
             Found::NoPlace { peer_urls } => {
                 return serve_as_proxy(&config, &network, clients, Some(peer_urls), signals).await;
@@ -50,11 +55,25 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
         },
     };
 
-    let dir = stored.dir.clone();
-    let running =
-        RunningMember::start(config.clone(), stored, &known, network.dialer.clone(), peer_hosts)?;
+    // Consensus gets a thread of its own; dials and chores run on this one.
+    let raft_thread = Workers::start_for_raft()?;
+    let (reports, events) = mpsc::channel(PEER_EVENT_SLOTS);
+    let settings = TransportSettings {
+        member_id: stored.member_id,
+        cluster_id: stored.cluster_id,
+        peer_urls: config.peer.advertise.clone(),
+        read_timeout: config.peer.read_timeout,
+        write_timeout: config.peer.write_timeout,
+        raft_runtime: raft_thread.next().clone(),
+    };
+    let raft_runtime = Runtime::on(raft_thread.next().clone());
+    let transport = Transport::start(settings, network.dialer.clone(), reports);
+    let links = Arc::new(transport.clone());
+    let around =
+        Surroundings { runtime: Runtime::current(), raft_runtime, links, events, peer_hosts };
+    let running = RunningMember::start(config.clone(), stored, &known, around)?;
     for listener in bind_peers()? {
-        let (transport, member) = (running.transport.clone(), running.member.clone());
+        let (transport, member) = (transport.clone(), running.member.clone());
         let handle = move |stream, info| {
             peer::serve_connection(stream, info, transport.clone(), member.clone())
         };
@@ -81,28 +100,9 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     };
     let outcome = tokio::select! {
         failure = in_service => failure,
-        halt = running.halted() => match halt {
-            Halt::Removed => {
-                warn!(
-                    "this member has been removed from its cluster, and is stopping. To use the \
-                     machine again, add it as a new member and give it an empty --data-dir"
-                );
-                Ok(())
-            }
-            Halt::Dropped { witness } => {
-                warn!("{}", Bar::Dropped.record(&dir, &crate::logging::describe_member(witness)));
-                Ok(())
-            }
-            // Nothing more may be acknowledged, so there is nothing to wait for.
-            Halt::Failed(cause) => return Err(cause.to_string().into()),
-            Halt::LostEntries(evidence) => {
-                let loss = Bar::LostEntries.record(&dir, &evidence);
-                if !replaces_itself(&config) {
-                    return Err(loss.into());
-                }
-                auto::note_peers(&dir, &running.member.other_members())?;
-                return Ok(Ending::Rejoin);
-            }
+        halt = running.halted() => match ending::after(halt, &config, &running)? {
+            Ending::Stopped => Ok(()),
+            Ending::Rejoin => return Ok(Ending::Rejoin),
         },
         () = signals.received() => {
             running.resign().await;
@@ -113,6 +113,7 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
         let drained = serving.drain();
         running.end_streams();
         drained.await;
+        running.wait_for_release().await;
         running.stop().await;
     };
     tokio::select! {

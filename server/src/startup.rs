@@ -3,18 +3,18 @@
 use std::sync::Arc;
 
 use quorate_proto::MemberInfo;
-use tokio::task::spawn_blocking;
 use tracing::{error, warn};
 
 use crate::bootstrap::auto::{self, Others};
+use crate::bootstrap::lobby::Doors;
 use crate::bootstrap::stored::{self, Stored};
 use crate::bootstrap::{self, FirstStart, Survivor, barred, founding};
 use crate::config::{ClusterSource, Config, InitialState};
 use crate::disk::{DataDir, DirSettings, DiskError};
-use crate::listeners::Network;
 use crate::member::{local_rules, remember_joined_version};
-use crate::net::{BoxError, Listener, PeerHosts, Url};
+use crate::net::{BoxError, PeerHosts, Resolver, Url};
 use crate::peer::PeerClient;
+use crate::runtime::Runtime;
 
 pub(crate) enum Found {
     /// `known` are the members that a joiner has been told of.
@@ -23,33 +23,38 @@ pub(crate) enum Found {
     NoPlace { peer_urls: Vec<Url> },
 }
 
-pub(crate) async fn find_member(
-    config: &Config,
-    network: &Network,
-    peer_hosts: &PeerHosts,
-    bind_peers: impl Fn() -> Result<Vec<Listener>, BoxError>,
-) -> Result<Found, BoxError> {
-    let settings = DirSettings::from(&config.storage);
-    let peers = PeerClient::new(network.dialer.clone());
+/// What a start has of its machine.
+pub(crate) struct Site<'a> {
+    pub dir: DirSettings,
+    pub resolver: &'a Resolver,
+    pub peers: PeerClient,
+    pub peer_hosts: &'a PeerHosts,
+    pub bind_peers: &'a dyn Fn() -> Result<Box<dyn Doors>, BoxError>,
+}
+
+pub(crate) async fn find_member(config: &Config, site: Site<'_>) -> Result<Found, BoxError> {
+    let Site { dir: settings, resolver, peers, peer_hosts, bind_peers } = site;
+    let runtime = peers.runtime();
     let is_auto = config.cluster.state == InitialState::Auto;
     let layout = settings.layout();
     if let ClusterSource::Static(cluster) = &config.cluster.source {
         peer_hosts.expect(cluster.values().flatten().cloned());
     }
     let mut former_peers = Vec::new();
-    match reopen(config, settings.clone()).await? {
+    match reopen(config, settings.clone(), runtime).await? {
         Ok(Some(mut stored)) => {
             if config.cluster.force_new {
-                let survivor = spawn_blocking(|| Survivor::new(stored)).await??;
+                let survivor = runtime.off_thread(|| Survivor::new(stored)).await??;
                 survivor.check_is_needed(&peers, config.raft.election_timeout).await?;
-                stored = spawn_blocking(|| survivor.found_alone()).await??;
+                let random = runtime.random();
+                stored = runtime.off_thread(move || survivor.found_alone(random)).await??;
             }
             founding::check_is_not_restored_again(&stored, &peers).await?;
             return Ok(Found::Member { stored: stored.into(), known: Vec::new() });
         }
         Ok(None) => {}
         Err(damage) if damage.is_damage() && replaces_itself(config) => {
-            let mut cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
+            let mut cluster = bootstrap::members_to_ask(config, resolver).await?;
             former_peers = auto::former_peers(&layout)?;
             auto::list_if_alone(&mut cluster, &config.member.name, &former_peers);
             let mut others = Others::new(config, &cluster, &peers);
@@ -70,16 +75,16 @@ pub(crate) async fn find_member(
         auto::note_peers(&dir, &former_peers)?;
     }
     let plan = if is_auto {
-        let mut cluster = bootstrap::members_to_ask(config, &network.resolver).await?;
+        let mut cluster = bootstrap::members_to_ask(config, resolver).await?;
         auto::list_if_alone(&mut cluster, &config.member.name, &auto::former_peers(&layout)?);
         peer_hosts.expect(cluster.values().flatten().cloned());
         Others::new(config, &cluster, &peers).plan(&dir, bind_peers()?).await?
     } else {
-        let plan = bootstrap::first_start(config, &network.resolver, &peers).await?;
+        let plan = bootstrap::first_start(config, resolver, &peers).await?;
         if let FirstStart::Found { member_id, cluster_id, members } = &plan
             && members.len() == 1
         {
-            bootstrap::check_nobody_awaits(*member_id, *cluster_id, bind_peers()?).await?;
+            bootstrap::check_nobody_awaits(*member_id, *cluster_id, bind_peers()?, runtime).await?;
         }
         plan
     };
@@ -97,6 +102,7 @@ pub(crate) fn replaces_itself(config: &Config) -> bool {
 async fn reopen(
     config: &Config,
     settings: DirSettings,
+    runtime: &Runtime,
 ) -> Result<Result<Option<Stored>, DiskError>, BoxError> {
     let (rules, force_new) = (local_rules(config), config.cluster.force_new);
     let open = move || {
@@ -110,7 +116,7 @@ async fn reopen(
         founding::load(&stored)?;
         Ok(Some(stored))
     };
-    Ok(spawn_blocking(open).await?)
+    Ok(runtime.off_thread(open).await?)
 }
 
 fn carry_out(plan: FirstStart, config: &Config, dir: Arc<DataDir>) -> Result<Found, DiskError> {

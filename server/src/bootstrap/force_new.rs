@@ -5,7 +5,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use quorate_proto::{MemberInfo, error, raftpb};
-use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 
 use super::auto::protocol::{STANDING_ROUTE, Standing};
@@ -14,7 +13,8 @@ use super::stored::{self, Stored};
 use super::{BootstrapError, barred, comma_separated, founding};
 use crate::disk::{CheckpointStore, DiskError};
 use crate::net::Url;
-use crate::peer::{Mark, PeerClient, PeerError};
+use crate::peer::{PeerClient, PeerError};
+use crate::replica::founding::Mark;
 use crate::state::Membership;
 
 /// In election timeouts: how long the others are given to answer, as they may be restarting too,
@@ -59,7 +59,7 @@ impl Survivor {
         if could_go_on {
             info!("--force-new-cluster first waits to see whether the other members have a leader");
         }
-        let began = Instant::now();
+        let (runtime, began) = (peers.runtime(), peers.runtime().now());
         loop {
             let answers = join_all(self.others.iter().map(|it| self.ask(peers, it))).await;
             let answers = || self.others.iter().zip(&answers);
@@ -72,10 +72,10 @@ impl Survivor {
                 answers().filter(|(it, answer)| answer.is_some() && voters.contains(&it.id));
             let patience =
                 if is_majority(present.count()) { ELECTION_PATIENCE } else { ANSWER_PATIENCE };
-            if !could_go_on || began.elapsed() > election_timeout * patience {
+            if !could_go_on || runtime.since(began) > election_timeout * patience {
                 return Ok(());
             }
-            sleep(ROUND_INTERVAL).await;
+            runtime.sleep(ROUND_INTERVAL).await;
         }
     }
 
@@ -86,14 +86,17 @@ impl Survivor {
                 peers.within(QUESTION_TIMEOUT, &url, peers.members(&url)).await
                 && cluster_id == self.stored.cluster_id
             {
-                return Some(timeout(QUESTION_TIMEOUT, has_leader(peers, &url)).await == Ok(true));
+                return Some(
+                    peers.runtime().timeout(QUESTION_TIMEOUT, has_leader(peers, &url)).await
+                        == Ok(true),
+                );
             }
         }
         None
     }
 
     /// The result becomes a new checkpoint, in one atomic step, which later members get as a snapshot.
-    pub(crate) fn found_alone(self) -> Result<Stored, DiskError> {
+    pub(crate) fn found_alone(self, random: u64) -> Result<Stored, DiskError> {
         let Self { mut stored, own, others } = self;
         warn!(
             "--force-new-cluster makes this member the only one; remove the flag before a restart"
@@ -109,7 +112,7 @@ impl Survivor {
         if !others.is_empty() {
             // First, so that it never meets the others again with a log that has parted from theirs.
             let mut founding = founding::load(&stored)?;
-            founding.mark = Some(Mark::drawn());
+            founding.mark = Some(Mark::drawn(random));
             founding.dropped.extend(&gone);
             founding::save(&stored.dir, &founding)?;
         }

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::sleep;
 use tracing::warn;
 
-use super::lobby::Lobby;
-use super::{BootstrapError, FirstStart, has_run_among, ids, urls_of_others};
+use super::lobby::{Doors, Lobby};
+use super::{BootstrapError, FirstStart, has_run_among, urls_of_others};
 use crate::config::{Config, InitialCluster};
-use crate::net::Listener;
 use crate::peer::PeerClient;
+use crate::replica::ids;
+use crate::runtime::Runtime;
 
 /// Founders start together, and one that is asking too cannot answer yet.
 const PEER_TIMEOUT: Duration = Duration::from_secs(1);
@@ -23,14 +23,16 @@ const DIAL_WAIT: [Duration; 6] = [Duration::from_millis(50); 6];
 pub(crate) async fn check_nobody_awaits(
     member_id: u64,
     cluster_id: u64,
-    listeners: Vec<Listener>,
+    doors: Box<dyn Doors>,
+    runtime: &Runtime,
 ) -> Result<(), BootstrapError> {
-    let lobby = Lobby::open(listeners, None);
+    let lobby = Lobby::new(None);
+    let closing = doors.open(lobby.clone());
     for step in DIAL_WAIT {
-        sleep(step).await;
+        runtime.sleep(step).await;
     }
     let is_awaited = lobby.take_dialers().contains(&cluster_id);
-    lobby.close().await;
+    closing.await;
     if is_awaited { Err(BootstrapError::AlreadyBootstrapped { id: member_id }) } else { Ok(()) }
 }
 

@@ -6,10 +6,12 @@ use futures_util::future::join_all;
 
 use super::auto::protocol::to_json;
 use super::stored::Stored;
-use super::{BootstrapError, has_run_among, ids};
+use super::{BootstrapError, has_run_among};
 use crate::disk::{DataDir, DiskError};
 use crate::net::Url;
-use crate::peer::{Founding, Mark, PeerClient};
+use crate::peer::PeerClient;
+use crate::replica::admission::token_digest;
+use crate::replica::founding::{Founding, Mark};
 
 const NOTE: &str = "founding";
 const TOKEN_NOTE: &str = "token";
@@ -37,16 +39,12 @@ pub(crate) fn save(dir: &DataDir, founding: &Founding) -> Result<(), DiskError> 
 
 /// On a founder, whose flag may later be changed or left out.
 pub(crate) fn note_token(dir: &DataDir, token: &str) -> Result<(), DiskError> {
-    dir.write_note(TOKEN_NOTE, &digest(token))
+    dir.write_note(TOKEN_NOTE, &token_digest(token))
 }
 
-/// `None` unless this member has noted the token that it founded with.
-pub(crate) fn is_noted_token(dir: &DataDir, token: &str) -> Option<bool> {
-    Some(dir.read_note(TOKEN_NOTE).ok()?? == digest(token))
-}
-
-fn digest(token: &str) -> Vec<u8> {
-    format!("{:x}", ids::member_id(&[TOKEN_NOTE], token)).into()
+/// Its digest. `None` unless this member has noted the token that it founded with.
+pub(crate) fn noted_token(dir: &DataDir) -> Option<Vec<u8>> {
+    dir.read_note(TOKEN_NOTE).ok()?
 }
 
 /// Until it has a seal, a restored member looks like a late founder to one that still runs from an

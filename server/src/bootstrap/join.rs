@@ -6,7 +6,6 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use quorate_proto::MemberInfo;
 use semver::Version;
-use tokio::time::{Instant, sleep};
 
 use super::names::{Names, are_equal};
 use super::{BootstrapError, FirstStart, comma_separated, urls_of_others};
@@ -27,12 +26,12 @@ pub(super) async fn plan(
     peers: &PeerClient,
 ) -> Result<FirstStart, BootstrapError> {
     let joiner = Joiner { config, cluster, names, peers };
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = peers.runtime().now() + PATIENCE;
     loop {
         match joiner.ask_everyone().await {
-            Err(error) if error.may_pass() && Instant::now() < deadline => {
+            Err(error) if error.may_pass() && peers.runtime().now() < deadline => {
                 tracing::info!(%error, "cannot join yet");
-                sleep(RETRY_INTERVAL).await;
+                peers.runtime().sleep(RETRY_INTERVAL).await;
             }
             outcome => return outcome,
         }

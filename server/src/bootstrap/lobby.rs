@@ -5,8 +5,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, Request, StatusCode};
+use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -16,46 +18,21 @@ use tokio_util::sync::CancellationToken;
 
 use super::auto::protocol::{STANDING_ROUTE, Standing, to_json};
 use crate::net::{Listener, Workers};
-use crate::peer;
+use crate::peer::{self, Answer};
 
 const MAX_DIALERS: usize = 64;
 
 /// The IDs of their clusters, with 0 for one that gave none.
 type Dialers = BTreeSet<u64>;
 
-pub(super) struct Lobby {
-    dialers: Arc<Mutex<Dialers>>,
-    stop: CancellationToken,
-    listeners: JoinSet<()>,
+pub(crate) struct Lobby {
+    standing: Option<Bytes>,
+    dialers: Mutex<Dialers>,
 }
 
 impl Lobby {
-    pub(super) fn open(listeners: Vec<Listener>, standing: Option<&Standing>) -> Self {
-        let mut lobby =
-            Self { dialers: Arc::default(), stop: Default::default(), listeners: JoinSet::new() };
-        for listener in listeners {
-            let (standing, dialers) = (standing.map(to_json), lobby.dialers.clone());
-            let service = service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(respond(
-                    &request,
-                    standing.as_ref(),
-                    &dialers,
-                )))
-            });
-            let (stop, hang_up) = (lobby.stop.clone(), lobby.stop.clone());
-            let handle = move |stream, _| {
-                let mut http = http1::Builder::new();
-                // One question to a connection, so that none outlives the lobby in a caller's pool.
-                let http = http.timer(TokioTimer::new()).keep_alive(false);
-                let serving = http.serve_connection(TokioIo::new(stream), service.clone());
-                let serving = hang_up.clone().run_until_cancelled_owned(serving);
-                async { drop(serving.await) }
-            };
-            lobby
-                .listeners
-                .spawn(async move { listener.serve(&Workers::current(), stop, handle).await });
-        }
-        lobby
+    pub(super) fn new(standing: Option<&Standing>) -> Arc<Self> {
+        Arc::new(Self { standing: standing.map(to_json), dialers: Mutex::default() })
     }
 
     /// The running members that have tried to speak raft here since the last call. They may be
@@ -64,32 +41,55 @@ impl Lobby {
         std::mem::take(&mut self.dialers.lock())
     }
 
-    /// Frees the ports.
-    pub(super) async fn close(self) {
-        self.stop.cancel();
-        self.listeners.join_all().await;
+    pub(crate) fn answer(&self, path: &str, headers: &HeaderMap) -> Answer {
+        if let Some(standing) = &self.standing
+            && path.strip_prefix(peer::EXTENSION_PATH) == Some(STANDING_ROUTE)
+        {
+            return Answer::new(standing.clone());
+        }
+        let mut dialers = self.dialers.lock();
+        if path.starts_with("/raft") && dialers.len() < MAX_DIALERS {
+            dialers.insert(peer::cluster_id_in(headers).unwrap_or(0));
+        }
+        let mut answer = Answer::new("this member has no data yet".into());
+        *answer.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+        // etcd crashes on an answer to a stream request that names no version.
+        let version = crate::etcd_version::NEWEST.to_string().parse().expect("digits and dots");
+        answer.headers_mut().insert("x-server-version", version);
+        answer
     }
 }
 
-fn respond(
-    request: &Request<Incoming>,
-    standing: Option<&Bytes>,
-    dialers: &Mutex<Dialers>,
-) -> Response<http_body_util::Full<Bytes>> {
-    let path = request.uri().path();
-    if let Some(standing) = standing
-        && path.strip_prefix(peer::EXTENSION_PATH) == Some(STANDING_ROUTE)
-    {
-        return Response::new(standing.clone().into());
+/// The peer ports, bound and not yet served.
+pub(crate) trait Doors: Send {
+    /// Serves `lobby` from now on. Awaiting the result frees the ports.
+    fn open(self: Box<Self>, lobby: Arc<Lobby>) -> BoxFuture<'static, ()>;
+}
+
+impl Doors for Vec<Listener> {
+    fn open(self: Box<Self>, lobby: Arc<Lobby>) -> BoxFuture<'static, ()> {
+        let (mut serving, stop) = (JoinSet::new(), CancellationToken::new());
+        for listener in *self {
+            let lobby = lobby.clone();
+            let service = service_fn(move |request: Request<_>| {
+                let answer = lobby.answer(request.uri().path(), request.headers());
+                std::future::ready(Ok::<_, Infallible>(answer.map(Full::new)))
+            });
+            let (stop, hang_up) = (stop.clone(), stop.clone());
+            let handle = move |stream, _| {
+                let mut http = http1::Builder::new();
+                // One question to a connection, so that none outlives the lobby in a caller's pool.
+                let http = http.timer(TokioTimer::new()).keep_alive(false);
+                let serving = http.serve_connection(TokioIo::new(stream), service.clone());
+                let serving = hang_up.clone().run_until_cancelled_owned(serving);
+                async { drop(serving.await) }
+            };
+            serving.spawn(async move { listener.serve(&Workers::current(), stop, handle).await });
+        }
+        async move {
+            stop.cancel();
+            serving.join_all().await;
+        }
+        .boxed()
     }
-    let mut dialers = dialers.lock();
-    if path.starts_with("/raft") && dialers.len() < MAX_DIALERS {
-        dialers.insert(peer::cluster_id_in(request.headers()).unwrap_or(0));
-    }
-    let mut response = Response::new("this member has no data yet".into());
-    *response.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
-    // etcd crashes on an answer to a stream request that names no version.
-    let version = crate::etcd_version::NEWEST.to_string().parse().expect("digits and dots");
-    response.headers_mut().insert("x-server-version", version);
-    response
 }

@@ -34,6 +34,9 @@ impl<'a> Names<'a> {
     }
 
     pub(super) async fn warn_of_unresolved(&self, advertised: &[Url]) {
+        if advertised.iter().all(|url| url.ip().is_some()) {
+            return;
+        }
         let limit = self.resolver.time_for_a_round().await;
         let lookups = advertised.iter().map(|url| timeout(limit, self.addresses(url)));
         for (url, lookup) in advertised.iter().zip(join_all(lookups).await) {

@@ -21,10 +21,11 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use crate::config::{self, Arguments, Command, CommandLine, ConfigError, Environment, Request};
+use crate::ending::Ending;
 use crate::etcd_version::NEWEST;
 use crate::logging;
 use crate::net::BoxError;
-use crate::server::{self, Ending};
+use crate::server;
 use crate::state::LocalRules;
 
 struct Subcommand {

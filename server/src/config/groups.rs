@@ -8,6 +8,7 @@ use std::time::Duration;
 pub(crate) use crate::disk::Backend;
 use crate::disk::DirSettings;
 use crate::net::{SocketOptions, TlsSettings, Url};
+pub(crate) use crate::replica::auto_compaction::AutoCompaction;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -136,13 +137,6 @@ impl From<&StorageConfig> for DirSettings {
         let wal_options = quorate_wal::Options { unsafe_no_fsync, ..Default::default() };
         Self { data_dir, wal_dir, backend, wal_options, ..Self::default() }
     }
-}
-
-/// How much history automatic compaction keeps. Never zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum AutoCompaction {
-    Periodic(Duration),
-    Revisions(i64),
 }
 
 #[derive(Clone, Debug)]

@@ -19,16 +19,3 @@ pub(crate) trait Gate {
     /// `index` is the next free one. A conf change is judged only once every earlier one is applied.
     fn judge(&mut self, proposal: &Entry, index: u64) -> Ruling;
 }
-
-/// Logs everything.
-#[cfg(test)]
-pub(crate) struct OpenGate;
-
-#[cfg(test)]
-impl Gate for OpenGate {
-    fn begin_term(&mut self, _: u64, _: &mut dyn Iterator<Item = &Entry>) {}
-
-    fn judge(&mut self, _: &Entry, _: u64) -> Ruling {
-        Ruling::Log
-    }
-}

@@ -11,6 +11,7 @@
 mod campaign;
 mod convert;
 mod eager_election;
+mod farewell;
 mod gate;
 mod held_messages;
 mod log;
@@ -28,8 +29,7 @@ use quorate_proto::raftpb::{ConfState, Entry, HardState, Message, MessageType, S
 use raft::{ProgressState, RawNode, SnapshotStatus, StateRole, eraftpb};
 
 use eager_election::EagerElection;
-#[cfg(test)]
-pub(crate) use gate::OpenGate;
+use farewell::Farewell;
 pub(crate) use gate::{Gate, Ruling};
 use held_messages::HeldMessages;
 use log::Log;
@@ -104,6 +104,8 @@ pub(crate) struct Work {
     /// A `MsgSnap` comes without its snapshot: any state as new as the applied index will do.
     pub messages: Vec<Message>,
     pub committed: Vec<Entry>,
+    /// Those may be applied once the write of this number is durable.
+    pub apply_after: u64,
     /// Whoever asked before `begin_read` may read once this index is applied.
     pub confirmed_read: Option<u64>,
 }
@@ -129,6 +131,7 @@ pub(crate) struct Consensus {
     commit_write_due: bool,
     /// It was removed, after which a leader would make raft panic, or it has lost entries.
     has_left: bool,
+    farewell: Option<Farewell>,
 }
 
 impl Consensus {
@@ -160,6 +163,7 @@ impl Consensus {
             written_commit: node.raft.raft_log.committed,
             commit_write_due: false,
             has_left: false,
+            farewell: None,
             node,
             settings,
         };
@@ -167,6 +171,10 @@ impl Consensus {
             consensus.hurry_election(0, now);
         }
         Ok(consensus)
+    }
+
+    pub(crate) fn settings(&self) -> &Settings {
+        &self.settings
     }
 
     pub(crate) fn status(&self) -> RaftStatus {
@@ -199,7 +207,7 @@ impl Consensus {
     /// To be called once every `Settings::tick`.
     pub(crate) fn tick(&mut self, now: Instant) {
         if self.has_left {
-            return;
+            return self.farewell.iter_mut().for_each(Farewell::tick);
         }
         self.ticks += 1;
         self.choose_election_timeout();
@@ -229,6 +237,7 @@ impl Consensus {
 
     pub(crate) fn step(&mut self, mut message: Message, now: Instant) -> Result<(), Refusal> {
         if self.has_left {
+            self.farewell.iter_mut().for_each(|farewell| farewell.hear(&message));
             return Ok(());
         }
         screen::check(&message, &self.node.raft, &self.acknowledged).inspect_err(|refusal| {
@@ -346,6 +355,21 @@ impl Consensus {
         }
     }
 
+    /// This member was removed by the entry at `index` or before, and `survivor` is the only
+    /// voter left. It is told so until it releases this member. False if there is nothing to tell.
+    pub(crate) fn take_leave_of(&mut self, survivor: u64, index: u64) -> bool {
+        let raft = &self.node.raft;
+        let Ok(term @ 1..) = raft.raft_log.term(index) else { return false };
+        self.has_left = true;
+        self.farewell = Some(Farewell::new(raft.id, survivor, raft.term, (index, term)));
+        true
+    }
+
+    /// `peer` says that this member is removed. True if that is the survivor's word.
+    pub(crate) fn was_released_by(&mut self, peer: u64) -> bool {
+        self.farewell.take_if(|farewell| farewell.survivor() == peer).is_some()
+    }
+
     /// Everything that is to be done now.
     pub(crate) fn poll(&mut self, now: Instant, gate: &mut dyn Gate) -> Work {
         let mut work = Work::default();
@@ -364,6 +388,7 @@ impl Consensus {
             }
         }
         self.held.release(&mut work.messages);
+        work.messages.extend(self.farewell.as_mut().and_then(Farewell::take_if_due));
         work
     }
 
@@ -378,7 +403,13 @@ impl Consensus {
         }
         self.node.mut_store().append(&entries);
 
-        let must_sync = ready.must_sync();
+        work.committed =
+            ready.take_committed_entries().into_iter().map(convert::entry_out).collect();
+        // A removed member exits on this one's word, so a crash must not take back that commit.
+        let commits_removal = work.committed.iter().any(farewell::is_removal);
+        work.apply_after = if commits_removal { number } else { 0 };
+
+        let must_sync = ready.must_sync() || commits_removal;
         if must_sync || std::mem::take(&mut self.commit_write_due) {
             let raft = &self.node.raft;
             let hard_state =
@@ -396,8 +427,6 @@ impl Consensus {
             self.acknowledged.note(&message);
             self.held.add(message, &mut work.messages);
         }
-        work.committed =
-            ready.take_committed_entries().into_iter().map(convert::entry_out).collect();
         work.confirmed_read = self.reads.confirm(ready.read_states());
         self.node.advance_append_async(ready);
         if self.held.all_persisted() {

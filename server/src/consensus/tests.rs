@@ -7,6 +7,17 @@ use super::*;
 
 const TICK: Duration = Duration::from_millis(100);
 
+/// Logs everything.
+struct OpenGate;
+
+impl Gate for OpenGate {
+    fn begin_term(&mut self, _: u64, _: &mut dyn Iterator<Item = &Entry>) {}
+
+    fn judge(&mut self, _: &Entry, _: u64) -> Ruling {
+        Ruling::Log
+    }
+}
+
 struct Node {
     consensus: Consensus,
     is_up: bool,

@@ -1,7 +1,6 @@
 //! From an RPC to its handler, with the checks that every call passes first.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -9,7 +8,8 @@ use futures_util::{FutureExt, StreamExt};
 use quorate_proto::etcdserverpb::AlarmType;
 use quorate_proto::{Code, Method, RpcError, error};
 
-use super::{Member, auth, concurrency, watch};
+use super::Member;
+use crate::concurrency;
 use crate::service::{
     Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Versions, cut_short, decode,
 };
@@ -27,41 +27,41 @@ impl Service for Member {
     ) -> BoxFuture<'a, RpcResult<Reply>> {
         // Each arm boxes its own future, so that a put does not pay for the largest of them.
         macro_rules! to {
-            ($handler:ident) => {
-                async move { self.$handler(caller, decode(request)?).await }.boxed()
+            ($concern:ident.$handler:ident) => {
+                async move { self.$concern.$handler(caller, decode(request)?).await }.boxed()
             };
         }
         if let Err(refusal) = self.check_available(method, caller) {
             return async { Err(refusal) }.boxed();
         }
         match method {
-            Method::Range => to!(range),
-            Method::Put => to!(put),
-            Method::DeleteRange => to!(delete_range),
-            Method::Txn => to!(txn),
-            Method::Compact => to!(compact),
-            Method::LeaseGrant => to!(lease_grant),
-            Method::LeaseRevoke => to!(lease_revoke),
-            Method::LeaseTimeToLive => to!(lease_time_to_live),
-            Method::LeaseLeases => to!(lease_leases),
-            Method::MemberAdd => to!(member_add),
-            Method::MemberRemove => to!(member_remove),
-            Method::MemberUpdate => to!(member_update),
-            Method::MemberList => to!(member_list),
-            Method::MemberPromote => to!(member_promote),
-            Method::Alarm => to!(alarm),
-            Method::Status => to!(report_status),
-            Method::Defragment => to!(defragment),
-            Method::Hash => to!(hash),
-            Method::HashKV => to!(hash_kv),
-            Method::MoveLeader => to!(move_leader),
-            Method::Downgrade => to!(downgrade),
+            Method::Range => to!(kv.range),
+            Method::Put => to!(kv.put),
+            Method::DeleteRange => to!(kv.delete_range),
+            Method::Txn => to!(kv.txn),
+            Method::Compact => to!(kv.compact),
+            Method::LeaseGrant => to!(leases.grant),
+            Method::LeaseRevoke => to!(leases.revoke),
+            Method::LeaseTimeToLive => to!(leases.time_to_live),
+            Method::LeaseLeases => to!(leases.list),
+            Method::MemberAdd => to!(members.member_add),
+            Method::MemberRemove => to!(members.member_remove),
+            Method::MemberUpdate => to!(members.member_update),
+            Method::MemberList => to!(members.member_list),
+            Method::MemberPromote => to!(members.member_promote),
+            Method::Alarm => to!(maintenance.alarm),
+            Method::Status => to!(maintenance.report_status),
+            Method::Defragment => to!(maintenance.defragment),
+            Method::Hash => to!(maintenance.hash),
+            Method::HashKV => to!(maintenance.hash_kv),
+            Method::MoveLeader => to!(maintenance.move_leader),
+            Method::Downgrade => to!(maintenance.downgrade),
             _ if method.service() == Method::Authenticate.service() => {
-                auth::call(self, method, caller, request).boxed()
+                self.accounts.call(method, caller, request).boxed()
             }
             _ => async move {
                 let service = self.this.upgrade().ok_or(error::STOPPED)?;
-                concurrency::call(service, method, caller, request).await
+                concurrency::call(service, self.runtime.clone(), method, caller, request).await
             }
             .boxed(),
         }
@@ -76,13 +76,17 @@ impl Service for Member {
         let opened = self.check_available(method, &caller).and_then(|()| {
             let end = self.end_of_service(caller.require_leader);
             let replies = match method {
-                Method::Watch => watch::open(self, caller, requests),
-                Method::LeaseKeepAlive => self.lease_keep_alive(caller, requests),
-                Method::Observe => concurrency::observe(self, caller, requests),
-                Method::RangeStream => {
-                    answer_one(requests, |request| self.range_stream(caller, request))
+                Method::Watch => self.watches.clone().open(caller, requests),
+                Method::LeaseKeepAlive => self.leases.clone().keep_alive(caller, requests),
+                Method::Observe => {
+                    concurrency::observe(self.clone(), self.runtime.clone(), caller, requests)
                 }
-                Method::Snapshot => answer_one(requests, |request| self.backup(caller, request)),
+                Method::RangeStream => answer_one(requests, move |request| {
+                    self.kv.clone().range_stream(caller, request)
+                }),
+                Method::Snapshot => answer_one(requests, move |request| {
+                    self.maintenance.clone().backup(caller, request)
+                }),
                 _ => return Err(RpcError::new(Code::Internal, "the method has no stream")),
             };
             Ok(cut_short(replies, end))
@@ -95,30 +99,28 @@ impl Service for Member {
         async move {
             match probe {
                 Probe::SerializableRead => {
-                    let _: () = drop(self.views.current().await);
+                    let _: () = drop(self.board.views.current().await);
                     Ok(())
                 }
-                Probe::LinearizableRead => self.linearize().await.map_err(|e| e.to_string()),
-                Probe::HasLeader => require(self.status().leader != 0, "RAFT NO LEADER"),
+                Probe::LinearizableRead => self.log.linearize().await.map_err(|e| e.to_string()),
+                Probe::HasLeader => require(self.board.has_leader(), "RAFT NO LEADER"),
                 Probe::NoCorruptAlarm => {
-                    let view = self.views.current().await;
+                    let view = self.board.views.current().await;
                     require(!view.has_alarm(AlarmType::Corrupt), "alarm activated: CORRUPT")
                 }
                 Probe::NoSpaceAlarm => {
-                    let view = self.views.current().await;
+                    let view = self.board.views.current().await;
                     require(!view.has_alarm(AlarmType::Nospace), "alarm activated: NOSPACE")
                 }
-                Probe::NonLearner => {
-                    require(!self.is_learner.load(Relaxed), "not supported for learner")
-                }
-                Probe::DiskResponds => self.disk_fault().map_or(Ok(()), Err),
+                Probe::NonLearner => require(!self.board.is_learner(), "not supported for learner"),
+                Probe::DiskResponds => self.monitor.disk_fault().map_or(Ok(()), Err),
             }
         }
         .boxed()
     }
 
     fn versions(&self) -> BoxFuture<'_, RpcResult<Versions>> {
-        async { Ok(self.version_report(false)) }.boxed()
+        async { Ok(self.versions.report(false)) }.boxed()
     }
 }
 
@@ -127,25 +129,23 @@ impl Member {
         // A range is refused later, unless it turns out to be serializable.
         // etcd's learners refuse HashKV too, but it is how to check one before its promotion.
         if !matches!(method, Method::Status | Method::Range | Method::Snapshot | Method::HashKV) {
-            self.check_not_learner()?;
+            self.board.check_not_learner()?;
         }
-        if caller.require_leader && self.status().leader == 0 && *self.is_leaderless.borrow() {
+        if caller.require_leader && !self.board.has_leader() && *self.monitor.is_leaderless.borrow()
+        {
             return Err(error::NO_LEADER);
         }
         Ok(())
-    }
-
-    pub(super) fn check_not_learner(&self) -> RpcResult<()> {
-        if self.is_learner.load(Relaxed) { Err(error::NOT_SUPPORTED_FOR_LEARNER) } else { Ok(()) }
     }
 
     /// Resolves to the error with which a stream is to end.
     fn end_of_service(&self, require_leader: bool) -> BoxFuture<'static, RpcError> {
         // A child has a lock of its own, which each poll of the stream takes.
         let stopping = self.stopping.child_token();
-        let mut is_leaderless = self.is_leaderless.subscribe();
+        let mut is_leaderless = self.monitor.is_leaderless.subscribe();
         async move {
             tokio::select! {
+                biased;
                 () = stopping.cancelled() => error::STOPPED,
                 _ = is_leaderless.wait_for(|&is| is), if require_leader => error::NO_LEADER,
             }

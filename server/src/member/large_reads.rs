@@ -2,12 +2,12 @@
 
 use std::num::NonZero;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::Duration;
 
 use quorate_proto::{Code, RpcError, error};
 use tokio::sync::Semaphore;
 
-use super::{Member, off_thread, request_timeout};
+use crate::runtime::Runtime;
 use crate::service::{Budget, Reply, Room, RpcResult};
 use crate::state::{Cost, Estimate, Reads, Record, View};
 
@@ -21,22 +21,20 @@ const BUDGET_KEYS: usize = BUDGET_BYTES as usize / KEY_BYTES;
 const WAITING_BYTES: u64 = 1 << 30;
 
 pub(super) struct LargeReads {
+    runtime: Runtime,
+    patience: Duration,
     budget: Budget,
     /// One for each core, which also bounds the memory for collecting and sorting.
     turns: Arc<Semaphore>,
 }
 
-impl Default for LargeReads {
-    fn default() -> Self {
+impl LargeReads {
+    pub(super) fn new(runtime: Runtime, patience: Duration) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        Self {
-            budget: Budget::new(BUDGET_BYTES, WAITING_BYTES),
-            turns: Semaphore::new(cores).into(),
-        }
+        let budget = Budget::new(BUDGET_BYTES, WAITING_BYTES);
+        Self { runtime, patience, budget, turns: Semaphore::new(cores).into() }
     }
-}
 
-impl Member {
     pub(super) async fn read<R: Reads + Send + 'static>(
         &self,
         view: Arc<View>,
@@ -71,22 +69,24 @@ impl Member {
         cost: Cost,
         work: impl FnOnce(&View, R, Room) -> RpcResult<T> + Send + 'static,
     ) -> RpcResult<T> {
-        let LargeReads { budget, turns } = &self.large_reads;
-        let deadline = Instant::now() + request_timeout(&self.config);
+        let Self { runtime, patience, budget, turns } = self;
+        let deadline = runtime.now() + *patience;
         let mut room = budget.reserve(cost.held * KEY_BYTES, deadline).await?;
-        let turn = tokio::time::timeout_at(deadline.into(), turns.clone().acquire_owned()).await;
+        let turn = runtime.timeout(deadline - runtime.now(), turns.clone().acquire_owned()).await;
         let turn = turn.map_err(|_| error::TOO_MANY_REQUESTS)?;
-        off_thread(move || {
-            let _turn = turn;
-            let held = request.cost(&view, Estimate::Close).held;
-            let most = BUDGET_KEYS.max(view.record_count());
-            if held > most {
-                let text = format!("the txn reads {held} keys; split it to read at most {most}");
-                return Err(RpcError::new(Code::ResourceExhausted, text));
-            }
-            drop(room.split(room.num_permits().saturating_sub(held * KEY_BYTES)));
-            work(&view, request, room)
-        })
-        .await?
+        runtime
+            .off_thread(move || {
+                let _turn = turn;
+                let held = request.cost(&view, Estimate::Close).held;
+                let most = BUDGET_KEYS.max(view.record_count());
+                if held > most {
+                    let text =
+                        format!("the txn reads {held} keys; split it to read at most {most}");
+                    return Err(RpcError::new(Code::ResourceExhausted, text));
+                }
+                drop(room.split(room.num_permits().saturating_sub(held * KEY_BYTES)));
+                work(&view, request, room)
+            })
+            .await?
     }
 }

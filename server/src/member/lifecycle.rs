@@ -1,149 +1,92 @@
-//! Putting a member together, bringing it into service, and taking it out again.
+//! Bringing a member into service, and taking it out again.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use parking_lot::Mutex;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use quorate_proto::MemberInfo;
-use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, mpsc};
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tracing::{info, warn};
 
-use super::auth::Authenticator;
-use super::gate::LogGate;
-use super::lease::LeaseLedger;
-use super::pipeline::{ApplyObserver, Halt, Pipeline, StageSettings, Stages};
-use super::version::Versions;
-use super::{Member, request_timeout};
+use super::pipeline::Stages;
+use super::timeouts::Timeouts;
+use super::wiring::{Surroundings, assemble};
+use super::{Member, compactor, peer_hosts};
 use crate::bootstrap::founding;
 use crate::bootstrap::stored::Stored;
 use crate::config::Config;
-use crate::consensus::{self, Retention};
-use crate::net::{BoxError, Dialer, PeerHosts, Workers};
-use crate::peer::{PeerClient, Transport, TransportSettings};
-use crate::state::LocalRules;
-
-/// Each holds what one read from a peer brought.
-const PEER_EVENT_SLOTS: usize = 256;
-
-pub(crate) fn local_rules(config: &Config) -> LocalRules {
-    LocalRules {
-        least_lease_ttl: config.raft.least_lease_ttl(),
-        max_learners: config.cluster.max_learners,
-    }
-}
+use crate::disk::DataDir;
+use crate::net::BoxError;
+use crate::replica::auto_compaction::Schedule;
+use crate::replica::driver::Halt;
 
 pub(crate) struct RunningMember {
     pub member: Arc<Member>,
-    pub transport: Transport,
+    pub dir: Arc<DataDir>,
+    config: Arc<Config>,
     stages: Stages,
-    chores: JoinSet<()>,
+    chores: DropGuard,
 }
 
 impl RunningMember {
-    /// Consensus gets a thread of its own; dials and chores run on the calling runtime. `known` are
-    /// the members that a joiner has been told of.
+    /// `known` are the members that a joiner has been told of.
     pub(crate) fn start(
         config: Arc<Config>,
         stored: Stored,
         known: &[MemberInfo],
-        dialer: Dialer,
-        peer_hosts: PeerHosts,
+        around: Surroundings,
     ) -> Result<Self, BoxError> {
-        let Stored { member_id, cluster_id, .. } = stored;
-        let view = stored.state.view();
-        let raft_thread = Workers::start_for_raft()?;
-        let (events, peer_events) = mpsc::channel(PEER_EVENT_SLOTS);
-        let settings = TransportSettings {
-            member_id,
-            cluster_id,
-            peer_urls: config.peer.advertise.clone(),
-            read_timeout: config.peer.read_timeout,
-            write_timeout: config.peer.write_timeout,
-            raft_runtime: raft_thread.next().clone(),
-        };
-        let transport = Transport::start(settings, dialer, events);
-        transport.set_founding(founding::load(&stored)?);
-        let (pipeline, commands) =
-            Pipeline::new(member_id, view, request_timeout(&config), config.member.slow_request);
-        let authenticator = Authenticator::new(&config.auth, view.auth())?;
-        let versions = Versions::load(&stored.dir)?;
-        let member = Arc::new_cyclic(|this| Member {
-            this: this.clone(),
-            id: member_id,
-            cluster_id,
-            config: config.clone(),
-            dir: stored.dir.clone(),
-            views: pipeline.views.clone(),
-            pipeline: pipeline.clone(),
-            transport: transport.clone(),
-            peers: PeerClient::of_member(&transport),
-            peer_hosts,
-            chores: Handle::current(),
-            authenticator,
-            leases: Mutex::new(LeaseLedger::of(view)),
-            lease_handover: Default::default(),
-            compaction_hashes: Default::default(),
-            versions,
-            snapshot_slot: Semaphore::new(1),
-            large_reads: Default::default(),
-            space: Default::default(),
-            changes: Default::default(),
-            mark_search: Default::default(),
-            is_learner: Default::default(),
-            is_leaderless: Default::default(),
-            leader_since: Mutex::new(SystemTime::now()),
-            stopping: CancellationToken::new(),
-        });
-        member.members_changed(view);
-        member.space.inherit(view);
-        transport.add_remotes(known);
-        let stages = Stages::start(
-            raft_thread,
-            stage_settings(&config, member_id),
-            stored,
-            (pipeline, commands),
-            (transport.clone(), peer_events),
-            member.clone(),
-            Box::new(LogGate::new(member.clone())),
-        )?;
-        let (member_id, cluster_id) = (format!("{member_id:x}"), format!("{cluster_id:x}"));
+        let (member_id, cluster_id) =
+            (format!("{:x}", stored.member_id), format!("{:x}", stored.cluster_id));
+        around.links.handshake().set_founding(founding::load(&stored)?);
+        around.links.add_remotes(known);
+        let dir = stored.dir.clone();
+        let (member, stages) = assemble(&config, stored, around)?;
         info!(name = config.member.name, member_id, cluster_id, "starting member");
-        Ok(Self { chores: start_chores(&member), member, transport, stages })
+        let stop = CancellationToken::new();
+        for chore in chores(&member, &config, &dir) {
+            member
+                .runtime
+                .spawn_at_home(stop.clone().run_until_cancelled_owned(chore).map(drop).boxed());
+        }
+        Ok(Self { member, dir, config, stages, chores: stop.drop_guard() })
     }
 
     /// Waits until the member has caught up with its cluster.
     pub(crate) async fn become_ready(&self) -> Result<(), BoxError> {
-        if self.member.config.checks.at_start {
-            self.member.check_at_start().await?;
+        let (member, config) = (&self.member, &self.config);
+        if config.checks.at_start {
+            member.integrity.check_at_start().await?;
         }
-        self.member.introduce_self().await?;
-        self.member.ask_for_mark().await;
-        Ok(self.member.promote_self_if_self_joined().await?)
+        let client_urls: Vec<_> = config.client.advertise.iter().map(ToString::to_string).collect();
+        member.versions.introduce_self(&config.member.name, &client_urls, &self.dir).await?;
+        member.mark.ask_others().await;
+        Ok(member.admissions.promote_self_if_self_joined().await?)
     }
 
     pub(crate) async fn halted(&self) -> Halt {
-        self.member.pipeline.halted().await
+        self.member.board.halted().await
+    }
+
+    pub(crate) fn other_members(&self) -> Vec<MemberInfo> {
+        self.member.board.other_members()
     }
 
     /// If this member leads, hands that to another, so that the cluster needs no election.
     pub(crate) async fn resign(&self) {
-        let member = &self.member;
-        let mut status = member.raft_status();
-        let Ok(Some(_)) = member.pipeline.transfer_leadership(None).await else { return };
+        let Member { runtime, board, log, peers, leases, .. } = &*self.member;
+        let mut status = board.status_changes();
+        let Ok(Some(_)) = log.transfer_leadership(None).await else { return };
         let moved = async {
-            let successor =
-                status.wait_for(|status| ![0, member.id].contains(&status.leader)).await;
+            let successor = status.wait_for(|status| ![0, board.id].contains(&status.leader)).await;
             successor.map(|status| *status).ok()
         };
-        match tokio::time::timeout(member.config.raft.election_timeout, moved).await {
-            Ok(Some(successor)) => member.hand_over_leases(successor).await,
+        match runtime.timeout(self.timeouts().election, moved).await {
+            Ok(Some(successor)) => leases.keeper.hand_over(successor, peers).await,
             _ => warn!("no other member took over the leadership in time"),
         }
         // Proposals that followers had already sent here are still passed on.
-        tokio::time::sleep(member.config.raft.heartbeat_interval).await;
+        runtime.sleep(self.timeouts().heartbeat).await;
     }
 
     /// Ends the calls that would otherwise never finish.
@@ -151,50 +94,54 @@ impl RunningMember {
         self.member.stopping.cancel();
     }
 
-    pub(crate) async fn stop(mut self) {
-        self.chores.abort_all();
-        self.stages.stop(request_timeout(&self.member.config)).await;
+    pub(crate) async fn wait_for_release(&self) {
+        self.stages.wait_for_release(self.timeouts().election).await;
+    }
+
+    pub(crate) async fn stop(self) {
+        let patience = self.timeouts().request;
+        drop(self.chores);
+        self.stages.stop(patience).await;
+    }
+
+    fn timeouts(&self) -> Timeouts {
+        Timeouts::from(&self.config.raft)
     }
 }
 
-fn stage_settings(config: &Config, id: u64) -> StageSettings {
-    let raft = &config.raft;
-    StageSettings {
-        consensus: consensus::Settings {
-            id,
-            tick: raft.heartbeat_interval,
-            election_ticks: raft.election_ticks(),
-            pre_vote: raft.pre_vote,
-            eager_start: raft.initial_tick_advance,
-            retention: Retention {
-                cut_every: raft.snapshot_count,
-                keep: raft.snapshot_catchup_entries,
-            },
-            seed: rand::random(),
-        },
-        keep_wal_segments: config.storage.max_wals,
-        slow_apply: config.member.slow_apply,
+fn chores(member: &Member, config: &Config, dir: &Arc<DataDir>) -> Vec<BoxFuture<'static, ()>> {
+    let Member { runtime, board, log, peers, monitor, integrity, .. } = member;
+    let (keeper, hosts, timeouts) =
+        (&member.leases.keeper, member.peer_hosts.clone(), Timeouts::from(&config.raft));
+    let mut chores = vec![
+        monitor.clone().follow_leader(timeouts.election, keeper.clone(), peers.clone()).boxed(),
+        monitor.clone().follow_gauges(config.storage.quota_bytes).boxed(),
+        keeper.clone().expire().boxed(),
+        member.quota.clone().keep_watch(peers.clone(), dir.clone()).boxed(),
+        member.versions.clone().monitor().boxed(),
+        peer_hosts::ask_after_misses(
+            hosts,
+            runtime.clone(),
+            board.clone(),
+            peers.clone(),
+            timeouts,
+        )
+        .boxed(),
+        member.mark.clone().search().boxed(),
+        integrity.clone().compute_compaction_hashes().boxed(),
+    ];
+    if let Some(policy) = config.storage.auto_compaction {
+        chores.push(
+            compactor::run((runtime.clone(), board.clone(), log.clone()), Schedule::new(policy))
+                .boxed(),
+        );
     }
-}
-
-fn start_chores(member: &Arc<Member>) -> JoinSet<()> {
-    let mut chores = JoinSet::new();
-    chores.spawn(member.clone().follow_leader());
-    chores.spawn(member.clone().follow_gauges());
-    chores.spawn(member.clone().expire_leases());
-    chores.spawn(member.clone().watch_quota());
-    chores.spawn(member.clone().monitor_versions());
-    chores.spawn(member.clone().ask_for_peer_hosts());
-    chores.spawn(member.clone().look_for_mark());
-    chores.spawn(member.clone().compute_compaction_hashes());
-    if let Some(policy) = member.config.storage.auto_compaction {
-        chores.spawn(member.clone().compact_automatically(policy));
-    }
-    let checks = &member.config.checks;
-    for (interval, of_compaction) in [(checks.periodic, false), (checks.compact_hash, true)] {
-        if let Some(interval) = interval {
-            chores.spawn(member.clone().check_periodically(interval, of_compaction));
-        }
+    for (interval, of_compaction) in
+        [(config.checks.periodic, false), (config.checks.compact_hash, true)]
+    {
+        chores.extend(
+            interval.map(|it| integrity.clone().check_periodically(it, of_compaction).boxed()),
+        );
     }
     chores
 }

@@ -1,29 +1,72 @@
-//! Turns what the pipeline reports into logs, metrics and signals.
+//! Turns what the stages publish into logs, metrics and signals.
 
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
+use tokio::sync::watch;
 use tracing::{error, info, warn};
 
-use super::Member;
+use super::leases::Keeper;
+use super::peers::Peers;
+use super::pipeline::Board;
 use crate::metrics;
+use crate::runtime::Runtime;
 
 const GAUGE_INTERVAL: Duration = Duration::from_millis(100);
 
-impl Member {
-    pub(super) async fn follow_leader(self: Arc<Self>) {
-        let mut changes = self.raft_status();
-        let mut last_leader = 0;
+/// Stands for the members and other bookkeeping. Tools divide by the size in use, and JSON omits a 0.
+const LEAST_BYTES_IN_USE: u64 = 4096;
+
+pub(super) struct Monitor {
+    runtime: Runtime,
+    board: Arc<Board>,
+    wal_dir: PathBuf,
+    /// True once there has been no leader for long enough to give up on one.
+    pub is_leaderless: watch::Sender<bool>,
+    leader_since: Mutex<SystemTime>,
+}
+
+impl Monitor {
+    pub(super) fn new(runtime: Runtime, board: Arc<Board>, wal_dir: PathBuf) -> Self {
+        let leader_since = runtime.wall_time().into();
+        Self { runtime, board, wal_dir, is_leaderless: Default::default(), leader_since }
+    }
+
+    pub(super) fn leader_since(&self) -> SystemTime {
+        *self.leader_since.lock()
+    }
+
+    /// The store's size, which is never less than the data that it is about to hold, and that data.
+    pub(super) fn db_sizes(&self) -> (i64, i64) {
+        let retained = self.board.usage().retained_bytes.max(LEAST_BYTES_IN_USE);
+        (self.board.store_bytes().max(retained) as i64, retained as i64)
+    }
+
+    pub(super) fn disk_fault(&self) -> Option<String> {
+        let dir = self.wal_dir.display();
+        self.board
+            .disk_is_stalled()
+            .then(|| format!("the disk that holds {dir} is stalled or full"))
+    }
+
+    pub(super) async fn follow_leader(
+        self: Arc<Self>,
+        patience: Duration,
+        leases: Arc<Keeper>,
+        peers: Arc<Peers>,
+    ) {
+        let (mut changes, mut last_leader) = (self.board.status_changes(), 0);
         loop {
             let status = *changes.borrow_and_update();
+            let is_local = status.leader == self.board.id;
             metrics::HAS_LEADER.set((status.leader != 0).into());
-            metrics::IS_LEADER.set((status.leader == self.id).into());
+            metrics::IS_LEADER.set(is_local.into());
             if status.leader == 0 {
                 // A call that requires a leader rides out a quick election, but not a lost quorum.
                 let elected = changes.wait_for(|status| status.leader != 0);
-                let patience = self.config.raft.election_timeout;
-                if tokio::time::timeout(patience, elected).await.is_err() {
+                if self.runtime.timeout(patience, elected).await.is_err() {
                     warn!("this member has no leader; a majority of the members must be reachable");
                     self.is_leaderless.send_replace(true);
                     let _ = changes.wait_for(|status| status.leader != 0).await;
@@ -32,36 +75,36 @@ impl Member {
                 continue;
             }
             if std::mem::replace(&mut last_leader, status.leader) != status.leader {
-                let leader = format!("{:x}", status.leader);
                 info!(
-                    leader,
+                    leader = format!("{:x}", status.leader),
                     term = status.term,
-                    is_local = status.leader == self.id,
+                    is_local,
                     "elected leader"
                 );
                 metrics::LEADER_CHANGES.inc();
-                *self.leader_since.lock() = SystemTime::now();
+                *self.leader_since.lock() = self.runtime.wall_time();
             }
-            if status.leader != self.id {
-                self.hand_over_leases(status).await;
+            if !is_local {
+                leases.hand_over(status, &peers).await;
             }
             let _ = changes.changed().await;
         }
     }
 
-    pub(super) async fn follow_gauges(self: Arc<Self>) {
-        metrics::SERVER_ID.with_label_values(&[format!("{:x}", self.id)]).set(1);
+    pub(super) async fn follow_gauges(self: Arc<Self>, quota_bytes: u64) {
+        metrics::SERVER_ID.reset();
+        metrics::SERVER_ID.with_label_values(&[format!("{:x}", self.board.id)]).set(1);
         // With no quota, -1 would be one that every size has passed.
-        metrics::QUOTA_BYTES.set(self.config.storage.quota_bytes.try_into().unwrap_or(i64::MAX));
-        let (gauges, mut had_fault) = (&self.pipeline.gauges, false);
+        metrics::QUOTA_BYTES.set(quota_bytes.try_into().unwrap_or(i64::MAX));
+        let mut had_fault = false;
         loop {
             let (size, in_use) = self.db_sizes();
             metrics::STORE_SIZE_BYTES.set(size);
             // Alerts compare this one with the quota, which does not count the store's free space.
             metrics::DB_SIZE_BYTES.set(in_use);
             metrics::DB_SIZE_IN_USE_BYTES.set(in_use);
-            metrics::PROPOSALS_COMMITTED.set(gauges.commit_index.load(Relaxed) as i64);
-            metrics::PROPOSALS_APPLIED.set(gauges.applied_index.load(Relaxed) as i64);
+            metrics::PROPOSALS_COMMITTED.set(self.board.commit_index() as i64);
+            metrics::PROPOSALS_APPLIED.set(self.board.applied_index() as i64);
             let fault = self.disk_fault();
             match (&fault, had_fault) {
                 (Some(fault), false) => {
@@ -71,7 +114,7 @@ impl Member {
                 _ => {}
             }
             had_fault = fault.is_some();
-            tokio::time::sleep(GAUGE_INTERVAL).await;
+            self.runtime.sleep(GAUGE_INTERVAL).await;
         }
     }
 }

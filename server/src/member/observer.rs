@@ -1,31 +1,35 @@
-//! Keeps what lies outside the state machine in step with it.
+//! From the stages to the concerns that follow them, and back with what the gate asks.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::Arc;
 use std::time::Instant;
 
-use quorate_proto::raftpb::ConfChangeType;
+use quorate_proto::raftpb::{ConfChangeType, Entry};
 use tracing::info;
 
-use super::Member;
-use super::lease::LeaseLedger;
-use super::pipeline::ApplyObserver;
+use super::pipeline::Observer;
+use super::{Member, peer_hosts, refusals};
 use crate::metrics;
+use crate::replica::gate::{Facts, Output};
+use crate::replica::leases::Resignation;
+use crate::replica::members::RollCall;
+use crate::replica::quota::{SpaceFacts, Usage};
 use crate::state::{Effect, View};
 
-impl ApplyObserver for Member {
+impl Observer for Member {
     fn effect(&self, effect: Effect) {
+        let leases = &self.leases.keeper.machine;
         match effect {
             Effect::LeaseGranted { id, ttl } => {
                 metrics::LEASES_GRANTED.inc();
-                self.leases.lock().timers.grant(id, ttl, Instant::now());
+                leases.lock().granted(id, ttl, self.runtime.now());
             }
             Effect::LeaseRevoked { id } => {
                 metrics::LEASES_REVOKED.inc();
-                self.leases.lock().timers.revoke(id);
+                leases.lock().revoked(id);
             }
             Effect::Compacted { revision, hash } => {
                 info!(revision, "finished scheduled compaction");
-                self.compaction_hashes.remember(revision, hash);
+                self.integrity.remember_compaction(revision, hash);
             }
             Effect::ConfChanged { kind, id } => {
                 let change = match kind {
@@ -35,37 +39,84 @@ impl ApplyObserver for Member {
                     ConfChangeType::ConfChangeUpdateNode => "changed a member's peer URLs",
                 };
                 info!(member = format!("{id:x}"), "{change}");
-                self.changes.note_applied();
+                self.members.note_change();
             }
-            Effect::FirstIntroduction { request_id } => self.seal_founding(request_id),
-            Effect::Auth(effect) => self.authenticator.observe(&effect),
+            Effect::FirstIntroduction { request_id } => self.mark.seal(request_id),
+            Effect::Auth(effect) => self.access.authenticator.observe(&effect),
             Effect::MembershipChanged | Effect::ConfChangeRejected => {}
         }
     }
 
     fn batch_applied(&self, view: &View) {
-        self.authenticator.follow(view.auth());
-        self.leases.lock().applied(view.applied_index());
-        self.space.follow(view);
-        metrics::AUTH_REVISION.set(view.auth().revision() as i64);
-        metrics::KEYS.set(view.key_count() as i64);
-        metrics::CURRENT_REVISION.set(view.revision());
-        metrics::COMPACT_REVISION.set(view.compact_revision().max(0));
+        self.leases.keeper.machine.lock().applied(view.applied_index());
+        self.quota.follow(view);
     }
 
     fn members_changed(&self, view: &View) {
-        let is_learner = view.membership().get(self.id).is_some_and(|own| own.is_learner);
-        self.is_learner.store(is_learner, Relaxed);
-        metrics::IS_LEARNER.set(is_learner.into());
-        self.follow_peer_hosts(view.membership());
-        self.give_up_sealing_if_past(view.membership());
-        self.follow_cluster_version(view.membership());
+        peer_hosts::follow(&self.peer_hosts, self.board.id, view.membership());
+        self.mark.follow(view.membership());
+        self.versions.follow(view.membership());
     }
 
     fn state_replaced(&self, view: &View) {
-        self.authenticator.follow_snapshot(view.auth());
-        *self.leases.lock() = LeaseLedger::of(view);
-        self.space.inherit(view);
-        self.space.note_snapshot();
+        self.access.authenticator.follow_snapshot(&self.board.auth(), view.auth());
+        self.leases.keeper.machine.lock().inherit(view, self.runtime.now());
+        self.quota.inherit(view, true);
+    }
+
+    fn gate_passed(&self, output: Output) {
+        let leases = &self.leases.keeper.machine;
+        let (request_id, refusal) = match output {
+            Output::TermBegan(term) => return leases.lock().begin_term(term, self.runtime.now()),
+            Output::RevocationLogged { lease, index } => {
+                return leases.lock().revocation_logged(lease, index);
+            }
+            Output::ChangeRefused { request_id, refusal } => {
+                self.members.log_refusal(&refusal);
+                (request_id, refusal)
+            }
+            Output::WriteRefused { request_id, refusal } => (request_id, refusal),
+        };
+        refusals::announce(&self.log, &self.peers, request_id, refusal);
+    }
+
+    fn resigning(&self, resignation: Resignation) {
+        self.leases.keeper.machine.lock().resigning(resignation);
+    }
+}
+
+impl Facts for Member {
+    fn roll_call(&self) -> RollCall {
+        self.peers.roll_call()
+    }
+
+    fn last_change_of_members(&self) -> Option<Instant> {
+        self.members.last_change()
+    }
+
+    fn may_have_etcd_3_4(&self) -> bool {
+        self.versions.may_have_etcd_3_4()
+    }
+}
+
+impl SpaceFacts for Member {
+    fn applied_index(&self) -> u64 {
+        self.board.applied_index()
+    }
+
+    fn await_apply(&self) -> u64 {
+        self.log.poll_after_apply()
+    }
+
+    fn usage(&self) -> Usage {
+        self.board.usage()
+    }
+
+    fn view(&self) -> Option<Arc<View>> {
+        self.board.views.try_current()
+    }
+
+    fn run_out_of_space(&self, view: &View) -> Entry {
+        self.log.own_entry(self.quota.run_out(view))
     }
 }

@@ -14,16 +14,14 @@ use quorate_proto::etcdserverpb::{
 use quorate_proto::leasepb::{LeaseInternalRequest, LeaseInternalResponse};
 use quorate_proto::{MemberInfo, error};
 use serde::de::DeserializeOwned;
-use tokio::time::error::Elapsed;
-use tokio::time::timeout;
 
-use super::exchange::{Answer, PeerError, exchange, request};
-use super::founding::Mark;
-use super::handshake::{self, CLUSTER_ID, excerpt, id_header};
+use super::exchange::{Answer, Exchange, PeerError, request};
+use super::handshake::{self, CLUSTER_ID, Handshake, excerpt, id_header};
 use super::hash_json::{HashReply, Revision};
-use super::local::Local;
-use super::{Transport, path, refusal};
-use crate::net::{self, Body, Dialer, HttpClient, Url};
+use super::{path, refusal};
+use crate::net::{Dialer, HttpClient, Url};
+use crate::replica::founding::Mark;
+use crate::runtime::{Runtime, TimedOut};
 use crate::service::Versions;
 
 /// etcd's limit, which the keys of one lease can approach.
@@ -34,18 +32,28 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Clone)]
 pub(crate) struct PeerClient {
-    http: HttpClient,
+    runtime: Runtime,
+    exchange: Arc<dyn Exchange>,
     /// A running member names its cluster, so that no other at the same URL answers in its place.
-    member: Option<Arc<Local>>,
+    member: Option<Arc<Handshake>>,
 }
 
 impl PeerClient {
     pub(crate) fn new(dialer: Dialer) -> Self {
-        Self { http: HttpClient::new(dialer), member: None }
+        Self::over(Runtime::current(), Arc::new(HttpClient::new(dialer)), None)
     }
 
-    pub(crate) fn of_member(transport: &Transport) -> Self {
-        Self { member: Some(transport.local.clone()), ..Self::new(transport.local.dialer.clone()) }
+    pub(crate) fn over(
+        runtime: Runtime,
+        exchange: Arc<dyn Exchange>,
+        member: Option<Arc<Handshake>>,
+    ) -> Self {
+        Self { runtime, exchange, member }
+    }
+
+    /// The one that its limits are timed on.
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.runtime
     }
 
     /// `call`, with a limit that begins once the URL's host has been looked up. A check that takes
@@ -55,9 +63,9 @@ impl PeerClient {
         limit: Duration,
         url: &Url,
         call: impl Future<Output = T>,
-    ) -> Result<T, Elapsed> {
-        self.http.dialer().prepare(url).await;
-        timeout(limit, call).await
+    ) -> Result<T, TimedOut> {
+        self.exchange.prepare(url).await;
+        self.runtime.timeout(limit, call).await
     }
 
     /// The cluster's ID and members.
@@ -102,7 +110,7 @@ impl PeerClient {
         revision: i64,
     ) -> Result<HashKvResponse, PeerError> {
         let body = serde_json::to_vec(&Revision { revision }).expect("a number serializes");
-        let mut request = request(Method::GET, path::HASH_KV, net::full(body))?;
+        let mut request = request(Method::GET, path::HASH_KV, body.into())?;
         request.headers_mut().insert(CLUSTER_ID, id_header(cluster_id));
         from_json::<HashReply>(url, &self.call(url, request).await?).map(Into::into)
     }
@@ -114,7 +122,7 @@ impl PeerClient {
         id: u64,
         token: Option<&str>,
     ) -> Result<Vec<MemberInfo>, PeerError> {
-        let mut request = request(Method::POST, &format!("{}{id}", path::PROMOTE), net::empty())?;
+        let mut request = request(Method::POST, &format!("{}{id}", path::PROMOTE), Bytes::new())?;
         if let Some(token) = token {
             let token = token.parse().map_err(|_| PeerError::Refused(error::INVALID_AUTH_TOKEN))?;
             request.headers_mut().insert(AUTHORIZATION, token);
@@ -129,7 +137,7 @@ impl PeerClient {
         path: &str,
         body: Bytes,
     ) -> Result<Option<Bytes>, PeerError> {
-        let request = request(Method::POST, &[path::EXTENSION, path].concat(), net::full(body))?;
+        let request = request(Method::POST, &[path::EXTENSION, path].concat(), body)?;
         let answer = self.ask(url, request).await?;
         match accepted(url, &answer) {
             Ok(()) => Ok(Some(answer.into_body())),
@@ -139,7 +147,7 @@ impl PeerClient {
     }
 
     pub(super) async fn get(&self, url: &Url, path: &str) -> Result<Answer, PeerError> {
-        self.call(url, request(Method::GET, path, net::empty())?).await
+        self.call(url, request(Method::GET, path, Bytes::new())?).await
     }
 
     async fn post<Reply: Message + Default>(
@@ -148,21 +156,23 @@ impl PeerClient {
         path: &str,
         message: &impl Message,
     ) -> Result<Reply, PeerError> {
-        let request = request(Method::POST, path, net::full(message.encode_to_vec()))?;
+        let request = request(Method::POST, path, message.encode_to_vec().into())?;
         let answer = self.call(url, request).await?;
         Reply::decode(answer.into_body()).map_err(|cause| PeerError::at(url, cause))
     }
 
-    async fn call(&self, url: &Url, request: Request<Body>) -> Result<Answer, PeerError> {
+    async fn call(&self, url: &Url, request: Request<Bytes>) -> Result<Answer, PeerError> {
         let answer = self.ask(url, request).await?;
         accepted(url, &answer).map(|()| answer)
     }
 
-    async fn ask(&self, url: &Url, mut request: Request<Body>) -> Result<Answer, PeerError> {
+    async fn ask(&self, url: &Url, mut request: Request<Bytes>) -> Result<Answer, PeerError> {
         if let Some(member) = &self.member {
-            request.headers_mut().extend(member.handshake.cluster_headers());
+            request.headers_mut().extend(member.cluster_headers());
         }
-        let answer = timeout(CALL_TIMEOUT, exchange(&self.http, url, request, MAX_ANSWER_BYTES));
+        let answer = self
+            .runtime
+            .timeout(CALL_TIMEOUT, self.exchange.exchange(url, request, MAX_ANSWER_BYTES));
         answer.await.map_err(|_| PeerError::at(url, "no answer in time"))?
     }
 }

@@ -3,6 +3,8 @@
 use std::fmt::Display;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use http::{Method, Request, Response};
 use quorate_proto::RpcError;
 
@@ -41,9 +43,37 @@ impl From<HttpError> for PeerError {
     }
 }
 
-pub(super) type Answer = Response<Bytes>;
+pub(crate) type Answer = Response<Bytes>;
 
-pub(super) fn request(method: Method, path: &str, body: Body) -> Result<Request<Body>, PeerError> {
+/// What carries a call to a peer URL, and its answer back.
+pub(crate) trait Exchange: Send + Sync {
+    /// Looks the host up, so that a call that follows need not.
+    fn prepare<'a>(&'a self, url: &'a Url) -> BoxFuture<'a, ()>;
+
+    fn exchange<'a>(
+        &'a self,
+        url: &'a Url,
+        request: Request<Bytes>,
+        max_answer_bytes: usize,
+    ) -> BoxFuture<'a, Result<Answer, PeerError>>;
+}
+
+impl Exchange for HttpClient {
+    fn prepare<'a>(&'a self, url: &'a Url) -> BoxFuture<'a, ()> {
+        self.dialer().prepare(url).boxed()
+    }
+
+    fn exchange<'a>(
+        &'a self,
+        url: &'a Url,
+        request: Request<Bytes>,
+        max_answer_bytes: usize,
+    ) -> BoxFuture<'a, Result<Answer, PeerError>> {
+        exchange(self, url, request.map(net::full), max_answer_bytes).boxed()
+    }
+}
+
+pub(super) fn request<B>(method: Method, path: &str, body: B) -> Result<Request<B>, PeerError> {
     let request = Request::builder().method(method).uri(path).body(body);
     request.map_err(|cause| PeerError::Failed(format!("{path:?}: {cause}")))
 }

@@ -4,8 +4,8 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use semver::Version;
 
-use super::{Founding, Mark};
 use crate::net::Url;
+use crate::replica::founding::{Founding, Mark};
 
 pub(super) const CLUSTER_ID: HeaderName = HeaderName::from_static("x-etcd-cluster-id");
 pub(super) const RAFT_TO: HeaderName = HeaderName::from_static("x-raft-to");
@@ -24,7 +24,7 @@ const FIRST_ANNOUNCED: Version = Version::new(3, 4, 0);
 
 /// Why a request comes from no member of this cluster.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Stranger {
+pub(crate) enum Stranger {
     #[error("its version {0:?} cannot share a cluster with this member")]
     Version(String),
     #[error(
@@ -53,16 +53,16 @@ impl Stranger {
     }
 }
 
-pub(super) struct Handshake {
+pub(crate) struct Handshake {
     pub member_id: u64,
     pub cluster_id: u64,
-    pub founding: Mutex<Founding>,
+    founding: Mutex<Founding>,
     peer_urls: Option<HeaderValue>,
     version: Mutex<Version>,
 }
 
 impl Handshake {
-    pub(super) fn new(member_id: u64, cluster_id: u64, peer_urls: &[Url]) -> Self {
+    pub(crate) fn new(member_id: u64, cluster_id: u64, peer_urls: &[Url]) -> Self {
         let urls: Vec<_> = peer_urls.iter().map(ToString::to_string).collect();
         Self {
             member_id,
@@ -73,7 +73,15 @@ impl Handshake {
         }
     }
 
-    pub(super) fn set_version(&self, version: Version) {
+    pub(crate) fn founding(&self) -> Founding {
+        self.founding.lock().clone()
+    }
+
+    pub(crate) fn set_founding(&self, founding: Founding) {
+        *self.founding.lock() = founding;
+    }
+
+    pub(crate) fn set_version(&self, version: Version) {
         *self.version.lock() = version;
     }
 
@@ -85,7 +93,14 @@ impl Handshake {
         headers
     }
 
-    pub(super) fn reply_headers(&self) -> HeaderMap {
+    /// For any answer to that request. etcd parses the version, whatever the status.
+    pub(crate) fn reply_headers(&self, request: &HeaderMap) -> HeaderMap {
+        let mut headers = self.own_headers();
+        headers.extend(self.notice_for(request));
+        headers
+    }
+
+    fn own_headers(&self) -> HeaderMap {
         let mut headers = self.cluster_headers();
         headers.insert(SERVER_VERSION, version_header(&self.version.lock()));
         headers
@@ -93,17 +108,17 @@ impl Handshake {
 
     /// Tells a caller that `--force-new-cluster` has dropped it. A 410 would stop etcd at once,
     /// even with a majority.
-    pub(super) fn notice_for(&self, request: &HeaderMap) -> Option<(HeaderName, HeaderValue)> {
+    fn notice_for(&self, request: &HeaderMap) -> Option<(HeaderName, HeaderValue)> {
         let sender = id(request, &SERVER_FROM)?;
         self.founding.lock().dropped.contains(&sender).then(|| (DROPPED, id_header(sender)))
     }
 
-    pub(super) fn is_dropped_in(&self, reply: &HeaderMap) -> bool {
+    pub(crate) fn is_dropped_in(&self, reply: &HeaderMap) -> bool {
         cluster_id_in(reply) == Some(self.cluster_id) && id(reply, &DROPPED) == Some(self.member_id)
     }
 
-    pub(super) fn request_headers(&self) -> HeaderMap {
-        let mut headers = self.reply_headers();
+    pub(crate) fn request_headers(&self) -> HeaderMap {
+        let mut headers = self.own_headers();
         headers.insert(SERVER_FROM, id_header(self.member_id));
         headers.insert(MIN_CLUSTER_VERSION, version_header(&OLDEST_PEER));
         headers.extend(self.peer_urls.clone().map(|urls| (PEER_URLS, urls)));
@@ -111,7 +126,7 @@ impl Handshake {
     }
 
     /// Gives the ID of the member that sent a raft request.
-    pub(super) fn check_request(&self, headers: &HeaderMap) -> Result<u64, Stranger> {
+    pub(crate) fn check_request(&self, headers: &HeaderMap) -> Result<u64, Stranger> {
         let minor = |version: &Version| (version.major, version.minor);
         let stated = |name| Version::parse(text(headers, &name)).ok().map(|found| minor(&found));
         let is_new_enough = stated(SERVER_VERSION) >= Some(minor(&OLDEST_PEER));
@@ -125,7 +140,7 @@ impl Handshake {
         if was_dropped { Err(Stranger::Founding) } else { Ok(sender) }
     }
 
-    pub(super) fn check_cluster(&self, headers: &HeaderMap) -> Result<(), Stranger> {
+    pub(crate) fn check_cluster(&self, headers: &HeaderMap) -> Result<(), Stranger> {
         if cluster_id_in(headers) == Some(self.cluster_id) {
             return self.check_mark(mark(headers));
         }

@@ -15,8 +15,9 @@ use super::handshake::{self, RAFT_TO, Stranger, id_header};
 use super::local::Local;
 use super::remote::Remote;
 use super::response::ResponseReader;
-use super::{Mark, PeerEvent, path};
+use super::{PeerEvent, path};
 use crate::net::{Alpn, DialError, Dialer, Stream, Url};
+use crate::replica::founding::Mark;
 
 /// A dying process may close its streams before its listener, so the first redials come quickly.
 const FIRST_PAUSE: Duration = Duration::from_millis(2);

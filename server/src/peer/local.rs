@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use quorate_proto::raftpb;
@@ -13,7 +14,7 @@ use crate::net::{Dialer, HttpClient};
 
 /// This member's end of every link.
 pub(super) struct Local {
-    pub handshake: Handshake,
+    pub handshake: Arc<Handshake>,
     pub read_timeout: Duration,
     pub write_timeout: Duration,
     pub raft_runtime: Handle,

@@ -6,12 +6,12 @@
 mod client;
 mod event;
 mod exchange;
-mod founding;
 mod frames;
 mod handshake;
 mod hash_json;
 mod host;
 mod inbound;
+mod links;
 mod local;
 mod post;
 mod post_queue;
@@ -28,12 +28,16 @@ use std::time::Duration;
 
 pub(crate) use client::PeerClient;
 pub(crate) use event::PeerEvent;
-pub(crate) use exchange::PeerError;
-pub(crate) use founding::{Founding, Mark};
-pub(crate) use handshake::cluster_id_in;
+#[cfg(test)]
+pub(crate) use exchange::Exchange;
+pub(crate) use exchange::{Answer, PeerError};
+pub(crate) use handshake::{Handshake, cluster_id_in};
 pub(crate) use host::{PeerHost, SnapshotBody};
+pub(crate) use links::Links;
 pub(crate) use path::EXTENSION as EXTENSION_PATH;
 pub(crate) use routes::serve_connection;
+#[cfg(test)]
+pub(crate) use routes::{Calls, Unread};
 pub(crate) use transport::{Transport, TransportSettings};
 
 /// A third of the five idle seconds after which a peer may give up on a stream.

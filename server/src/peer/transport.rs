@@ -1,12 +1,11 @@
 //! The set of peers, and the way to each.
 
-use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
-use futures_util::Stream;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 use quorate_proto::{MemberInfo, raftpb};
 use tokio::runtime::Handle;
@@ -17,9 +16,10 @@ use super::handshake::Handshake;
 use super::local::Local;
 use super::post_queue::PostQueue;
 use super::remote::Remote;
-use super::{Founding, PeerError, PeerEvent, inbound, post};
+use super::{Links, PeerClient, PeerError, PeerEvent, SnapshotBody, inbound, post};
 use crate::log_limiter::LogLimiter;
 use crate::net::{Dialer, HttpClient, Url};
+use crate::runtime::Runtime;
 
 /// The most senders to keep a way back to that no membership names.
 const MAX_GUESTS: usize = 32;
@@ -78,7 +78,8 @@ impl Transport {
         events: mpsc::Sender<PeerEvent>,
     ) -> Self {
         let local = Arc::new(Local {
-            handshake: Handshake::new(settings.member_id, settings.cluster_id, &settings.peer_urls),
+            handshake: Handshake::new(settings.member_id, settings.cluster_id, &settings.peer_urls)
+                .into(),
             read_timeout: settings.read_timeout,
             write_timeout: settings.write_timeout,
             raft_runtime: settings.raft_runtime,
@@ -96,64 +97,6 @@ impl Transport {
             roster.write().retire_if(|_, _| true);
         });
         transport
-    }
-
-    /// Follows the applied membership, which may include this member.
-    pub(crate) fn set_members(&self, members: &[MemberInfo], removed: &[u64]) {
-        let mut roster = self.roster.write();
-        roster.removed = removed.iter().copied().collect();
-        roster.retire_if(|id, standing| {
-            let is_listed = members.iter().any(|member| member.id == id);
-            removed.contains(&id) || (standing == Standing::Member && !is_listed)
-        });
-        self.enroll_all(&mut roster, members, Standing::Member);
-    }
-
-    /// Connects to the members that a joiner has been told of, before its log names them.
-    pub(crate) fn add_remotes(&self, members: &[MemberInfo]) {
-        self.enroll_all(&mut self.roster.write(), members, Standing::Introduced);
-    }
-
-    pub(crate) fn set_version(&self, version: semver::Version) {
-        self.local.handshake.set_version(version);
-    }
-
-    pub(crate) fn founding(&self) -> Founding {
-        self.local.handshake.founding.lock().clone()
-    }
-
-    pub(crate) fn set_founding(&self, founding: Founding) {
-        *self.local.handshake.founding.lock() = founding;
-    }
-
-    /// Never blocks. All that is sent to a peer before the caller yields goes out in one write.
-    pub(crate) fn send(&self, message: raftpb::Message) {
-        match self.roster.read().peers.get(&message.to) {
-            Some((_, peer)) => peer.send(&message),
-            // If the channel is full, the next message reports it.
-            None => _ = self.local.events.try_send(PeerEvent::Unreachable(message.to)),
-        }
-    }
-
-    /// Resolves once the receiver has taken the whole snapshot.
-    pub(crate) async fn send_snapshot(
-        &self,
-        message: raftpb::Message,
-        body: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
-    ) -> Result<(), PeerError> {
-        let peer = self.peer(message.to, Standing::Guest);
-        let peer = peer.ok_or_else(|| PeerError::Failed("the member is unknown".into()))?;
-        post::send_snapshot(&self.local, &peer, &message, body).await
-    }
-
-    /// Since when this member has been hearing from that one without a break.
-    pub(crate) fn active_since(&self, id: u64) -> Option<Instant> {
-        self.streaming_peer(id)?.active_since()
-    }
-
-    /// Since when this member has known of that one without hearing from it.
-    pub(crate) fn absent_since(&self, id: u64) -> Option<Instant> {
-        self.streaming_peer(id)?.absent_since()
     }
 
     pub(super) fn is_removed(&self, id: u64) -> bool {
@@ -230,6 +173,64 @@ impl Transport {
     ) {
         let task = task(self.local.clone(), peer.clone());
         self.runtime.spawn(peer.stop.clone().run_until_cancelled_owned(task));
+    }
+}
+
+impl Links for Transport {
+    fn handshake(&self) -> &Handshake {
+        &self.local.handshake
+    }
+
+    fn client(&self) -> PeerClient {
+        let http = Arc::new(HttpClient::new(self.local.dialer.clone()));
+        PeerClient::over(
+            Runtime::on(self.runtime.clone()),
+            http,
+            Some(self.local.handshake.clone()),
+        )
+    }
+
+    fn set_members(&self, members: &[MemberInfo], removed: &[u64]) {
+        let mut roster = self.roster.write();
+        roster.removed = removed.iter().copied().collect();
+        roster.retire_if(|id, standing| {
+            let is_listed = members.iter().any(|member| member.id == id);
+            removed.contains(&id) || (standing == Standing::Member && !is_listed)
+        });
+        self.enroll_all(&mut roster, members, Standing::Member);
+    }
+
+    fn add_remotes(&self, members: &[MemberInfo]) {
+        self.enroll_all(&mut self.roster.write(), members, Standing::Introduced);
+    }
+
+    fn send(&self, message: raftpb::Message) {
+        match self.roster.read().peers.get(&message.to) {
+            Some((_, peer)) => peer.send(&message),
+            // If the channel is full, the next message reports it.
+            None => _ = self.local.events.try_send(PeerEvent::Unreachable(message.to)),
+        }
+    }
+
+    fn send_snapshot(
+        &self,
+        message: raftpb::Message,
+        body: SnapshotBody,
+    ) -> BoxFuture<'_, Result<(), PeerError>> {
+        async move {
+            let peer = self.peer(message.to, Standing::Guest);
+            let peer = peer.ok_or_else(|| PeerError::Failed("the member is unknown".into()))?;
+            post::send_snapshot(&self.local, &peer, &message, body).await
+        }
+        .boxed()
+    }
+
+    fn active_since(&self, id: u64) -> Option<Instant> {
+        self.streaming_peer(id)?.active_since()
+    }
+
+    fn absent_since(&self, id: u64) -> Option<Instant> {
+        self.streaming_peer(id)?.absent_since()
     }
 }
 

@@ -34,7 +34,7 @@ mod v2_store;
 mod view;
 
 pub(crate) use alarm::has_only_nested_puts;
-pub(crate) use apply::{LocalRules, State};
+pub(crate) use apply::{LocalRules, State, Tally};
 pub(crate) use change::{Change, Effect};
 pub(crate) use cost::{Cost, Estimate, Reads};
 pub(crate) use entry::{FatalEntry, Payload, decode as decode_entry};

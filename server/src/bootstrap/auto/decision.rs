@@ -5,7 +5,7 @@
 //! empty, and nobody who still holds one of those nonces has ever voted or stored an entry.
 
 use super::protocol::{Founder, Standing};
-use crate::bootstrap::ids;
+use crate::replica::ids;
 
 /// Begins the nonce of a member that mixes nonces into the cluster ID. An older release does not,
 /// and founders must agree.

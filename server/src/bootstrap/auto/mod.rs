@@ -3,24 +3,25 @@
 pub(crate) mod decision;
 pub(crate) mod protocol;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::future::join_all;
 use quorate_proto::MemberInfo;
 use serde::de::DeserializeOwned;
-use tokio::time::{Instant, sleep, timeout};
 use tracing::info;
 
 use self::decision::{Decider, Decision, MIXING_NONCE};
 use self::protocol::{Application, Founder, Standing, Verdict, to_json};
 use self::protocol::{FOUNDERS_NOTE, JOIN_ROUTE, SELF_JOINED_NOTE, STANDING_ROUTE};
-use super::lobby::Lobby;
-use super::{BootstrapError, FirstStart, comma_separated, ids};
+use super::lobby::{Doors, Lobby};
+use super::{BootstrapError, FirstStart, comma_separated};
 use crate::config::{Config, InitialCluster};
 use crate::disk::{DataDir, DiskError, Layout};
-use crate::net::{Listener, Url};
+use crate::net::Url;
 use crate::peer::PeerClient;
+use crate::replica::ids;
+use crate::runtime::Runtime;
 
 const NONCE_NOTE: &str = "nonce";
 const PEERS_NOTE: &str = "former-peers";
@@ -56,21 +57,22 @@ impl<'a> Others<'a> {
         self.listed().is_empty()
     }
 
-    /// Waits for as long as it takes, and answers the others on `listeners` meanwhile.
+    /// Waits for as long as it takes, and answers the others at `doors` meanwhile.
     pub(crate) async fn plan(
         mut self,
         dir: &DataDir,
-        listeners: Vec<Listener>,
+        doors: Box<dyn Doors>,
     ) -> Result<FirstStart, BootstrapError> {
         let (token, listed) = (&self.config.cluster.token, self.listed());
+        let runtime = self.peers.runtime();
         let members = ids::founders(self.cluster, token);
         let cluster_id = ids::cluster_id(members.iter().map(|member| member.id));
         let own_entry = self.cluster.get(&self.config.member.name);
         let member_id = ids::member_id(own_entry.unwrap_or(&self.config.peer.advertise), token);
-        let own = Founder { id: member_id, nonce: nonce(dir)? };
+        let own = Founder { id: member_id, nonce: nonce(dir, runtime)? };
         let standing = Standing::Empty { founder: own.clone(), cluster_id };
-        let lobby = Lobby::open(listeners, Some(&standing));
-        let opened = Instant::now();
+        let lobby = Lobby::new(Some(&standing));
+        let (closing, opened) = (doors.open(lobby.clone()), runtime.now());
         let mut decider = Decider::new(own_entry.map(|_| own.clone()), cluster_id);
         let plan = loop {
             let answers = self.ask_standings().await;
@@ -86,7 +88,7 @@ impl<'a> Others<'a> {
                 }
                 // With nobody to ask, only a dial from a running member can show that there is one.
                 Decision::Found { .. }
-                    if listed.is_empty() && opened.elapsed() < QUESTION_TIMEOUT => {}
+                    if listed.is_empty() && runtime.since(opened) < QUESTION_TIMEOUT => {}
                 Decision::Found { founders, cluster_id } => {
                     info!("founding a new cluster: every member was empty");
                     dir.write_note(FOUNDERS_NOTE, &to_json(&founders))?;
@@ -123,9 +125,9 @@ impl<'a> Others<'a> {
                     ));
                 }
             }
-            sleep(ROUND_INTERVAL).await;
+            self.peers.runtime().sleep(ROUND_INTERVAL).await;
         };
-        lobby.close().await;
+        closing.await;
         Ok(plan)
     }
 
@@ -180,7 +182,7 @@ impl<'a> Others<'a> {
             self.log_wait(
                 "the other members have no quorum, so the damaged files stay in place".into(),
             );
-            sleep(ROUND_INTERVAL).await;
+            self.peers.runtime().sleep(ROUND_INTERVAL).await;
         }
     }
 
@@ -203,7 +205,11 @@ impl<'a> Others<'a> {
     ) -> Result<Answer, String> {
         let mut failure = String::new();
         for url in urls {
-            failure = match timeout(patience, self.peers.extension(url, route, body.clone())).await
+            failure = match self
+                .peers
+                .runtime()
+                .timeout(patience, self.peers.extension(url, route, body.clone()))
+                .await
             {
                 Ok(Ok(Some(answer))) => {
                     return serde_json::from_slice(&answer)
@@ -218,21 +224,22 @@ impl<'a> Others<'a> {
     }
 
     fn log_wait(&mut self, reason: String) {
+        let now = self.peers.runtime().now();
         let is_known =
-            |(last, at): &(String, Instant)| *last == reason && at.elapsed() < REMINDER_INTERVAL;
+            |(last, at): &(String, Instant)| *last == reason && now - *at < REMINDER_INTERVAL;
         if !self.last_logged.as_ref().is_some_and(is_known) {
             info!(reason, "waiting for the other members");
-            self.last_logged = Some((reason, Instant::now()));
+            self.last_logged = Some((reason, now));
         }
     }
 }
 
 /// Kept in the directory, so that a founder that restarts before it has a log is still a founder.
-fn nonce(dir: &DataDir) -> Result<String, DiskError> {
+fn nonce(dir: &DataDir, runtime: &Runtime) -> Result<String, DiskError> {
     if let Some(kept) = dir.read_note(NONCE_NOTE)? {
         return Ok(String::from_utf8_lossy(&kept).into());
     }
-    let nonce = format!("{MIXING_NONCE}{:032x}", rand::random::<u128>());
+    let nonce = format!("{MIXING_NONCE}{:016x}{:016x}", runtime.random(), runtime.random());
     dir.write_note(NONCE_NOTE, nonce.as_bytes())?;
     Ok(nonce)
 }

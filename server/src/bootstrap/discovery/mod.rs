@@ -11,10 +11,11 @@ use std::time::Duration;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::{BootstrapError, comma_separated, ids, join};
+use super::{BootstrapError, comma_separated, join};
 use crate::config::{ClusterSource, Config, InitialCluster, parse_initial_cluster};
 use crate::log_limiter::LogLimiter;
 use crate::net::Resolver;
+use crate::replica::ids;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(16);

@@ -99,7 +99,9 @@ fn a_member_is_created_whole_or_not_at_all() {
 fn a_member_is_restored_whole_or_not_at_all() {
     let (source, _) = leaders_snapshot();
     let change = |settings: &DirSettings| {
-        let keys = |add: &mut Visit| source.view().for_each_row(quorate_proto::Bucket::Key, add);
+        let keys = |add: &mut Visit| {
+            source.view().for_each_row(quorate_proto::Bucket::Key, crate::state::no_pause, add)
+        };
         let owner = Metadata { member_id: 1, cluster_id: 9 };
         restore(DataDir::open(settings)?, leaders_snapshot().0, keys, owner, &[member(1)])
     };

@@ -236,7 +236,7 @@ fn forcing_a_new_cluster_keeps_every_logged_write_even_past_the_members_own_remo
         raftpb::Entry { r#type: 1, term: 1, index: 5, data: Some(removal.encode_to_vec().into()) },
     );
     log(&mut stored, entry(6, 1, put("shape", "round")));
-    let stored = crate::bootstrap::Survivor::new(stored).unwrap().found_alone().unwrap();
+    let stored = crate::bootstrap::Survivor::new(stored).unwrap().found_alone(7).unwrap();
     let rows = rows_of(stored.state.view());
     drop(stored);
 

@@ -12,7 +12,7 @@ use super::report::{Report, Section};
 use crate::config::{
     self, Arguments, Command, Config, ConfigError, Environment, Notice, ProxyMode, SERVER,
 };
-use crate::member::Authenticator;
+use crate::member::check_token_options;
 use crate::net::{BoxError, Resolver, Url};
 
 pub(super) static COMMAND: Command = Command {
@@ -46,7 +46,7 @@ fn check_settings(config: &Config, notices: Vec<Notice>, mut section: Section) {
             Notice::Warning(text) => section.warning(text),
         }
     }
-    match Authenticator::new(&config.auth, &Default::default()) {
+    match check_token_options(&config.auth) {
         Ok(_) => section.ok("they are valid"),
         Err(error) => section.fault(error),
     }

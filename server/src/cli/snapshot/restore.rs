@@ -11,7 +11,7 @@ use quorate_proto::{Bucket, MemberInfo};
 use quorate_wal::Metadata;
 
 use super::source::Source;
-use crate::bootstrap::{ids, stored};
+use crate::bootstrap::stored;
 use crate::cli::{OFFLINE_RULES, display, print, sole_path};
 use crate::config::{
     self, Arguments, Command, ConfigError, Environment, Flag, Group, Kind, Values,
@@ -19,6 +19,7 @@ use crate::config::{
 use crate::disk::files::Scratch;
 use crate::disk::{DataDir, DirSettings, DiskError, Layout, Visit, snapshot};
 use crate::net::BoxError;
+use crate::replica::ids;
 use crate::state::{Loader, RowKey, SCHEDULED_COMPACTION, State};
 
 pub(in crate::cli) static COMMAND: Command = Command {

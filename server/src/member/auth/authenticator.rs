@@ -1,61 +1,51 @@
 //! Turns a caller's token or certificate into an identity.
 
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
 
-use arc_swap::{ArcSwap, Guard};
 use quorate_proto::{Code, RpcError, error};
 
 use super::options::{TokenOptionsError, Tokens};
 use super::passwords::Passwords;
 use super::simple_tokens;
 use crate::config::AuthConfig;
+use crate::runtime::Runtime;
 use crate::service::{Caller, RpcResult};
 use crate::state::auth::{AuthEffect, AuthState, Identity, Login, User};
 
+pub(crate) fn check_token_options(config: &AuthConfig) -> Result<(), TokenOptionsError> {
+    Tokens::new(config).map(drop)
+}
+
 pub(crate) struct Authenticator {
-    /// Kept apart from the views, because reading one makes apply copy what it changes.
-    latest: ArcSwap<AuthState>,
+    runtime: Runtime,
     tokens: Arc<Tokens>,
     pub(super) passwords: Passwords,
 }
 
 impl Authenticator {
-    pub(crate) fn new(config: &AuthConfig, auth: &AuthState) -> Result<Self, TokenOptionsError> {
+    pub(crate) fn new(config: &AuthConfig, runtime: Runtime) -> Result<Self, TokenOptionsError> {
         Ok(Self {
-            latest: ArcSwap::from_pointee(auth.clone()),
             tokens: Arc::new(Tokens::new(config)?),
-            passwords: Passwords::new(config.bcrypt_cost),
+            passwords: Passwords::new(config.bcrypt_cost, runtime.clone()),
+            runtime,
         })
     }
 
-    /// For the apply thread, before `follow`.
+    /// For the apply thread, before it publishes the change.
     pub(crate) fn observe(&self, effect: &AuthEffect) {
         let Tokens::Simple(tokens) = &*self.tokens else { return };
         match effect {
-            AuthEffect::LoggedIn(login) => tokens.add(login, Instant::now()),
+            AuthEffect::LoggedIn(login) => tokens.add(login, self.runtime.now()),
             AuthEffect::LoggedOut { user } => tokens.log_out(user),
             AuthEffect::Disabled => tokens.clear(),
         }
     }
 
-    /// For the apply thread, after each batch and before its view is published.
-    pub(crate) fn follow(&self, auth: &AuthState) {
-        if self.latest().generation() != auth.generation() {
-            self.latest.store(Arc::new(auth.clone()));
-        }
-    }
-
     /// A snapshot does not say which entries it skips, so any change may have ended any token.
-    pub(crate) fn follow_snapshot(&self, auth: &AuthState) {
-        if self.latest().generation() != auth.generation() {
+    pub(crate) fn follow_snapshot(&self, before: &AuthState, after: &AuthState) {
+        if before.generation() != after.generation() {
             self.observe(&AuthEffect::Disabled);
         }
-        self.latest.store(Arc::new(auth.clone()));
-    }
-
-    pub(crate) fn latest(&self) -> Guard<Arc<AuthState>> {
-        self.latest.load()
     }
 
     /// A token takes precedence over a certificate, even a bad one.
@@ -70,12 +60,14 @@ impl Authenticator {
         match &*self.tokens {
             Tokens::None => Err(error::INVALID_AUTH_TOKEN),
             Tokens::Simple(tokens) => {
-                let user = tokens.user(token, Instant::now()).ok_or(error::INVALID_AUTH_TOKEN)?;
+                let user =
+                    tokens.user(token, self.runtime.now()).ok_or(error::INVALID_AUTH_TOKEN)?;
                 Ok(Identity { password: stamp_of(&user), user: Some(user), auth_revision })
             }
             Tokens::Jwt(jwt) => {
-                let who =
-                    jwt.identity(token, SystemTime::now()).ok_or(error::INVALID_AUTH_TOKEN)?;
+                let who = jwt
+                    .identity(token, self.runtime.wall_time())
+                    .ok_or(error::INVALID_AUTH_TOKEN)?;
                 let password = stamp_of(who.name());
                 let is_replaced =
                     password.is_none() || who.password.is_some_and(|it| Some(it) != password);
@@ -103,11 +95,11 @@ impl Authenticator {
     }
 
     pub(super) async fn issue_token(&self, login: Login) -> RpcResult<String> {
-        let tokens = self.tokens.clone();
+        let (tokens, runtime) = (self.tokens.clone(), self.runtime.clone());
         let issue = move || match &*tokens {
             Tokens::None => Err(error::AUTH_FAILED),
             Tokens::Simple(_) => Ok(simple_tokens::token_of(&login)),
-            Tokens::Jwt(jwt) => jwt.issue(&login, SystemTime::now()).ok_or_else(|| {
+            Tokens::Jwt(jwt) => jwt.issue(&login, runtime.wall_time()).ok_or_else(|| {
                 RpcError::new(Code::Unknown, "auth: token signing attempted with verify-only key")
             }),
         };

@@ -1,6 +1,6 @@
 //! Who a caller is, and the Auth service. What they may do is decided in `state::auth`.
 
-mod admission;
+mod access;
 mod authenticator;
 mod jwt;
 mod options;
@@ -8,6 +8,7 @@ mod passwords;
 mod rpc;
 mod simple_tokens;
 
-pub(crate) use admission::deny;
-pub(crate) use authenticator::Authenticator;
-pub(crate) use rpc::call;
+pub(super) use access::{Access, deny};
+pub(super) use authenticator::Authenticator;
+pub(crate) use authenticator::check_token_options;
+pub(super) use rpc::Accounts;

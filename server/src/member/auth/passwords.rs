@@ -9,6 +9,7 @@ use quorate_proto::{Code, RpcError, error};
 use tokio::sync::Semaphore;
 
 use crate::metrics::CallClock;
+use crate::runtime::Runtime;
 use crate::service::RpcResult;
 use crate::state::auth::hash_password;
 
@@ -17,6 +18,7 @@ const MAX_PASSWORD_BYTES: usize = 72;
 const MAX_WAITING: usize = 16_384;
 
 pub(super) struct Passwords {
+    runtime: Runtime,
     cost: u32,
     waiting: Semaphore,
     running: Arc<Semaphore>,
@@ -33,9 +35,10 @@ impl Attempt {
 }
 
 impl Passwords {
-    pub(super) fn new(cost: u32) -> Self {
+    pub(super) fn new(cost: u32, runtime: Runtime) -> Self {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         Self {
+            runtime,
             cost,
             waiting: Semaphore::new(MAX_WAITING),
             running: Arc::new(Semaphore::new(cores)),
@@ -73,9 +76,7 @@ impl Passwords {
             work()
         };
         // The wait for a turn does count: it shows more logins than the member can take.
-        CallClock::current()
-            .pause_during(crate::member::in_background("bcrypt", work_in_turn))
-            .await
+        CallClock::current().pause_during(self.runtime.in_background("bcrypt", work_in_turn)).await
     }
 }
 
@@ -85,7 +86,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_hash_matches_its_password_only() {
-        let passwords = Passwords::new(4);
+        let passwords = Passwords::new(4, Runtime::current());
         let longest = "p".repeat(MAX_PASSWORD_BYTES);
         for password in ["", "sésame", &longest] {
             let hash = BASE64_STANDARD.decode(passwords.hash(password).await.unwrap()).unwrap();
@@ -104,7 +105,10 @@ mod tests {
     async fn only_the_hashing_thread_loses_priority() {
         let niceness = || rustix::process::getpriority_process(None).unwrap();
         let before = niceness();
-        assert_eq!(Passwords::new(4).in_background(niceness).await, Ok((before + 10).min(19)));
+        assert_eq!(
+            Passwords::new(4, Runtime::current()).in_background(niceness).await,
+            Ok((before + 10).min(19))
+        );
         assert_eq!(niceness(), before);
     }
 }

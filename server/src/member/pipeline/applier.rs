@@ -1,187 +1,199 @@
-//! The thread that owns the state: it applies committed entries, publishes the view, then replies.
+//! The apply thread. It feeds the applier and the checkpoint queue, and publishes what they give.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use quorate_proto::raftpb::Entry;
+use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::warn;
 
-use super::checkpoint_queue::{CheckpointQueue, Defragmented};
-use super::slow_log::Timeline;
-use super::waiter::{Waiter, answer_all};
-use super::{ApplyObserver, Pipeline, read_queue};
+use super::answers::{Reader, answer_all, answer_readers};
+use super::checkpointer::Checkpoints;
+use super::inbox::{Defragmenter, Writer};
+use super::slow_log::SlowLog;
+use super::{Log, Observer};
 use crate::metrics;
-use crate::state::{Effect, FatalEntry, State, View};
-
-/// Compacted history stays this long, so that a watcher just behind the compaction still gets it.
-const TRIM_DELAY: Duration = Duration::from_millis(100);
-
-/// History is dropped this many revisions at a time, with a pause between, so that writes go on.
-const TRIM_SLICE: usize = 64;
-const TRIM_PAUSE: Duration = Duration::from_micros(500);
-/// A slice grows by twice what was applied since the last, up to this, to stay ahead of the writes.
-const TRIM_CATCH_UP: usize = 512;
+use crate::replica::applier::{Applier, Batch, Output, Outputs};
+use crate::replica::checkpoints::Due;
+use crate::replica::driver::Committed;
+use crate::runtime::{Next, Stage};
+use crate::state::{FatalEntry, LocalRules, State, View};
 
 pub(super) enum ApplyJob {
-    /// And when they were committed.
-    Entries(Vec<Entry>, Instant),
+    /// And since when.
+    Committed(Committed, Instant),
     /// Their read index is among the entries queued before.
-    Reads(Vec<Waiter<()>>),
-    Install(Box<State>),
-    Defragment(Defragmented),
+    Admit(Vec<Reader>),
+    Defragment(Defragmenter),
 }
 
-pub(super) struct Applier {
-    state: State,
-    checkpoints: CheckpointQueue,
-    trim_at: Option<Instant>,
-    /// Trimming keeps ahead of writes by adding these to its next slice.
-    applied_since_trim: usize,
-    slow_apply: Duration,
-    pipeline: Arc<Pipeline>,
-    observer: Arc<dyn ApplyObserver>,
+pub(super) struct ApplyStage {
+    pub applier: Applier<Writer>,
+    pub outputs: Outputs<Writer>,
+    pub jobs: UnboundedReceiver<ApplyJob>,
+    pub checkpoints: Checkpoints,
+    pub log: Arc<Log>,
+    pub observer: Arc<dyn Observer>,
+    pub slow_log: SlowLog,
+    pub slow_apply: Duration,
+    /// Trimming gets one slice between two jobs.
+    pub has_trimmed: bool,
 }
 
-impl Applier {
-    pub(super) fn new(
-        state: State,
-        checkpoints: CheckpointQueue,
-        slow_apply: Duration,
-        pipeline: Arc<Pipeline>,
-        observer: Arc<dyn ApplyObserver>,
-    ) -> Self {
-        // A checkpoint may have caught a compaction half trimmed.
-        let trim_at = Some(Instant::now());
-        Self { state, checkpoints, trim_at, applied_since_trim: 0, slow_apply, pipeline, observer }
+impl Stage for ApplyStage {
+    fn step(&mut self, context: &mut Context, now: Instant) -> Next {
+        match self.work(now) {
+            Ok(true) => return Next::Step,
+            Ok(false) => {}
+            Err(fatal) => {
+                self.log.board.fail(fatal);
+                return Next::End;
+            }
+        }
+        let checkpoint_due = match self.checkpoints.poll(self.applier.state(), context, now) {
+            Due::Later(due) => due,
+            Due::Now(()) => return Next::Step,
+            Due::Overdue => return Next::Wait(None),
+        };
+        if !std::mem::replace(&mut self.has_trimmed, true) {
+            let is_needed = |revision| self.log.board.views.is_pinned_before(revision);
+            self.applier.begin_trim_if_due(now, is_needed, &mut self.outputs);
+            if self.applier.is_busy() {
+                return Next::Step;
+            }
+        }
+        self.has_trimmed = false;
+        match self.jobs.poll_recv(context) {
+            Poll::Ready(Some(job)) => self.take(job, now),
+            Poll::Ready(None) => return self.finish(now),
+            Poll::Pending => {
+                return Next::Wait(
+                    checkpoint_due.into_iter().chain(self.applier.next_deadline()).min(),
+                );
+            }
+        }
+        Next::Step
     }
+}
 
+impl ApplyStage {
     pub(super) fn view(&self) -> &View {
-        self.state.view()
+        self.applier.state().view()
     }
 
-    pub(super) fn run(mut self, jobs: &Receiver<ApplyJob>) {
-        loop {
-            let next = match self.do_background_work(Instant::now()) {
-                Some(pause) => jobs.recv_timeout(pause),
-                None => jobs.recv().map_err(RecvTimeoutError::from),
-            };
-            match next {
-                Ok(ApplyJob::Entries(entries, committed)) => {
-                    if let Err(error) = self.apply(&entries, committed) {
-                        return self.pipeline.fail(error);
-                    }
-                }
-                Ok(ApplyJob::Reads(waiters)) => read_queue::admit(waiters),
-                Ok(ApplyJob::Install(state)) => self.install(*state),
-                Ok(ApplyJob::Defragment(done)) => self.checkpoints.defragment(done, Instant::now()),
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => break,
-            }
-        }
-        self.checkpoints.finish(&self.state);
-        // Freeing millions of records one by one would only delay the exit.
-        std::mem::forget(self.state);
-    }
-
-    pub(super) fn apply(
-        &mut self,
-        entries: &[Entry],
-        committed: Instant,
-    ) -> Result<(), FatalEntry> {
-        let started = Instant::now();
-        // With auth on a renewal needs the view, and must not wait for a long batch.
-        if !self.view().auth().enabled() {
-            self.pipeline.views.withdraw_if_unread();
-        }
-        let mut answers = Vec::new();
-        for entry in entries {
-            let mut waiter = None;
-            let result = self.state.apply(entry, |request_id| {
-                waiter = self.pipeline.pending.take(request_id);
-                waiter.is_some()
-            })?;
-            answers.extend(waiter.map(|waiter| (waiter, result)));
-        }
-        let mut members_changed = false;
-        for effect in self.state.take_effects() {
-            match effect {
-                Effect::Compacted { .. } => _ = self.trim_at.get_or_insert(started + TRIM_DELAY),
-                Effect::ConfChanged { .. }
-                | Effect::ConfChangeRejected
-                | Effect::MembershipChanged => members_changed = true,
-                _ => {}
-            }
-            self.observer.effect(effect);
-        }
-        let tally = self.state.take_tally();
-        metrics::PUTS.inc_by(tally.puts);
-        metrics::DELETES.inc_by(tally.deletes);
-        metrics::TXNS.inc_by(tally.txns);
-        self.publish(members_changed);
-        let timeline = Timeline { committed, apply_began: started, applied: Instant::now() };
-        if let Some((oldest, _)) = answers.first() {
-            self.pipeline.log_if_slow_write(oldest, &timeline);
-        }
-        answer_all(answers);
-
-        self.checkpoints.gather(&mut self.state, started);
-        self.applied_since_trim += entries.len();
-        let took = timeline.applied - started;
-        if took > self.slow_apply {
-            metrics::SLOW_APPLIES.inc();
-            let (entries, index) = (entries.len(), self.view().applied_index());
-            warn!(?took, entries, index, "apply request took too long");
-        }
+    /// Applies what the WAL holds beyond the checkpoint, on the calling thread.
+    pub(super) fn replay(&mut self, entries: Vec<Entry>) -> Result<(), FatalEntry> {
+        let now = self.log.runtime.now();
+        self.applier.begin_batch(entries, now, now, &mut self.outputs);
+        while self.work(self.log.runtime.now())? {}
+        self.note_role();
         Ok(())
     }
 
-    fn install(&mut self, state: State) {
-        let replaced = std::mem::replace(&mut self.state, state);
-        self.observer.state_replaced(self.state.view());
-        self.publish(true);
-        self.checkpoints.state_replaced();
-        self.checkpoints.gather(&mut self.state, Instant::now());
-        self.trim_at = Some(Instant::now());
-        drop(replaced);
+    /// False if the last job is done.
+    fn work(&mut self, now: Instant) -> Result<bool, FatalEntry> {
+        if let Some(output) = self.outputs.pop_front() {
+            self.carry_out(output, now);
+        } else if self.applier.is_busy() {
+            self.applier.step(now, |id| self.log.inbox.take_writer(id), &mut self.outputs)?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
     }
 
-    fn publish(&self, members_changed: bool) {
-        let (view, gauges) = (self.view(), &self.pipeline.gauges);
+    fn take(&mut self, job: ApplyJob, now: Instant) {
+        match job {
+            ApplyJob::Committed(Committed::Entries(entries), since) => {
+                self.applier.begin_batch(entries, since, now, &mut self.outputs);
+            }
+            ApplyJob::Committed(Committed::Snapshot(state), _) => {
+                self.applier.install(*state, now, &mut self.outputs);
+            }
+            ApplyJob::Admit(readers) => answer_readers(readers, &Ok(())),
+            ApplyJob::Defragment(caller) => self.checkpoints.queue.defragment(caller, now),
+        }
+    }
+
+    fn finish(&mut self, now: Instant) -> Next {
+        self.checkpoints.finish(self.applier.state());
+        // Freeing millions of records one by one would only delay the exit.
+        let empty = Applier::new(State::new(LocalRules::default()), now);
+        let full = std::mem::replace(&mut self.applier, empty);
+        let _freed_here_otherwise =
+            self.log.runtime.spawn_in_background("free", Box::new(|| drop(full)));
+        Next::End
+    }
+
+    fn carry_out(&mut self, output: Output<Writer>, now: Instant) {
+        let (view, board) = (self.applier.state().view(), &self.log.board);
+        match output {
+            Output::WithdrawUnreadView => board.views.withdraw_if_unread(),
+            Output::Effect(effect) => self.observer.effect(effect),
+            Output::StateReplaced => {
+                self.observer.state_replaced(view);
+                board.auth.store(view.auth().clone().into());
+                self.checkpoints.queue.state_replaced();
+            }
+            Output::Follow { members_changed } => self.follow(members_changed),
+            Output::PublishView => board.views.publish(view.clone()),
+            Output::PublishMembers => {
+                board.membership.send_replace((view.applied_index(), view.membership().clone()));
+            }
+            Output::PublishIndex => {
+                board.gauges.applied_index.store(view.applied_index(), SeqCst);
+                self.log.inbox.note_applied();
+            }
+            Output::Finished(batch) => self.answer(batch, now),
+            Output::Changes(changes) => self.checkpoints.queue.gather(changes, now),
+            Output::Free(state) => drop(state),
+        }
+    }
+
+    fn follow(&self, members_changed: bool) {
+        let (view, board) = (self.view(), &self.log.board);
+        if board.auth().generation() != view.auth().generation() {
+            board.auth.store(view.auth().clone().into());
+        }
         self.observer.batch_applied(view);
         if members_changed {
+            self.note_role();
             self.observer.members_changed(view);
         }
-        gauges.revision.store(view.revision(), Relaxed);
-        gauges.retained_bytes.store(view.retained_bytes(), Relaxed);
-        gauges.largest_record.store(view.largest_record(), Relaxed);
-        self.pipeline.views.publish(view.clone());
-        // Raft must hear of a conf change before it hears that its entry has been applied.
-        if members_changed {
-            let membership = (view.applied_index(), view.membership().clone());
-            self.pipeline.membership.send_replace(membership);
-        }
-        gauges.applied_index.store(view.applied_index(), SeqCst);
-        if self.pipeline.driver_awaits_apply.swap(false, SeqCst) {
-            self.pipeline.wake_driver.notify_one();
-        }
+        board.gauges.revision.store(view.revision(), Relaxed);
+        board.gauges.retained_bytes.store(view.retained_bytes(), Relaxed);
+        board.gauges.largest_record.store(view.largest_record(), Relaxed);
+        metrics::AUTH_REVISION.set(view.auth().revision() as i64);
+        metrics::KEYS.set(view.key_count() as i64);
+        metrics::CURRENT_REVISION.set(view.revision());
+        metrics::COMPACT_REVISION.set(view.compact_revision().max(0));
     }
 
-    /// Says how long the thread may sleep.
-    fn do_background_work(&mut self, now: Instant) -> Option<Duration> {
-        let is_trim_due = self.trim_at.is_some_and(|due| due <= now);
-        if is_trim_due && self.pipeline.views.is_pinned_before(self.view().compact_revision()) {
-            self.trim_at = Some(now + TRIM_PAUSE);
-        } else if is_trim_due {
-            self.pipeline.views.withdraw_if_unread();
-            let more = self.state.trim(TRIM_SLICE + TRIM_CATCH_UP.min(2 * self.applied_since_trim));
-            self.publish(false);
-            self.checkpoints.gather(&mut self.state, now);
-            self.applied_since_trim = 0;
-            self.trim_at = more.then(|| Instant::now() + TRIM_PAUSE);
+    fn note_role(&self) {
+        let board = &self.log.board;
+        let is_learner = self.view().membership().get(board.id).is_some_and(|own| own.is_learner);
+        board.gauges.is_learner.store(is_learner, Relaxed);
+        metrics::IS_LEARNER.set(is_learner.into());
+    }
+
+    fn answer(&self, batch: Batch<Writer>, now: Instant) {
+        self.slow_log.note_writes(&batch, &self.log.board, now);
+        let Batch { answers, entries, tally, began, .. } = batch;
+        metrics::PUTS.inc_by(tally.puts);
+        metrics::DELETES.inc_by(tally.deletes);
+        metrics::TXNS.inc_by(tally.txns);
+        answer_all(answers.into_iter().map(|(writer, outcome)| (writer.caller, outcome)));
+        let took = now - began;
+        if took > self.slow_apply {
+            metrics::SLOW_APPLIES.inc();
+            warn!(
+                ?took,
+                entries,
+                index = self.view().applied_index(),
+                "apply request took too long"
+            );
         }
-        let until_trim = self.trim_at.map(|due| due.saturating_duration_since(now));
-        until_trim.into_iter().chain(self.checkpoints.write_if_due(&self.state, now)).min()
     }
 }

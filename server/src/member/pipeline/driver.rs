@@ -1,400 +1,255 @@
-//! The task that feeds consensus with time, messages and proposals, and passes its work on.
+//! The raft thread's task. It feeds the driver with time, messages and proposals.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::mpsc::Sender;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use quorate_proto::raftpb::{self, Message, MessageType};
-use tokio::runtime::Handle;
+use futures_util::FutureExt;
+use quorate_proto::error;
+use quorate_proto::raftpb::{self, MessageType};
 use tokio::sync::{mpsc, watch};
-use tokio::time::MissedTickBehavior;
 use tracing::{info, warn};
 
+use super::answers::{AnswerTo, Reader, answer_all, answer_readers};
 use super::applier::ApplyJob;
+use super::inbox::Command;
 use super::log_writer::LogJob;
-use super::read_queue::{self, ReadsInFlight};
-use super::removal::RemovalNotices;
-use super::request_ids::sequence;
-use super::{Command, Halt, Pipeline, ReceivedSnapshot, Resignation, snapshot_sender};
-use crate::consensus::{Consensus, Gate, LogWrite, RaftStatus, Refusal, Settings, Work};
+use super::slow_log::SlowLog;
+use super::{Log, Observer, snapshots};
+use crate::disk::IncomingSnapshot;
 use crate::log_limiter::LogLimiter;
 use crate::metrics;
-use crate::peer::{PeerEvent, Transport};
-use crate::state::{Membership, State, check};
+use crate::peer::{Links, PeerEvent};
+use crate::replica::driver::{Driver, Output, Outputs};
+use crate::replica::reads::Round;
+use crate::state::Membership;
 
 /// The most commands or events taken in before consensus gets its turn.
 const BATCH: usize = 1024;
 
-/// A write to the WAL that takes this many election timeouts counts as a stalled disk.
-const STALL_TIMEOUTS: u32 = 2;
+/// A tick that is later than this moves all that follow it.
+const TICK_SLACK: Duration = Duration::from_millis(5);
 
-pub(super) struct Links {
-    pub gate: Box<dyn Gate + Send>,
-    pub transport: Transport,
-    pub to_log: Sender<LogJob>,
-    pub to_applier: Sender<ApplyJob>,
-    pub chores: Handle,
+pub(super) struct Sources {
+    pub membership: watch::Receiver<(u64, Membership)>,
+    pub commands: mpsc::Receiver<Command>,
+    pub events: mpsc::Receiver<PeerEvent>,
 }
 
-pub(super) struct Driver {
-    consensus: Consensus,
-    settings: Settings,
-    links: Links,
-    pipeline: Arc<Pipeline>,
-    reads: ReadsInFlight,
-    /// Writes that must be synced, by number, and when each was begun.
-    writes: VecDeque<(u64, Instant)>,
-    /// States that replace the applied one when the write of that number is durable.
-    installs: VecDeque<(u64, State)>,
-    /// The last index handed to the apply thread.
-    handed_index: u64,
-    status: RaftStatus,
-    last_leader: u64,
-    last_leader_died: bool,
-    /// The sequence of the last proposal that may have gone to `last_leader`.
-    last_sent: u64,
-    removal: RemovalNotices,
-    refusals: LogLimiter,
+/// Where the driver's outputs go.
+pub(super) struct Sinks {
+    pub log: Arc<Log>,
+    pub observer: Arc<dyn Observer>,
+    pub links: Arc<dyn Links>,
+    pub to_log: mpsc::UnboundedSender<LogJob>,
+    pub to_applier: mpsc::UnboundedSender<ApplyJob>,
+    pub slow_log: SlowLog,
+    pub refusals: LogLimiter,
+    /// The file of the snapshot that the driver has just been offered.
+    pub offered: Option<Box<(IncomingSnapshot, raftpb::Snapshot)>>,
 }
 
-impl Driver {
-    pub(super) fn new(
-        consensus: Consensus,
-        settings: Settings,
-        links: Links,
-        pipeline: Arc<Pipeline>,
-    ) -> Self {
-        Self {
-            handed_index: pipeline.gauges.applied_index.load(Acquire),
-            reads: ReadsInFlight::default(),
-            writes: VecDeque::new(),
-            installs: VecDeque::new(),
-            status: RaftStatus::default(),
-            last_leader: 0,
-            last_leader_died: false,
-            last_sent: 0,
-            removal: RemovalNotices::new(settings.election_timeout()),
-            refusals: LogLimiter::default(),
-            consensus,
-            settings,
-            links,
-            pipeline,
-        }
+pub(super) struct RaftTask {
+    driver: Driver<AnswerTo<()>>,
+    outputs: Outputs<AnswerTo<()>>,
+    sources: Sources,
+    sinks: Sinks,
+}
+
+impl RaftTask {
+    /// The links know the members by the time that this returns, before any of them can call.
+    pub(super) fn new(driver: Driver<AnswerTo<()>>, sources: Sources, sinks: Sinks) -> Self {
+        let mut task = Self { driver, outputs: Vec::new(), sources, sinks };
+        let now = task.sinks.log.runtime.now();
+        task.sources.membership.mark_changed();
+        task.follow_stages(now);
+        task.outputs.drain(..).for_each(|output| task.sinks.carry_out(output, now));
+        task
     }
 
-    /// The transport knows the members by the time that this returns, before any of them can call.
-    pub(super) fn start(
-        mut self,
-        runtime: &Handle,
-        commands: mpsc::Receiver<Command>,
-        events: mpsc::Receiver<PeerEvent>,
-    ) {
-        let mut membership = self.pipeline.membership.subscribe();
-        membership.mark_changed();
-        self.follow_stages(&mut membership, Instant::now());
-        runtime.spawn(self.run(membership, commands, events));
-    }
-
-    async fn run(
-        mut self,
-        mut membership: watch::Receiver<(u64, Membership)>,
-        mut commands: mpsc::Receiver<Command>,
-        mut events: mpsc::Receiver<PeerEvent>,
-    ) {
-        let pipeline = self.pipeline.clone();
-        let mut ticks = tokio::time::interval(self.settings.tick);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut last_turn = Instant::now();
+    pub(super) async fn run(mut self, tick: Duration) {
+        let log = self.sinks.log.clone();
+        let (runtime, inbox) = (&log.runtime, &log.inbox);
+        let mut tick_due = runtime.now();
+        let mut tick_timer = runtime.sleep_until(tick_due);
         'running: loop {
             let (mut command, mut event, mut is_tick) = (None, None, false);
-            let deadline = self.consensus.next_deadline();
+            let (deadline, sources) = (self.driver.next_deadline(), &mut self.sources);
             tokio::select! {
                 biased;
-                _ = ticks.tick() => is_tick = true,
-                Some(first) = events.recv() => event = Some(first),
-                Some(first) = commands.recv() => command = Some(first),
-                () = pipeline.wake_driver.notified() => {}
-                _ = membership.changed() => membership.mark_changed(),
-                () = sleep_until(deadline), if deadline.is_some() => {}
+                () = &mut tick_timer => is_tick = true,
+                Some(first) = sources.events.recv() => event = Some(first),
+                Some(first) = sources.commands.recv() => command = Some(first),
+                () = inbox.wake_driver.notified() => {}
+                _ = sources.membership.changed() => sources.membership.mark_changed(),
+                Some(()) = async { runtime.sleep_until(deadline?).map(Some).await } => {}
             }
-            let now = Instant::now();
-            if now - std::mem::replace(&mut last_turn, now) > self.settings.election_timeout() {
-                self.consensus.woke_from_stall(now);
-            }
-            self.follow_stages(&mut membership, now);
-            let more_events = std::iter::from_fn(|| events.try_recv().ok());
-            for event in event.into_iter().chain(more_events).take(BATCH) {
+            let now = runtime.now();
+            self.driver.begin_turn(now);
+            self.follow_stages(now);
+            for _ in 0..BATCH {
+                let next = event.take().or_else(|| self.sources.events.try_recv().ok());
+                let Some(event) = next else { break };
                 self.on_event(event, now);
             }
-            self.take_proposals();
-            let more_commands = std::iter::from_fn(|| commands.try_recv().ok());
-            for command in command.into_iter().chain(more_commands).take(BATCH) {
-                if matches!(command, Command::Stop) {
-                    break 'running;
+            let proposals = std::mem::take(&mut *inbox.proposals.lock());
+            proposals.into_iter().for_each(|(id, proposal)| self.driver.propose(id, proposal));
+            for _ in 0..BATCH {
+                match command.take().or_else(|| self.sources.commands.try_recv().ok()) {
+                    Some(Command::Stop) => break 'running,
+                    Some(command) => self.on_command(command, now).await,
+                    None => break,
                 }
-                self.on_command(command, now);
             }
             if is_tick {
+                let is_late = now > tick_due + TICK_SLACK;
+                tick_due = if is_late { now } else { tick_due } + tick;
+                tick_timer = runtime.sleep_until(tick_due);
                 self.on_tick(now);
             }
-            self.advance(now, None);
+            self.advance(now).await;
         }
-        // The commit index reaches the WAL with a tick.
-        self.consensus.tick(Instant::now());
-        self.advance(Instant::now(), None);
-        commands.close();
-        self.pipeline.pending.close();
+        self.driver.prepare_to_stop(runtime.now());
+        self.advance(runtime.now()).await;
+        self.sources.commands.close();
+        inbox.close();
     }
 
-    fn follow_stages(&mut self, membership: &mut watch::Receiver<(u64, Membership)>, now: Instant) {
-        let persisted = self.pipeline.gauges.persisted.load(Acquire);
-        if self.writes.front().is_some_and(|&(number, _)| number <= persisted) {
-            self.writes.retain(|&(number, _)| number > persisted);
-            while let Some((_, state)) = self.installs.pop_front_if(|(at, _)| *at <= persisted) {
-                self.handed_index = state.view().applied_index();
-                let _ = self.links.to_applier.send(ApplyJob::Install(state.into()));
-            }
-            self.consensus.persisted(persisted);
-        }
-
-        let mut applied = self.pipeline.gauges.applied_index.load(Acquire);
+    fn follow_stages(&mut self, now: Instant) {
+        let (board, membership) = (&self.sinks.log.board, &mut self.sources.membership);
+        self.driver.persisted(board.gauges.persisted.load(Acquire), &mut self.outputs);
+        // Read first, so that the members are at least as new.
+        let applied = board.applied_index();
         if membership.has_changed().unwrap_or(false) {
             let (index, membership) = membership.borrow_and_update().clone();
-            self.consensus.members_changed(index, &membership.conf_state(), now);
-            let members: Vec<_> = membership.members().cloned().collect();
-            let ids: Vec<_> = members.iter().map(|member| member.id).collect();
-            self.pipeline.pending.ids.follow_members(&ids);
-            self.links.transport.set_members(&members, &membership.removed().collect::<Vec<_>>());
-            if membership.is_removed(self.settings.id) {
-                self.pipeline.halt(Halt::Removed);
-            }
-            applied = applied.max(index);
+            self.driver.members_applied(index, membership, now, &mut self.outputs);
         }
-        self.consensus.applied(applied);
+        self.driver.applied(applied);
     }
 
     fn on_event(&mut self, event: PeerEvent, now: Instant) {
+        let (driver, out) = (&mut self.driver, &mut self.outputs);
         match event {
             PeerEvent::Messages(messages) => {
-                for message in messages {
-                    match message.r#type() {
-                        MessageType::MsgSnap => {
-                            self.refuse(message.from, "a snapshot came without its file");
-                        }
-                        // Once committed, it would stop every member.
-                        MessageType::MsgProp if !message.entries.iter().all(check::entry) => {
-                            self.refuse(message.from, "its proposal cannot be applied");
-                        }
-                        _ => self.step(message, now),
-                    }
-                }
+                messages.into_iter().for_each(|message| driver.receive(message, now, out));
             }
-            PeerEvent::Unreachable(id) => self.consensus.peer_unreachable(id),
-            PeerEvent::Down(id) => {
-                self.last_leader_died |= id == self.status.leader;
-                self.consensus.peer_down(id, now);
-            }
-            PeerEvent::RemovedBy(peer) => self.halt_if_convinced(peer, Halt::Removed, now),
-            // One that has never had a leader may have been restored under a dropped member's ID.
-            PeerEvent::DroppedBy(peer) if self.status.term <= 1 => {
-                self.halt_if_convinced(peer, Halt::Removed, now);
-            }
-            PeerEvent::DroppedBy(witness) => {
-                self.halt_if_convinced(witness, Halt::Dropped { witness }, now);
-            }
+            PeerEvent::Unreachable(id) => driver.peer_unreachable(id),
+            PeerEvent::Down(id) => driver.peer_down(id, now),
+            PeerEvent::RemovedBy(peer) => driver.removed_by(peer, now, out),
+            PeerEvent::DroppedBy(peer) => driver.dropped_by(peer, now, out),
         }
     }
 
-    fn halt_if_convinced(&mut self, peer: u64, reason: Halt, now: Instant) {
-        let voters = self.pipeline.membership.borrow().1.conf_state().voters;
-        if self.removal.is_convinced_by(peer, &voters, now) {
-            self.pipeline.halt(reason);
-        }
-    }
-
-    fn step(&mut self, message: Message, now: Instant) {
-        let from = message.from;
-        if message.r#type() == MessageType::MsgHeartbeat && from == self.status.leader {
-            self.removal.note_leader();
-        }
-        match self.consensus.step(message, now) {
-            Ok(()) => {}
-            Err(lost @ Refusal::LostLog { .. }) => {
-                self.pipeline.halt(Halt::LostEntries(lost.to_string().into()));
-            }
-            Err(refusal) => self.refuse(from, refusal),
-        }
-    }
-
-    fn refuse(&self, from: u64, reason: impl std::fmt::Display) {
-        if self.refusals.admit(from).is_some() {
-            warn!(member = format!("{from:x}"), %reason, "refused a peer's raft message");
-        }
-    }
-
-    fn take_proposals(&mut self) {
-        let proposals = std::mem::take(&mut *self.pipeline.proposals.lock());
-        let are_sent = self.status.leader != 0 && !self.consensus.is_handing_over();
-        for (id, proposal) in proposals {
-            if are_sent {
-                self.last_sent = self.last_sent.max(sequence(id));
-            }
-            self.consensus.propose(proposal);
-        }
-    }
-
-    fn on_command(&mut self, command: Command, now: Instant) {
+    async fn on_command(&mut self, command: Command, now: Instant) {
+        let (driver, out) = (&mut self.driver, &mut self.outputs);
         match command {
-            Command::Transfer { to, reply } => _ = reply.send(self.resign(to, now)),
-            Command::MatchIndexes { of, reply } => {
-                let own = self.consensus.match_index(self.settings.id);
-                let _ = reply.send(self.consensus.match_index(of).zip(own));
-            }
-            Command::Snapshot { message, received } => {
+            Command::Transfer { to, caller } => caller.answer(Ok(driver.resign(to, now, out))),
+            Command::MatchIndexes { of, caller } => caller.answer(Ok(driver.match_indexes(of))),
+            Command::Snapshot { message, file, state } => {
                 let snapshot = message.snapshot.clone().unwrap_or_default();
-                self.step(*message, now);
-                self.advance(now, Some((*received, snapshot)));
+                self.sinks.offered = Some(Box::new((*file, snapshot)));
+                driver.offer_snapshot(*message, state, now, out);
+                self.advance(now).await;
             }
-            Command::SnapshotSent { to, delivered } => self.consensus.snapshot_sent(to, delivered),
-            Command::Defragment(done) => _ = self.links.to_applier.send(ApplyJob::Defragment(done)),
+            Command::SnapshotSent { to, delivered } => driver.snapshot_sent(to, delivered),
+            Command::Defragment(caller) => self.sinks.apply(ApplyJob::Defragment(caller)),
             Command::Stop => {}
         }
     }
 
-    fn resign(&mut self, to: Option<u64>, now: Instant) -> Option<u64> {
-        let to = to.or_else(|| self.consensus.best_successor())?;
-        if !self.consensus.is_leader() {
-            return None;
-        }
-        info!(to = format!("{to:x}"), "handing over leadership");
-        *self.pipeline.resignation.lock() =
-            Some(Resignation { term: self.status.term, to, at: now });
-        self.consensus.transfer_leadership(to);
-        Some(to)
-    }
-
     fn on_tick(&mut self, now: Instant) {
-        self.consensus.tick(now);
-        if self.consensus.is_leader() {
-            self.removal.note_leader();
-        }
-        metrics::PROPOSALS_FAILED.inc_by(self.pipeline.pending.expire(now) as u64);
-        metrics::PROPOSALS_PENDING.set(self.pipeline.pending.len() as i64);
-        let Pipeline { reads, quorum_checks, .. } = &*self.pipeline;
-        let late_reads = reads.expire(now) + quorum_checks.expire(now) + self.reads.expire(now);
-        metrics::READ_INDEXES_FAILED.inc_by(late_reads as u64);
-
-        let patience = self.settings.election_timeout() * STALL_TIMEOUTS;
-        let is_stalled = self.writes.front().is_some_and(|&(_, begun)| now - begun > patience);
-        self.pipeline
-            .gauges
-            .disk_is_stalled
-            .send_if_modified(|stalled| std::mem::replace(stalled, is_stalled) != is_stalled);
-        if is_stalled && self.consensus.is_leader() && !self.consensus.is_handing_over() {
-            self.resign(None, now);
-        }
+        self.driver.tick(now, &mut self.outputs);
+        let inbox = &self.sinks.log.inbox;
+        let overdue = {
+            let mut pending = inbox.pending.lock();
+            let overdue = pending.take_overdue(now);
+            metrics::PROPOSALS_PENDING.set(pending.len() as i64);
+            overdue
+        };
+        metrics::PROPOSALS_FAILED.inc_by(overdue.len() as u64);
+        answer_all(overdue.into_iter().map(|(caller, error)| (caller, Err(error))));
+        time_out(inbox.reads.take_overdue(now));
+        time_out(inbox.quorum_checks.take_overdue(now));
     }
 
-    fn advance(&mut self, now: Instant, mut offered: Option<(ReceivedSnapshot, raftpb::Snapshot)>) {
-        loop {
-            let Pipeline { reads, quorum_checks, .. } = &*self.pipeline;
-            if self.consensus.can_begin_read()
-                && self.reads.begin(reads.take(), quorum_checks.take())
-            {
-                self.consensus.begin_read();
-            }
-            let Work { write, messages, committed, confirmed_read } =
-                self.consensus.poll(now, &mut *self.links.gate);
-            self.follow_leadership(now);
-            self.pipeline.gauges.commit_index.store(self.consensus.commit_index(), Relaxed);
-            if let Some(write) = write {
-                self.write(write, &mut offered, now);
-            }
-            messages.into_iter().for_each(|message| self.send(message));
-            if let Some(last) = committed.last() {
-                self.handed_index = last.index;
-                let _ = self.links.to_applier.send(ApplyJob::Entries(committed, now));
-            }
-            if let Some(index) = confirmed_read
-                && let Some(oldest) = self.reads.confirm(index)
-            {
-                self.pipeline.log_if_slow_read(oldest, index, now);
-            }
-            self.release_reads();
-            if confirmed_read.is_none() {
-                break;
-            }
+    async fn advance(&mut self, now: Instant) {
+        let Log { inbox, board, .. } = &*self.sinks.log;
+        let waiting =
+            || Round { reads: inbox.reads.take(), quorum_checks: inbox.quorum_checks.take() };
+        self.driver.advance(now, &*self.sinks.observer, waiting, &mut self.outputs);
+        board.gauges.commit_index.store(self.driver.commit_index(), Relaxed);
+        for output in self.outputs.drain(..) {
+            self.sinks.log.runtime.switch_point().await;
+            self.sinks.carry_out(output, now);
         }
-        if let Some(unwanted) = offered {
-            tokio::task::spawn_blocking(|| drop(unwanted));
-        }
-    }
-
-    fn write(
-        &mut self,
-        write: LogWrite,
-        offered: &mut Option<(ReceivedSnapshot, raftpb::Snapshot)>,
-        now: Instant,
-    ) {
-        let accepted = offered.take_if(|_| write.snapshot.is_some());
-        let file = accepted.map(|(ReceivedSnapshot { file, state }, snapshot)| {
-            info!(index = snapshot.metadata.index, "installing a snapshot from the leader");
-            self.installs.push_back((write.number, state));
-            Box::new((file, snapshot))
-        });
-        if write.must_sync {
-            self.writes.push_back((write.number, now));
-        }
-        let _ = self.links.to_log.send(LogJob::Write(write, file));
-    }
-
-    fn send(&self, message: Message) {
-        if message.r#type() == MessageType::MsgSnap {
-            let transport = self.links.transport.clone();
-            self.links.chores.spawn(snapshot_sender::send(
-                message,
-                transport,
-                self.pipeline.clone(),
-            ));
-        } else {
-            self.links.transport.send(message);
-        }
-    }
-
-    fn release_reads(&mut self) {
-        while let Some((index, waiters)) = self.reads.take_through(self.handed_index) {
-            if index <= self.pipeline.gauges.applied_index.load(Acquire) {
-                read_queue::admit(waiters);
-            } else {
-                let _ = self.links.to_applier.send(ApplyJob::Reads(waiters));
-            }
-        }
-    }
-
-    fn follow_leadership(&mut self, now: Instant) {
-        let status = self.consensus.status();
-        if std::mem::replace(&mut self.status, status) == status {
-            return;
-        }
-        self.pipeline.gauges.term.store(status.term, Relaxed);
-        *self.pipeline.status_since.lock() = now;
-        self.pipeline.status.send_replace(status);
-        if status.leader == 0 || status.leader == self.last_leader {
-            self.last_leader_died &= status.leader == 0;
-            return;
-        }
-        // A live former leader may still pass on what it was sent; a dead one cannot.
-        let died = std::mem::take(&mut self.last_leader_died);
-        let grace = if died { self.settings.tick } else { self.settings.forwarding_time() };
-        self.pipeline.pending.hasten(self.last_sent, now + grace);
-        self.last_leader = status.leader;
     }
 }
 
-async fn sleep_until(deadline: Option<Instant>) {
-    if let Some(deadline) = deadline {
-        tokio::time::sleep_until(deadline.into()).await;
+impl Sinks {
+    fn carry_out(&mut self, output: Output<AnswerTo<()>>, now: Instant) {
+        let Log { runtime, board, inbox, .. } = &*self.log;
+        match output {
+            Output::Gate(output) => self.observer.gate_passed(output),
+            Output::Status(status) => {
+                board.gauges.term.store(status.term, Relaxed);
+                *board.status_since.lock() = now;
+                board.status.send_replace(status);
+            }
+            Output::Hasten { last_sent, deadline } => {
+                inbox.pending.lock().hasten(last_sent, deadline)
+            }
+            Output::Write(write) => {
+                let file = self.offered.take_if(|_| write.snapshot.is_some());
+                if let Some(snapshot) = &write.snapshot {
+                    info!(index = snapshot.index, "installing a snapshot from the leader");
+                }
+                let _stopping = self.to_log.send(LogJob::Write(write, file));
+            }
+            Output::Send(message) if message.r#type() == MessageType::MsgSnap => {
+                runtime.spawn_at_home(
+                    snapshots::send(message, self.links.clone(), self.log.clone()).boxed(),
+                );
+            }
+            Output::Send(message) => self.links.send(message),
+            Output::Apply(committed) => self.apply(ApplyJob::Committed(committed, now)),
+            Output::ReadIndex { index, since } => {
+                self.slow_log.note_reads(now - since, index, board)
+            }
+            Output::Admit(readers) => answer_readers(readers, &Ok(())),
+            Output::AdmitAfterApply(readers) => self.apply(ApplyJob::Admit(readers)),
+            Output::TimeOut(readers) => time_out(readers),
+            Output::Members { membership, request_prefix } => {
+                inbox.ids.set_prefix(request_prefix);
+                let members: Vec<_> = membership.members().cloned().collect();
+                self.links.set_members(&members, &membership.removed().collect::<Vec<_>>());
+            }
+            Output::Resigning(resignation) => {
+                info!(to = format!("{:x}", resignation.to), "handing over leadership");
+                self.observer.resigning(resignation);
+            }
+            Output::DiskIsStalled(is_stalled) => {
+                board.gauges.disk_is_stalled.store(is_stalled, Relaxed)
+            }
+            Output::MessageRefused { from, reason } => {
+                if self.refusals.admit(from).is_some() {
+                    warn!(member = format!("{from:x}"), %reason, "refused a peer's raft message");
+                }
+            }
+            Output::SnapshotUnwanted(state) => {
+                let unwanted = (state, self.offered.take());
+                runtime.spawn_blocking(Box::new(|| drop(unwanted)));
+            }
+            Output::Awaiting(member) => _ = board.awaiting.send_replace(member),
+            Output::Halt(reason) => board.halt(reason),
+        }
     }
+
+    fn apply(&self, job: ApplyJob) {
+        let _stopping = self.to_applier.send(job);
+    }
+}
+
+fn time_out(readers: Vec<Reader>) {
+    metrics::READ_INDEXES_FAILED.inc_by(readers.len() as u64);
+    answer_readers(readers, &Err(error::TIMEOUT));
 }

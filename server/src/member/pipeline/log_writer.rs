@@ -3,16 +3,19 @@
 use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::mpsc::Receiver;
+use std::task::{Context, Poll};
+use std::time::Instant;
 
 use prost::Message;
 use quorate_proto::raftpb;
 use quorate_wal::Wal;
+use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::{error, info};
 
-use super::{DISK_FULL_RETRY, Pipeline};
+use super::{DISK_FULL_RETRY, Log};
 use crate::consensus::LogWrite;
 use crate::disk::IncomingSnapshot;
+use crate::runtime::{Next, Stage};
 use crate::{background, metrics};
 
 /// One write to the file holds about this much at most.
@@ -24,84 +27,117 @@ pub(super) enum LogJob {
     Checkpointed(u64),
 }
 
+#[derive(Clone, Copy)]
+enum Phase {
+    Gather,
+    /// With the number of the last write that must be synced.
+    Write(Option<u64>),
+    Report(u64),
+}
+
 pub(super) struct LogWriter {
     wal: Wal,
     keep_segments: usize,
-    pipeline: Arc<Pipeline>,
+    jobs: UnboundedReceiver<LogJob>,
+    phase: Phase,
+    /// While the disk is full.
+    retry_at: Option<Instant>,
+    log: Arc<Log>,
+}
+
+impl Stage for LogWriter {
+    fn step(&mut self, context: &mut Context, now: Instant) -> Next {
+        let next = match self.phase {
+            Phase::Gather => self.gather(context),
+            Phase::Write(to_report) => self.write(to_report, now),
+            Phase::Report(number) => {
+                self.log.board.gauges.persisted.store(number, Release);
+                self.log.inbox.wake_driver.notify_one();
+                background::note_write();
+                self.phase = Phase::Gather;
+                Ok(Next::Step)
+            }
+        };
+        next.unwrap_or_else(|error| {
+            self.log.board.fail(error);
+            Next::End
+        })
+    }
 }
 
 impl LogWriter {
-    pub(super) fn new(wal: Wal, keep_segments: usize, pipeline: Arc<Pipeline>) -> Self {
-        Self { wal, keep_segments, pipeline }
+    pub(super) fn new(
+        wal: Wal,
+        keep_segments: usize,
+        jobs: UnboundedReceiver<LogJob>,
+        log: Arc<Log>,
+    ) -> Self {
+        Self { wal, keep_segments, jobs, phase: Phase::Gather, retry_at: None, log }
     }
 
-    pub(super) fn run(mut self, jobs: &Receiver<LogJob>) {
-        while let Ok(first) = jobs.recv() {
-            if let Err(error) = self.write_group([first].into_iter().chain(jobs.try_iter())) {
-                return self.pipeline.fail(error);
-            }
+    fn gather(&mut self, context: &mut Context) -> Result<Next, Box<dyn Error>> {
+        let Poll::Ready(mut next) = self.jobs.poll_recv(context) else {
+            return Ok(Next::Wait(None));
+        };
+        if next.is_none() {
+            return Ok(Next::End);
         }
-    }
-
-    fn write_group(&mut self, jobs: impl Iterator<Item = LogJob>) -> Result<(), Box<dyn Error>> {
         let mut to_report = None;
-        for job in jobs {
+        while let Some(job) = next {
             match job {
                 LogJob::Checkpointed(index) => self.wal.purge(index, self.keep_segments)?,
                 LogJob::Write(write, received) => {
                     if let Some((file, snapshot)) = received.map(|boxed| *boxed) {
                         file.accept(&snapshot)?;
                     }
-                    append_write(&mut self.wal, &write);
+                    self.append(&write);
                     to_report = write.must_sync.then_some(write.number).or(to_report);
                 }
             }
-            if self.wal.buffered_bytes() >= GROUP_BYTES {
-                break;
-            }
+            let has_room = self.wal.buffered_bytes() < GROUP_BYTES;
+            next = has_room.then(|| self.jobs.try_recv().ok()).flatten();
         }
-        let Some(number) = to_report else { return Ok(self.until_there_is_room(Wal::flush)?) };
-        let timer = metrics::WAL_FSYNC_SECONDS.start_timer();
-        self.until_there_is_room(Wal::sync)?;
-        let micros = timer.stop_and_record() * 1e6;
-        self.pipeline.gauges.last_fsync_micros.store(micros as u64, Relaxed);
-        self.pipeline.gauges.persisted.store(number, Release);
-        self.pipeline.wake_driver.notify_one();
-        background::note_write();
+        self.phase = Phase::Write(to_report);
+        Ok(Next::Step)
+    }
+
+    /// The hard state goes last, so that its commit index never names an entry that was torn off.
+    fn append(&mut self, write: &LogWrite) {
+        if let Some(at) = &write.snapshot {
+            self.wal.append_snapshot_marker(at.index, at.term, &at.conf_state.encode_to_vec());
+        }
+        for entry in &write.entries {
+            self.wal.append_entry(entry.index, entry.term, entry.r#type, entry.data());
+        }
+        let raftpb::HardState { term, vote, commit } = write.hard_state;
+        self.wal.append_hard_state(term, vote, commit);
+    }
+
+    fn write(&mut self, to_report: Option<u64>, now: Instant) -> Result<Next, Box<dyn Error>> {
+        if self.retry_at.is_some_and(|due| now < due) {
+            return Ok(Next::Wait(self.retry_at));
+        }
+        match if to_report.is_some() { self.sync(now) } else { self.wal.flush() } {
+            Err(error) if error.is_out_of_space() => {
+                if self.retry_at.replace(now + DISK_FULL_RETRY).is_none() {
+                    error!(%error, "this member acknowledges no writes until there is room");
+                }
+                return Ok(Next::Wait(self.retry_at));
+            }
+            written => written?,
+        }
+        if self.retry_at.take().is_some() {
+            info!("the disk has room again");
+        }
+        self.phase = to_report.map_or(Phase::Gather, Phase::Report);
+        Ok(Next::Step)
+    }
+
+    fn sync(&mut self, began: Instant) -> Result<(), quorate_wal::Error> {
+        self.wal.sync()?;
+        let took = self.log.runtime.since(began);
+        metrics::WAL_FSYNC_SECONDS.observe(took.as_secs_f64());
+        self.log.board.gauges.last_fsync_micros.store(took.as_micros() as u64, Relaxed);
         Ok(())
     }
-
-    fn until_there_is_room(
-        &mut self,
-        write: fn(&mut Wal) -> Result<(), quorate_wal::Error>,
-    ) -> Result<(), quorate_wal::Error> {
-        let mut was_full = false;
-        loop {
-            match write(&mut self.wal) {
-                Err(error) if error.is_out_of_space() => {
-                    if !std::mem::replace(&mut was_full, true) {
-                        error!(%error, "this member acknowledges no writes until there is room");
-                    }
-                    std::thread::sleep(DISK_FULL_RETRY);
-                }
-                Ok(()) if was_full => {
-                    info!("the disk has room again");
-                    return Ok(());
-                }
-                done => return done,
-            }
-        }
-    }
-}
-
-/// The hard state goes last, so that its commit index never names an entry that was torn off.
-pub(crate) fn append_write(wal: &mut Wal, write: &LogWrite) {
-    if let Some(at) = &write.snapshot {
-        wal.append_snapshot_marker(at.index, at.term, &at.conf_state.encode_to_vec());
-    }
-    for entry in &write.entries {
-        wal.append_entry(entry.index, entry.term, entry.r#type, entry.data());
-    }
-    let raftpb::HardState { term, vote, commit } = write.hard_state;
-    wal.append_hard_state(term, vote, commit);
 }

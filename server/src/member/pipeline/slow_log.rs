@@ -5,40 +5,40 @@ use std::time::{Duration, Instant};
 
 use tracing::warn;
 
-use super::Pipeline;
-use super::waiter::Waiter;
+use super::board::Board;
+use super::inbox::Writer;
+use crate::log_limiter::LogLimiter;
+use crate::replica::applier::Batch;
 
-/// When a batch of entries passed each stage.
-pub(super) struct Timeline {
-    pub committed: Instant,
-    pub apply_began: Instant,
-    pub applied: Instant,
+pub(super) struct SlowLog {
+    threshold: Duration,
+    lines: LogLimiter,
 }
 
-impl Pipeline {
-    /// `oldest` is the first of a batch to have been proposed.
-    pub(super) fn log_if_slow_write<T>(&self, oldest: &Waiter<T>, timeline: &Timeline) {
-        let Timeline { committed, apply_began, applied } = *timeline;
-        let proposed = oldest.began;
-        if applied - proposed > self.slow_request && self.slow_lines.admit("write").is_some() {
+impl SlowLog {
+    pub(super) fn new(threshold: Duration) -> Self {
+        Self { threshold, lines: LogLimiter::default() }
+    }
+
+    pub(super) fn note_writes(&self, batch: &Batch<Writer>, board: &Board, applied: Instant) {
+        let Some(proposed) = batch.answers.first().map(|(oldest, _)| oldest.began) else { return };
+        if applied - proposed > self.threshold && self.lines.admit("write").is_some() {
             warn!(
                 took = ?(applied - proposed),
-                until_committed = ?(committed - proposed),
-                waiting_for_apply = ?(apply_began - committed),
-                applying = ?(applied - apply_began),
-                last_local_fsync = ?Duration::from_micros(self.gauges.last_fsync_micros.load(Relaxed)),
+                until_committed = ?(batch.committed - proposed),
+                waiting_for_apply = ?(batch.began - batch.committed),
+                applying = ?(applied - batch.began),
+                last_local_fsync = ?Duration::from_micros(board.gauges.last_fsync_micros.load(Relaxed)),
                 "a write was slow; committing takes a leader, and an fsync on a majority"
             );
         }
     }
 
-    pub(super) fn log_if_slow_read(&self, oldest: &Waiter<()>, index: u64, now: Instant) {
-        let took = now - oldest.began;
-        if took > self.slow_request && self.slow_lines.admit("read").is_some() {
-            let entries_to_apply = index.saturating_sub(self.gauges.applied_index.load(Relaxed));
+    pub(super) fn note_reads(&self, took: Duration, index: u64, board: &Board) {
+        if took > self.threshold && self.lines.admit("read").is_some() {
             warn!(
                 waiting_for_read_index = ?took,
-                entries_to_apply,
+                entries_to_apply = index.saturating_sub(board.applied_index()),
                 "a read was slow; its index takes a leader, and an answer from a majority"
             );
         }

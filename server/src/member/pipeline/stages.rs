@@ -1,90 +1,128 @@
-//! Starting and stopping the pipeline's threads.
+//! Starting and stopping the stages.
 
-use std::sync::{Arc, mpsc as thread_mpsc};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
-use quorate_proto::{THREAD_STACK_BYTES, raftpb};
-use tokio::runtime::Handle;
-use tokio::sync::mpsc;
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use quorate_proto::raftpb;
+use tokio::sync::{mpsc, oneshot};
+use tracing::info;
 
-use super::applier::Applier;
+use super::applier::ApplyStage;
 use super::checkpointer::Checkpointer;
-use super::driver::{Driver, Links};
+use super::driver::{RaftTask, Sinks, Sources};
+use super::inbox::Command;
+use super::log::Commands;
 use super::log_writer::LogWriter;
-use super::{ApplyObserver, Command, Commands, Pipeline};
+use super::slow_log::SlowLog;
+use super::{Log, Observer};
 use crate::bootstrap::stored::Stored;
-use crate::consensus::{self, Consensus, Gate, Recovered};
-use crate::net::{BoxError, Workers};
-use crate::peer::{PeerEvent, Transport};
+use crate::consensus::{self, Consensus, Recovered};
+use crate::net::BoxError;
+use crate::peer::{Links, PeerEvent};
+use crate::replica::applier::Applier;
+use crate::replica::driver::Driver;
+use crate::replica::gate::LogGate;
+use crate::runtime::{Priority, Runtime, Stage};
 
 pub(in crate::member) struct StageSettings {
     pub consensus: consensus::Settings,
+    pub gate: LogGate,
     pub keep_wal_segments: usize,
     pub slow_apply: Duration,
+    pub slow_request: Duration,
 }
 
 pub(in crate::member) struct Stages {
-    pipeline: Arc<Pipeline>,
-    threads: Vec<JoinHandle<()>>,
-    _raft_thread: Workers,
+    log: Arc<Log>,
+    ends: Vec<oneshot::Receiver<()>>,
 }
 
 impl Stages {
-    /// Replays what the WAL holds beyond the checkpoint, then runs consensus on `raft_thread`.
+    /// Replays what the WAL holds beyond the checkpoint, then runs consensus at the home of `raft`.
     pub(in crate::member) fn start(
-        raft_thread: Workers,
+        raft: &Runtime,
         settings: StageSettings,
         stored: Stored,
-        (pipeline, commands): (Arc<Pipeline>, Commands),
-        (transport, events): (Transport, mpsc::Receiver<PeerEvent>),
-        observer: Arc<dyn ApplyObserver>,
-        gate: Box<dyn Gate + Send>,
+        (log, commands): (Arc<Log>, Commands),
+        (links, events): (Arc<dyn Links>, mpsc::Receiver<PeerEvent>),
+        observer: Arc<dyn Observer>,
     ) -> Result<Self, BoxError> {
         let Stored { dir, wal, store, state, hard_state, entries, .. } = stored;
+        let Log { runtime, board, .. } = &*log;
         // Consensus bounds what these carry: it stops taking entries while too many are unapplied.
-        let (to_log, log_jobs) = thread_mpsc::channel();
-        let (to_applier, apply_jobs) = thread_mpsc::channel();
+        let (to_log, log_jobs) = mpsc::unbounded_channel();
+        let (to_applier, apply_jobs) = mpsc::unbounded_channel();
 
         let (checkpointer, checkpoints) =
-            Checkpointer::new(dir.clone(), store, to_log.clone(), pipeline.clone());
+            Checkpointer::new(dir, store, to_log.clone(), board.clone());
         let unapplied = state.view().applied_index() + 1..=hard_state.commit;
-        let mut applier =
-            Applier::new(state, checkpoints, settings.slow_apply, pipeline.clone(), observer);
-        let replayed: Vec<_> =
-            entries.iter().filter(|entry| unapplied.contains(&entry.index)).cloned().collect();
-        applier.apply(&replayed, Instant::now())?;
-
-        let view = applier.view();
-        let applied = raftpb::SnapshotMetadata {
-            conf_state: view.membership().conf_state(),
-            index: view.applied_index(),
-            term: view.applied_term(),
+        let mut apply = ApplyStage {
+            applier: Applier::new(state, runtime.now()),
+            outputs: Default::default(),
+            jobs: apply_jobs,
+            checkpoints,
+            log: log.clone(),
+            observer: observer.clone(),
+            slow_log: SlowLog::new(settings.slow_request),
+            slow_apply: settings.slow_apply,
+            has_trimmed: false,
         };
-        let recovered = Recovered { hard_state, applied, entries };
-        let consensus = Consensus::new(settings.consensus.clone(), recovered, Instant::now())?;
-        let links = Links { gate, transport, to_log, to_applier, chores: Handle::current() };
-        let driver = Driver::new(consensus, settings.consensus, links, pipeline.clone());
-        let log_writer = LogWriter::new(wal, settings.keep_wal_segments, pipeline.clone());
-        let threads = vec![
-            spawn("wal", move || log_writer.run(&log_jobs))?,
-            spawn("apply", move || applier.run(&apply_jobs))?,
-            spawn("checkpoint", move || checkpointer.run())?,
+        apply
+            .replay(entries.iter().filter(|it| unapplied.contains(&it.index)).cloned().collect())?;
+
+        let (view, tick, now) = (apply.view(), settings.consensus.tick, runtime.now());
+        let (index, term) = (view.applied_index(), view.applied_term());
+        let applied =
+            raftpb::SnapshotMetadata { conf_state: view.membership().conf_state(), index, term };
+        let consensus =
+            Consensus::new(settings.consensus, Recovered { hard_state, applied, entries }, now)?;
+        let sources =
+            Sources { membership: board.membership_changes(), commands: commands.0, events };
+        let sinks = Sinks {
+            log: log.clone(),
+            observer,
+            links,
+            to_log,
+            to_applier,
+            slow_log: SlowLog::new(settings.slow_request),
+            refusals: Default::default(),
+            offered: None,
+        };
+        let spawn = |name, priority, stage: Box<dyn Stage>| {
+            let (ended, end) = oneshot::channel();
+            runtime.spawn_stage(name, priority, stage, ended).map(|()| end)
+        };
+        let log_writer = LogWriter::new(wal, settings.keep_wal_segments, log_jobs, log.clone());
+        let ends = vec![
+            spawn("wal", Priority::Normal, Box::new(log_writer))?,
+            spawn("apply", Priority::Normal, Box::new(apply))?,
+            spawn("checkpoint", Priority::Background, Box::new(checkpointer))?,
         ];
-        driver.start(raft_thread.next(), commands.0, events);
-        Ok(Self { pipeline, threads, _raft_thread: raft_thread })
+        let task = RaftTask::new(Driver::new(consensus, settings.gate, index, now), sources, sinks);
+        raft.spawn_at_home(task.run(tick).boxed());
+        Ok(Self { log, ends })
+    }
+
+    /// A removed member that leaves a single voter behind stays until that one knows.
+    pub(in crate::member) async fn wait_for_release(&self, patience: Duration) {
+        let mut awaiting = self.log.board.awaiting.subscribe();
+        let released = awaiting.wait_for(Option::is_none).map(drop);
+        if self.log.runtime.timeout(patience, released).await.is_ok() {
+            return;
+        }
+        let member = awaiting.borrow().map(|id| format!("{id:x}"));
+        info!(
+            member,
+            "staying until the last voter has learnt of the removal; a signal ends the wait"
+        );
+        let _ = awaiting.wait_for(Option::is_none).await;
     }
 
     /// Each stage ends when those that feed it have, after finishing what it holds.
     pub(in crate::member) async fn stop(self, patience: Duration) {
-        let _already_stopped = self.pipeline.send(Command::Stop).await;
-        let deadline = Instant::now() + patience;
-        while !self.threads.iter().all(JoinHandle::is_finished) && Instant::now() < deadline {
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
+        let _already_stopped = self.log.send(Command::Stop).await;
+        let _stalled = self.log.runtime.timeout(patience, join_all(self.ends)).await;
     }
-}
-
-fn spawn(name: &str, run: impl FnOnce() + Send + 'static) -> std::io::Result<JoinHandle<()>> {
-    std::thread::Builder::new().name(name.into()).stack_size(THREAD_STACK_BYTES).spawn(run)
 }

@@ -1,50 +1,42 @@
-//! One `Matcher` for each runtime, and the task that shows it new views.
+//! One `Matcher` for each client thread, and the task that shows it new views.
 
-use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::thread::{self, ThreadId};
 
+use futures_util::FutureExt;
+use futures_util::future::{AbortHandle, abortable};
 use parking_lot::Mutex;
-use tokio::task::{AbortHandle, yield_now};
-use tokio::time::{Instant, sleep_until};
+use tokio::task::yield_now;
 
-use super::matcher::Matcher;
-use crate::member::views::HistoryPin;
-use crate::member::{Member, ViewChanges};
+use crate::member::pipeline::{Board, HistoryPin, ViewChanges};
+use crate::replica::watch::{Matcher, Pace};
+use crate::runtime::Runtime;
 
-/// The time set aside for one reply, a few times what it costs to send.
-const TIME_PER_REPLY: Duration = Duration::from_micros(100);
-
-/// How far replies may run ahead of that rate before events are held back.
-const BURST: Duration = Duration::from_millis(50);
-
-const LONGEST_HOLD: Duration = Duration::from_millis(50);
-
-thread_local! {
-    static HUB: RefCell<Weak<Hub>> = const { RefCell::new(Weak::new()) };
-}
+#[derive(Default)]
+pub(super) struct Hubs(Mutex<HashMap<ThreadId, Weak<Hub>>>);
 
 /// It lives, and its task runs, only while a stream uses it.
 pub(super) struct Hub {
     /// Only one thread uses it. The lock is there because streams must be `Send`.
     pub matcher: Arc<Mutex<Matcher>>,
-    member: Weak<Member>,
     task: AbortHandle,
 }
 
-impl Hub {
-    pub(super) async fn of_this_thread(member: &Arc<Member>) -> Arc<Self> {
-        let (changes, pin) = (member.views.subscribe(), member.views.pin_history());
-        let view = member.views.current().await;
-        let member = Arc::downgrade(member);
-        HUB.with_borrow_mut(|known| {
-            known.upgrade().filter(|hub| hub.member.ptr_eq(&member)).unwrap_or_else(|| {
-                let matcher = Arc::new(Mutex::new(Matcher::new(view)));
-                let task = tokio::spawn(follow(matcher.clone(), changes, pin)).abort_handle();
-                let hub = Arc::new(Self { matcher, member, task });
-                *known = Arc::downgrade(&hub);
-                hub
-            })
+impl Hubs {
+    pub(super) async fn of_this_thread(&self, runtime: &Runtime, board: &Board) -> Arc<Hub> {
+        let (changes, pin) = (board.views.subscribe(), board.views.pin_history());
+        let view = board.views.current().await;
+        let mut hubs = self.0.lock();
+        let known = hubs.entry(thread::current().id()).or_default();
+        known.upgrade().unwrap_or_else(|| {
+            let matcher = Arc::new(Mutex::new(Matcher::new(view)));
+            let (following, task) =
+                abortable(follow(runtime.clone(), matcher.clone(), changes, pin));
+            runtime.spawn(following.map(drop).boxed());
+            let hub = Arc::new(Hub { matcher, task });
+            *known = Arc::downgrade(&hub);
+            hub
         })
     }
 }
@@ -57,20 +49,21 @@ impl Drop for Hub {
 
 /// The pin keeps a compaction from taking events that have not been matched, which would leave no
 /// way to tell the watchers that missed one from those that did not.
-pub(super) async fn follow(
+async fn follow(
+    runtime: Runtime,
     matcher: Arc<Mutex<Matcher>>,
     mut changes: ViewChanges,
     pin: HistoryPin,
 ) {
-    let mut pace = Pace { busy_until: Instant::now() };
+    let mut pace = Pace { busy_until: runtime.now() };
     loop {
         pin.move_to(matcher.lock().horizon() + 1);
         let view = changes.changed().await;
         matcher.lock().show(view);
         while matcher.lock().is_behind() {
             let fan_out = matcher.lock().advance();
-            match pace.hold_until(fan_out, Instant::now()) {
-                Some(deadline) => sleep_until(deadline).await,
+            match pace.hold_until(fan_out, runtime.now()) {
+                Some(deadline) => runtime.sleep_until(deadline).await,
                 // The streams that it woke go first.
                 None => yield_now().await,
             }
@@ -78,16 +71,39 @@ pub(super) async fn follow(
     }
 }
 
-/// A reply costs far more than an event in it. So when many watchers share a busy range, events
-/// are held back for a moment and go out together. A lone write is never held.
-pub(super) struct Pace {
-    pub busy_until: Instant,
-}
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use quorate_harness::eventually;
+    use quorate_proto::etcdserverpb::internal_raft_request::Operation;
+    use quorate_proto::etcdserverpb::{InternalRaftRequest, PutRequest};
+    use quorate_proto::raftpb::Entry;
 
-impl Pace {
-    pub(super) fn hold_until(&mut self, fan_out: usize, now: Instant) -> Option<Instant> {
-        let cost = TIME_PER_REPLY.saturating_mul(fan_out.try_into().unwrap_or(u32::MAX));
-        self.busy_until = self.busy_until.max(now) + cost.min(LONGEST_HOLD);
-        (fan_out > 0 && self.busy_until > now + BURST).then(|| self.busy_until - BURST)
+    use super::*;
+    use crate::state::{LocalRules, State};
+
+    #[tokio::test]
+    async fn history_is_pinned_until_it_has_been_matched() {
+        let (runtime, mut state) = (Runtime::current(), State::new(LocalRules::default()));
+        let board = Board::new(1, 1, state.view(), runtime.now());
+        let hub = Hubs::default().of_this_thread(&runtime, &board).await;
+        for index in [1, 2] {
+            let operation =
+                Some(Operation::Put(PutRequest { key: "k".into(), ..Default::default() }));
+            let data = Some(
+                InternalRaftRequest { operation, ..Default::default() }.encode_to_vec().into(),
+            );
+            state.apply(&Entry { index, data, ..Entry::default() }, |_| false).unwrap().unwrap();
+        }
+        let (views, last) = (&board.views, state.view().revision());
+        yield_now().await;
+        assert!(views.is_pinned_before(last));
+
+        views.publish(state.view().clone());
+        eventually("a match", async || !views.is_pinned_before(last)).await;
+        assert_eq!(hub.matcher.lock().horizon(), last);
+
+        drop(hub);
+        eventually("the end of the pin", async || !views.is_pinned_before(i64::MAX)).await;
     }
 }

@@ -2,6 +2,7 @@
 
 mod calls;
 mod raft;
+mod reply;
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -10,23 +11,22 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use http::header::{ALLOW, CONTENT_TYPE};
-use http::{HeaderValue, Method, StatusCode};
+use http::{Method, StatusCode};
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use quorate_proto::RpcError;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
 use super::local::Local;
-use super::post::Probe;
 use super::stream_queue::StreamKind;
-use super::{PeerHost, Transport, path, refusal};
+use super::{PeerHost, Transport, path};
 use crate::net::{self, Body, ConnectionInfo, Stream};
+pub(crate) use calls::{Calls, Unread};
+use reply::Rejection;
 
 /// For a request's head, which also ends idle connections, and again for its body.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -71,43 +71,34 @@ struct Connection {
     hang_up: CancellationToken,
 }
 
+/// Raft's own. All others are `Calls`.
 enum Route<'path> {
     Message,
     Snapshot,
-    Probe,
     Stream(StreamKind, &'path str),
-    Members,
-    Promote(&'path str),
-    HashKv,
-    Version,
-    RenewLease,
-    LeaseTimeToLive,
-    DowngradeEnabled,
-    Extension(&'path str),
 }
 
 impl<'path> Route<'path> {
     fn at(path: &'path str) -> Option<(Method, Self)> {
-        let under = |prefix| path.strip_prefix(prefix);
         Some(match path {
             path::MESSAGE => (Method::POST, Self::Message),
             path::SNAPSHOT => (Method::POST, Self::Snapshot),
-            path::PROBE => (Method::GET, Self::Probe),
-            path::MEMBERS => (Method::GET, Self::Members),
-            path::HASH_KV => (Method::GET, Self::HashKv),
-            path::VERSION => (Method::GET, Self::Version),
-            path::RENEW_LEASE => (Method::POST, Self::RenewLease),
-            path::LEASE_TIME_TO_LIVE => (Method::POST, Self::LeaseTimeToLive),
-            path::DOWNGRADE_ENABLED => (Method::GET, Self::DowngradeEnabled),
-            _ if let Some(id) = under(path::MESSAGE_STREAM) => {
+            _ if let Some(id) = path.strip_prefix(path::MESSAGE_STREAM) => {
                 (Method::GET, Self::Stream(StreamKind::Message, id))
             }
-            _ if let Some(id) = under(path::APPEND_STREAM) => {
-                (Method::GET, Self::Stream(StreamKind::Append, id))
-            }
-            _ if let Some(id) = under(path::PROMOTE) => (Method::POST, Self::Promote(id)),
-            _ => (Method::POST, Self::Extension(under(path::EXTENSION)?)),
+            _ => (
+                Method::GET,
+                Self::Stream(StreamKind::Append, path.strip_prefix(path::APPEND_STREAM)?),
+            ),
         })
+    }
+}
+
+impl Unread for Incoming {
+    async fn read(self, max_bytes: usize) -> Result<Bytes, String> {
+        let body = timeout(REQUEST_TIMEOUT, net::read_limited(self, max_bytes)).await;
+        body.map_err(|_| "the request's body did not arrive in time")?
+            .map_err(|cause| cause.to_string())
     }
 }
 
@@ -130,52 +121,29 @@ impl Connection {
     }
 
     async fn respond(&self, request: Request) -> Response {
-        let uri = request.uri().clone();
-        let notice = self.transport.local.handshake.notice_for(request.headers());
+        let (uri, asked) = (request.uri().clone(), request.headers().clone());
+        let handshake = &self.transport.local.handshake;
         let mut response = match Route::at(uri.path()) {
-            Some((method, route)) if method == request.method() => {
-                self.handle(route, request).await.unwrap_or_else(Rejection::into_response)
+            Some((method, route)) => {
+                let handled = self.handle(&method, route, request).await;
+                handled.unwrap_or_else(|rejection| rejection.into_answer().map(net::full))
             }
-            Some((method, _)) => {
-                let rejection =
-                    Rejection::new(StatusCode::METHOD_NOT_ALLOWED, "Method Not Allowed");
-                let mut response = rejection.into_response();
-                response.headers_mut().extend(method.as_str().parse().map(|name| (ALLOW, name)));
-                response
+            None => {
+                let log_refusal = &|cause: &dyn Display| self.log_refusal(None, cause);
+                let calls = Calls { handshake, host: &*self.host, info: &self.info, log_refusal };
+                calls.answer(request).await.map(net::full)
             }
-            None => Rejection::no_route().into_response(),
         };
-        // etcd parses the version on any answer to a stream request, whatever its status.
-        response.headers_mut().extend(self.transport.local.handshake.reply_headers());
-        response.headers_mut().extend(notice);
+        response.headers_mut().extend(handshake.reply_headers(&asked));
         response
     }
 
-    async fn handle(&self, route: Route<'_>, request: Request) -> Handled {
-        // Raft's own routes check more.
-        if !matches!(route, Route::Message | Route::Snapshot | Route::Stream(..)) {
-            self.check_caller(&request)?;
-        }
+    async fn handle(&self, method: &Method, route: Route<'_>, request: Request) -> Handled {
+        Rejection::unless_method(method, request.method())?;
         match route {
             Route::Message => self.receive_message(request).await,
             Route::Snapshot => self.receive_snapshot(request).await,
-            Route::Probe => Ok(json(&Probe { ok: true, now: jiff::Timestamp::now().to_string() })),
             Route::Stream(kind, dialer) => self.open_stream(kind, dialer, request.headers()),
-            Route::Members => Ok(json(&self.host.members().await)),
-            Route::Promote(id) => self.promote(id, request).await,
-            Route::HashKv => self.hash_kv(request).await,
-            Route::Version => Ok(json(&self.host.versions().await?)),
-            Route::RenewLease => self.renew_lease(request).await,
-            Route::LeaseTimeToLive => self.lease_time_to_live(request).await,
-            Route::DowngradeEnabled => Ok(json(&self.host.downgrade_enabled().await?)),
-            Route::Extension(path) => self.extension(path, request).await,
-        }
-    }
-
-    async fn read_body(&self, request: Request, max_bytes: usize) -> Result<Bytes, Rejection> {
-        match timeout(REQUEST_TIMEOUT, net::read_limited(request.into_body(), max_bytes)).await {
-            Ok(body) => body.map_err(|cause| self.bad_request(None, cause)),
-            Err(_) => Err(self.bad_request(None, "the request's body did not arrive in time")),
         }
     }
 
@@ -192,42 +160,4 @@ impl Connection {
             warn!(peer, address, error = cause, "refused a request on the peer port");
         }
     }
-}
-
-struct Rejection {
-    status: StatusCode,
-    text: String,
-}
-
-impl Rejection {
-    fn new(status: StatusCode, text: impl Display) -> Self {
-        Self { status, text: format!("{text}\n") }
-    }
-
-    fn no_route() -> Self {
-        Self::new(StatusCode::NOT_FOUND, "404 page not found")
-    }
-
-    fn into_response(self) -> Response {
-        let mut response = content("text/plain; charset=utf-8", self.text.into());
-        *response.status_mut() = self.status;
-        response
-    }
-}
-
-impl From<RpcError> for Rejection {
-    fn from(error: RpcError) -> Self {
-        let (status, text) = refusal::to_http(&error);
-        Self::new(status, text)
-    }
-}
-
-fn content(kind: &'static str, body: Bytes) -> Response {
-    let mut response = Response::new(net::full(body));
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));
-    response
-}
-
-fn json(value: &impl serde::Serialize) -> Response {
-    content("application/json", serde_json::to_vec(value).expect("plain data serializes").into())
 }

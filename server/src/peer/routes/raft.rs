@@ -14,7 +14,7 @@ use hyper::body::Incoming;
 use quorate_proto::raftpb::Message;
 use tokio::time::timeout;
 
-use super::{Connection, Handled, Rejection, Request, Response};
+use super::{Connection, Handled, Rejection, Request, Response, Unread};
 use crate::peer::frames::{self, Frames, MAX_MESSAGE_BYTES};
 use crate::peer::handshake::{self, PEER_URLS, RAFT_TO, SERVER_FROM};
 use crate::peer::refusal::REMOVED_SENDER;
@@ -75,7 +75,8 @@ impl Connection {
 
     pub(super) async fn receive_message(&self, request: Request) -> Handled {
         let sender = self.identify(request.headers(), StatusCode::FORBIDDEN)?;
-        let body = self.read_body(request, MAX_MESSAGE_BYTES).await?;
+        let body = request.into_body().read(MAX_MESSAGE_BYTES).await;
+        let body = body.map_err(|cause| self.bad_request(None, cause))?;
         if let Some(peer) = self.transport.streaming_peer(sender) {
             peer.received_bytes.inc_by(body.len() as u64);
         }

@@ -79,7 +79,7 @@ fn snapshot_message() -> Message {
 async fn a_snapshot_arrives_whole_or_its_sender_learns_why_not() {
     let (one, two) = End::pair().await;
     let send = |pieces: Vec<io::Result<Bytes>>| {
-        one.transport.send_snapshot(snapshot_message(), stream::iter(pieces))
+        one.transport.send_snapshot(snapshot_message(), Box::pin(stream::iter(pieces)))
     };
     let file: Vec<u8> = (0..1_000_000u32).map(|n| (n % 251) as u8).collect();
     send(file.chunks(70_000).map(|it| Ok(Bytes::copy_from_slice(it))).collect()).await.unwrap();

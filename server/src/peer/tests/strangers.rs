@@ -56,7 +56,7 @@ async fn both_streams_open_with_a_heartbeat() {
 #[tokio::test]
 async fn only_a_removed_sender_gets_a_status_that_would_stop_it() {
     let mut end = receiver();
-    end.transport.set_version("3.5.33".parse().unwrap());
+    end.transport.handshake().set_version("3.5.33".parse().unwrap());
     let (stream, post, snapshot) =
         ("GET /raft/stream/message/1", "POST /raft", "POST /raft/snapshot");
     let (good, astray) = (append(1, 1), Message { to: 3, ..append(1, 1) });

@@ -47,7 +47,7 @@ async fn other_routes_do_not_need_the_raft_thread() {
     let [one, two] = pair_on(&raft, &chores).await;
 
     let _stalled = stall(raft.next());
-    let peers = PeerClient::of_member(&one.transport);
+    let peers = one.transport.client();
     assert_eq!(in_time("a renewal", peers.renew_lease(&two.url, 7)).await.unwrap(), 60);
     assert_eq!(in_time("the members", peers.members(&two.url)).await.unwrap().0, CLUSTER);
 }

@@ -1,0 +1,220 @@
+//! The replicated log, as the rest of the member uses it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use prost::Message;
+use quorate_proto::etcdserverpb::InternalRaftRequest;
+use quorate_proto::etcdserverpb::internal_raft_request::Operation;
+use quorate_proto::raftpb::{Entry, EntryType};
+use quorate_proto::{RpcError, error};
+use tokio::sync::mpsc;
+
+use super::answers::AnswerTo;
+use super::board::Board;
+use super::inbox::{Command, Inbox};
+use super::request_ids::RequestIds;
+use super::waiting_reads::WaitingReads;
+use crate::consensus::Proposal;
+use crate::replica::waiter::Waiter;
+use crate::runtime::Runtime;
+use crate::service::{Room, RpcResult};
+use crate::state::Outcome;
+use crate::state::auth::Identity;
+
+const COMMAND_SLOTS: usize = 1024;
+
+/// What a proposal costs beyond its entry: its request, task and stream.
+const OVERHEAD_BYTES: usize = 2048;
+
+/// The driver's end of the command queue.
+pub(in crate::member) struct Commands(pub(super) mpsc::Receiver<Command>);
+
+pub(in crate::member) struct Log {
+    pub(super) runtime: Runtime,
+    pub(super) board: Arc<Board>,
+    pub(super) inbox: Inbox,
+    commands: mpsc::Sender<Command>,
+    request_timeout: Duration,
+    max_request_bytes: usize,
+}
+
+impl Log {
+    pub(in crate::member) fn new(
+        runtime: Runtime,
+        board: Arc<Board>,
+        request_timeout: Duration,
+        max_request_bytes: usize,
+    ) -> (Arc<Self>, Commands) {
+        let (commands, receiver) = mpsc::channel(COMMAND_SLOTS);
+        let inbox = Inbox::new(RequestIds::new(board.id, runtime.random()));
+        let log = Self { runtime, board, inbox, commands, request_timeout, max_request_bytes };
+        (log.into(), Commands(receiver))
+    }
+
+    pub(in crate::member) fn next_request_id(&self) -> u64 {
+        self.inbox.ids.next()
+    }
+
+    /// Waits until this member has applied it. After a timeout it may still take effect.
+    pub(in crate::member) async fn propose(
+        &self,
+        operation: Operation,
+        who: &Identity,
+    ) -> RpcResult<Outcome> {
+        let (id, payload) = self.encode(operation, who);
+        if payload.len() > self.max_request_bytes {
+            return Err(error::REQUEST_TOO_LARGE);
+        }
+        self.submit(id, EntryType::EntryNormal, payload, None).await
+    }
+
+    /// With every permission. A leader's decision names its term, and is void in any other.
+    pub(in crate::member) async fn propose_own(
+        &self,
+        only_in_term: Option<u64>,
+        operation: Operation,
+    ) -> RpcResult<Outcome> {
+        let (id, payload) = self.encode_own(operation);
+        self.submit(id, EntryType::EntryNormal, payload, only_in_term).await
+    }
+
+    /// Like `propose_own`, but it is queued by the time that this returns: it would go stale while
+    /// it waited for room. The caller bounds how many there are.
+    pub(in crate::member) fn propose_at_once(
+        &self,
+        term: u64,
+        operation: Operation,
+    ) -> impl Future<Output = RpcResult<Outcome>> {
+        let (id, payload) = self.encode_own(operation);
+        self.enqueue(
+            id,
+            entry(EntryType::EntryNormal, payload),
+            Some(term),
+            self.runtime.now(),
+            None,
+        )
+    }
+
+    /// For the leader to log without a proposal.
+    pub(in crate::member) fn own_entry(&self, operation: Operation) -> Entry {
+        entry(EntryType::EntryNormal, self.encode_own(operation).1)
+    }
+
+    fn encode_own(&self, operation: Operation) -> (u64, Vec<u8>) {
+        self.encode(operation, &Identity::root(&self.board.auth()))
+    }
+
+    /// A new request ID, and the payload of an entry that carries it.
+    fn encode(&self, operation: Operation, who: &Identity) -> (u64, Vec<u8>) {
+        let id = self.next_request_id();
+        let header = Some(who.header(id));
+        (id, InternalRaftRequest { header, id: 0, operation: Some(operation) }.encode_to_vec())
+    }
+
+    /// Like `propose`, for a payload that already carries `id`.
+    pub(in crate::member) async fn submit(
+        &self,
+        id: u64,
+        kind: EntryType,
+        payload: Vec<u8>,
+        only_in_term: Option<u64>,
+    ) -> RpcResult<Outcome> {
+        let (now, bytes) = (self.runtime.now(), payload.len() + OVERHEAD_BYTES);
+        let room = self.inbox.budget.reserve(bytes, now + self.request_timeout).await?;
+        self.enqueue(id, entry(kind, payload), only_in_term, now, Some(room)).await
+    }
+
+    fn enqueue(
+        &self,
+        id: u64,
+        entry: Entry,
+        only_in_term: Option<u64>,
+        began: Instant,
+        room: Option<Room>,
+    ) -> impl Future<Output = RpcResult<Outcome>> {
+        let (deadline, (caller, outcome)) =
+            (began + self.request_timeout, AnswerTo::this_task(room));
+        self.inbox.pending.lock().insert(id, Waiter { caller, began, deadline });
+        let mut proposals = self.inbox.proposals.lock();
+        proposals.push((id, Proposal { entry, expires: deadline, only_in_term }));
+        if proposals.len() == 1 {
+            self.wake_driver_after_this_turn();
+        }
+        async { if self.commands.is_closed() { Err(error::STOPPED) } else { outcome.await } }
+    }
+
+    /// The other requests that this thread has already read then share the wake-up and the batch.
+    fn wake_driver_after_this_turn(&self) {
+        let wake_driver = self.inbox.wake_driver.clone();
+        self.runtime.spawn(async move { wake_driver.notify_one() }.boxed());
+    }
+
+    /// The leader has dropped this proposal. False if nobody here waits for it.
+    pub(in crate::member) fn refuse(&self, id: u64, refusal: RpcError) -> bool {
+        self.inbox.take_writer(id).map(|writer| writer.caller.answer(Err(refusal))).is_some()
+    }
+
+    /// The applied index. Consensus is polled again once that, or the retained size, has moved.
+    pub(in crate::member) fn poll_after_apply(&self) -> u64 {
+        self.inbox.driver_awaits_apply.store(true, SeqCst);
+        self.board.gauges.applied_index.load(SeqCst)
+    }
+
+    /// Waits until this member has applied every write acknowledged anywhere before the call.
+    pub(in crate::member) async fn linearize(&self) -> RpcResult<()> {
+        self.wait_in(&self.inbox.reads).await
+    }
+
+    /// The same, where what this member has applied by the end of `patience` must do.
+    pub(in crate::member) async fn catch_up_within(&self, patience: Duration) {
+        let _best_effort = self.runtime.timeout(patience, self.linearize()).await;
+    }
+
+    /// Waits until a quorum has confirmed some leader, since the call. Apply may be far behind.
+    pub(in crate::member) async fn check_quorum(&self) -> RpcResult<()> {
+        self.wait_in(&self.inbox.quorum_checks).await
+    }
+
+    fn wait_in(&self, queue: &WaitingReads) -> impl Future<Output = RpcResult<()>> + use<> {
+        let (began, (caller, admitted)) = (self.runtime.now(), AnswerTo::this_task(None));
+        if queue.push(Waiter { caller, began, deadline: began + self.request_timeout }) {
+            self.wake_driver_after_this_turn();
+        }
+        admitted
+    }
+
+    /// Begins a transfer, and gives its target. `None` if there is nobody to take over.
+    pub(in crate::member) async fn transfer_leadership(
+        &self,
+        to: Option<u64>,
+    ) -> RpcResult<Option<u64>> {
+        self.ask(|caller| Command::Transfer { to, caller }).await
+    }
+
+    /// How far that member's log and the leader's own are known to reach. Only a leader knows.
+    pub(in crate::member) async fn match_indexes(&self, of: u64) -> RpcResult<Option<(u64, u64)>> {
+        self.ask(|caller| Command::MatchIndexes { of, caller }).await
+    }
+
+    /// Rewrites the checkpoint store, while reads and writes go on.
+    pub(in crate::member) async fn defragment(&self) -> RpcResult<Result<(), String>> {
+        self.ask(Command::Defragment).await
+    }
+
+    pub(super) async fn send(&self, command: Command) -> RpcResult<()> {
+        self.commands.send(command).await.map_err(|_| error::STOPPED)
+    }
+
+    async fn ask<T>(&self, command: impl FnOnce(AnswerTo<T>) -> Command) -> RpcResult<T> {
+        let (caller, answer) = AnswerTo::this_task(None);
+        self.send(command(caller)).await?;
+        answer.await
+    }
+}
+
+fn entry(kind: EntryType, payload: Vec<u8>) -> Entry {
+    Entry { r#type: kind as i32, data: Some(payload.into()), ..Entry::default() }
+}

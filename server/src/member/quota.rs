@@ -1,0 +1,159 @@
+//! Refuses writes that do not fit the quota, and raises and clears the NOSPACE alarm.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use quorate_proto::error;
+use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
+use quorate_proto::etcdserverpb::internal_raft_request::Operation;
+use quorate_proto::etcdserverpb::{AlarmRequest, AlarmType};
+use tracing::{info, warn};
+
+use super::peers::Peers;
+use super::pipeline::{Board, Log};
+use crate::disk::DataDir;
+use crate::replica::quota::{Limit, Review, SpaceAlarms, TRIM_PATIENCE};
+use crate::runtime::Runtime;
+use crate::service::RpcResult;
+use crate::state::View;
+
+const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
+
+/// Present while this member's alarm stands because of its quota, and not by an operator's wish.
+const RAN_OUT_NOTE: &str = "out-of-space";
+
+pub(super) struct Quota {
+    runtime: Runtime,
+    board: Arc<Board>,
+    log: Arc<Log>,
+    limit: Limit,
+    alarms: Mutex<SpaceAlarms>,
+    /// Of any kind. It spares each write the lock.
+    has_alarm: AtomicBool,
+}
+
+pub(super) fn alarm(action: AlarmAction, alarm: AlarmType, member_id: u64) -> Operation {
+    Operation::Alarm(AlarmRequest { action: action as i32, member_id, alarm: alarm as i32 })
+}
+
+impl Quota {
+    pub(super) fn new(runtime: Runtime, board: Arc<Board>, log: Arc<Log>, limit: Limit) -> Self {
+        let alarms = SpaceAlarms::new(board.id, limit).into();
+        Self { runtime, board, log, limit, alarms, has_alarm: false.into() }
+    }
+
+    pub(super) fn follow(&self, view: &View) {
+        let has_alarm = !view.alarms().is_empty();
+        if has_alarm || self.has_alarm.load(Relaxed) {
+            self.alarms.lock().follow(view);
+            self.has_alarm.store(has_alarm, Relaxed);
+        }
+    }
+
+    pub(super) fn inherit(&self, view: &View, is_snapshot: bool) {
+        self.alarms.lock().inherit(view, is_snapshot);
+        self.has_alarm.store(!view.alarms().is_empty(), Relaxed);
+    }
+
+    /// Cheap enough for every write.
+    pub(super) fn may_refuse(&self, operation: &Operation) -> bool {
+        self.limit.may_be_exceeded(self.board.usage(), operation) || self.has_alarm.load(Relaxed)
+    }
+
+    pub(super) async fn check(&self, operation: &Operation) -> RpcResult<()> {
+        // Another member may just have acknowledged that the alarm is off.
+        self.log.linearize().await?;
+        let settled =
+            self.board.views.wait_for(|view| !self.limit.is_worth_waiting(view, operation));
+        let _judged_as_it_is = self.runtime.timeout(TRIM_PATIENCE, settled).await;
+        let view = self.board.views.current().await;
+        if self.limit.has_room(&view, operation) {
+            return view.check_alarms(operation);
+        }
+        if !self.alarms.lock().is_raised_here() {
+            let alarm = self.run_out(&view);
+            drop(view);
+            let _raised_by_the_next_refusal_otherwise = self.log.propose_own(None, alarm).await;
+        }
+        Err(error::NO_SPACE)
+    }
+
+    /// Gives the operation that raises this member's alarm.
+    pub(super) fn run_out(&self, view: &View) -> Operation {
+        if self.alarms.lock().run_out(view.retained_bytes()) {
+            warn!(
+                quota_bytes = self.limit.bytes,
+                "the storage quota is used up, so writes are refused; delete keys and compact, \
+                 or raise --quota-backend-bytes"
+            );
+        }
+        alarm(AlarmAction::Activate, AlarmType::Nospace, self.board.id)
+    }
+
+    /// Warns at 80% of the quota, and clears alarms once the use is under that again.
+    pub(super) async fn keep_watch(self: Arc<Self>, peers: Arc<Peers>, dir: Arc<DataDir>) {
+        // An alarm from just before a crash is applied only once there is a leader.
+        while self.log.linearize().await.is_err() {
+            self.runtime.sleep(REVIEW_INTERVAL).await;
+        }
+        if matches!(dir.read_note(RAN_OUT_NOTE), Ok(Some(_))) {
+            self.alarms.lock().recall_note();
+        }
+        loop {
+            self.runtime.sleep(REVIEW_INTERVAL).await;
+            let (retained_bytes, quota_bytes) =
+                (self.board.usage().retained_bytes, self.limit.bytes);
+            let Review { has_come_near, grows_past_limit } =
+                self.alarms.lock().review(retained_bytes);
+            if has_come_near {
+                warn!(retained_bytes, quota_bytes, "80% of the storage quota is used; compact");
+            }
+            if grows_past_limit {
+                self.raise_if_overfull().await;
+            }
+            self.update_note(&dir).await;
+            if self.has_alarm.load(Relaxed) {
+                self.clear_alarms(&peers, retained_bytes).await;
+            }
+        }
+    }
+
+    async fn raise_if_overfull(&self) {
+        // A member that is catching up passes through sizes that are long gone.
+        if self.has_alarm.load(Relaxed) || self.log.linearize().await.is_err() {
+            return;
+        }
+        let view = self.board.views.current().await;
+        if self.limit.is_overfull(&view) {
+            let alarm = self.run_out(&view);
+            drop(view);
+            let _retried_as_it_grows = self.log.propose_own(None, alarm).await;
+        }
+    }
+
+    async fn update_note(&self, dir: &Arc<DataDir>) {
+        let Some(is_wanted) = self.alarms.lock().note_to_write() else { return };
+        let dir = dir.clone();
+        let change = move || match is_wanted {
+            true => dir.write_note(RAN_OUT_NOTE, b""),
+            false => dir.remove_note(RAN_OUT_NOTE),
+        };
+        if matches!(self.runtime.off_thread(change).await, Ok(Ok(()))) {
+            self.alarms.lock().note_written(is_wanted);
+        }
+    }
+
+    async fn clear_alarms(&self, peers: &Peers, retained_bytes: u64) {
+        let (roll, leads) = (peers.roll_call(), self.board.is_leader());
+        let clearable = self.alarms.lock().clearable(&roll, leads, self.runtime.now());
+        for id in clearable {
+            let disarm = alarm(AlarmAction::Deactivate, AlarmType::Nospace, id);
+            if self.log.propose_own(None, disarm).await.is_ok() {
+                let (member, quota_bytes) = (format!("{id:x}"), self.limit.bytes);
+                info!(member, retained_bytes, quota_bytes, "cleared a NOSPACE alarm");
+            }
+        }
+    }
+}

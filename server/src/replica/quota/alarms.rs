@@ -1,0 +1,137 @@
+//! Follows the space in use and the NOSPACE alarms, and decides when an alarm may be cleared.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use quorate_proto::etcdserverpb::AlarmType;
+
+use super::Limit;
+use crate::replica::members::RollCall;
+use crate::state::View;
+
+/// A script that compacts, defragments and disarms, as etcd requires, expects to find the alarm.
+const CLEARING_DELAY: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Default)]
+struct Raised {
+    /// Until then it is an operator's, or one huge request's, however little is in use.
+    may_have_made_room: bool,
+    /// It came with the state, which hides any compaction, and may be another cluster's backup.
+    is_inherited: bool,
+    clearable_since: Option<Instant>,
+}
+
+impl Raised {
+    /// The leader stands in for a member that is not there to clear its own.
+    fn may_be_cleared(&self, id: u64, roll: &RollCall, leads: bool) -> bool {
+        if id == roll.own_id {
+            return self.may_have_made_room;
+        }
+        let is_stale = match roll.membership.get(id) {
+            Some(_) => self.may_have_made_room || self.is_inherited,
+            // Any other ID is an operator's choice.
+            None => roll.membership.is_removed(id) || self.is_inherited && id != 0,
+        };
+        is_stale && leads && !roll.is_connected(id)
+    }
+}
+
+/// How the use has moved since the last review.
+pub(crate) struct Review {
+    pub has_come_near: bool,
+    pub grows_past_limit: bool,
+}
+
+pub(crate) struct SpaceAlarms {
+    own_id: u64,
+    limit: Limit,
+    /// By member.
+    raised: BTreeMap<u64, Raised>,
+    /// The use when this member ran out. Room may be made while its alarm is still on its way.
+    ran_out_at: Option<u64>,
+    /// The disk says that this member's alarm stands for its quota, and not by an operator's wish.
+    is_noted: bool,
+    reviewed_bytes: Option<u64>,
+}
+
+impl SpaceAlarms {
+    pub(crate) fn new(own_id: u64, limit: Limit) -> Self {
+        let (raised, ran_out_at, is_noted, reviewed_bytes) = Default::default();
+        Self { own_id, limit, raised, ran_out_at, is_noted, reviewed_bytes }
+    }
+
+    pub(crate) fn follow(&mut self, view: &View) {
+        let now = view.alarms().iter().filter(|alarm| alarm.alarm() == AlarmType::Nospace);
+        let with_history = |id| (id, self.raised.get(&id).copied().unwrap_or_default());
+        self.raised = now.map(|alarm| with_history(alarm.member_id)).collect();
+        self.raised.values_mut().for_each(|alarm| alarm.may_have_made_room |= view.is_trimming());
+    }
+
+    /// For a state that was loaded. A snapshot's entries may have held a compaction.
+    pub(crate) fn inherit(&mut self, view: &View, is_snapshot: bool) {
+        self.follow(view);
+        for alarm in self.raised.values_mut() {
+            alarm.is_inherited = true;
+            alarm.may_have_made_room |= is_snapshot;
+        }
+    }
+
+    pub(crate) fn is_raised_here(&self) -> bool {
+        self.raised.contains_key(&self.own_id)
+    }
+
+    /// True if that is news.
+    pub(crate) fn run_out(&mut self, retained_bytes: u64) -> bool {
+        self.ran_out_at.replace(retained_bytes).is_none()
+    }
+
+    /// The note was found at a restart, which may have brought a larger quota, or have hidden a
+    /// compaction.
+    pub(crate) fn recall_note(&mut self) {
+        self.is_noted = true;
+        self.ran_out_at.get_or_insert(0);
+        self.note_room();
+    }
+
+    /// Whether the note is to exist, if that differs from the disk.
+    pub(crate) fn note_to_write(&mut self) -> Option<bool> {
+        let is_wanted = self.is_raised_here() && self.ran_out_at.is_some();
+        if self.is_noted && !is_wanted {
+            self.ran_out_at = None;
+        }
+        (is_wanted != self.is_noted).then_some(is_wanted)
+    }
+
+    pub(crate) fn note_written(&mut self, exists: bool) {
+        self.is_noted = exists;
+    }
+
+    pub(crate) fn review(&mut self, retained_bytes: u64) -> Review {
+        if self.ran_out_at.is_some_and(|then| retained_bytes < then) {
+            self.note_room();
+        }
+        let (limit, before) = (self.limit, self.reviewed_bytes.replace(retained_bytes));
+        Review {
+            has_come_near: limit.is_near(retained_bytes)
+                && !before.is_some_and(|it| limit.is_near(it)),
+            grows_past_limit: retained_bytes >= limit.bytes
+                && before.is_some_and(|it| it < retained_bytes),
+        }
+    }
+
+    /// The members whose alarms could have been cleared for long enough, as of the last review.
+    pub(crate) fn clearable(&mut self, roll: &RollCall, leads: bool, now: Instant) -> Vec<u64> {
+        let has_room = self.reviewed_bytes.is_some_and(|bytes| !self.limit.is_near(bytes));
+        let mut due = Vec::new();
+        for (&id, alarm) in &mut self.raised {
+            let is_clearable = has_room && alarm.may_be_cleared(id, roll, leads);
+            alarm.clearable_since = is_clearable.then(|| alarm.clearable_since.unwrap_or(now));
+            due.extend(alarm.clearable_since.filter(|at| now - *at >= CLEARING_DELAY).map(|_| id));
+        }
+        due
+    }
+
+    fn note_room(&mut self) {
+        self.raised.entry(self.own_id).and_modify(|alarm| alarm.may_have_made_room = true);
+    }
+}
