@@ -69,8 +69,14 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     let raft_runtime = Runtime::on(raft_thread.next().clone());
     let transport = Transport::start(settings, network.dialer.clone(), reports);
     let links = Arc::new(transport.clone());
-    let around =
-        Surroundings { runtime: Runtime::current(), raft_runtime, links, events, peer_hosts };
+    let around = Surroundings {
+        runtime: Runtime::current(),
+        raft_runtime,
+        links,
+        events,
+        peer_hosts,
+        witness: None,
+    };
     let running = RunningMember::start(config.clone(), stored, &known, around)?;
     for listener in bind_peers()? {
         let (transport, member) = (transport.clone(), running.member.clone());

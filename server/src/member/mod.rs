@@ -39,6 +39,8 @@ use tokio_util::sync::CancellationToken;
 use crate::runtime::Runtime;
 pub(crate) use auth::check_token_options;
 pub(crate) use lifecycle::RunningMember;
+#[cfg(test)]
+pub(crate) use pipeline::Witness;
 pub(crate) use versions::remember_joined_version;
 pub(crate) use wiring::{Surroundings, local_rules};
 

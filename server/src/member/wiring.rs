@@ -17,7 +17,7 @@ use super::maintenance::Maintenance;
 use super::members::Members;
 use super::monitor::Monitor;
 use super::peers::Peers;
-use super::pipeline::{Board, Log, Observer, SnapshotReceiver, StageSettings, Stages};
+use super::pipeline::{Board, Log, Observer, SnapshotReceiver, StageSettings, Stages, Witness};
 use super::quota::Quota;
 use super::scans::Scans;
 use super::timeouts::Timeouts;
@@ -45,6 +45,7 @@ pub(crate) struct Surroundings {
     pub links: Arc<dyn Links>,
     pub events: mpsc::Receiver<PeerEvent>,
     pub peer_hosts: PeerHosts,
+    pub witness: Option<Arc<dyn Witness>>,
 }
 
 pub(crate) fn local_rules(config: &Config) -> LocalRules {
@@ -59,14 +60,14 @@ pub(super) fn assemble(
     stored: Stored,
     around: Surroundings,
 ) -> Result<(Arc<Member>, Stages), BoxError> {
-    let Surroundings { runtime, raft_runtime, links, events, peer_hosts } = around;
+    let Surroundings { runtime, raft_runtime, links, events, peer_hosts, witness } = around;
     let (view, timeouts) = (stored.state.view(), Timeouts::from(&config.raft));
     let board = Arc::new(Board::new(stored.member_id, stored.cluster_id, view, runtime.now()));
     let (log, commands) =
         Log::new(runtime.clone(), board.clone(), timeouts.request, config.limits.max_request_bytes);
     let peers =
         Arc::new(Peers::new(runtime.clone(), board.clone(), links.clone(), timeouts.request));
-    let settings = stage_settings(config, board.id, runtime.random());
+    let settings = stage_settings(config, board.id, runtime.random(), witness);
     let member = concerns(config, &stored.dir, (runtime, board, log.clone()), peers, peer_hosts)?;
     member.members_changed(view);
     member.leases.keeper.machine.lock().inherit(view, member.runtime.now());
@@ -194,7 +195,12 @@ fn change_rules(config: &Config) -> ChangeRules {
     ChangeRules { is_strict, election_timeout: election, request_timeout: request }
 }
 
-fn stage_settings(config: &Config, id: u64, seed: u64) -> StageSettings {
+fn stage_settings(
+    config: &Config,
+    id: u64,
+    seed: u64,
+    witness: Option<Arc<dyn Witness>>,
+) -> StageSettings {
     let raft = &config.raft;
     StageSettings {
         consensus: consensus::Settings {
@@ -213,5 +219,6 @@ fn stage_settings(config: &Config, id: u64, seed: u64) -> StageSettings {
         keep_wal_segments: config.storage.max_wals,
         slow_apply: config.member.slow_apply,
         slow_request: config.member.slow_request,
+        witness,
     }
 }

@@ -149,7 +149,7 @@ impl Handshake {
     }
 
     /// Also for a stream that is open, since this member's own mark may have been sealed since.
-    pub(super) fn check_mark(&self, theirs: Option<Mark>) -> Result<(), Stranger> {
+    pub(crate) fn check_mark(&self, theirs: Option<Mark>) -> Result<(), Stranger> {
         match theirs.zip(self.founding.lock().mark) {
             Some((theirs, ours)) if theirs.contradicts(ours) => Err(Stranger::Founding),
             _ => Ok(()),

@@ -13,7 +13,7 @@ use super::answers::{Reader, answer_all, answer_readers};
 use super::checkpointer::Checkpoints;
 use super::inbox::{Defragmenter, Writer};
 use super::slow_log::SlowLog;
-use super::{Log, Observer};
+use super::{Log, Observer, Witness};
 use crate::metrics;
 use crate::replica::applier::{Applier, Batch, Output, Outputs};
 use crate::replica::checkpoints::Due;
@@ -36,6 +36,7 @@ pub(super) struct ApplyStage {
     pub checkpoints: Checkpoints,
     pub log: Arc<Log>,
     pub observer: Arc<dyn Observer>,
+    pub witness: Option<Arc<dyn Witness>>,
     pub slow_log: SlowLog,
     pub slow_apply: Duration,
     /// Trimming gets one slice between two jobs.
@@ -86,6 +87,7 @@ impl ApplyStage {
     /// Applies what the WAL holds beyond the checkpoint, on the calling thread.
     pub(super) fn replay(&mut self, entries: Vec<Entry>) -> Result<(), FatalEntry> {
         let now = self.log.runtime.now();
+        self.witness.iter().for_each(|witness| witness.committed(&entries));
         self.applier.begin_batch(entries, now, now, &mut self.outputs);
         while self.work(self.log.runtime.now())? {}
         self.note_role();
@@ -138,7 +140,10 @@ impl ApplyStage {
                 self.checkpoints.queue.state_replaced();
             }
             Output::Follow { members_changed } => self.follow(members_changed),
-            Output::PublishView => board.views.publish(view.clone()),
+            Output::PublishView => {
+                board.views.publish(view.clone());
+                self.witness.iter().for_each(|witness| witness.published(view));
+            }
             Output::PublishMembers => {
                 board.membership.send_replace((view.applied_index(), view.membership().clone()));
             }

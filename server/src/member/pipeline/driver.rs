@@ -15,12 +15,12 @@ use super::applier::ApplyJob;
 use super::inbox::Command;
 use super::log_writer::LogJob;
 use super::slow_log::SlowLog;
-use super::{Log, Observer, snapshots};
+use super::{Log, Observer, Witness, snapshots};
 use crate::disk::IncomingSnapshot;
 use crate::log_limiter::LogLimiter;
 use crate::metrics;
 use crate::peer::{Links, PeerEvent};
-use crate::replica::driver::{Driver, Output, Outputs};
+use crate::replica::driver::{Committed, Driver, Output, Outputs};
 use crate::replica::reads::Round;
 use crate::state::Membership;
 
@@ -43,6 +43,7 @@ pub(super) struct Sinks {
     pub links: Arc<dyn Links>,
     pub to_log: mpsc::UnboundedSender<LogJob>,
     pub to_applier: mpsc::UnboundedSender<ApplyJob>,
+    pub witness: Option<Arc<dyn Witness>>,
     pub slow_log: SlowLog,
     pub refusals: LogLimiter,
     /// The file of the snapshot that the driver has just been offered.
@@ -211,7 +212,12 @@ impl Sinks {
                 );
             }
             Output::Send(message) => self.links.send(message),
-            Output::Apply(committed) => self.apply(ApplyJob::Committed(committed, now)),
+            Output::Apply(committed) => {
+                if let (Some(witness), Committed::Entries(entries)) = (&self.witness, &committed) {
+                    witness.committed(entries);
+                }
+                self.apply(ApplyJob::Committed(committed, now));
+            }
             Output::ReadIndex { index, since } => {
                 self.slow_log.note_reads(now - since, index, board)
             }

@@ -18,6 +18,7 @@ mod snapshots;
 mod stages;
 mod views;
 mod waiting_reads;
+mod witness;
 
 use std::time::Duration;
 
@@ -27,6 +28,7 @@ pub(super) use observer::Observer;
 pub(super) use snapshots::SnapshotReceiver;
 pub(super) use stages::{StageSettings, Stages};
 pub(super) use views::{HistoryPin, ViewChanges};
+pub(crate) use witness::Witness;
 
 /// How often a stage tries again while the disk is full.
 const DISK_FULL_RETRY: Duration = Duration::from_millis(500);

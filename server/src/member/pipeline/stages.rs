@@ -16,7 +16,7 @@ use super::inbox::Command;
 use super::log::Commands;
 use super::log_writer::LogWriter;
 use super::slow_log::SlowLog;
-use super::{Log, Observer};
+use super::{Log, Observer, Witness};
 use crate::bootstrap::stored::Stored;
 use crate::consensus::{self, Consensus, Recovered};
 use crate::net::BoxError;
@@ -32,6 +32,7 @@ pub(in crate::member) struct StageSettings {
     pub keep_wal_segments: usize,
     pub slow_apply: Duration,
     pub slow_request: Duration,
+    pub witness: Option<Arc<dyn Witness>>,
 }
 
 pub(in crate::member) struct Stages {
@@ -67,6 +68,7 @@ impl Stages {
             observer: observer.clone(),
             slow_log: SlowLog::new(settings.slow_request),
             slow_apply: settings.slow_apply,
+            witness: settings.witness.clone(),
             has_trimmed: false,
         };
         apply
@@ -88,6 +90,7 @@ impl Stages {
             to_applier,
             slow_log: SlowLog::new(settings.slow_request),
             refusals: Default::default(),
+            witness: settings.witness,
             offered: None,
         };
         let spawn = |name, priority, stage: Box<dyn Stage>| {

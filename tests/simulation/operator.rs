@@ -1,0 +1,190 @@
+//! Whoever runs the cluster: the admin calls, the restarts, and the repairs that the manual asks for.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use quorate_proto::etcdserverpb::internal_raft_request::Operation;
+use quorate_proto::etcdserverpb::{self as pb, AlarmType};
+use quorate_proto::{MemberInfo, Method};
+
+use super::clients::keys::{compact, delete, put, write};
+use super::host::{Endpoint, Host};
+use super::network::{Address, address_in, peer_url};
+use super::world::World;
+use crate::config::InitialState;
+use crate::ending::Ending;
+use crate::service::RpcResult;
+use crate::state::no_pause;
+
+const ROUND_INTERVAL: Duration = Duration::from_millis(500);
+const RECOVERY: Duration = Duration::from_secs(90);
+
+pub(super) async fn add(endpoint: &Endpoint, address: Address, is_learner: bool) -> RpcResult<()> {
+    let request =
+        pb::MemberAddRequest { peer_ur_ls: vec![peer_url(address).to_string()], is_learner };
+    let added: pb::MemberAddResponse = endpoint.call(Method::MemberAdd, &request).await?;
+    let (id, members) = (added.member.unwrap().id, endpoint.seen.ledger.lock().membership());
+    assert!(members.get(id).is_some() || members.is_removed(id), "an addition was lost");
+    Ok(())
+}
+
+pub(super) async fn remove(endpoint: &Endpoint, id: u64) -> RpcResult<()> {
+    endpoint.seen.ledger.lock().removable.insert(id);
+    endpoint.call_raw(Method::MemberRemove, &pb::MemberRemoveRequest { id }).await?;
+    assert!(endpoint.seen.ledger.lock().membership().is_removed(id), "a removal was lost");
+    Ok(())
+}
+
+pub(super) async fn promote(endpoint: &Endpoint, id: u64) -> RpcResult<()> {
+    endpoint.call_raw(Method::MemberPromote, &pb::MemberPromoteRequest { id }).await?;
+    let is_learner =
+        endpoint.seen.ledger.lock().membership().get(id).is_some_and(|it| it.is_learner);
+    assert!(!is_learner, "a promotion was lost");
+    Ok(())
+}
+
+pub(super) async fn move_leader(leader: &Endpoint, target_id: u64) -> RpcResult<()> {
+    leader.call_raw(Method::MoveLeader, &pb::MoveLeaderRequest { target_id }).await.map(drop)
+}
+
+pub(super) async fn make_room(world: &World, endpoint: &Endpoint) -> RpcResult<()> {
+    let revision = write(world, endpoint, delete(world, "a", "z")).await?;
+    compact(endpoint, revision, true).await
+}
+
+impl World {
+    pub(super) fn members(&self) -> Vec<MemberInfo> {
+        self.ledger()
+            .map(|it| it.lock().membership().members().cloned().collect())
+            .unwrap_or_default()
+    }
+
+    pub(super) fn member_at(&self, address: Address) -> Option<MemberInfo> {
+        self.members().into_iter().find(|member| address_in(&member.peer_urls[0]) == address)
+    }
+
+    /// A host for a member that is about to be added.
+    pub(super) fn add_joiner(&self) -> Rc<Host> {
+        let config = self.host(1).config.borrow().clone();
+        let host = self.add_host(config);
+        host.list(InitialState::Existing, []);
+        host
+    }
+
+    /// Starts it as its service manager would, unless it has left for good or is yet to be added.
+    pub(super) fn revive(self: &Rc<Self>, host: &Rc<Host>) {
+        let is_removed =
+            self.ledger().is_some_and(|it| it.lock().membership().is_removed(host.member_id.get()));
+        let has_left = is_removed && host.last_exit.borrow().as_ref() == Some(&Ok(Ending::Stopped));
+        if host.is_running() || host.is_stranger.get() || has_left && !host.is_auto() {
+            return;
+        }
+        if has_left {
+            host.volume.replace(host.spare_volume.take().unwrap_or_default());
+        }
+        if host.config.borrow().cluster.state == InitialState::Existing {
+            if host.member_id.get() == 0 && self.member_at(host.address).is_none() {
+                return;
+            }
+            let listed = self.members().into_iter().map(|member| address_in(&member.peer_urls[0]));
+            host.list(InitialState::Existing, listed.chain([host.address]));
+        }
+        host.start(self);
+    }
+
+    /// Every fault ends, and the cluster must become whole: every member has the same data, a new
+    /// write among it, and no client, abandoned lease or alarm is left.
+    pub(super) async fn recover(self: &Rc<Self>) {
+        self.note("the operator sets to work");
+        self.mend();
+        self.network.weather.lock().is_stormy = false;
+        self.crowd.send_home();
+        let deadline = self.clock.now() + RECOVERY;
+        while let Err(obstacle) = self.repair().await {
+            assert!(self.clock.now() < deadline, "the healed cluster is stuck: {obstacle}");
+            self.clock.sleep(ROUND_INTERVAL).await;
+        }
+    }
+
+    async fn repair(self: &Rc<Self>) -> Result<(), String> {
+        for host in self.hosts() {
+            self.replace_if_lost(&host).await;
+            self.revive(&host);
+        }
+        let ledger = self.ledger().ok_or("there is no cluster")?;
+        let members = self.members();
+        let endpoints = members.iter().map(|member| {
+            let host = self.host(address_in(&member.peer_urls[0]));
+            let is_in_place =
+                |it: &Endpoint| it.seen.id == member.id && !(host.is_auto() && member.is_learner);
+            host.ready_endpoint()
+                .filter(is_in_place)
+                .ok_or(format!("m{} does not serve", host.address))
+        });
+        let endpoints: Vec<_> = endpoints.collect::<Result<_, _>>()?;
+        let is_missing = |it: &Rc<Host>| {
+            it.is_auto() && !it.is_stranger.get() && self.member_at(it.address).is_none()
+        };
+        if self.hosts().iter().any(is_missing) {
+            return Err("a host has not joined".into());
+        }
+        let voters = endpoints.iter().zip(&members).filter(|(_, member)| !member.is_learner);
+        let (voter, _) = self.clock.choose(voters).ok_or("there are no members")?;
+        if ledger.lock().view().has_alarm(AlarmType::Nospace) {
+            let _repeated = make_room(self, voter).await;
+            return Err("the alarm stands".into());
+        }
+        if self.crowd.busy() > 0 {
+            return Err(format!("{} clients wait", self.crowd.busy()));
+        }
+        if ledger.lock().view().leases().any(|lease| lease.ttl < RECOVERY.as_secs() as i64 / 2) {
+            return Err("an abandoned lease lives".into());
+        }
+        let probe = Operation::Put(put("probe", self.crowd.next_serial().to_string(), 0));
+        write(self, voter, probe).await.map_err(|error| format!("a write fails: {error}"))?;
+        self.check_agreement(&endpoints).await?;
+        if self.members() == members { Ok(()) } else { Err("the members keep changing".into()) }
+    }
+
+    async fn check_agreement(&self, endpoints: &[Endpoint]) -> Result<(), String> {
+        for endpoint in endpoints {
+            let expected = endpoint.seen.ledger.lock().view().clone();
+            let has_all =
+                || (endpoint.seen.applied_index() >= expected.applied_index()).then_some(());
+            self.until(ROUND_INTERVAL, has_all).await.ok_or("a member lags")?;
+            let request = pb::HashKvRequest { revision: 0 };
+            let found: pb::HashKvResponse =
+                endpoint.call(Method::HashKV, &request).await.map_err(|it| it.to_string())?;
+            let revisions = (expected.revision(), expected.compact_revision());
+            if (found.hash_revision, found.compact_revision) != revisions {
+                return Err("the data keeps changing".into());
+            }
+            assert_eq!(
+                found.hash,
+                expected.hash_kv(0, no_pause).unwrap().hash,
+                "a member's HashKV differs"
+            );
+            assert!(!expected.has_alarm(AlarmType::Corrupt), "a sound member was called corrupt");
+        }
+        Ok(())
+    }
+
+    /// A member without `auto` that has lost data is removed, and added again with an empty volume.
+    async fn replace_if_lost(&self, host: &Host) {
+        let has_failed = matches!(*host.last_exit.borrow(), Some(Err(_)));
+        if host.is_auto() || !host.may_have_lost_data.get() || !has_failed {
+            return;
+        }
+        let Some(endpoint) = self.any_endpoint() else { return };
+        let _repeated = match self.member_at(host.address) {
+            Some(member) if member.id == host.member_id.get() => remove(&endpoint, member.id).await,
+            None => add(&endpoint, host.address, false).await,
+            Some(_) => {
+                self.wipe(host);
+                host.list(InitialState::Existing, []);
+                host.may_have_lost_data.set(false);
+                Ok(())
+            }
+        };
+    }
+}
