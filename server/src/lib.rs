@@ -11,6 +11,10 @@ mod disk;
 mod ending;
 mod etcd_version;
 mod forwarding;
+#[cfg(any(fuzzing, test))]
+mod fuzz_input;
+#[cfg(any(fuzzing, test))]
+pub mod fuzzing;
 mod listeners;
 mod log_limiter;
 mod logging;

@@ -19,6 +19,8 @@ use crate::log_limiter::LogLimiter;
 use crate::service::Service;
 
 pub(crate) use caller::{NO_LOGIN, SKIP_COMMON_NAME, identify};
+#[cfg(any(fuzzing, test))]
+pub(crate) use connection::fuzzing;
 pub(crate) use settings::{ApiSettings, BODY_TIMEOUT, Routes};
 pub(crate) use v2_route::{V2Handler, V2Route};
 

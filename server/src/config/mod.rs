@@ -11,6 +11,8 @@ mod error;
 mod file;
 mod flag;
 mod forwarding;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzzing;
 mod go_spelling;
 mod groups;
 mod scalar;

@@ -3,6 +3,8 @@
 mod body;
 mod channel;
 mod dialer;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzzing;
 mod grpc_client;
 pub(crate) mod grpc_frame;
 mod h2_pool;

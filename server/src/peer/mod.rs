@@ -7,6 +7,8 @@ mod client;
 mod event;
 mod exchange;
 mod frames;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzzing;
 mod handshake;
 mod hash_json;
 mod host;

@@ -19,7 +19,7 @@ use crate::net::Stream;
 
 const BUFFER_BYTES: usize = 128 << 10;
 const LEAST_READ_BYTES: usize = BUFFER_BYTES / 4;
-const MAX_HEAD_BYTES: usize = 16 << 10;
+pub(super) const MAX_HEAD_BYTES: usize = 16 << 10;
 const MAX_HEADERS: usize = 32;
 
 /// What the body holds next.

@@ -3,6 +3,8 @@
 mod error;
 mod event;
 mod expiry;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzzing;
 mod host;
 mod key_write;
 mod layout;

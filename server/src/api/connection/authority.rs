@@ -7,13 +7,13 @@
 //! server's HPACK table therefore evicts no earlier than the client's, and every index still holds.
 //! Input that makes no sense passes unchanged, for h2 to refuse.
 
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+pub(super) const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const NAME: &[u8] = b":authority";
 const NAME_INDEX: usize = 1;
 
-const FRAME_HEAD_BYTES: usize = 9;
-const HEADERS: u8 = 1;
-const CONTINUATION: u8 = 9;
+pub(super) const FRAME_HEAD_BYTES: usize = 9;
+pub(super) const HEADERS: u8 = 1;
+pub(super) const CONTINUATION: u8 = 9;
 const PADDED: u8 = 0x08;
 const PRIORITY: u8 = 0x20;
 const PRIORITY_BYTES: usize = 5;

@@ -5,6 +5,8 @@
 
 mod authority;
 mod calls;
+#[cfg(any(fuzzing, test))]
+pub(crate) mod fuzzing;
 #[cfg(test)]
 mod tests;
 mod wire;

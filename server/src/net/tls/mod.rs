@@ -8,6 +8,8 @@ mod chain;
 mod client;
 mod credentials;
 mod files;
+#[cfg(any(fuzzing, test))]
+pub(super) mod fuzzing;
 mod peer_hosts;
 mod pem;
 mod protocol;

@@ -17,31 +17,34 @@ use rustls::{
     HandshakeKind, ServerConfig, ServerConnection, SupportedCipherSuite, Tls12CipherSuite,
     Tls13CipherSuite,
 };
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use crate::net::Stream;
 
 const SERVER_NAME: [u8; 2] = [0, 0];
 /// From the range for private use.
-const MASK: [u8; 2] = [0xff, 0x71];
+pub(super) const MASK: [u8; 2] = [0xff, 0x71];
 
 const CHANGE_CIPHER_SPEC: u8 = 20;
-const HANDSHAKE: u8 = 22;
+pub(super) const HANDSHAKE: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
-const RECORD_HEADER: usize = 5;
+pub(super) const RECORD_HEADER: usize = 5;
 const MAX_RECORD: usize = 1 << 14;
 /// rustls takes no longer message.
 const MAX_HELLO: usize = 1 << 16;
 
 /// The records that a client sent, up to the end of its hello or to whatever came instead.
 pub(super) struct Hello {
-    records: Vec<u8>,
+    pub records: Vec<u8>,
     pub is_masked: bool,
 }
 
 impl Hello {
     /// `records` is what has been read already, and less than a header.
-    pub(super) async fn read(stream: &mut Stream, mut records: Vec<u8>) -> io::Result<Self> {
+    pub(super) async fn read(
+        stream: &mut (impl AsyncRead + Unpin),
+        mut records: Vec<u8>,
+    ) -> io::Result<Self> {
         // The message so far, and the parts of `records` that it is made of.
         let (mut message, mut parts) = (Vec::new(), Vec::new());
         let mut start = 0;
@@ -102,7 +105,11 @@ impl Hello {
     }
 }
 
-async fn fill(stream: &mut Stream, buffer: &mut Vec<u8>, length: usize) -> io::Result<()> {
+async fn fill(
+    stream: &mut (impl AsyncRead + Unpin),
+    buffer: &mut Vec<u8>,
+    length: usize,
+) -> io::Result<()> {
     let filled = buffer.len();
     buffer.resize(length, 0);
     stream.read_exact(&mut buffer[filled..]).await.map(drop)

@@ -8,6 +8,8 @@ mod constraints;
 mod der;
 mod extensions;
 mod fields;
+#[cfg(any(fuzzing, test))]
+pub(super) mod fuzzing;
 mod general_name;
 mod policy;
 mod revocation;
