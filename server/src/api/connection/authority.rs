@@ -3,8 +3,9 @@
 //! h2 resets any call whose authority is not a URL's, and real clients send such: a socket's path,
 //! or `#initially=[host:2379]` from etcd's Go client 3.5.0. Nothing here needs the value.
 //!
-//! The bytes are replaced in place by a host name that decodes no longer than the original. The
-//! server's HPACK table therefore evicts no earlier than the client's, and every index still holds.
+//! The bytes are replaced in place by a host name that decodes no longer than the original, unless
+//! that is Huffman-coded at over 13 bits a letter, as no URL's is. The server's HPACK table
+//! therefore evicts no earlier than the client's, and every index still holds.
 //! Input that makes no sense passes unchanged, for h2 to refuse.
 
 pub(super) const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
@@ -18,9 +19,10 @@ const PADDED: u8 = 0x08;
 const PRIORITY: u8 = 0x20;
 const PRIORITY_BYTES: usize = 5;
 
-/// In HPACK's Huffman code: `~+`, and `X`.
-const TWO_LETTERS: [u8; 3] = [0xff, 0xef, 0xfb];
-const ONE_LETTER: u8 = 0xfc;
+/// In HPACK's Huffman code. No letter of a URL's authority has a longer code than `~`.
+const TILDE: u128 = 0x1ffd;
+const TILDE_BITS: usize = 13;
+const X: u128 = 0xfc;
 
 #[derive(Default)]
 pub(super) struct AuthorityMask {
@@ -227,7 +229,7 @@ impl Fields {
             Text::AuthorityName if !NAME[seen..].starts_with(part) => of = Text::OtherName,
             Text::Authority if huffman => {
                 for (byte, at) in part.iter_mut().zip(seen..) {
-                    *byte = if at < len - len % 3 { TWO_LETTERS[at % 3] } else { ONE_LETTER };
+                    *byte = huffman_mask(len, at);
                 }
             }
             Text::Authority => part.fill(b'x'),
@@ -241,4 +243,18 @@ impl Fields {
             Text::Authority | Text::OtherValue => Self::Start,
         }
     }
+}
+
+/// Byte `at` of the shortest host name whose Huffman code fills `len` bytes: tildes, then an `X` if
+/// a byte is left, then ones for padding.
+fn huffman_mask(len: usize, at: usize) -> u8 {
+    // Eight tildes fill 13 bytes exactly, so each such run stands alone.
+    let run_bits = 8 * TILDE_BITS.min(len - (at - at % TILDE_BITS));
+    let tildes = (0..run_bits / TILDE_BITS).fold(0, |code, _| code << TILDE_BITS | TILDE);
+    let (code, padding) = match run_bits % TILDE_BITS {
+        left @ 8.. => (tildes << 8 | X, left - 8),
+        left => (tildes, left),
+    };
+    let run = code << padding | ((1 << padding) - 1);
+    (run >> (run_bits - 8 * (at % TILDE_BITS + 1))) as u8
 }

@@ -410,6 +410,18 @@ fn only_the_authority_is_masked_however_the_input_is_cut() {
     }
 }
 
+#[test]
+fn a_huffman_coded_authority_of_any_length_stays_valid_and_does_not_grow() {
+    let (tilde, a) = ("1111111111101", "00011");
+    for (code, letters) in (1..50).flat_map(|letters| [(tilde, letters), (a, letters)]) {
+        let bits = code.repeat(letters) + "1111111";
+        let to_byte = |bits: &[u8]| bits.iter().fold(0, |byte, bit| byte << 1 | (bit - b'0'));
+        let text: Vec<u8> = bits.as_bytes().chunks_exact(8).map(to_byte).collect();
+        let field = [&[0x41, 0x80 | text.len() as u8], &text[..]].concat();
+        fuzzing::authority(&[GREETING, &raw_put(1, &field, b"")].concat());
+    }
+}
+
 proptest::proptest! {
     #[test]
     fn masking_noise_does_not_depend_on_where_it_is_cut(block: Vec<u8>, flags: u8, size in 1..20usize) {
