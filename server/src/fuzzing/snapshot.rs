@@ -9,7 +9,7 @@ use prost::Message;
 use quorate_proto::etcdserverpb::{RangeRequest, RangeResponse, ResponseHeader};
 use quorate_proto::{Bucket, raftpb};
 
-use crate::disk::snapshot;
+use crate::disk::{os, snapshot};
 use crate::fuzz_input::take_field;
 use crate::state::{Body, Loader, LocalRules, Outcome, State, no_pause};
 
@@ -27,12 +27,14 @@ pub fn bbolt_file(input: &[u8]) {
     if let Ok(status) = snapshot::status(file.path()) {
         assert!(status.total_size <= input.len() as u64);
     }
-    let Ok(first) = snapshot::load(file.path(), LocalRules::default()) else { return };
+    let Ok(first) = snapshot::load(&os::volume(), file.path(), LocalRules::default()) else {
+        return;
+    };
 
     let mut copy = Vec::new();
     snapshot::write(first.state.view(), &mut copy).unwrap();
     fs::write(&file, copy).unwrap();
-    let second = snapshot::load(file.path(), LocalRules::default()).unwrap();
+    let second = snapshot::load(&os::volume(), file.path(), LocalRules::default()).unwrap();
     assert_eq!(rows_of(&second.state), rows_of(&first.state));
 }
 

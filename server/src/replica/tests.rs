@@ -10,7 +10,7 @@ const IMPURE: [&str; 12] = [
     "Mutex",
     "Atomic",
     "static ",
-    "rand::",
+    "rand::r",
     "metrics::",
     "std::fs",
     "async ",

@@ -2,13 +2,16 @@
 //! far its subtree reaches.
 
 use std::cmp::Ordering;
+use std::hash::BuildHasher;
 use std::ops::Bound;
 
+use crate::replica::Hasher;
 use crate::state::KeyRange;
 
 /// It takes no single-key ranges.
 pub(super) struct Intervals<V> {
     root: Link<V>,
+    priorities: Hasher,
 }
 
 type Link<V> = Option<Box<Node<V>>>;
@@ -16,7 +19,7 @@ type Link<V> = Option<Box<Node<V>>>;
 struct Node<V> {
     range: KeyRange,
     value: V,
-    priority: u32,
+    priority: u64,
     /// The range of this subtree that ends last.
     furthest: KeyRange,
     left: Link<V>,
@@ -42,7 +45,7 @@ fn order(a: &KeyRange, b: &KeyRange) -> Ordering {
 
 impl<V> Default for Intervals<V> {
     fn default() -> Self {
-        Self { root: None }
+        Self { root: None, priorities: Hasher::default() }
     }
 }
 
@@ -65,7 +68,7 @@ impl<V> Intervals<V> {
     /// `range` must not be there yet.
     pub(super) fn insert(&mut self, range: KeyRange, value: V) {
         let (before, after) = split(self.root.take(), &range);
-        let (furthest, priority) = (range.clone(), rand::random());
+        let (furthest, priority) = (range.clone(), self.priorities.hash_one(&range));
         let node = Node { range, value, priority, furthest, left: None, right: None };
         self.root = join(join(before, Some(Box::new(node))), after);
     }
