@@ -305,6 +305,7 @@ impl Host {
         let pid = run.socket.process.pid;
         drop(run);
         world.scheduler.end(pid);
+        volume.close_files();
         volume.set_fault(fault);
     }
 

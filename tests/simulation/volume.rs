@@ -66,6 +66,11 @@ impl SimulatedVolume {
         self.0.lock().crash(survives);
     }
 
+    /// As the end of a process does, however long its memory lives on here.
+    pub(crate) fn close_files(&self) {
+        self.0.lock().handles.clear();
+    }
+
     /// An independent volume with the same files, synced and unsynced, but no fault and no locks.
     pub(crate) fn copy(&self) -> Self {
         Self(Arc::new(Mutex::new(self.0.lock().copy())))

@@ -4,7 +4,7 @@
 //! It does so with an empty append, which etcd understands too. That is safe from a member that
 //! does not lead: it replaces no entry, and commits only what is committed, if the logs match there.
 
-use quorate_proto::raftpb::{ConfChange, ConfChangeType, Entry, EntryType, Message, MessageType};
+use quorate_proto::raftpb::{Message, MessageType};
 
 pub(super) struct Farewell {
     append: Message,
@@ -46,10 +46,4 @@ impl Farewell {
     pub(super) fn take_if_due(&mut self) -> Option<Message> {
         std::mem::take(&mut self.is_due).then(|| self.append.clone())
     }
-}
-
-pub(super) fn is_removal(entry: &Entry) -> bool {
-    entry.r#type() == EntryType::EntryConfChange
-        && <ConfChange as prost::Message>::decode(entry.data())
-            .is_ok_and(|change| change.r#type() == ConfChangeType::ConfChangeRemoveNode)
 }

@@ -25,7 +25,9 @@ mod tests;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use quorate_proto::raftpb::{ConfState, Entry, HardState, Message, MessageType, SnapshotMetadata};
+use quorate_proto::raftpb::{
+    ConfState, Entry, EntryType, HardState, Message, MessageType, SnapshotMetadata,
+};
 use raft::{ProgressState, RawNode, SnapshotStatus, StateRole, eraftpb};
 
 use eager_election::EagerElection;
@@ -405,11 +407,12 @@ impl Consensus {
 
         work.committed =
             ready.take_committed_entries().into_iter().map(convert::entry_out).collect();
-        // A removed member exits on this one's word, so a crash must not take back that commit.
-        let commits_removal = work.committed.iter().any(farewell::is_removal);
-        work.apply_after = if commits_removal { number } else { 0 };
+        // A crash must not take back the commit of a change of members: a removed member exits on
+        // this one's word, and a promoted one may be needed for the next election.
+        let commits_change = work.committed.iter().any(|it| it.r#type() != EntryType::EntryNormal);
+        work.apply_after = if commits_change { number } else { 0 };
 
-        let must_sync = ready.must_sync() || commits_removal;
+        let must_sync = ready.must_sync() || commits_change;
         if must_sync || std::mem::take(&mut self.commit_write_due) {
             let raft = &self.node.raft;
             let hard_state =

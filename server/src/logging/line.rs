@@ -9,7 +9,7 @@ use tracing::field::{Field, Visit};
 use tracing::{Event, Level};
 
 use super::members;
-use crate::config::LogFormat;
+use super::settings::LogFormat;
 
 /// Longer messages and fields are cut, since they may hold a client's text.
 const MAX_TEXT_BYTES: usize = 16 << 10;

@@ -5,6 +5,7 @@ mod members;
 mod output;
 mod queue;
 mod rotation;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -21,7 +22,7 @@ use self::line::{Line, Severity};
 pub(crate) use self::members::{describe_member, name_member};
 use self::output::Output;
 use self::queue::Queue;
-use crate::config::{LogConfig, LogFormat, LogOutput};
+pub(crate) use self::settings::{LogConfig, LogFormat, LogOutput, LogRotation};
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot log to {output} (--log-outputs): {cause}")]

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::line::Severity;
 use super::rotation::LogFile;
-use crate::config::{LogOutput, LogRotation};
+use super::settings::{LogOutput, LogRotation};
 
 const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
 

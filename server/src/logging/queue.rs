@@ -8,7 +8,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::line::{Line, Severity};
 use super::output::Output;
-use crate::config::LogFormat;
+use super::settings::LogFormat;
 
 /// Lines beyond this backlog are dropped, and counted in a later line.
 pub(super) const MAX_BACKLOG_BYTES: usize = 4 << 20;

@@ -12,7 +12,7 @@ use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
-use crate::config::LogRotation;
+use super::settings::LogRotation;
 
 const STAMP: &str = "%Y-%m-%dT%H-%M-%S%.3f";
 

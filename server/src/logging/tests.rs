@@ -11,7 +11,7 @@ use super::line::{Line, Severity};
 use super::output::Output;
 use super::queue::{MAX_BACKLOG_BYTES, Queue};
 use super::rotation::LogFile;
-use crate::config::{LogConfig, LogFormat, LogOutput, LogRotation};
+use super::settings::{LogConfig, LogFormat, LogOutput, LogRotation};
 
 fn line(message: &str, key: &str) -> Line {
     let mut line = Line::new(Severity::Warn, "server/src/member/apply.rs", 7, message.into());

@@ -71,7 +71,7 @@ impl LargeReads {
     ) -> RpcResult<T> {
         let Self { runtime, patience, budget, turns } = self;
         let deadline = runtime.now() + *patience;
-        let mut room = budget.reserve(cost.held * KEY_BYTES, deadline).await?;
+        let mut room = budget.reserve(cost.held * KEY_BYTES, runtime.sleep_until(deadline)).await?;
         let turn = runtime.timeout(deadline - runtime.now(), turns.clone().acquire_owned()).await;
         let turn = turn.map_err(|_| error::TOO_MANY_REQUESTS)?;
         runtime

@@ -1,5 +1,5 @@
 //! Every decision of a member, as machines that take an input and the time, and give outputs.
-//! Nothing here does I/O, reads a clock, waits, or is shared between threads. `member` runs them.
+//! Nothing here does I/O, reads a clock, waits, or takes a lock. `member` runs them.
 
 pub(crate) mod admission;
 pub(crate) mod applier;

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
 
 use quorate_proto::error;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -27,7 +26,12 @@ impl Budget {
     }
 
     /// Work that is larger than the whole budget gets all of it, and so runs alone.
-    pub(crate) async fn reserve(&self, bytes: usize, deadline: Instant) -> RpcResult<Room> {
+    /// `patience` is polled only if there is a wait, and ends it.
+    pub(crate) async fn reserve(
+        &self,
+        bytes: usize,
+        patience: impl Future<Output = ()>,
+    ) -> RpcResult<Room> {
         let cost = bytes.min(self.total as usize) as u32;
         if let Ok(room) = self.free.clone().try_acquire_many_owned(cost) {
             return Ok(room);
@@ -44,9 +48,10 @@ impl Budget {
             return Err(error::TOO_MANY_REQUESTS);
         }
         let room = self.free.clone().acquire_many_owned(cost);
-        match tokio::time::timeout_at(deadline.into(), room).await {
-            Ok(room) => room.map_err(|_| error::STOPPED),
-            Err(_) => Err(error::TOO_MANY_REQUESTS),
+        tokio::select! {
+            biased;
+            room = room => room.map_err(|_| error::STOPPED),
+            () = patience => Err(error::TOO_MANY_REQUESTS),
         }
     }
 

@@ -125,8 +125,8 @@ pub(in crate::simulation) async fn read(
     request: pb::RangeRequest,
 ) -> RpcResult<Vec<KeyValue>> {
     let ledger = &endpoint.seen.ledger;
-    let (committed, compacted) =
-        (ledger.lock().view().revision(), ledger.lock().view().compact_revision());
+    let committed = ledger.lock().view().revision();
+    let compacted = ledger.lock().view().compact_revision();
     let answer = endpoint.call::<pb::RangeResponse>(Method::Range, &request).await;
     let ledger = ledger.lock();
     let found = answer.inspect_err(|error| {

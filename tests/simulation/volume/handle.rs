@@ -55,7 +55,7 @@ impl Handle {
     fn node(&self) -> io::Result<(MutexGuard<'_, Device>, NodeId)> {
         let device = self.device.lock();
         let node = device.handles.get(&self.number).map(|opened| opened.node);
-        Ok((device, node.ok_or_else(|| io::Error::other("it was opened before the power cut"))?))
+        Ok((device, node.ok_or_else(|| io::Error::other("its process has ended"))?))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Between JSON and encoded messages, by the schema.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use prost::Message;
@@ -59,7 +59,7 @@ pub(super) async fn reply(method: Method, reply: Reply, wrapping: Wrapping) -> R
     if reply.len() <= INLINE_BYTES {
         return to_json(method, reply.into_bytes(), wrapping);
     }
-    let room = LARGE_REPLIES.reserve(reply.len(), Instant::now() + PATIENCE).await;
+    let room = LARGE_REPLIES.reserve(reply.len(), tokio::time::sleep(PATIENCE)).await;
     // etcd's error tells a client that nothing was done, which is true only of a read.
     let _room = room.map_err(|refusal| match method {
         Method::Range | Method::RangeStream => refusal,

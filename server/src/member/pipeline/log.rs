@@ -123,7 +123,8 @@ impl Log {
         only_in_term: Option<u64>,
     ) -> RpcResult<Outcome> {
         let (now, bytes) = (self.runtime.now(), payload.len() + OVERHEAD_BYTES);
-        let room = self.inbox.budget.reserve(bytes, now + self.request_timeout).await?;
+        let patience = async { self.runtime.sleep_until(now + self.request_timeout).await };
+        let room = self.inbox.budget.reserve(bytes, patience).await?;
         self.enqueue(id, entry(kind, payload), only_in_term, now, Some(room)).await
     }
 

@@ -1,6 +1,6 @@
 //! The path of a write after its checks: consensus, the WAL, apply, and behind them checkpoints.
 //!
-//! Each stage has a thread, which feeds a machine of `replica` and carries out what it returns. The
+//! Each stage has a thread, and carries out what the machines of `replica` decide. The
 //! rest of the member writes through `Log`, and reads what the stages publish on the `Board`.
 
 mod answers;
