@@ -79,14 +79,14 @@ pub(super) async fn blow(world: Rc<World>) {
         world.recover().await;
     }
     for round in 0..clock.pick(1..=2) {
-        rage(&world, theme, founders >= 3 && (is_settled || round > 0)).await;
+        rage(&world, theme, founders, founders >= 3 && (is_settled || round > 0)).await;
         world.recover().await;
     }
     assert_eq!(world.foundings(), 1, "a second cluster was founded");
 }
 
 /// `can_spare_one`: every member is a voter, knows that of the others, and has all the data.
-async fn rage(world: &Rc<World>, theme: Theme, mut can_spare_one: bool) {
+async fn rage(world: &Rc<World>, theme: Theme, founders: Address, mut can_spare_one: bool) {
     let clock = &world.clock;
     world.network.weather.lock().is_stormy = true;
     gather_crowd(world, 120);
@@ -103,7 +103,8 @@ async fn rage(world: &Rc<World>, theme: Theme, mut can_spare_one: bool) {
             (0..4, _) => world.inject_fault(),
             (4, _) => call_admins(world, tend),
             (_, Theme::Reshaping) => call_admins(world, reshape),
-            (5, Theme::SelfJoining) => admit_stranger(world),
+            // One that lists only itself would found a cluster of its own.
+            (5, Theme::SelfJoining) if founders > 1 => admit_stranger(world),
             (6, _) if std::mem::take(&mut can_spare_one) => lose_data(world).await,
             _ => {}
         }

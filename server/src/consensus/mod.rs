@@ -459,6 +459,8 @@ impl Consensus {
             if batching || self.is_handing_over() || backlog > MAX_BACKLOG_BYTES {
                 return;
             }
+        } else if self.leader_may_be_removed() {
+            return;
         }
         // raft would turn a second conf change into an empty entry.
         let allow_conf_change = !(leads && raft.has_pending_conf());
@@ -472,6 +474,13 @@ impl Consensus {
         for batch in proposals::batches(entries, MAX_APPEND_BYTES) {
             let _dropped = self.node.step(convert::proposal(self.settings.id, batch));
         }
+    }
+
+    /// Then it would drop what it is sent.
+    fn leader_may_be_removed(&self) -> bool {
+        let raft = &self.node.raft;
+        raft.prs().get(raft.leader_id).is_none()
+            || self.node.store().has_conf_change(raft.raft_log.applied, self.commit_index())
     }
 
     fn submit_read(&mut self) {
