@@ -182,8 +182,6 @@ async fn a_restart_with_a_larger_quota_clears_the_alarm() {
     let seldom = ["--heartbeat-interval=5000", "--election-timeout=25000"];
     let mut cluster = with_quota(MIB).flags(seldom).size(1).start().await;
     fill(&cluster.client(0), 0, 100_000).await;
-    let note = cluster[0].data_dir.join("member/notes/out-of-space");
-    eventually("the cause to be noted", async || note.exists()).await;
     cluster[0].set_flag("--quota-backend-bytes", 2 * MIB);
     cluster[0].restart().await;
     assert_takes_writes_again(&cluster.client(0)).await;

@@ -12,12 +12,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use prost::Message as _;
-use quorate_proto::Bucket;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::etcdserverpb::request_op::Request;
 use quorate_proto::etcdserverpb::{AlarmType, PutRequest, ResponseHeader};
 use quorate_proto::mvccpb::KeyValue;
 use quorate_proto::raftpb::{Entry, Message, MessageType};
+use quorate_proto::{Bucket, MemberInfo};
 use tokio::sync::watch;
 
 use super::scheduler::Clock;
@@ -324,14 +324,15 @@ pub(super) struct Witnessed {
     pub ledger: Arc<Mutex<Ledger>>,
     applied_index: AtomicU64,
     revision: AtomicI64,
+    members: Mutex<Membership>,
     had_snapshot: AtomicBool,
 }
 
 impl Witnessed {
     pub(super) fn new(id: u64, ledger: Arc<Mutex<Ledger>>) -> Self {
         ledger.lock().started.insert(id);
-        let (applied_index, revision, had_snapshot) = Default::default();
-        Self { id, ledger, applied_index, revision, had_snapshot }
+        let (applied_index, revision, members, had_snapshot) = Default::default();
+        Self { id, ledger, applied_index, revision, members, had_snapshot }
     }
 
     pub(super) fn applied_index(&self) -> u64 {
@@ -340,6 +341,10 @@ impl Witnessed {
 
     pub(super) fn revision(&self) -> i64 {
         self.revision.load(Relaxed)
+    }
+
+    pub(super) fn members(&self) -> Vec<MemberInfo> {
+        self.members.lock().members().cloned().collect()
     }
 
     pub(super) fn had_snapshot(&self) -> bool {
@@ -380,6 +385,7 @@ impl Witness for Witnessed {
             "a member went back to entry {index}"
         );
         self.revision.store(view.revision(), Relaxed);
+        *self.members.lock() = view.membership().clone();
         let expected = self.ledger.lock().hashes.get(&index).copied();
         assert!(
             expected.is_none_or(|it| it == view.hash(no_pause)),

@@ -86,7 +86,10 @@ impl World {
             if host.member_id.get() == 0 && self.member_at(host.address).is_none() {
                 return;
             }
-            let listed = self.members().into_iter().map(|member| address_in(&member.peer_urls[0]));
+            // As `member list` gives it there. That member may not know of the latest change.
+            let asked = self.clock.choose(self.hosts().iter().filter_map(|it| it.endpoint()));
+            let listed = asked.map_or_else(|| self.members(), |it| it.seen.members());
+            let listed = listed.into_iter().map(|member| address_in(&member.peer_urls[0]));
             host.list(InitialState::Existing, listed.chain([host.address]));
         }
         host.start(self);
@@ -123,7 +126,8 @@ impl World {
         });
         let endpoints: Vec<_> = endpoints.collect::<Result<_, _>>()?;
         let is_missing = |it: &Rc<Host>| {
-            it.is_auto() && !it.is_stranger.get() && self.member_at(it.address).is_none()
+            let belongs = it.is_auto() && !it.is_stranger.get() || it.may_have_lost_data.get();
+            belongs && self.member_at(it.address).is_none()
         };
         if self.hosts().iter().any(is_missing) {
             return Err("a host has not joined".into());

@@ -105,7 +105,9 @@ impl Process {
 
 impl Executor for Process {
     fn now(&self) -> Instant {
-        let core = self.clock.core();
+        let mut core = self.clock.core();
+        core.clock_readings += 1;
+        assert!(core.clock_readings < 100_000, "a task spins in {:?}", core.lane);
         self.clock.epoch + core.now + core.processes[self.pid].clock_ahead
     }
 

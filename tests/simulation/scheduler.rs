@@ -64,6 +64,8 @@ pub(super) struct Core {
     pub processes: Vec<ProcessState>,
     /// The lane of the task that is running.
     pub lane: Lane,
+    /// How often the running task has read the clock in this step.
+    pub clock_readings: u32,
     timers: BTreeMap<(Duration, u64), Waker>,
     serial: u64,
     spawned: Vec<(Pid, Lane, BoxFuture<'static, ()>)>,
@@ -192,6 +194,7 @@ impl Scheduler {
             rng: Rng::seed_from_u64(seed),
             processes: vec![ProcessState::default()],
             lane: Lane::Clients,
+            clock_readings: 0,
             timers: BTreeMap::new(),
             serial: 0,
             spawned: Vec::new(),
@@ -289,7 +292,7 @@ impl Scheduler {
         let Reverse((at, id)) = queue.pop().expect("every task waits for another");
         let mut tasks = self.tasks.borrow_mut();
         let task = tasks[id].as_mut()?;
-        (core.now, core.lane) = (at, task.lane);
+        (core.now, core.lane, core.clock_readings) = (at, task.lane, 0);
         let stalled_until = core.processes[task.pid].lanes[task.lane as usize].stalled_until;
         if at < stalled_until {
             // It looks again now and then, since a stall can be ended early.

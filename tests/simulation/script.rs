@@ -170,6 +170,9 @@ impl Stage {
                 ("strict", on) => {
                     host.config.borrow_mut().cluster.strict_reconfig_check = on != "false"
                 }
+                ("check", every) => {
+                    host.config.borrow_mut().checks.compact_hash = Some(duration(every))
+                }
                 ("quota", bytes) => {
                     host.config.borrow_mut().storage.quota_bytes = bytes.parse().unwrap()
                 }
@@ -264,6 +267,8 @@ impl Stage {
                         .map_or("nothing".into(), |it| format!("{:?}", it.value)[1..].to_owned())
                 }))
             }
+            ("delete", [key]) => write(keys::delete(world, key, "")).await,
+            ("compact", []) => done(keys::compact(endpoint, endpoint.seen.revision(), true).await),
             ("make-room", []) => done(operator::make_room(world, endpoint).await),
             ("grant", [name, ttl]) => {
                 let granted = leases::grant(world, endpoint, duration(ttl).as_secs() as i64).await;
@@ -289,6 +294,10 @@ impl Stage {
                 done(locks::proclaim(endpoint, leader, (*value).into()).await)
             }
             ("add", [name]) => done(operator::add(endpoint, self.host(name).address, false).await),
+            ("add-learner", [name]) => {
+                done(operator::add(endpoint, self.host(name).address, true).await)
+            }
+            ("promote", [name]) => done(operator::promote(endpoint, id(name)).await),
             ("remove", [name]) => done(operator::remove(endpoint, id(name)).await),
             ("add-user", [name]) => {
                 let request = pb::AuthUserAddRequest {

@@ -25,8 +25,10 @@ const MOST_HOSTS: usize = 8;
 enum Theme {
     /// The operator replaces a member that has lost its data.
     Losses,
-    /// With `auto`, it replaces itself, and strangers try to get in.
+    /// With `auto`, it replaces itself.
     SelfJoining,
+    /// With `auto` too. A namesake may have a place that is vacant, so no data is lost here.
+    Strangers,
     Reshaping,
 }
 
@@ -63,9 +65,15 @@ fn random_config(world: &World, theme: Theme) -> Config {
 
 pub(super) async fn blow(world: Rc<World>) {
     let clock = &world.clock;
-    let theme = [Theme::Losses, Theme::SelfJoining, Theme::Reshaping][clock.pick(0..3)];
+    let theme = match clock.pick(0..9) {
+        0..3 => Theme::Losses,
+        3..5 => Theme::SelfJoining,
+        5 => Theme::Strangers,
+        _ => Theme::Reshaping,
+    };
     let founders: Address = [1, 2, 3, 3, 3, 3, 5][clock.pick(0..7)];
-    let state = if theme == Theme::SelfJoining { InitialState::Auto } else { InitialState::New };
+    let is_auto = matches!(theme, Theme::SelfJoining | Theme::Strangers);
+    let state = if is_auto { InitialState::Auto } else { InitialState::New };
     let config = random_config(&world, theme);
     world.note(format!("{theme:?}, with {founders} founders and {:?}", config.raft));
     (0..founders).for_each(|_| world.add_host(config.clone()).list(state, 1..=founders));
@@ -104,7 +112,7 @@ async fn rage(world: &Rc<World>, theme: Theme, founders: Address, mut can_spare_
             (4, _) => call_admins(world, tend),
             (_, Theme::Reshaping) => call_admins(world, reshape),
             // One that lists only itself would found a cluster of its own.
-            (5, Theme::SelfJoining) if founders > 1 => admit_stranger(world),
+            (5..7, Theme::Strangers) if founders > 1 => admit_stranger(world),
             (6, _) if std::mem::take(&mut can_spare_one) => lose_data(world).await,
             _ => {}
         }
@@ -176,8 +184,7 @@ fn admit_stranger(world: &Rc<World>) {
 }
 
 async fn lose_data(world: &Rc<World>) {
-    let members = world.hosts().into_iter().filter(|host| !host.is_stranger.get());
-    let host = world.clock.choose(members).expect("there are founders");
+    let host = world.clock.choose(world.hosts()).expect("there are founders");
     host.allow_loss(world);
     match world.clock.pick(0..4) {
         0 => damage(world, &host),

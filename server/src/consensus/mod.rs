@@ -234,7 +234,7 @@ impl Consensus {
 
     /// When `poll` has something to do sooner than the next tick.
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.eager.as_ref().map(EagerElection::next_attempt)
+        self.eager.as_ref().filter(|_| !self.has_left).map(EagerElection::next_attempt)
     }
 
     pub(crate) fn step(&mut self, mut message: Message, now: Instant) -> Result<(), Refusal> {
@@ -357,19 +357,22 @@ impl Consensus {
         }
     }
 
-    /// This member was removed by the entry at `index` or before, and `survivor` is the only
-    /// voter left. It is told so until it releases this member. False if there is nothing to tell.
-    pub(crate) fn take_leave_of(&mut self, survivor: u64, index: u64) -> bool {
+    /// This member was removed by the entry at `index` or before, and leaves these voters. They
+    /// are told so until they release it. False if they have no need of that.
+    pub(crate) fn take_leave_of(&mut self, voters: &[u64], index: u64) -> bool {
+        if voters.len().is_multiple_of(2) {
+            return false;
+        }
         let raft = &self.node.raft;
         let Ok(term @ 1..) = raft.raft_log.term(index) else { return false };
         self.has_left = true;
-        self.farewell = Some(Farewell::new(raft.id, survivor, raft.term, (index, term)));
+        self.farewell = Some(Farewell::new(raft.id, voters, raft.term, (index, term)));
         true
     }
 
-    /// `peer` says that this member is removed. True if that is the survivor's word.
+    /// `peer` says that this member is removed. True if that is the last word that it waits for.
     pub(crate) fn was_released_by(&mut self, peer: u64) -> bool {
-        self.farewell.take_if(|farewell| farewell.survivor() == peer).is_some()
+        self.farewell.take_if(|farewell| farewell.is_over_after(peer)).is_some()
     }
 
     /// Everything that is to be done now.
@@ -390,7 +393,7 @@ impl Consensus {
             }
         }
         self.held.release(&mut work.messages);
-        work.messages.extend(self.farewell.as_mut().and_then(Farewell::take_if_due));
+        self.farewell.iter_mut().for_each(|farewell| farewell.send_if_due(&mut work.messages));
         work
     }
 

@@ -19,7 +19,7 @@ use crate::background::give_way;
 use crate::replica::integrity::Comparison;
 use crate::runtime::Runtime;
 use crate::service::RpcResult;
-use crate::state::{CompactionHash, KvHash};
+use crate::state::{CompactionHash, KvHash, View};
 
 /// As many as etcd remembers.
 const REMEMBERED_COMPACTIONS: usize = 10;
@@ -80,18 +80,22 @@ impl Integrity {
     pub(super) async fn hash_history(&self, revision: i64) -> RpcResult<HashKvResponse> {
         let view = self.board.views.current().await;
         let header = Some(self.board.header(view.revision()));
+        let KvHash { hash, compact_revision, revision, .. } = self.hash_of(view, revision).await?;
+        Ok(HashKvResponse { header, hash, compact_revision, hash_revision: revision })
+    }
+
+    async fn hash_of(&self, view: Arc<View>, revision: i64) -> RpcResult<KvHash> {
         let remembered = self.compactions.lock().iter().find(|(at, _)| *at == revision).cloned();
         let hashed = move || {
             remembered.map_or_else(|| view.hash_kv(revision, give_way), |(_, hash)| Ok(**hash))
         };
-        let KvHash { hash, compact_revision, revision } = self.scans.run("hash", hashed).await??;
-        Ok(HashKvResponse { header, hash, compact_revision, hash_revision: revision })
+        self.scans.run("hash", hashed).await?
     }
 
     /// With the members that answer.
     async fn compare(&self, revision: i64) -> RpcResult<Comparison> {
-        let own = self.hash_history(revision).await?;
-        let (revision, others) = (own.hash_revision, self.board.other_members());
+        let own = self.hash_of(self.board.views.current().await, revision).await?;
+        let (revision, others) = (own.revision, self.board.other_members());
         let ask = others.iter().map(|member| async move {
             let hash = ask_member(Some(member), |url| async move {
                 self.peers.client.hash_kv(&url, self.board.cluster_id, revision).await

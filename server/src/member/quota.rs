@@ -21,8 +21,8 @@ use crate::state::View;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Present while this member's alarm stands because of its quota, and not by an operator's wish.
-const RAN_OUT_NOTE: &str = "out-of-space";
+/// Present while this member's alarm stands by an operator's wish, and not because of its quota.
+const ORDERED_NOTE: &str = "ordered-alarm";
 
 pub(super) struct Quota {
     runtime: Runtime,
@@ -82,7 +82,7 @@ impl Quota {
 
     /// Gives the operation that raises this member's alarm.
     pub(super) fn run_out(&self, view: &View) -> Operation {
-        if self.alarms.lock().run_out(view.retained_bytes()) {
+        if self.alarms.lock().run_out(view.retained_bytes(), self.runtime.now()) {
             warn!(
                 quota_bytes = self.limit.bytes,
                 "the storage quota is used up, so writes are refused; delete keys and compact, \
@@ -98,15 +98,14 @@ impl Quota {
         while self.log.linearize().await.is_err() {
             self.runtime.sleep(REVIEW_INTERVAL).await;
         }
-        if matches!(dir.read_note(RAN_OUT_NOTE), Ok(Some(_))) {
-            self.alarms.lock().recall_note();
-        }
+        let is_noted = matches!(dir.read_note(ORDERED_NOTE), Ok(Some(_)));
+        self.alarms.lock().resume(is_noted);
         loop {
             self.runtime.sleep(REVIEW_INTERVAL).await;
             let (retained_bytes, quota_bytes) =
                 (self.board.usage().retained_bytes, self.limit.bytes);
             let Review { has_come_near, grows_past_limit } =
-                self.alarms.lock().review(retained_bytes);
+                self.alarms.lock().review(retained_bytes, self.runtime.now());
             if has_come_near {
                 warn!(retained_bytes, quota_bytes, "80% of the storage quota is used; compact");
             }
@@ -137,8 +136,8 @@ impl Quota {
         let Some(is_wanted) = self.alarms.lock().note_to_write() else { return };
         let dir = dir.clone();
         let change = move || match is_wanted {
-            true => dir.write_note(RAN_OUT_NOTE, b""),
-            false => dir.remove_note(RAN_OUT_NOTE),
+            true => dir.write_note(ORDERED_NOTE, b""),
+            false => dir.remove_note(ORDERED_NOTE),
         };
         if matches!(self.runtime.off_thread(change).await, Ok(Ok(()))) {
             self.alarms.lock().note_written(is_wanted);

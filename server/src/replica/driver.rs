@@ -71,8 +71,8 @@ pub(crate) enum Output<C> {
         reason: String,
     },
     SnapshotUnwanted(Box<State>),
-    /// The member whose word this one needs before it may exit, if there is one.
-    Awaiting(Option<u64>),
+    /// Whether the voters that remain may still need this removed member.
+    IsNeeded(bool),
     Halt(Halt),
 }
 
@@ -185,11 +185,8 @@ impl<C: Caller> Driver<C> {
         let is_removed = membership.is_removed(id);
         out.push(Output::Members { membership, request_prefix: prefix_among(id, &ids) });
         if is_removed {
-            // Alone, it can commit nothing until it knows that it is alone.
-            if let [survivor] = members.voters[..]
-                && self.consensus.take_leave_of(survivor, index)
-            {
-                out.push(Output::Awaiting(Some(survivor)));
+            if self.consensus.take_leave_of(&members.voters, index) {
+                out.push(Output::IsNeeded(true));
             }
             out.push(Output::Halt(Halt::Removed));
         }
@@ -265,7 +262,7 @@ impl<C: Caller> Driver<C> {
 
     fn halt_if_convinced(&mut self, peer: u64, reason: Halt, now: Instant, out: &mut Outputs<C>) {
         if self.consensus.was_released_by(peer) {
-            out.push(Output::Awaiting(None));
+            out.push(Output::IsNeeded(false));
         }
         if self.removal.is_convinced_by(peer, now) {
             out.push(Output::Halt(reason));

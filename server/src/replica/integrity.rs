@@ -2,6 +2,8 @@
 
 use quorate_proto::etcdserverpb::HashKvResponse;
 
+use crate::state::KvHash;
+
 /// A member that has compacted to another point is counted on neither side.
 #[derive(Default)]
 pub(crate) struct Comparison {
@@ -11,13 +13,10 @@ pub(crate) struct Comparison {
 }
 
 impl Comparison {
-    pub(crate) fn of(
-        own: &HashKvResponse,
-        others: impl Iterator<Item = (u64, HashKvResponse)>,
-    ) -> Self {
+    pub(crate) fn of(own: &KvHash, others: impl Iterator<Item = (u64, HashKvResponse)>) -> Self {
         let mut comparison = Self::default();
         for (id, theirs) in others.filter(|(_, it)| it.compact_revision == own.compact_revision) {
-            if theirs.hash == own.hash {
+            if [own.hash, own.alternative].contains(&theirs.hash) {
                 comparison.agreeing += 1;
             } else {
                 comparison.differing.push((id, theirs.hash));
@@ -48,20 +47,21 @@ impl Comparison {
 mod tests {
     use super::*;
 
-    /// Member 1 has the hash 6. Each of the others gives a hash and a compaction.
+    /// Member 1 has the hash 6, or else 5. Each of the others gives a hash and a compaction.
     fn culprits(others: &[(u32, i64)]) -> Vec<u64> {
         let reply = |&(hash, compact_revision)| HashKvResponse {
             hash,
             compact_revision,
             ..Default::default()
         };
-        Comparison::of(&reply(&(6, 0)), (2..).zip(others.iter().map(reply)))
-            .culprits(1, others.len() + 1)
+        let own = KvHash { hash: 6, alternative: 5, compact_revision: 0, revision: 1 };
+        Comparison::of(&own, (2..).zip(others.iter().map(reply))).culprits(1, others.len() + 1)
     }
 
     #[test]
     fn the_minority_is_blamed() {
         assert_eq!(culprits(&[(7, 1), (8, 1)]), [0; 0]);
+        assert_eq!(culprits(&[(5, 0), (6, 0)]), [0; 0]);
         assert_eq!(culprits(&[(6, 0), (7, 0)]), [3]);
         assert_eq!(culprits(&[(7, 0), (7, 0)]), [1]);
         assert_eq!(culprits(&[(7, 0), (8, 0)]), [0]);

@@ -15,6 +15,9 @@ use super::{Record, RpcResult, View};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct KvHash {
     pub hash: u32,
+    /// Where no key is live, etcd's hash depends on whether the member has since compacted to that
+    /// revision. This is the other of the two, and elsewhere the same as `hash`.
+    pub alternative: u32,
     pub compact_revision: i64,
     pub revision: i64,
 }
@@ -36,8 +39,7 @@ impl CompactionHash {
         // Whatever happened at the revision itself is kept, even a deletion.
         let first_event = self.before.events_from(self.revision).next();
         let keeps_event = first_event.is_some_and(|event| event.mod_revision() == self.revision);
-        let keeps_any = keeps_event || self.before.has_keys_at(self.revision);
-        self.before.hash_up_to(self.revision, keeps_any, pause)
+        self.before.hashes_up_to(self.revision, keeps_event, pause)
     }
 }
 
@@ -57,16 +59,20 @@ impl View {
             _ if revision > self.revision() => return Err(error::FUTURE_REVISION),
             _ => revision,
         };
-        Ok(self.hash_up_to(revision, self.has_keys_at(revision), pause))
+        Ok(self.hashes_up_to(revision, false, pause))
     }
 
-    fn has_keys_at(&self, revision: i64) -> bool {
-        self.history.live(Span::new(b"", b"\0"), revision, false).next().is_some()
+    fn hashes_up_to(&self, revision: i64, keeps_event: bool, pause: impl Pause) -> KvHash {
+        let has_keys = self.history.live(Span::new(b"", b"\0"), revision, false).next().is_some();
+        let hash = self.hash_up_to(revision, has_keys || keeps_event, pause);
+        let alternative =
+            if has_keys { hash } else { self.hash_up_to(revision, !keeps_event, pause) };
+        KvHash { hash, alternative, compact_revision: self.compact_revision(), revision }
     }
 
     /// Of the rows that the last compaction left, etcd skips those that one at `revision` would
     /// drop; but it skips none if that one would keep nothing at all.
-    fn hash_up_to(&self, revision: i64, keeps_any: bool, pause: impl Pause) -> KvHash {
+    fn hash_up_to(&self, revision: i64, keeps_any: bool, pause: impl Pause) -> u32 {
         let compact_revision = self.compact_revision();
         let is_due = |record: &&Record| record.mod_revision() <= revision;
         let is_compacted = |record: &&Record| record.mod_revision() <= compact_revision;
@@ -75,12 +81,11 @@ impl View {
             .take_while(|event| keeps_any && compact_revision > 0 && is_due(event))
             .filter_map(|event| self.history.predecessor(event))
             .filter(is_compacted);
-        let hash = without(self.retained_records(pause).take_while(is_due), replaced)
+        without(self.retained_records(pause).take_while(is_due), replaced)
             .filter(|record| !(record.is_tombstone() && is_compacted(record)))
             .fold(crc32c(Bucket::Key.name().as_bytes()), |hash, record| {
                 hash_row(hash, record.row_key().to_bytes().as_ref(), record.row_value())
-            });
-        KvHash { hash, compact_revision, revision }
+            })
     }
 
     /// Hashes every row but those that differ between members with the same data.

@@ -46,8 +46,8 @@ pub(in crate::member) struct Board {
     pub(super) membership: watch::Sender<(u64, Membership)>,
     /// Kept apart from the views, because reading one makes apply copy what it changes.
     pub(super) auth: ArcSwap<AuthState>,
-    /// The member whose word this one needs before it may exit.
-    pub(super) awaiting: watch::Sender<Option<u64>>,
+    /// It is removed, and the voters that remain may still need it.
+    pub(super) is_needed: watch::Sender<bool>,
     halt: watch::Sender<Option<Halt>>,
 }
 
@@ -62,7 +62,7 @@ impl Board {
             status_since: now.into(),
             membership: watch::Sender::new((view.applied_index(), view.membership().clone())),
             auth: ArcSwap::from_pointee(view.auth().clone()),
-            awaiting: watch::Sender::new(None),
+            is_needed: watch::Sender::new(false),
             halt: watch::Sender::new(None),
         }
     }

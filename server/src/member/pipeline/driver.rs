@@ -245,7 +245,7 @@ impl Sinks {
                 let unwanted = (state, self.offered.take());
                 runtime.spawn_blocking(Box::new(|| drop(unwanted)));
             }
-            Output::Awaiting(member) => _ = board.awaiting.send_replace(member),
+            Output::IsNeeded(is_needed) => _ = board.is_needed.send_replace(is_needed),
             Output::Halt(reason) => board.halt(reason),
         }
     }

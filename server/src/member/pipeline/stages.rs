@@ -1,5 +1,6 @@
 //! Starting and stopping the stages.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -108,19 +109,17 @@ impl Stages {
         Ok(Self { log, ends })
     }
 
-    /// A removed member that leaves a single voter behind stays until that one knows.
+    /// A removed member stays while the voters that remain may need it.
     pub(in crate::member) async fn wait_for_release(&self, patience: Duration) {
-        let mut awaiting = self.log.board.awaiting.subscribe();
-        let released = awaiting.wait_for(Option::is_none).map(drop);
-        if self.log.runtime.timeout(patience, released).await.is_ok() {
-            return;
+        let mut is_needed = self.log.board.is_needed.subscribe();
+        let mut released = pin!(is_needed.wait_for(|is_needed| !is_needed).map(drop));
+        if self.log.runtime.timeout(patience, &mut released).await.is_err() {
+            info!(
+                "staying until a majority of the voters has learnt of the removal; a signal ends \
+                 the wait"
+            );
+            released.await;
         }
-        let member = awaiting.borrow().map(|id| format!("{id:x}"));
-        info!(
-            member,
-            "staying until the last voter has learnt of the removal; a signal ends the wait"
-        );
-        let _ = awaiting.wait_for(Option::is_none).await;
     }
 
     /// Each stage ends when those that feed it have, after finishing what it holds.

@@ -12,6 +12,9 @@ use crate::state::View;
 /// A script that compacts, defragments and disarms, as etcd requires, expects to find the alarm.
 const CLEARING_DELAY: Duration = Duration::from_secs(3);
 
+/// An alarm of this member that shows within this time of its running out is taken for that one.
+const ALARM_TRAVEL: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Copy, Default)]
 struct Raised {
     /// Until then it is an operator's, or one huge request's, however little is in use.
@@ -47,17 +50,17 @@ pub(crate) struct SpaceAlarms {
     limit: Limit,
     /// By member.
     raised: BTreeMap<u64, Raised>,
-    /// The use when this member ran out. Room may be made while its alarm is still on its way.
-    ran_out_at: Option<u64>,
-    /// The disk says that this member's alarm stands for its quota, and not by an operator's wish.
+    /// When this member last ran out, and at what use. Room may be made before its alarm shows.
+    ran_out: Option<(Instant, u64)>,
+    /// The disk says that this member's alarm stands by an operator's wish.
     is_noted: bool,
     reviewed_bytes: Option<u64>,
 }
 
 impl SpaceAlarms {
     pub(crate) fn new(own_id: u64, limit: Limit) -> Self {
-        let (raised, ran_out_at, is_noted, reviewed_bytes) = Default::default();
-        Self { own_id, limit, raised, ran_out_at, is_noted, reviewed_bytes }
+        let (raised, ran_out, is_noted, reviewed_bytes) = Default::default();
+        Self { own_id, limit, raised, ran_out, is_noted, reviewed_bytes }
     }
 
     pub(crate) fn follow(&mut self, view: &View) {
@@ -81,24 +84,25 @@ impl SpaceAlarms {
     }
 
     /// True if that is news.
-    pub(crate) fn run_out(&mut self, retained_bytes: u64) -> bool {
-        self.ran_out_at.replace(retained_bytes).is_none()
+    pub(crate) fn run_out(&mut self, retained_bytes: u64, now: Instant) -> bool {
+        let before = self.ran_out.replace((now, retained_bytes));
+        !self.is_raised_here() && before.is_none_or(|(at, _)| now - at > CLEARING_DELAY)
     }
 
-    /// The note was found at a restart, which may have brought a larger quota, or have hidden a
-    /// compaction.
-    pub(crate) fn recall_note(&mut self) {
-        self.is_noted = true;
-        self.ran_out_at.get_or_insert(0);
-        self.note_room();
+    /// Call once a restart has caught up. It may have brought a larger quota, or have hidden a
+    /// compaction. The note marks an operator's alarm, and not the quota's, since a crash may come
+    /// before any note, and must not leave the cluster refusing writes.
+    pub(crate) fn resume(&mut self, is_noted: bool) {
+        self.is_noted = is_noted;
+        if !is_noted && self.ran_out.is_none() {
+            self.note_room();
+        }
     }
 
     /// Whether the note is to exist, if that differs from the disk.
-    pub(crate) fn note_to_write(&mut self) -> Option<bool> {
-        let is_wanted = self.is_raised_here() && self.ran_out_at.is_some();
-        if self.is_noted && !is_wanted {
-            self.ran_out_at = None;
-        }
+    pub(crate) fn note_to_write(&self) -> Option<bool> {
+        let stands = self.raised.get(&self.own_id).is_some_and(|own| !own.may_have_made_room);
+        let is_wanted = stands && self.ran_out.is_none();
         (is_wanted != self.is_noted).then_some(is_wanted)
     }
 
@@ -106,8 +110,10 @@ impl SpaceAlarms {
         self.is_noted = exists;
     }
 
-    pub(crate) fn review(&mut self, retained_bytes: u64) -> Review {
-        if self.ran_out_at.is_some_and(|then| retained_bytes < then) {
+    pub(crate) fn review(&mut self, retained_bytes: u64, now: Instant) -> Review {
+        if !self.is_raised_here() {
+            self.ran_out.take_if(|(at, _)| now - *at > ALARM_TRAVEL);
+        } else if self.ran_out.is_some_and(|(_, then)| retained_bytes < then) {
             self.note_room();
         }
         let (limit, before) = (self.limit, self.reviewed_bytes.replace(retained_bytes));
