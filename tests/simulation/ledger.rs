@@ -19,6 +19,7 @@ use quorate_proto::mvccpb::KeyValue;
 use quorate_proto::raftpb::{Entry, Message, MessageType};
 use quorate_proto::{Bucket, MemberInfo};
 use tokio::sync::watch;
+use tracing::info;
 
 use super::scheduler::Clock;
 use crate::config::Config;
@@ -219,7 +220,9 @@ impl Ledger {
         match decode_entry(entry).unwrap() {
             Payload::Request(header, operation) => {
                 self.check_is_new(header.id);
-                self.check_request(&operation, result.is_ok());
+                let (term, bytes) = (entry.term, self.view().retained_bytes());
+                info!(index, term, bytes, "committed {:.60}", format!("{operation:?}"));
+                self.check_request(&operation, result.is_ok(), self.view().revision() > before);
                 self.replies.insert(encoded(&operation), result);
             }
             Payload::ConfChange(change) if change.id == 0 => {
@@ -244,7 +247,7 @@ impl Ledger {
         );
     }
 
-    fn check_request(&mut self, operation: &Operation, took_effect: bool) {
+    fn check_request(&mut self, operation: &Operation, took_effect: bool, has_written: bool) {
         for PutRequest { key, value, .. } in puts_of(operation) {
             let errand = Errand::Put { key: key.clone(), value: value.clone() };
             assert!(
@@ -257,8 +260,7 @@ impl Ledger {
             "a refused write took effect"
         );
         let stores = matches!(operation, Operation::LeaseGrant(_))
-            || !puts_of(operation).is_empty()
-                && self.events.last().is_some_and(|it| it.version > 0);
+            || has_written && !puts_of(operation).is_empty();
         let (bytes, quota) = (self.view().retained_bytes(), self.quota_bytes);
         assert!(
             !(took_effect && stores) || bytes <= quota,

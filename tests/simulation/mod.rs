@@ -24,6 +24,9 @@ use std::ops::Range;
 
 use world::{Summary, World};
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// One seed in this many plays a transcript. The others are storms.
 const TRANSCRIPT_EVERY: u64 = 4;
 

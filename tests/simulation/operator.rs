@@ -63,6 +63,10 @@ impl World {
         self.members().into_iter().find(|member| address_in(&member.peer_urls[0]) == address)
     }
 
+    fn has_removed(&self, host: &Host) -> bool {
+        self.ledger().is_some_and(|it| it.lock().membership().is_removed(host.member_id.get()))
+    }
+
     /// A host for a member that is about to be added.
     pub(super) fn add_joiner(&self) -> Rc<Host> {
         let config = self.host(1).config.borrow().clone();
@@ -73,9 +77,8 @@ impl World {
 
     /// Starts it as its service manager would, unless it has left for good or is yet to be added.
     pub(super) fn revive(self: &Rc<Self>, host: &Rc<Host>) {
-        let is_removed =
-            self.ledger().is_some_and(|it| it.lock().membership().is_removed(host.member_id.get()));
-        let has_left = is_removed && host.last_exit.borrow().as_ref() == Some(&Ok(Ending::Stopped));
+        let has_left = self.has_removed(host)
+            && host.last_exit.borrow().as_ref() == Some(&Ok(Ending::Stopped));
         if host.is_running() || host.is_stranger.get() || has_left && !host.is_auto() {
             return;
         }
@@ -175,7 +178,8 @@ impl World {
 
     /// A member without `auto` that has lost data is removed, and added again with an empty volume.
     async fn replace_if_lost(&self, host: &Host) {
-        let has_failed = matches!(*host.last_exit.borrow(), Some(Err(_)));
+        let has_failed = (host.last_exit.borrow().as_ref())
+            .is_some_and(|exit| exit.is_err() || self.has_removed(host));
         if host.is_auto() || !host.may_have_lost_data.get() || !has_failed {
             return;
         }

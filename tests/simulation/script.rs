@@ -257,6 +257,11 @@ impl Stage {
                 let value = format!("{:0>1$}", world.crowd.next_serial(), bytes.parse().unwrap());
                 write(Operation::Put(keys::put(key, value, 0))).await
             }
+            ("fill-key", [start, bytes]) => {
+                let key = format!("{start:-<0$}", bytes.parse().unwrap());
+                write(Operation::Put(keys::put(&key, "", 0))).await
+            }
+            ("delete-from", [key]) => write(keys::delete(world, key, "z")).await,
             ("rewrite", keys) => write(keys::rewrite(world, keys.iter().copied())).await,
             ("get", [key]) => {
                 let found =
@@ -267,7 +272,6 @@ impl Stage {
                         .map_or("nothing".into(), |it| format!("{:?}", it.value)[1..].to_owned())
                 }))
             }
-            ("delete", [key]) => write(keys::delete(world, key, "")).await,
             ("compact", []) => done(keys::compact(endpoint, endpoint.seen.revision(), true).await),
             ("make-room", []) => done(operator::make_room(world, endpoint).await),
             ("grant", [name, ttl]) => {

@@ -86,6 +86,7 @@ struct Leadership {
     last_leader_died: bool,
     /// The sequence of the last proposal that may have gone to `last_leader`.
     last_sent: u64,
+    last_proposed: u64,
 }
 
 /// What waits for the WAL.
@@ -270,10 +271,7 @@ impl<C: Caller> Driver<C> {
     }
 
     pub(crate) fn propose(&mut self, request_id: u64, proposal: Proposal) {
-        let Leadership { status, last_sent, .. } = &mut self.leadership;
-        if status.leader != 0 && !self.consensus.is_handing_over() {
-            *last_sent = sequence(request_id).max(*last_sent);
-        }
+        self.leadership.last_proposed = self.leadership.last_proposed.max(sequence(request_id));
         self.consensus.propose(proposal);
     }
 
@@ -331,6 +329,9 @@ impl<C: Caller> Driver<C> {
             let Work { write, messages, committed, apply_after, confirmed_read } =
                 self.consensus.poll(now, &mut self.gate.at(now, facts, &mut note));
             self.follow_leadership(now, out);
+            if self.leadership.status.leader != 0 && !self.consensus.is_handing_over() {
+                self.leadership.last_sent = self.leadership.last_proposed;
+            }
             if let Some(write) = write {
                 self.write(write, now, out);
             }

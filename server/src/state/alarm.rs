@@ -17,6 +17,14 @@ pub(crate) fn has_only_nested_puts(operation: &Operation) -> bool {
     matches!(operation, Operation::Txn(txn) if any_op(txn, &is_put) && !both_branches(txn).any(is_put))
 }
 
+/// Whether it may leave tombstones, which take room until a compaction.
+pub(crate) fn may_delete(operation: &Operation) -> bool {
+    match operation {
+        Operation::Txn(txn) => any_op(txn, &|op| matches!(op, Request::RequestDeleteRange(_))),
+        other => matches!(other, Operation::DeleteRange(_) | Operation::LeaseRevoke(_)),
+    }
+}
+
 fn is_put(op: &Request) -> bool {
     matches!(op, Request::RequestPut(_))
 }

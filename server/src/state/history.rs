@@ -15,6 +15,9 @@ pub(super) const NEVER_COMPACTED: i64 = -1;
 /// What a row takes beside its value in a snapshot file: its key and its leaf element.
 const ROW_OVERHEAD_BYTES: u64 = 17 + 16;
 
+/// The most that a tombstone's row holds beside its key.
+const TOMBSTONE_FRAMING_BYTES: u64 = 8;
+
 #[derive(Clone)]
 pub(super) struct History {
     index: Tree<KeyHistory>,
@@ -25,6 +28,8 @@ pub(super) struct History {
     pub bytes: u64,
     /// No record that it holds is larger.
     pub largest_record: u64,
+    /// Deleting every key would add no more than this.
+    pub deletion_bytes: u64,
 }
 
 #[derive(Clone)]
@@ -90,6 +95,7 @@ impl Default for History {
             compacted: NEVER_COMPACTED,
             bytes: 0,
             largest_record: 0,
+            deletion_bytes: 0,
         }
     }
 }
@@ -117,6 +123,9 @@ impl History {
         self.revision = self.revision.max(record.mod_revision());
         self.bytes += stored_bytes(&record);
         self.largest_record = self.largest_record.max(stored_bytes(&record));
+        let tombstone = ROW_OVERHEAD_BYTES + TOMBSTONE_FRAMING_BYTES + key.len() as u64;
+        self.deletion_bytes += if record.is_tombstone() { 0 } else { tombstone };
+        self.deletion_bytes -= if replaced.is_some() { tombstone } else { 0 };
         push(&mut self.log, record.clone());
         (record, replaced)
     }

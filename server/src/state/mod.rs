@@ -33,7 +33,7 @@ mod txn;
 mod v2_store;
 mod view;
 
-pub(crate) use alarm::has_only_nested_puts;
+pub(crate) use alarm::{has_only_nested_puts, may_delete};
 pub(crate) use apply::{LocalRules, State, Tally};
 pub(crate) use change::{Change, Effect};
 pub(crate) use cost::{Cost, Estimate, Reads};

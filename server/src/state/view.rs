@@ -51,6 +51,11 @@ impl View {
         self.history.largest_record
     }
 
+    /// No deletion adds more.
+    pub(crate) fn deletion_bytes(&self) -> u64 {
+        self.history.deletion_bytes
+    }
+
     pub(crate) fn key_count(&self) -> usize {
         self.history.key_count()
     }

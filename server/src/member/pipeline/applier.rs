@@ -170,6 +170,7 @@ impl ApplyStage {
         board.gauges.revision.store(view.revision(), Relaxed);
         board.gauges.retained_bytes.store(view.retained_bytes(), Relaxed);
         board.gauges.largest_record.store(view.largest_record(), Relaxed);
+        board.gauges.deletion_bytes.store(view.deletion_bytes(), SeqCst);
         metrics::AUTH_REVISION.set(view.auth().revision() as i64);
         metrics::KEYS.set(view.key_count() as i64);
         metrics::CURRENT_REVISION.set(view.revision());

@@ -27,6 +27,7 @@ pub(super) struct Gauges {
     pub revision: AtomicI64,
     pub retained_bytes: AtomicU64,
     pub largest_record: AtomicU64,
+    pub deletion_bytes: AtomicU64,
     pub store_bytes: AtomicU64,
     pub is_learner: AtomicBool,
     pub disk_is_stalled: AtomicBool,
@@ -138,8 +139,10 @@ impl Board {
     }
 
     pub(in crate::member) fn usage(&self) -> Usage {
-        let Gauges { retained_bytes, largest_record, .. } = &self.gauges;
+        let Gauges { retained_bytes, largest_record, deletion_bytes, .. } = &self.gauges;
         Usage {
+            // First, so that tombstones that have left it show in the retained size.
+            deletion_bytes: deletion_bytes.load(Acquire),
             retained_bytes: retained_bytes.load(Relaxed),
             largest_record: largest_record.load(Relaxed),
         }

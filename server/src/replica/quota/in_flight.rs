@@ -10,7 +10,7 @@ use quorate_proto::raftpb::Entry;
 
 use super::{Limit, TRIM_PATIENCE, Usage, cost, highest_cost};
 use crate::consensus::Ruling;
-use crate::state::{View, has_only_nested_puts};
+use crate::state::{View, has_only_nested_puts, may_delete};
 
 /// What apply has published. It may move on between two questions.
 pub(crate) trait SpaceFacts {
@@ -30,6 +30,8 @@ pub(in crate::replica) struct SpaceInFlight {
     entries: VecDeque<(u64, u64)>,
     bytes: u64,
     largest_value: u64,
+    /// The index of the last that may delete keys.
+    last_deletion: u64,
     /// An alarm is logged, so every member will refuse the writes behind it.
     is_behind_alarm: bool,
     /// A compaction's revision, and when a write first waited for it.
@@ -38,8 +40,9 @@ pub(in crate::replica) struct SpaceInFlight {
 
 impl SpaceInFlight {
     pub(in crate::replica) fn new(limit: Limit) -> Self {
-        let (entries, bytes, largest_value, is_behind_alarm, awaited_trim) = Default::default();
-        Self { limit, entries, bytes, largest_value, is_behind_alarm, awaited_trim }
+        let (entries, bytes, largest_value, last_deletion, is_behind_alarm, awaited_trim) =
+            Default::default();
+        Self { limit, entries, bytes, largest_value, last_deletion, is_behind_alarm, awaited_trim }
     }
 
     /// The costs are upper bounds, so they only ever make a write wait. It is refused when it does
@@ -51,9 +54,12 @@ impl SpaceInFlight {
         now: Instant,
     ) -> Ruling {
         // In this order, an entry that is being applied is counted twice rather than not at all.
-        self.forget_through(facts.applied_index());
+        let applied = facts.applied_index();
+        self.forget_through(applied);
         let usage = facts.usage();
-        let used = usage.retained_bytes + self.bytes;
+        let tombstones =
+            if self.last_deletion > applied { usage.deletion_bytes + self.bytes } else { 0 };
+        let used = usage.retained_bytes + self.bytes + tombstones;
         if !self.limit.is_exceeded(used, self.cost_of(operation, usage)) {
             return Ruling::Log;
         }
@@ -79,7 +85,11 @@ impl SpaceInFlight {
             self.is_behind_alarm &= alarm.action() != AlarmAction::Deactivate;
         }
         let bytes = self.cost_of(operation, usage);
-        if bytes > 0 || matches!(operation, Operation::Compaction(_)) {
+        if may_delete(operation) {
+            self.last_deletion = index;
+        }
+        if bytes > 0 || self.last_deletion == index || matches!(operation, Operation::Compaction(_))
+        {
             self.entries.push_back((index, bytes));
             self.bytes += bytes;
             cost(operation, &mut |put| {

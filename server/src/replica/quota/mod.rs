@@ -29,6 +29,8 @@ pub(crate) struct Usage {
     pub retained_bytes: u64,
     /// No value is larger.
     pub largest_record: u64,
+    /// No deletion adds more.
+    pub deletion_bytes: u64,
 }
 
 #[derive(Clone, Copy)]
