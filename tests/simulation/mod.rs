@@ -31,7 +31,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const TRANSCRIPT_EVERY: u64 = 4;
 
 /// What the seeds must reach between them, or the checks would prove little.
-const PATHS: [&str; 16] = [
+const PATHS: [&str; 17] = [
+    "a bare majority",
     "a write",
     "a read",
     "an event",

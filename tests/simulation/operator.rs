@@ -98,6 +98,27 @@ impl World {
         host.start(self);
     }
 
+    /// Every fault ends, but these hosts stay cut off. The others must take a write without them.
+    pub(super) async fn serve_without(self: &Rc<Self>, minority: &[Rc<Host>]) {
+        self.note("a majority is to serve");
+        self.mend();
+        minority.iter().for_each(|host| self.isolate(host.address));
+        let is_in_majority = |host: &Rc<Host>| !minority.iter().any(|it| Rc::ptr_eq(it, host));
+        let deadline = self.clock.now() + RECOVERY / 2;
+        loop {
+            let majority: Vec<_> = self.hosts().into_iter().filter(is_in_majority).collect();
+            majority.iter().for_each(|host| self.revive(host));
+            if let Some(endpoint) =
+                self.clock.choose(majority.iter().flat_map(|it| it.ready_endpoint()))
+                && write(self, &endpoint, delete(self, "absent", "")).await.is_ok()
+            {
+                return self.reach("a bare majority");
+            }
+            assert!(self.clock.now() < deadline, "a majority does not serve");
+            self.clock.sleep(ROUND_INTERVAL).await;
+        }
+    }
+
     /// Every fault ends, and the cluster must become whole: every member has the same data, a new
     /// write among it, and no client, abandoned lease or alarm is left.
     pub(super) async fn recover(self: &Rc<Self>) {

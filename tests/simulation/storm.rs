@@ -88,6 +88,11 @@ pub(super) async fn blow(world: Rc<World>) {
     }
     for round in 0..clock.pick(1..=2) {
         rage(&world, theme, founders, founders >= 3 && (is_settled || round > 0)).await;
+        let is_intact = !world.hosts().iter().any(|host| host.may_have_lost_data.get());
+        if theme == Theme::Losses && is_intact {
+            let minority: Vec<_> = (0..(founders - 1) / 2).map(|_| world.victim()).collect();
+            world.serve_without(&minority).await;
+        }
         world.recover().await;
     }
     assert_eq!(world.foundings(), 1, "a second cluster was founded");

@@ -1,6 +1,8 @@
 //! Plays the transcripts. A line is a command, and `=> text` under it is how its answer begins.
 //! The seed still orders everything that the transcript leaves open.
 
+mod calls;
+
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -10,20 +12,17 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use quorate_proto::etcdserverpb::internal_raft_request::Operation;
-use quorate_proto::v3electionpb::LeaderKey;
-use quorate_proto::{Method, etcdserverpb as pb};
 use tokio::sync::oneshot;
 
-use super::clients::{gather_crowd, keys, leases, locks};
-use super::host::{Endpoint, Host, default_config};
+use self::calls::Holdings;
+use super::clients::gather_crowd;
+use super::host::{Host, default_config};
 use super::scheduler::Lane;
 use super::volume::SimulatedVolume;
 use super::world::World;
 use super::{operator, storm};
 use crate::config::{InitialState, parse_duration};
 use crate::ending::Ending;
-use crate::service::RpcResult;
 
 /// For a member to serve or to exit.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -49,8 +48,8 @@ pub(super) fn transcripts() -> &'static [Transcript] {
 }
 
 pub(super) async fn play(world: Rc<World>, transcript: &'static Transcript) {
-    let (copies, leases, elected, begun) = Default::default();
-    let stage = Rc::new(Stage { world, copies, leases, elected, begun });
+    let (copies, held, begun) = Default::default();
+    let stage = Rc::new(Stage { world, copies, held, begun });
     let mut lines =
         transcript.text.lines().filter(|it| !it.is_empty() && !it.starts_with('#')).peekable();
     stage.world.mend();
@@ -68,22 +67,13 @@ pub(super) async fn play(world: Rc<World>, transcript: &'static Transcript) {
 struct Stage {
     world: Rc<World>,
     copies: RefCell<BTreeMap<&'static str, SimulatedVolume>>,
-    leases: RefCell<BTreeMap<&'static str, i64>>,
-    elected: RefCell<LeaderKey>,
+    held: Holdings,
     /// Commands that were given with `&`.
     begun: RefCell<Vec<oneshot::Receiver<String>>>,
 }
 
 fn duration(text: &str) -> Duration {
     parse_duration(text).unwrap()
-}
-
-fn shown(outcome: RpcResult<impl Into<String>>) -> String {
-    outcome.map_or_else(|error| error.to_string().replace("etcdserver: ", ""), Into::into)
-}
-
-fn done<T>(outcome: RpcResult<T>) -> String {
-    shown(outcome.map(|_| "ok"))
 }
 
 impl Stage {
@@ -124,6 +114,8 @@ impl Stage {
             ["crowd"] => gather_crowd(world, 200),
             ["recover"] => world.recover().await,
             ["heal"] => world.mend(),
+            ["heal-network"] => world.mend_network(),
+            ["watched"] => return self.held.next_watched().await.into(),
             ["voters"] => {
                 return world.members().iter().filter(|it| !it.is_learner).count().to_string();
             }
@@ -172,6 +164,10 @@ impl Stage {
                 }
                 ("check", every) => {
                     host.config.borrow_mut().checks.compact_hash = Some(duration(every))
+                }
+                ("catch-up", entries) => {
+                    host.config.borrow_mut().raft.snapshot_catchup_entries =
+                        entries.parse().unwrap()
                 }
                 ("quota", bytes) => {
                     host.config.borrow_mut().storage.quota_bytes = bytes.parse().unwrap()
@@ -244,88 +240,5 @@ impl Stage {
             _ => host.ready_endpoint().map(|_| "serves".into()),
         };
         self.world.until(PATIENCE, status).await.unwrap_or("waits".into())
-    }
-
-    async fn call(&self, endpoint: &Endpoint, verb: &str, rest: &[&'static str]) -> String {
-        let world = &self.world;
-        let lease = |name| self.leases.borrow()[name];
-        let id = |name| world.member_at(self.host(name).address).expect("it is no member").id;
-        let write = async |operation| done(keys::write(world, endpoint, operation).await);
-        match (verb, rest) {
-            ("put", [key, value]) => write(Operation::Put(keys::put(key, *value, 0))).await,
-            ("fill", [key, bytes]) => {
-                let value = format!("{:0>1$}", world.crowd.next_serial(), bytes.parse().unwrap());
-                write(Operation::Put(keys::put(key, value, 0))).await
-            }
-            ("fill-key", [start, bytes]) => {
-                let key = format!("{start:-<0$}", bytes.parse().unwrap());
-                write(Operation::Put(keys::put(&key, "", 0))).await
-            }
-            ("delete-from", [key]) => write(keys::delete(world, key, "z")).await,
-            ("rewrite", keys) => write(keys::rewrite(world, keys.iter().copied())).await,
-            ("get", [key]) => {
-                let found =
-                    keys::read(world, endpoint, keys::range(key, &format!("{key}\u{7f}"))).await;
-                shown(found.map(|found| {
-                    found
-                        .first()
-                        .map_or("nothing".into(), |it| format!("{:?}", it.value)[1..].to_owned())
-                }))
-            }
-            ("compact", []) => done(keys::compact(endpoint, endpoint.seen.revision(), true).await),
-            ("make-room", []) => done(operator::make_room(world, endpoint).await),
-            ("grant", [name, ttl]) => {
-                let granted = leases::grant(world, endpoint, duration(ttl).as_secs() as i64).await;
-                done(granted.map(|id| self.leases.borrow_mut().insert(name, id)))
-            }
-            ("renew", [name]) => {
-                let mut stream = endpoint.open(Method::LeaseKeepAlive);
-                match leases::renew(world, endpoint, &mut stream, lease(name)).await {
-                    Some(0) => "gone".into(),
-                    Some(_) => "ok".into(),
-                    None => "the stream ended".into(),
-                }
-            }
-            ("revoke", [name]) => done(leases::revoke(endpoint, lease(name)).await),
-            ("lock", [name]) => done(locks::lock(endpoint, lease(name)).await),
-            ("campaign", [name, value]) => done(
-                locks::campaign(endpoint, lease(name), (*value).into())
-                    .await
-                    .map(|it| self.elected.replace(it)),
-            ),
-            ("proclaim", [value]) => {
-                let leader = self.elected.borrow().clone();
-                done(locks::proclaim(endpoint, leader, (*value).into()).await)
-            }
-            ("add", [name]) => done(operator::add(endpoint, self.host(name).address, false).await),
-            ("add-learner", [name]) => {
-                done(operator::add(endpoint, self.host(name).address, true).await)
-            }
-            ("promote", [name]) => done(operator::promote(endpoint, id(name)).await),
-            ("remove", [name]) => done(operator::remove(endpoint, id(name)).await),
-            ("add-user", [name]) => {
-                let request = pb::AuthUserAddRequest {
-                    name: (*name).into(),
-                    password: "secret".into(),
-                    ..Default::default()
-                };
-                done(endpoint.call_raw(Method::UserAdd, &request).await)
-            }
-            ("downgrade", [version]) => {
-                let action = pb::downgrade_request::DowngradeAction::Enable.into();
-                done(
-                    endpoint
-                        .call_raw(
-                            Method::Downgrade,
-                            &pb::DowngradeRequest { action, version: (*version).into() },
-                        )
-                        .await,
-                )
-            }
-            ("version", []) => shown(
-                crate::service::Service::versions(&*endpoint.member).await.map(|it| it.cluster),
-            ),
-            _ => panic!("{verb} {rest:?} is no command"),
-        }
     }
 }
