@@ -4,8 +4,10 @@ use futures_util::future::join_all;
 use quorate_harness::request::{self, Op};
 use quorate_harness::{Client, Cluster, ClusterBuilder, eventually, eventually_ok};
 use quorate_proto::error;
+use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::{
-    CompactionRequest, DeleteRangeRequest, MemberRemoveRequest, PutRequest, TxnRequest,
+    AlarmRequest, AlarmType, CompactionRequest, DeleteRangeRequest, MemberRemoveRequest,
+    PutRequest, TxnRequest,
 };
 
 use crate::{members, server};
@@ -185,4 +187,34 @@ async fn a_restart_with_a_larger_quota_clears_the_alarm() {
     cluster[0].set_flag("--quota-backend-bytes", 2 * MIB);
     cluster[0].restart().await;
     assert_takes_writes_again(&cluster.client(0)).await;
+}
+
+#[tokio::test]
+async fn a_restart_clears_the_quotas_alarm_and_keeps_an_operators() {
+    let mut cluster = with_quota(MIB).start().await;
+    let (ordered, full) = (cluster[0].id().await, cluster[1].id().await);
+    let alarms = async |client: Client, action: AlarmAction| {
+        let (action, alarm) = (action.into(), AlarmType::Nospace.into());
+        let request = AlarmRequest { action, member_id: ordered, alarm };
+        let call = async || client.maintenance().alarm(request).await;
+        let alarms = eventually_ok("the alarms", call).await.into_inner().alarms;
+        alarms.iter().map(|alarm| alarm.member_id).collect::<Vec<_>>()
+    };
+    cluster.move_leader_to(1).await;
+    fill(&cluster.client(1), 0, 100_000).await;
+    assert_eq!(alarms(cluster.client(0), AlarmAction::Get).await, [full]);
+    alarms(cluster.client(0), AlarmAction::Activate).await;
+    let note = cluster[0].data_dir.join("member/notes/ordered-alarm");
+    eventually("the order to be noted", async || note.exists()).await;
+
+    // The operator's would clear first, if it were going to.
+    for member in 0..3 {
+        cluster[member].set_flag("--quota-backend-bytes", 2 * MIB);
+    }
+    for member in [0, 2, 1] {
+        cluster[member].restart().await;
+    }
+    let standing = async || alarms(cluster.client(0), AlarmAction::Get).await;
+    eventually("the quota's alarm to clear", async || !standing().await.contains(&full)).await;
+    assert_eq!(standing().await, [ordered]);
 }

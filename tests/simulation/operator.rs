@@ -212,6 +212,7 @@ impl World {
                 self.wipe(host);
                 host.list(InitialState::Existing, []);
                 host.may_have_lost_data.set(false);
+                host.last_exit.take();
                 Ok(())
             }
         };

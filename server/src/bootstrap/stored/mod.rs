@@ -98,7 +98,7 @@ pub(crate) fn check_unused(layout: &Layout) -> Result<(), DiskError> {
     if was_used { Err(layout.missing_log()) } else { Ok(()) }
 }
 
-pub(crate) fn entries_to_hand_on(log: Recovered, applied_index: u64) -> Vec<raftpb::Entry> {
+fn entries_to_hand_on(log: Recovered, applied_index: u64) -> Vec<raftpb::Entry> {
     // Entries up to a marker need not add up to the state there: a restore writes such a log.
     let floor = log.marker.index.max(applied_index.saturating_sub(HISTORY_ENTRIES));
     log.entries.iter().filter(|entry| entry.index > floor).map(raft_entry).collect()
@@ -135,7 +135,7 @@ pub(crate) fn create(
     Ok(Stored { hard_state, entries, ..stored })
 }
 
-pub(crate) fn found_log(
+fn found_log(
     wal: &mut Wal,
     founders: &[MemberInfo],
 ) -> Result<(raftpb::HardState, Vec<raftpb::Entry>), DiskError> {
