@@ -77,9 +77,8 @@ def build(tree: Path) -> str:
     output = subprocess.check_output(
         [*command.split(), "--message-format=json-render-diagnostics"], cwd=tree
     )
-    return next(
-        filter(None, (json.loads(it).get("executable") for it in output.splitlines()))
-    )
+    built = (json.loads(line).get("executable") for line in output.splitlines())
+    return str(next(filter(None, built)))
 
 
 def first_failure(program: str, seeds: int, planted: int | None) -> str | None:
