@@ -104,22 +104,24 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
         }
         std::future::pending::<Result<(), BoxError>>().await
     };
+    let mut was_told_to_stop = false;
     let outcome = tokio::select! {
-        failure = in_service => failure,
-        halt = running.halted() => match ending::after(halt, &config, &running)? {
-            Ending::Stopped => Ok(()),
-            Ending::Rejoin => return Ok(Ending::Rejoin),
-        },
-        () = signals.received() => {
-            running.resign().await;
-            Ok(())
-        }
-    };
+            failure = in_service => failure,
+            halt = running.halted() => match ending::after(halt, &config, &running)? {
+                Ending::Stopped => Ok(()),
+                Ending::Rejoin => return Ok(Ending::Rejoin),
+            },
+            () = signals.received() => {
+    was_told_to_stop = true;
+                running.resign().await;
+                Ok(())
+            }
+        };
     let stop = async {
         let drained = serving.drain();
         running.end_streams();
         drained.await;
-        running.wait_for_release().await;
+        running.wait_for_release(was_told_to_stop).await;
         running.stop().await;
     };
     tokio::select! {

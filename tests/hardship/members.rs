@@ -188,3 +188,17 @@ async fn two_of_three_founders_serve_users_and_downgrades() {
         assert!(!bytes.windows(7).any(|text| text == b"-secret"), "a password is in the log");
     }
 }
+
+#[tokio::test]
+async fn a_removed_member_that_was_released_does_not_wait_for_the_others_again() {
+    let mut cluster = members().size(2).flag("--strict-reconfig-check=false").start().await;
+    let request = MemberRemoveRequest { id: cluster[1].id().await };
+    cluster.move_leader_to(1).await;
+    cluster.client(1).cluster().member_remove(request).await.unwrap();
+    assert_eq!(cluster[1].wait_for_exit().await.code(), Some(0));
+    store(&cluster.client(0), "color", "teal").await;
+
+    cluster[0].kill();
+    cluster[1].spawn();
+    assert_eq!(cluster[1].wait_for_exit().await.code(), Some(0));
+}

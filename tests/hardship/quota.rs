@@ -204,8 +204,6 @@ async fn a_restart_clears_the_quotas_alarm_and_keeps_an_operators() {
     fill(&cluster.client(1), 0, 100_000).await;
     assert_eq!(alarms(cluster.client(0), AlarmAction::Get).await, [full]);
     alarms(cluster.client(0), AlarmAction::Activate).await;
-    let note = cluster[0].data_dir.join("member/notes/ordered-alarm");
-    eventually("the order to be noted", async || note.exists()).await;
 
     // The operator's would clear first, if it were going to.
     for member in 0..3 {

@@ -70,6 +70,7 @@ pub(super) struct Host {
     /// That of its last run, or 0.
     pub member_id: Cell<u64>,
     pub may_have_lost_data: Cell<bool>,
+    pub was_told_to_stop: Cell<bool>,
     /// It has no right to join.
     pub is_stranger: Cell<bool>,
     /// The one that it used while its own was missing.
@@ -93,6 +94,7 @@ impl Host {
             entropy,
             member_id,
             may_have_lost_data,
+            was_told_to_stop: false.into(),
             is_stranger,
             spare_volume,
         }
@@ -234,7 +236,10 @@ impl Host {
         };
         self.edit_run(|run| run.is_ready = false);
         running.end_streams();
-        running.wait_for_release().await;
+        match stop_signal.is_cancelled() {
+            true => running.wait_for_release(true).await,
+            false => _ = stop_signal.run_until_cancelled(running.wait_for_release(false)).await,
+        }
         running.stop().await;
         outcome.map(|()| Ending::Stopped)
     }
@@ -290,6 +295,7 @@ impl Host {
     }
 
     pub(super) fn send_stop_signal(&self) {
+        self.was_told_to_stop.set(self.was_told_to_stop.get() || self.is_running());
         self.run.borrow().iter().for_each(|run| run.stop_signal.cancel());
     }
 

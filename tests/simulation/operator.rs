@@ -77,7 +77,10 @@ impl World {
 
     /// Starts it as its service manager would, unless it has left for good or is yet to be added.
     pub(super) fn revive(self: &Rc<Self>, host: &Rc<Host>) {
-        let has_left = self.has_removed(host)
+        // One that a signal stopped while the others may have needed it is started once more.
+        let has_left = !host.is_running()
+            && !host.was_told_to_stop.take()
+            && self.has_removed(host)
             && host.last_exit.borrow().as_ref() == Some(&Ok(Ending::Stopped));
         if host.is_running() || host.is_stranger.get() || has_left && !host.is_auto() {
             return;

@@ -187,6 +187,15 @@ impl Consensus {
         self.node.raft.state == StateRole::Leader
     }
 
+    pub(crate) fn is_learner(&self) -> bool {
+        self.node.raft.prs().conf().learners().contains(&self.settings.id)
+    }
+
+    /// If not, they are held here.
+    pub(crate) fn has_leader_for_proposals(&self) -> bool {
+        if self.is_leader() { !self.is_handing_over() } else { !self.leader_may_be_gone() }
+    }
+
     pub(crate) fn is_handing_over(&self) -> bool {
         self.node.raft.lead_transferee.is_some()
     }
@@ -450,7 +459,7 @@ impl Consensus {
 
     fn submit_proposals(&mut self, gate: &mut dyn Gate) {
         let raft = &self.node.raft;
-        if self.proposals.is_empty() || raft.leader_id == raft::INVALID_ID {
+        if self.proposals.is_empty() || !self.has_leader_for_proposals() {
             return;
         }
         let leads = self.is_leader();
@@ -459,11 +468,9 @@ impl Consensus {
             // travels to the followers as one message.
             let batching = !self.held.all_persisted() && self.proposals.bytes() < MAX_APPEND_BYTES;
             let backlog = self.node.store().bytes_after(raft.raft_log.applied);
-            if batching || self.is_handing_over() || backlog > MAX_BACKLOG_BYTES {
+            if batching || backlog > MAX_BACKLOG_BYTES {
                 return;
             }
-        } else if self.leader_may_be_removed() {
-            return;
         }
         // raft would turn a second conf change into an empty entry.
         let allow_conf_change = !(leads && raft.has_pending_conf());
@@ -479,8 +486,8 @@ impl Consensus {
         }
     }
 
-    /// Then it would drop what it is sent.
-    fn leader_may_be_removed(&self) -> bool {
+    /// A leader that is removed drops what it is sent.
+    fn leader_may_be_gone(&self) -> bool {
         let raft = &self.node.raft;
         raft.prs().get(raft.leader_id).is_none()
             || self.node.store().has_conf_change(raft.raft_log.applied, self.commit_index())

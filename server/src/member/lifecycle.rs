@@ -1,5 +1,6 @@
 //! Bringing a member into service, and taking it out again.
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -19,6 +20,9 @@ use crate::disk::DataDir;
 use crate::net::BoxError;
 use crate::replica::auto_compaction::Schedule;
 use crate::replica::driver::Halt;
+
+/// Present once a removed member is no longer needed.
+const RELEASED_NOTE: &str = "released";
 
 pub(crate) struct RunningMember {
     pub member: Arc<Member>,
@@ -44,7 +48,7 @@ impl RunningMember {
         let (member, stages) = assemble(&config, stored, around)?;
         info!(name = config.member.name, member_id, cluster_id, "starting member");
         let stop = CancellationToken::new();
-        for chore in chores(&member, &config, &dir) {
+        for chore in chores(&member, &config) {
             member
                 .runtime
                 .spawn_at_home(stop.clone().run_until_cancelled_owned(chore).map(drop).boxed());
@@ -94,8 +98,29 @@ impl RunningMember {
         self.member.stopping.cancel();
     }
 
-    pub(crate) async fn wait_for_release(&self) {
-        self.stages.wait_for_release(self.timeouts().election).await;
+    /// A removed member stays while the voters that remain may need it. One that has been told to
+    /// stop does so only briefly, and goes on with it at its next start.
+    pub(crate) async fn wait_for_release(&self, was_told_to_stop: bool) {
+        let Member { runtime, board, .. } = &*self.member;
+        let was_released = || matches!(self.dir.read_note(RELEASED_NOTE), Ok(Some(_)));
+        if !board.membership().is_removed(board.id) || was_released() {
+            return;
+        }
+        let mut released = pin!(self.stages.released());
+        if runtime.timeout(self.timeouts().election, &mut released).await.is_err() {
+            if was_told_to_stop {
+                return warn!(
+                    "this member is removed, and a majority of the voters may not know; if they \
+                     have no leader, start it again, and it will tell them"
+                );
+            }
+            info!(
+                "staying until a majority of the voters has learnt of the removal; a signal ends \
+                 the wait"
+            );
+            released.await;
+        }
+        let _waits_again_otherwise = self.dir.write_note(RELEASED_NOTE, b"");
     }
 
     pub(crate) async fn stop(self) {
@@ -109,7 +134,7 @@ impl RunningMember {
     }
 }
 
-fn chores(member: &Member, config: &Config, dir: &Arc<DataDir>) -> Vec<BoxFuture<'static, ()>> {
+fn chores(member: &Member, config: &Config) -> Vec<BoxFuture<'static, ()>> {
     let Member { runtime, board, log, peers, monitor, integrity, .. } = member;
     let (keeper, hosts, timeouts) =
         (&member.leases.keeper, member.peer_hosts.clone(), Timeouts::from(&config.raft));
@@ -117,7 +142,7 @@ fn chores(member: &Member, config: &Config, dir: &Arc<DataDir>) -> Vec<BoxFuture
         monitor.clone().follow_leader(timeouts.election, keeper.clone(), peers.clone()).boxed(),
         monitor.clone().follow_gauges(config.storage.quota_bytes).boxed(),
         keeper.clone().expire().boxed(),
-        member.quota.clone().keep_watch(peers.clone(), dir.clone()).boxed(),
+        member.quota.clone().keep_watch(peers.clone()).boxed(),
         member.versions.clone().monitor().boxed(),
         peer_hosts::ask_after_misses(
             hosts,

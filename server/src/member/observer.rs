@@ -42,6 +42,7 @@ impl Observer for Member {
                 self.members.note_change();
             }
             Effect::FirstIntroduction { request_id } => self.mark.seal(request_id),
+            Effect::RanOutOfSpace { member } => self.quota.ran_out(member),
             Effect::Auth(effect) => self.access.authenticator.observe(&effect),
             Effect::MembershipChanged | Effect::ConfChangeRejected => {}
         }
@@ -117,6 +118,6 @@ impl SpaceFacts for Member {
     }
 
     fn run_out_of_space(&self, view: &View) -> Entry {
-        self.log.own_entry(self.quota.run_out(view))
+        self.log.quota_alarm_entry(self.quota.run_out(view))
     }
 }

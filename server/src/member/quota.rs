@@ -21,8 +21,8 @@ use crate::state::View;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Present while this member's alarm stands by an operator's wish, and not because of its quota.
-const ORDERED_NOTE: &str = "ordered-alarm";
+/// Present while this member's alarm stands because of its quota, and not by an operator's wish.
+const RAN_OUT_NOTE: &str = "out-of-space";
 
 pub(super) struct Quota {
     runtime: Runtime,
@@ -32,6 +32,9 @@ pub(super) struct Quota {
     alarms: Mutex<SpaceAlarms>,
     /// Of any kind. It spares each write the lock.
     has_alarm: AtomicBool,
+    dir: Arc<DataDir>,
+    /// Whether the note exists. It is held while that changes.
+    is_noted: Mutex<bool>,
 }
 
 pub(super) fn alarm(action: AlarmAction, alarm: AlarmType, member_id: u64) -> Operation {
@@ -39,9 +42,24 @@ pub(super) fn alarm(action: AlarmAction, alarm: AlarmType, member_id: u64) -> Op
 }
 
 impl Quota {
-    pub(super) fn new(runtime: Runtime, board: Arc<Board>, log: Arc<Log>, limit: Limit) -> Self {
-        let alarms = SpaceAlarms::new(board.id, limit).into();
-        Self { runtime, board, log, limit, alarms, has_alarm: false.into() }
+    pub(super) fn new(
+        (runtime, board, log): (Runtime, Arc<Board>, Arc<Log>),
+        dir: Arc<DataDir>,
+        limit: Limit,
+    ) -> Self {
+        let is_noted = matches!(dir.read_note(RAN_OUT_NOTE), Ok(Some(_)));
+        let alarms = SpaceAlarms::new(board.id, limit, is_noted).into();
+        let (has_alarm, is_noted) = (false.into(), is_noted.into());
+        Self { runtime, board, log, limit, alarms, has_alarm, dir, is_noted }
+    }
+
+    /// On the apply thread, so that the note is written before a checkpoint passes the entry.
+    pub(super) fn ran_out(&self, member: u64) {
+        if member == self.board.id {
+            self.alarms.lock().ascribe_to_quota();
+            self.has_alarm.store(true, Relaxed);
+            self.update_note();
+        }
     }
 
     pub(super) fn follow(&self, view: &View) {
@@ -49,12 +67,14 @@ impl Quota {
         if has_alarm || self.has_alarm.load(Relaxed) {
             self.alarms.lock().follow(view);
             self.has_alarm.store(has_alarm, Relaxed);
+            self.update_note();
         }
     }
 
     pub(super) fn inherit(&self, view: &View, is_snapshot: bool) {
         self.alarms.lock().inherit(view, is_snapshot);
         self.has_alarm.store(!view.alarms().is_empty(), Relaxed);
+        self.update_note();
     }
 
     /// Cheap enough for every write.
@@ -75,14 +95,14 @@ impl Quota {
         if !self.alarms.lock().is_raised_here() {
             let alarm = self.run_out(&view);
             drop(view);
-            let _raised_by_the_next_refusal_otherwise = self.log.propose_own(None, alarm).await;
+            let _raised_by_the_next_refusal_otherwise = self.log.propose_quota_alarm(alarm).await;
         }
         Err(error::NO_SPACE)
     }
 
     /// Gives the operation that raises this member's alarm.
     pub(super) fn run_out(&self, view: &View) -> Operation {
-        if self.alarms.lock().run_out(view.retained_bytes(), self.runtime.now()) {
+        if self.alarms.lock().run_out(view.retained_bytes()) {
             warn!(
                 quota_bytes = self.limit.bytes,
                 "the storage quota is used up, so writes are refused; delete keys and compact, \
@@ -93,26 +113,27 @@ impl Quota {
     }
 
     /// Warns at 80% of the quota, and clears alarms once the use is under that again.
-    pub(super) async fn keep_watch(self: Arc<Self>, peers: Arc<Peers>, dir: Arc<DataDir>) {
+    pub(super) async fn keep_watch(self: Arc<Self>, peers: Arc<Peers>) {
         // An alarm from just before a crash is applied only once there is a leader.
         while self.log.linearize().await.is_err() {
             self.runtime.sleep(REVIEW_INTERVAL).await;
         }
-        let is_noted = matches!(dir.read_note(ORDERED_NOTE), Ok(Some(_)));
-        self.alarms.lock().resume(is_noted);
         loop {
             self.runtime.sleep(REVIEW_INTERVAL).await;
             let (retained_bytes, quota_bytes) =
                 (self.board.usage().retained_bytes, self.limit.bytes);
             let Review { has_come_near, grows_past_limit } =
-                self.alarms.lock().review(retained_bytes, self.runtime.now());
+                self.alarms.lock().review(retained_bytes);
             if has_come_near {
                 warn!(retained_bytes, quota_bytes, "80% of the storage quota is used; compact");
             }
             if grows_past_limit {
                 self.raise_if_overfull().await;
             }
-            self.update_note(&dir).await;
+            if self.is_noted.try_lock().is_some_and(|it| *it != self.alarms.lock().is_quotas()) {
+                let this = self.clone();
+                let _stopping = self.runtime.off_thread(move || this.update_note()).await;
+            }
             if self.has_alarm.load(Relaxed) {
                 self.clear_alarms(&peers, retained_bytes).await;
             }
@@ -128,19 +149,20 @@ impl Quota {
         if self.limit.is_overfull(&view) {
             let alarm = self.run_out(&view);
             drop(view);
-            let _retried_as_it_grows = self.log.propose_own(None, alarm).await;
+            let _retried_as_it_grows = self.log.propose_quota_alarm(alarm).await;
         }
     }
 
-    async fn update_note(&self, dir: &Arc<DataDir>) {
-        let Some(is_wanted) = self.alarms.lock().note_to_write() else { return };
-        let dir = dir.clone();
-        let change = move || match is_wanted {
-            true => dir.write_note(ORDERED_NOTE, b""),
-            false => dir.remove_note(ORDERED_NOTE),
+    /// It blocks. After a failure, the next review tries again.
+    fn update_note(&self) {
+        let mut is_noted = self.is_noted.lock();
+        let is_wanted = self.alarms.lock().is_quotas();
+        let change = || match is_wanted {
+            true => self.dir.write_note(RAN_OUT_NOTE, b""),
+            false => self.dir.remove_note(RAN_OUT_NOTE),
         };
-        if matches!(self.runtime.off_thread(change).await, Ok(Ok(()))) {
-            self.alarms.lock().note_written(is_wanted);
+        if *is_noted != is_wanted && change().is_ok() {
+            *is_noted = is_wanted;
         }
     }
 

@@ -96,7 +96,7 @@ fn concerns(
     let access = Arc::new(Access { board: board.clone(), log: log.clone(), authenticator });
     let versions = Arc::new(Versions::load(dir, core.clone(), peers.clone(), timeouts)?);
     let limit = Limit { bytes: storage.quota_bytes };
-    let quota = Arc::new(Quota::new(runtime.clone(), board.clone(), log.clone(), limit));
+    let quota = Arc::new(Quota::new(core.clone(), dir.clone(), limit));
     let writer = Writer {
         board: board.clone(),
         log: log.clone(),

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use quorate_proto::raftpb::{Entry, Message, MessageType};
 
@@ -71,8 +71,8 @@ pub(crate) enum Output<C> {
         reason: String,
     },
     SnapshotUnwanted(Box<State>),
-    /// Whether the voters that remain may still need this removed member.
-    IsNeeded(bool),
+    /// This member is removed, and the voters that remain do not need it.
+    Released,
     Halt(Halt),
 }
 
@@ -106,6 +106,8 @@ pub(crate) struct Driver<C> {
     leadership: Leadership,
     unsynced: Unsynced,
     removal: RemovalNotices,
+    /// It has applied its own removal.
+    is_removed: bool,
     /// The state of a snapshot that consensus has yet to accept.
     offered: Option<Box<State>>,
     /// The last index handed to the applier, and the last that it has finished.
@@ -126,6 +128,7 @@ impl<C: Caller> Driver<C> {
             reads: ReadQueue::new(),
             leadership: Leadership::default(),
             unsynced: Unsynced::default(),
+            is_removed: false,
             offered: None,
             handed_index: applied_index,
             applied_index,
@@ -147,6 +150,11 @@ impl<C: Caller> Driver<C> {
     /// How far that member's log and the leader's own are known to reach. Only a leader knows.
     pub(crate) fn match_indexes(&self, of: u64) -> Option<(u64, u64)> {
         self.consensus.match_index(of).zip(self.consensus.match_index(self.id()))
+    }
+
+    /// Calls whose deadline is no later than this are to be given up. A removed member can answer none.
+    pub(crate) fn cutoff(&self, now: Instant) -> Instant {
+        if self.is_removed { now + Duration::from_hours(24) } else { now }
     }
 
     fn id(&self) -> u64 {
@@ -180,14 +188,15 @@ impl<C: Caller> Driver<C> {
         out: &mut Outputs<C>,
     ) {
         let (id, members) = (self.id(), membership.conf_state());
+        let was_learner = self.consensus.is_learner();
         self.consensus.members_changed(index, &members, now);
         self.applied(index);
         let ids: Vec<_> = membership.members().map(|member| member.id).collect();
         let is_removed = membership.is_removed(id);
         out.push(Output::Members { membership, request_prefix: prefix_among(id, &ids) });
-        if is_removed {
-            if self.consensus.take_leave_of(&members.voters, index) {
-                out.push(Output::IsNeeded(true));
+        if is_removed && !mem::replace(&mut self.is_removed, true) {
+            if was_learner || !self.consensus.take_leave_of(&members.voters, index) {
+                out.push(Output::Released);
             }
             out.push(Output::Halt(Halt::Removed));
         }
@@ -263,7 +272,7 @@ impl<C: Caller> Driver<C> {
 
     fn halt_if_convinced(&mut self, peer: u64, reason: Halt, now: Instant, out: &mut Outputs<C>) {
         if self.consensus.was_released_by(peer) {
-            out.push(Output::IsNeeded(false));
+            out.push(Output::Released);
         }
         if self.removal.is_convinced_by(peer, now) {
             out.push(Output::Halt(reason));
@@ -296,7 +305,7 @@ impl<C: Caller> Driver<C> {
         if self.consensus.is_leader() {
             self.removal.note_leader();
         }
-        out.push(Output::TimeOut(self.reads.take_overdue(now)));
+        out.push(Output::TimeOut(self.reads.take_overdue(self.cutoff(now))));
 
         let patience = self.consensus.settings().election_timeout() * STALL_TIMEOUTS;
         let oldest_write = self.unsynced.writes.front();
@@ -329,8 +338,9 @@ impl<C: Caller> Driver<C> {
             let Work { write, messages, committed, apply_after, confirmed_read } =
                 self.consensus.poll(now, &mut self.gate.at(now, facts, &mut note));
             self.follow_leadership(now, out);
-            if self.leadership.status.leader != 0 && !self.consensus.is_handing_over() {
-                self.leadership.last_sent = self.leadership.last_proposed;
+            let Leadership { last_sent, last_proposed, .. } = &mut self.leadership;
+            if last_sent != last_proposed && self.consensus.has_leader_for_proposals() {
+                *last_sent = *last_proposed;
             }
             if let Some(write) = write {
                 self.write(write, now, out);

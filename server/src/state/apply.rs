@@ -92,6 +92,11 @@ impl State {
                 if !was_introduced && self.view.membership.has_introductions() {
                     self.effects.push(Effect::FirstIntroduction { request_id: header.id });
                 }
+                if let Operation::Alarm(alarm) = operation
+                    && super::entry::is_quotas_alarm(entry)
+                {
+                    self.effects.push(Effect::RanOutOfSpace { member: alarm.member_id });
+                }
                 body
             }
         };

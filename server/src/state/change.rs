@@ -81,6 +81,10 @@ pub(crate) enum Effect {
         id: u64,
     },
     ConfChangeRejected,
+    /// The NOSPACE alarm of this member is its quota's, and not an operator's.
+    RanOutOfSpace {
+        member: u64,
+    },
     /// The first member since the founding has published itself, in the entry with this ID.
     FirstIntroduction {
         request_id: u64,

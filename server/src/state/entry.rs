@@ -47,6 +47,16 @@ pub(crate) fn decode(entry: &Entry) -> Result<Payload, FatalEntry> {
     }
 }
 
+/// A quota's alarm has its request ID beside the header as well as in it. That means the same to
+/// every reader, and no etcd writes it.
+pub(crate) fn as_quotas_alarm(request: InternalRaftRequest) -> InternalRaftRequest {
+    InternalRaftRequest { id: request.header.as_ref().map_or(0, |header| header.id), ..request }
+}
+
+pub(super) fn is_quotas_alarm(entry: &Entry) -> bool {
+    InternalRaftRequest::decode(entry.data()).is_ok_and(|it| it.id != 0 && it.header.is_some())
+}
+
 fn decode_request(entry: &Entry, data: Bytes) -> Result<Payload, FatalEntry> {
     // A v2 request either fails to decode as this, or its method passes for the `v2` field.
     let failure = match stray_bytes::decode("etcdserverpb.InternalRaftRequest", &data) {

@@ -37,7 +37,7 @@ pub(crate) use alarm::{has_only_nested_puts, may_delete};
 pub(crate) use apply::{LocalRules, State, Tally};
 pub(crate) use change::{Change, Effect};
 pub(crate) use cost::{Cost, Estimate, Reads};
-pub(crate) use entry::{FatalEntry, Payload, decode as decode_entry};
+pub(crate) use entry::{FatalEntry, Payload, as_quotas_alarm, decode as decode_entry};
 pub(crate) use hash::{CompactionHash, KvHash};
 pub(crate) use key_range::KeyRange;
 pub(crate) use loader::Loader;

@@ -47,8 +47,8 @@ pub(in crate::member) struct Board {
     pub(super) membership: watch::Sender<(u64, Membership)>,
     /// Kept apart from the views, because reading one makes apply copy what it changes.
     pub(super) auth: ArcSwap<AuthState>,
-    /// It is removed, and the voters that remain may still need it.
-    pub(super) is_needed: watch::Sender<bool>,
+    /// It is removed, and the voters that remain do not need it.
+    pub(super) is_released: watch::Sender<bool>,
     halt: watch::Sender<Option<Halt>>,
 }
 
@@ -63,7 +63,7 @@ impl Board {
             status_since: now.into(),
             membership: watch::Sender::new((view.applied_index(), view.membership().clone())),
             auth: ArcSwap::from_pointee(view.auth().clone()),
-            is_needed: watch::Sender::new(false),
+            is_released: watch::Sender::new(false),
             halt: watch::Sender::new(None),
         }
     }

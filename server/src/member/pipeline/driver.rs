@@ -160,17 +160,17 @@ impl RaftTask {
 
     fn on_tick(&mut self, now: Instant) {
         self.driver.tick(now, &mut self.outputs);
-        let inbox = &self.sinks.log.inbox;
+        let (inbox, cutoff) = (&self.sinks.log.inbox, self.driver.cutoff(now));
         let overdue = {
             let mut pending = inbox.pending.lock();
-            let overdue = pending.take_overdue(now);
+            let overdue = pending.take_overdue(cutoff);
             metrics::PROPOSALS_PENDING.set(pending.len() as i64);
             overdue
         };
         metrics::PROPOSALS_FAILED.inc_by(overdue.len() as u64);
         answer_all(overdue.into_iter().map(|(caller, error)| (caller, Err(error))));
-        time_out(inbox.reads.take_overdue(now));
-        time_out(inbox.quorum_checks.take_overdue(now));
+        time_out(inbox.reads.take_overdue(cutoff));
+        time_out(inbox.quorum_checks.take_overdue(cutoff));
     }
 
     async fn advance(&mut self, now: Instant) {
@@ -245,7 +245,7 @@ impl Sinks {
                 let unwanted = (state, self.offered.take());
                 runtime.spawn_blocking(Box::new(|| drop(unwanted)));
             }
-            Output::IsNeeded(is_needed) => _ = board.is_needed.send_replace(is_needed),
+            Output::Released => _ = board.is_released.send_replace(true),
             Output::Halt(reason) => board.halt(reason),
         }
     }

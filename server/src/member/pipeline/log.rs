@@ -21,8 +21,8 @@ use crate::consensus::Proposal;
 use crate::replica::waiter::Waiter;
 use crate::runtime::Runtime;
 use crate::service::{Room, RpcResult};
-use crate::state::Outcome;
 use crate::state::auth::Identity;
+use crate::state::{Outcome, as_quotas_alarm};
 
 const COMMAND_SLOTS: usize = 1024;
 
@@ -98,9 +98,22 @@ impl Log {
         )
     }
 
+    pub(in crate::member) async fn propose_quota_alarm(
+        &self,
+        alarm: Operation,
+    ) -> RpcResult<Outcome> {
+        let (id, payload) = self.encode_quota_alarm(alarm);
+        self.submit(id, EntryType::EntryNormal, payload, None).await
+    }
+
     /// For the leader to log without a proposal.
-    pub(in crate::member) fn own_entry(&self, operation: Operation) -> Entry {
-        entry(EntryType::EntryNormal, self.encode_own(operation).1)
+    pub(in crate::member) fn quota_alarm_entry(&self, alarm: Operation) -> Entry {
+        entry(EntryType::EntryNormal, self.encode_quota_alarm(alarm).1)
+    }
+
+    fn encode_quota_alarm(&self, alarm: Operation) -> (u64, Vec<u8>) {
+        let (id, request) = self.request(alarm, &Identity::root(&self.board.auth()));
+        (id, as_quotas_alarm(request).encode_to_vec())
     }
 
     fn encode_own(&self, operation: Operation) -> (u64, Vec<u8>) {
@@ -109,9 +122,16 @@ impl Log {
 
     /// A new request ID, and the payload of an entry that carries it.
     fn encode(&self, operation: Operation, who: &Identity) -> (u64, Vec<u8>) {
+        let (id, request) = self.request(operation, who);
+        (id, request.encode_to_vec())
+    }
+
+    fn request(&self, operation: Operation, who: &Identity) -> (u64, InternalRaftRequest) {
         let id = self.next_request_id();
-        let header = Some(who.header(id));
-        (id, InternalRaftRequest { header, id: 0, operation: Some(operation) }.encode_to_vec())
+        (
+            id,
+            InternalRaftRequest { header: Some(who.header(id)), id: 0, operation: Some(operation) },
+        )
     }
 
     /// Like `propose`, for a payload that already carries `id`.

@@ -1,6 +1,5 @@
 //! Starting and stopping the stages.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +7,6 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use quorate_proto::raftpb;
 use tokio::sync::{mpsc, oneshot};
-use tracing::info;
 
 use super::applier::ApplyStage;
 use super::checkpointer::Checkpointer;
@@ -109,17 +107,9 @@ impl Stages {
         Ok(Self { log, ends })
     }
 
-    /// A removed member stays while the voters that remain may need it.
-    pub(in crate::member) async fn wait_for_release(&self, patience: Duration) {
-        let mut is_needed = self.log.board.is_needed.subscribe();
-        let mut released = pin!(is_needed.wait_for(|is_needed| !is_needed).map(drop));
-        if self.log.runtime.timeout(patience, &mut released).await.is_err() {
-            info!(
-                "staying until a majority of the voters has learnt of the removal; a signal ends \
-                 the wait"
-            );
-            released.await;
-        }
+    /// Ends once this member has been removed, and the voters that remain do not need it.
+    pub(in crate::member) async fn released(&self) {
+        let _ = self.log.board.is_released.subscribe().wait_for(|is_released| *is_released).await;
     }
 
     /// Each stage ends when those that feed it have, after finishing what it holds.

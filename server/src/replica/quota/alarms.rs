@@ -12,9 +12,6 @@ use crate::state::View;
 /// A script that compacts, defragments and disarms, as etcd requires, expects to find the alarm.
 const CLEARING_DELAY: Duration = Duration::from_secs(3);
 
-/// An alarm of this member that shows within this time of its running out is taken for that one.
-const ALARM_TRAVEL: Duration = Duration::from_secs(60);
-
 #[derive(Clone, Copy, Default)]
 struct Raised {
     /// Until then it is an operator's, or one huge request's, however little is in use.
@@ -50,17 +47,17 @@ pub(crate) struct SpaceAlarms {
     limit: Limit,
     /// By member.
     raised: BTreeMap<u64, Raised>,
-    /// When this member last ran out, and at what use. Room may be made before its alarm shows.
-    ran_out: Option<(Instant, u64)>,
-    /// The disk says that this member's alarm stands by an operator's wish.
-    is_noted: bool,
+    /// This member's alarm stands because of its quota, and not by an operator's wish.
+    is_quotas: bool,
+    /// The use when it last ran out in this run. Room may be made before its alarm shows.
+    ran_out_at: Option<u64>,
     reviewed_bytes: Option<u64>,
 }
 
 impl SpaceAlarms {
-    pub(crate) fn new(own_id: u64, limit: Limit) -> Self {
-        let (raised, ran_out, is_noted, reviewed_bytes) = Default::default();
-        Self { own_id, limit, raised, ran_out, is_noted, reviewed_bytes }
+    pub(crate) fn new(own_id: u64, limit: Limit, is_quotas: bool) -> Self {
+        let (raised, ran_out_at, reviewed_bytes) = Default::default();
+        Self { own_id, limit, raised, is_quotas, ran_out_at, reviewed_bytes }
     }
 
     pub(crate) fn follow(&mut self, view: &View) {
@@ -68,6 +65,7 @@ impl SpaceAlarms {
         let with_history = |id| (id, self.raised.get(&id).copied().unwrap_or_default());
         self.raised = now.map(|alarm| with_history(alarm.member_id)).collect();
         self.raised.values_mut().for_each(|alarm| alarm.may_have_made_room |= view.is_trimming());
+        self.is_quotas &= self.is_raised_here();
     }
 
     /// For a state that was loaded. A snapshot's entries may have held a compaction.
@@ -84,37 +82,23 @@ impl SpaceAlarms {
     }
 
     /// True if that is news.
-    pub(crate) fn run_out(&mut self, retained_bytes: u64, now: Instant) -> bool {
-        let before = self.ran_out.replace((now, retained_bytes));
-        !self.is_raised_here() && before.is_none_or(|(at, _)| now - at > CLEARING_DELAY)
+    pub(crate) fn run_out(&mut self, retained_bytes: u64) -> bool {
+        self.ran_out_at.replace(retained_bytes) != Some(retained_bytes) && !self.is_raised_here()
     }
 
-    /// Call once a restart has caught up. It may have brought a larger quota, or have hidden a
-    /// compaction. The note marks an operator's alarm, and not the quota's, since a crash may come
-    /// before any note, and must not leave the cluster refusing writes.
-    pub(crate) fn resume(&mut self, is_noted: bool) {
-        self.is_noted = is_noted;
-        if !is_noted && self.ran_out.is_none() {
-            self.note_room();
-        }
+    /// The log says so of this member's alarm. `follow` comes next.
+    pub(crate) fn ascribe_to_quota(&mut self) {
+        self.is_quotas = true;
     }
 
-    /// Whether the note is to exist, if that differs from the disk.
-    pub(crate) fn note_to_write(&self) -> Option<bool> {
-        let stands = self.raised.get(&self.own_id).is_some_and(|own| !own.may_have_made_room);
-        let is_wanted = stands && self.ran_out.is_none();
-        (is_wanted != self.is_noted).then_some(is_wanted)
+    pub(crate) fn is_quotas(&self) -> bool {
+        self.is_quotas
     }
 
-    pub(crate) fn note_written(&mut self, exists: bool) {
-        self.is_noted = exists;
-    }
-
-    pub(crate) fn review(&mut self, retained_bytes: u64, now: Instant) -> Review {
-        if !self.is_raised_here() {
-            self.ran_out.take_if(|(at, _)| now - *at > ALARM_TRAVEL);
-        } else if self.ran_out.is_some_and(|(_, then)| retained_bytes < then) {
-            self.note_room();
+    pub(crate) fn review(&mut self, retained_bytes: u64) -> Review {
+        // A restart since then may have brought a larger quota, or have hidden a compaction.
+        if self.is_quotas && self.ran_out_at.is_none_or(|then| retained_bytes < then) {
+            self.raised.entry(self.own_id).and_modify(|own| own.may_have_made_room = true);
         }
         let (limit, before) = (self.limit, self.reviewed_bytes.replace(retained_bytes));
         Review {
@@ -135,9 +119,5 @@ impl SpaceAlarms {
             due.extend(alarm.clearable_since.filter(|at| now - *at >= CLEARING_DELAY).map(|_| id));
         }
         due
-    }
-
-    fn note_room(&mut self) {
-        self.raised.entry(self.own_id).and_modify(|alarm| alarm.may_have_made_room = true);
     }
 }
