@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -56,7 +57,6 @@ def load() -> list[Mutant]:
 
 
 def plant(mutants: list[Mutant], tree: Path) -> None:
-    shutil.rmtree(tree, ignore_errors=True)
     for name in subprocess.check_output(["git", "ls-files"], text=True).splitlines():
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(name, tree / name)
@@ -74,8 +74,10 @@ def plant(mutants: list[Mutant], tree: Path) -> None:
 
 def build(tree: Path) -> str:
     command = "cargo test --locked --profile simulation --lib --no-run"
+    # With other settings, cargo keeps this build apart from that of the real code.
+    apart = "--config=profile.simulation.package.quorate.codegen-units=16"
     output = subprocess.check_output(
-        [*command.split(), "--message-format=json-render-diagnostics"], cwd=tree
+        [*command.split(), apart, "--message-format=json-render-diagnostics"], cwd=tree
     )
     built = (json.loads(line).get("executable") for line in output.splitlines())
     return str(next(filter(None, built)))
@@ -95,14 +97,13 @@ def first_failure(program: str, seeds: int, planted: int | None) -> str | None:
     return failure[0] if failure else None
 
 
-def main(words: list[str]) -> None:
+def main(words: list[str], tree: Path) -> None:
     mutants = load()
     if words == ["--check"]:
         return print(f"{len([it.place() for it in mutants])} mutants fit the code")
     chosen = [it for it in mutants if not words or any(w in it.name for w in words)]
     if not chosen:
         sys.exit("no mutant has such a name; see tests/mutants/mutants.toml")
-    tree = Path(os.environ["CARGO_TARGET_DIR"]) / "mutants"
     plant(mutants, tree)
     program, survivors = build(tree), 0
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -123,4 +124,5 @@ def main(words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    with tempfile.TemporaryDirectory() as directory:
+        main(sys.argv[1:], Path(directory))

@@ -179,4 +179,19 @@ mod tests {
         assert_eq!(handed_over(&mut keeper, at(2)), [(7, Duration::from_secs(1))]);
         assert_eq!(expiries(&mut keeper, at(6)), [7]);
     }
+
+    #[test]
+    fn times_count_only_in_the_term_that_they_were_kept_for() {
+        let (mut keeper, now) = (LeaseKeeper::new(Duration::from_secs(1)), Instant::now());
+        keeper.granted(7, 2, now);
+        keeper.begin_term(3, now);
+        assert_eq!(keeper.remaining(7, now), Some(Duration::from_secs(3)));
+        let is_current = |(asked, leads)| keeper.check_term(asked, leads).is_ok();
+        assert_eq!([(3, 3), (3, 4), (4, 4)].map(is_current), [true, false, false]);
+        for (leader, term, seconds) in [(3, 4, 0), (2, 5, 0), (2, 4, 2)] {
+            keeper.resigning(Resignation { term: 3, to: 2, at: now });
+            let later = now + Duration::from_secs(seconds);
+            assert_eq!(keeper.hand_over(RaftStatus { leader, term }, later), []);
+        }
+    }
 }

@@ -1,5 +1,7 @@
 //! Small clusters on a perfect network, whose disks the test controls.
 
+mod limits;
+
 use bytes::Bytes;
 use quorate_proto::raftpb::Snapshot;
 
@@ -409,4 +411,60 @@ fn a_late_reply_to_a_repeated_read_request_confirms_no_later_read() {
     leader.step(request, now).unwrap();
     leader.step(reply(2), now).unwrap();
     assert_eq!(leader.poll(now, &mut OpenGate).confirmed_read, None);
+}
+
+#[test]
+fn a_member_takes_over_only_once_its_entries_are_on_disk() {
+    let mut cluster = Cluster::new(3);
+    cluster.node(2).disk_stalls = true;
+    cluster.propose(1, "a", None);
+    cluster.settle();
+    let (r#type, now) = (MessageType::MsgTimeoutNow.into(), cluster.now);
+    let order = Message { r#type, from: 1, to: 2, term: 2, ..Default::default() };
+    cluster.node(2).consensus.step(order, now).unwrap();
+    cluster.settle();
+    assert_eq!(cluster.node(2).consensus.status(), RaftStatus { leader: 1, term: 2 });
+    cluster.node(2).disk_stalls = false;
+    cluster.settle();
+    assert_eq!(cluster.node(3).consensus.status(), RaftStatus { leader: 2, term: 3 });
+}
+
+#[test]
+fn no_message_of_a_new_term_leaves_before_that_term_is_on_disk() {
+    let mut cluster = Cluster::new(3);
+    let (r#type, now) = (MessageType::MsgHeartbeat.into(), cluster.now);
+    let follower = &mut cluster.node(2).consensus;
+    follower.step(Message { r#type, from: 3, to: 2, term: 3, ..Default::default() }, now).unwrap();
+    let work = follower.poll(now, &mut OpenGate);
+    assert_eq!(work.messages, []);
+    follower.persisted(work.write.unwrap().number);
+    assert_eq!(follower.poll(now, &mut OpenGate).messages.len(), 1);
+}
+
+#[test]
+fn members_from_before_a_snapshot_do_not_replace_its_own() {
+    let mut cluster = Cluster::new(3);
+    let (r#type, now) = (MessageType::MsgSnap.into(), cluster.now);
+    let metadata = SnapshotMetadata { conf_state: voters(1..=4), index: 50, term: 2 };
+    let snapshot = Some(Snapshot { data: None, metadata: metadata.clone() });
+    let follower = &mut cluster.node(2).consensus;
+    let message = Message { r#type, from: 1, to: 2, term: 2, snapshot, ..Default::default() };
+    follower.step(message, now).unwrap();
+    let mut written = follower.poll(now, &mut OpenGate).write.unwrap().snapshot.unwrap();
+    written.conf_state.voters.sort_unstable();
+    assert_eq!(written.conf_state.voters, metadata.conf_state.voters);
+    follower.members_changed(49, &voters(1..=3), now);
+    assert_eq!(follower.voters(), [1, 2, 3, 4]);
+}
+
+#[test]
+fn the_commit_index_reaches_the_log_with_the_next_tick() {
+    let mut cluster = Cluster::new(3);
+    let now = cluster.now;
+    let leader = &mut cluster.node(1).consensus;
+    let written = [(); 2].map(|()| {
+        leader.tick(now);
+        leader.poll(now, &mut OpenGate).write.map(|write| write.hard_state.commit)
+    });
+    assert_eq!(written, [Some(4), None]);
 }
