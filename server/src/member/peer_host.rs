@@ -80,8 +80,13 @@ impl PeerHost for Member {
         message: raftpb::Message,
         body: SnapshotBody,
     ) -> BoxFuture<'_, Result<(), String>> {
-        async { self.snapshots.receive(message, body).await.map_err(|error| error.to_string()) }
-            .boxed()
+        async {
+            self.snapshots
+                .receive(message, body, |view| self.quota.prepare_for_snapshot(view))
+                .await
+                .map_err(|error| error.to_string())
+        }
+        .boxed()
     }
 
     fn extension<'a>(

@@ -8,12 +8,12 @@ use parking_lot::Mutex;
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
-use quorate_proto::etcdserverpb::{AlarmRequest, AlarmType};
+use quorate_proto::etcdserverpb::{AlarmMember, AlarmRequest, AlarmType};
 use tracing::{info, warn};
 
 use super::peers::Peers;
 use super::pipeline::{Board, Log};
-use crate::disk::DataDir;
+use crate::disk::{DataDir, DiskError};
 use crate::replica::quota::{Limit, Review, SpaceAlarms, TRIM_PATIENCE};
 use crate::runtime::Runtime;
 use crate::service::RpcResult;
@@ -69,6 +69,12 @@ impl Quota {
             self.has_alarm.store(has_alarm, Relaxed);
             self.update_note();
         }
+    }
+
+    /// A snapshot hides the entry that raised this member's alarm, so that counts as the quota's.
+    pub(super) fn prepare_for_snapshot(&self, view: &View) -> Result<(), DiskError> {
+        let own = AlarmMember { member_id: self.board.id, alarm: AlarmType::Nospace.into() };
+        if view.alarms().contains(&own) { self.dir.write_note(RAN_OUT_NOTE, b"") } else { Ok(()) }
     }
 
     pub(super) fn inherit(&self, view: &View, is_snapshot: bool) {

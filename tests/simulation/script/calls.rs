@@ -91,6 +91,10 @@ impl Stage {
                 };
                 join_all((0..CHURN).map(put)).await.swap_remove(0)
             }
+            ("churn", ["deletes"]) => {
+                let delete = |_| write(keys::delete(world, "absent", ""));
+                join_all((0..CHURN).map(delete)).await.swap_remove(0)
+            }
             ("watch", [key]) => {
                 let request = pb::WatchCreateRequest { key: (*key).into(), ..Default::default() };
                 let stream = endpoint.open(Method::Watch);

@@ -13,11 +13,11 @@ use tracing::{info, warn};
 
 use super::Log;
 use super::inbox::Command;
-use crate::disk::{DataDir, IncomingSnapshot, snapshot};
+use crate::disk::{DataDir, DiskError, IncomingSnapshot, snapshot};
 use crate::net::BoxError;
 use crate::peer::{Links, SnapshotBody};
 use crate::runtime::{Next, Priority, Stage};
-use crate::state::{LocalRules, State};
+use crate::state::{LocalRules, State, View};
 
 /// Network reads of a snapshot that may wait for the disk.
 const CHUNKS_AHEAD: usize = 16;
@@ -55,11 +55,13 @@ impl SnapshotReceiver {
         Self { log, dir, rules, slot: Semaphore::new(1) }
     }
 
-    /// The file is read whole before raft hears of it, so a bad one changes nothing.
+    /// The file is read whole before raft hears of it, so a bad one changes nothing. `prepare`
+    /// sees it before it can become durable.
     pub(in crate::member) async fn receive(
         &self,
         message: Message,
         mut body: SnapshotBody,
+        prepare: impl FnOnce(&View) -> Result<(), DiskError>,
     ) -> Result<(), BoxError> {
         let _slot = self.slot.try_acquire().map_err(|_| "another snapshot is arriving")?;
         let ((sender, chunks), (done, stored)) = (mpsc::channel(CHUNKS_AHEAD), oneshot::channel());
@@ -76,6 +78,7 @@ impl SnapshotReceiver {
             }
         }
         let (file, state) = stored.await??;
+        prepare(state.view())?;
         let (message, file, state) = (message.into(), file.into(), state.into());
         Ok(self.log.send(Command::Snapshot { message, file, state }).await?)
     }

@@ -70,6 +70,7 @@ impl SpaceAlarms {
 
     /// For a state that was loaded. A snapshot's entries may have held a compaction.
     pub(crate) fn inherit(&mut self, view: &View, is_snapshot: bool) {
+        self.is_quotas |= is_snapshot;
         self.follow(view);
         for alarm in self.raised.values_mut() {
             alarm.is_inherited = true;
