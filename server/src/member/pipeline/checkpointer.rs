@@ -53,7 +53,9 @@ impl Checkpoints {
     /// Sends off what is left, for a member that is stopping.
     pub(super) fn finish(&mut self, state: &State) {
         self.pace.hurry(true);
-        let _failed = self.queue.take(state).map(|checkpoint| self.jobs.send(checkpoint));
+        if let Some(checkpoint) = self.queue.take(state) {
+            let _failed = self.jobs.send(checkpoint);
+        }
     }
 }
 

@@ -101,7 +101,9 @@ impl Stage for Storing {
         let Poll::Ready(next) = self.chunks.poll_recv(context) else { return Next::Wait(None) };
         let Some(chunk) = next else { return Next::End };
         let Some(stored) = self.store(chunk).transpose() else { return Next::Step };
-        let _receiver_gone = self.done.take().map(|done| done.send(stored));
+        if let Some(done) = self.done.take() {
+            let _receiver_gone = done.send(stored);
+        }
         Next::End
     }
 }

@@ -99,9 +99,11 @@ fn in_term(term: u64) -> Message {
 }
 
 fn sent(outputs: &[Output<bool>], kind: MessageType) -> Vec<&Message> {
-    let is_wanted = |message: &&Message| message.r#type() == kind;
-    let message = |output| if let &Output::Send(ref it) = output { Some(it) } else { None };
-    outputs.iter().filter_map(message).filter(is_wanted).collect()
+    let wanted = outputs.iter().filter_map(|output| match output {
+        Output::Send(message) if message.r#type() == kind => Some(message),
+        _ => None,
+    });
+    wanted.collect()
 }
 
 #[test]
