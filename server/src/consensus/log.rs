@@ -43,6 +43,8 @@ pub(super) struct Log {
     slots: VecDeque<Slot>,
     last_cut_at: u64,
     snapshot_index: u64,
+    /// No change of members lies after this index, which spares most proposals a search for one.
+    last_conf_change: u64,
 }
 
 impl Log {
@@ -68,6 +70,7 @@ impl Log {
             slots: VecDeque::new(),
             last_cut_at: base.0,
             snapshot_index: 0,
+            last_conf_change: 0,
         };
         log.append(entries);
         log
@@ -80,6 +83,9 @@ impl Log {
         let mut end = self.end_at(u64::MAX);
         self.slots.extend(entries.iter().map(|entry| {
             end += weight(entry);
+            if entry.r#type() != EntryType::EntryNormal {
+                self.last_conf_change = entry.index;
+            }
             Slot { entry: entry.clone(), end }
         }));
     }
@@ -105,6 +111,7 @@ impl Log {
     }
 
     pub(super) fn has_conf_change(&self, after: u64, through: u64) -> bool {
+        let through = through.min(self.last_conf_change).max(after);
         (self.slots.range(self.count_through(after)..self.count_through(through)))
             .any(|slot| slot.entry.r#type() != EntryType::EntryNormal)
     }
