@@ -80,13 +80,10 @@ impl PeerHost for Member {
         message: raftpb::Message,
         body: SnapshotBody,
     ) -> BoxFuture<'_, Result<(), String>> {
-        async {
-            self.snapshots
-                .receive(message, body, |view| self.quota.prepare_for_snapshot(view))
-                .await
-                .map_err(|error| error.to_string())
-        }
-        .boxed()
+        let quota = self.quota.clone();
+        let prepare = Box::new(move |view: &_| quota.prepare_for_snapshot(view));
+        let received = self.snapshots.receive(message, body, prepare);
+        received.map(|outcome| outcome.map_err(|error| error.to_string())).boxed()
     }
 
     fn extension<'a>(

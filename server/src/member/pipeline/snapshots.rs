@@ -42,6 +42,9 @@ pub(super) async fn send(mut message: Message, links: Arc<dyn Links>, log: Arc<L
     let _stopping = log.send(Command::SnapshotSent { to, delivered: sent.is_ok() }).await;
 }
 
+/// Sees a snapshot before it can become durable. It may block.
+type Prepare = Box<dyn Fn(&View) -> Result<(), DiskError> + Send>;
+
 pub(in crate::member) struct SnapshotReceiver {
     log: Arc<Log>,
     dir: Arc<DataDir>,
@@ -55,19 +58,18 @@ impl SnapshotReceiver {
         Self { log, dir, rules, slot: Semaphore::new(1) }
     }
 
-    /// The file is read whole before raft hears of it, so a bad one changes nothing. `prepare`
-    /// sees it before it can become durable.
+    /// The file is read whole before raft hears of it, so a bad one changes nothing.
     pub(in crate::member) async fn receive(
         &self,
         message: Message,
         mut body: SnapshotBody,
-        prepare: impl FnOnce(&View) -> Result<(), DiskError>,
+        prepare: Prepare,
     ) -> Result<(), BoxError> {
         let _slot = self.slot.try_acquire().map_err(|_| "another snapshot is arriving")?;
         let ((sender, chunks), (done, stored)) = (mpsc::channel(CHUNKS_AHEAD), oneshot::channel());
         let (dir, snapshot) = (self.dir.clone(), message.snapshot.clone().unwrap_or_default());
-        let storing =
-            Storing { dir, rules: self.rules, snapshot, chunks, file: None, done: Some(done) };
+        let (rules, done) = (self.rules, Some(done));
+        let storing = Storing { dir, rules, snapshot, prepare, chunks, file: None, done };
         let (ended, _) = oneshot::channel();
         self.log.runtime.spawn_stage("snapshot", Priority::Normal, Box::new(storing), ended)?;
         loop {
@@ -78,7 +80,6 @@ impl SnapshotReceiver {
             }
         }
         let (file, state) = stored.await??;
-        prepare(state.view())?;
         let (message, file, state) = (message.into(), file.into(), state.into());
         Ok(self.log.send(Command::Snapshot { message, file, state }).await?)
     }
@@ -90,6 +91,7 @@ struct Storing {
     dir: Arc<DataDir>,
     rules: LocalRules,
     snapshot: Snapshot,
+    prepare: Prepare,
     /// `None` marks the end, so that a transfer that breaks off is not taken for a whole one.
     chunks: mpsc::Receiver<Option<Bytes>>,
     file: Option<IncomingSnapshot>,
@@ -116,6 +118,7 @@ impl Storing {
         let mut file = self.file.take().map_or_else(|| self.dir.incoming_snapshot(), Ok)?;
         let Some(chunk) = chunk else {
             let state = file.load(self.rules, &self.snapshot)?;
+            (self.prepare)(state.view())?;
             return Ok(Some((file, state)));
         };
         self.file.insert(file).write_all(&chunk)?;

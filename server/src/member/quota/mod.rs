@@ -1,5 +1,7 @@
 //! Refuses writes that do not fit the quota, and raises and clears the NOSPACE alarm.
 
+mod note;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -11,6 +13,7 @@ use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::etcdserverpb::{AlarmMember, AlarmRequest, AlarmType};
 use tracing::{info, warn};
 
+use self::note::{RanOutNote, Standing};
 use super::peers::Peers;
 use super::pipeline::{Board, Log};
 use crate::disk::{DataDir, DiskError};
@@ -21,9 +24,6 @@ use crate::state::View;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
 
-/// Present while this member's alarm stands because of its quota, and not by an operator's wish.
-const RAN_OUT_NOTE: &str = "out-of-space";
-
 pub(super) struct Quota {
     runtime: Runtime,
     board: Arc<Board>,
@@ -32,9 +32,8 @@ pub(super) struct Quota {
     alarms: Mutex<SpaceAlarms>,
     /// Of any kind. It spares each write the lock.
     has_alarm: AtomicBool,
-    dir: Arc<DataDir>,
-    /// Whether the note exists. It is held while that changes.
-    is_noted: Mutex<bool>,
+    /// Locked before `alarms`.
+    note: Mutex<RanOutNote>,
 }
 
 pub(super) fn alarm(action: AlarmAction, alarm: AlarmType, member_id: u64) -> Operation {
@@ -47,10 +46,9 @@ impl Quota {
         dir: Arc<DataDir>,
         limit: Limit,
     ) -> Self {
-        let is_noted = matches!(dir.read_note(RAN_OUT_NOTE), Ok(Some(_)));
-        let alarms = SpaceAlarms::new(board.id, limit, is_noted).into();
-        let (has_alarm, is_noted) = (false.into(), is_noted.into());
-        Self { runtime, board, log, limit, alarms, has_alarm, dir, is_noted }
+        let note = RanOutNote::open(dir);
+        let alarms = SpaceAlarms::new(board.id, limit, note.exists()).into();
+        Self { runtime, board, log, limit, alarms, has_alarm: false.into(), note: note.into() }
     }
 
     /// On the apply thread, so that the note is written before a checkpoint passes the entry.
@@ -74,7 +72,10 @@ impl Quota {
     /// A snapshot hides the entry that raised this member's alarm, so that counts as the quota's.
     pub(super) fn prepare_for_snapshot(&self, view: &View) -> Result<(), DiskError> {
         let own = AlarmMember { member_id: self.board.id, alarm: AlarmType::Nospace.into() };
-        if view.alarms().contains(&own) { self.dir.write_note(RAN_OUT_NOTE, b"") } else { Ok(()) }
+        if view.alarms().contains(&own) {
+            self.note.lock().keep_until(view.applied_index())?;
+        }
+        Ok(())
     }
 
     pub(super) fn inherit(&self, view: &View, is_snapshot: bool) {
@@ -99,11 +100,16 @@ impl Quota {
             return view.check_alarms(operation);
         }
         if !self.alarms.lock().is_raised_here() {
-            let alarm = self.run_out(&view);
-            drop(view);
-            let _raised_by_the_next_refusal_otherwise = self.log.propose_quota_alarm(alarm).await;
+            self.raise(view).await;
         }
         Err(error::NO_SPACE)
+    }
+
+    /// After a failure, the next refusal or the next growth tries again.
+    async fn raise(&self, view: Arc<View>) {
+        let alarm = self.run_out(&view);
+        drop(view);
+        let _retried = self.log.propose_quota_alarm(alarm).await;
     }
 
     /// Gives the operation that raises this member's alarm.
@@ -136,7 +142,7 @@ impl Quota {
             if grows_past_limit {
                 self.raise_if_overfull().await;
             }
-            if self.is_noted.try_lock().is_some_and(|it| *it != self.alarms.lock().is_quotas()) {
+            if self.note.try_lock().is_some_and(|note| note.is_stale(self.standing())) {
                 let this = self.clone();
                 let _stopping = self.runtime.off_thread(move || this.update_note()).await;
             }
@@ -153,23 +159,20 @@ impl Quota {
         }
         let view = self.board.views.current().await;
         if self.limit.is_overfull(&view) {
-            let alarm = self.run_out(&view);
-            drop(view);
-            let _retried_as_it_grows = self.log.propose_quota_alarm(alarm).await;
+            self.raise(view).await;
         }
     }
 
     /// It blocks. After a failure, the next review tries again.
     fn update_note(&self) {
-        let mut is_noted = self.is_noted.lock();
-        let is_wanted = self.alarms.lock().is_quotas();
-        let change = || match is_wanted {
-            true => self.dir.write_note(RAN_OUT_NOTE, b""),
-            false => self.dir.remove_note(RAN_OUT_NOTE),
-        };
-        if *is_noted != is_wanted && change().is_ok() {
-            *is_noted = is_wanted;
-        }
+        let mut note = self.note.lock();
+        let _retried = note.update(self.standing());
+    }
+
+    /// Read in this order, since the alarms follow a snapshot before its index is published.
+    fn standing(&self) -> Standing {
+        let applied_index = self.board.applied_index();
+        Standing { applied_index, is_quotas: self.alarms.lock().is_quotas() }
     }
 
     async fn clear_alarms(&self, peers: &Peers, retained_bytes: u64) {
