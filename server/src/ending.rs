@@ -1,6 +1,6 @@
 //! How a member's run ends, and what it leaves on its disk for the next.
 
-use tracing::warn;
+use tracing::{info, warn};
 
 use crate::bootstrap::auto;
 use crate::bootstrap::barred::Bar;
@@ -18,12 +18,70 @@ pub(crate) enum Ending {
     Rejoin,
 }
 
-/// Only `Stopped` is worth a drain: after the others, nothing more may be acknowledged.
-pub(crate) fn after(
-    halt: Halt,
-    config: &Config,
+pub(crate) enum Cause {
+    Halt(Halt),
+    NeverReady(BoxError),
+    Signal,
+}
+
+/// Runs `serve` once the member is ready, until there is cause to stop.
+pub(crate) async fn serve_until_cause(
     running: &RunningMember,
+    serve: impl Future<Output = ()>,
+    signal: impl Future<Output = ()>,
+) -> Cause {
+    let in_service = async {
+        if let Err(error) = running.become_ready().await {
+            return error;
+        }
+        serve.await;
+        std::future::pending().await
+    };
+    tokio::select! {
+        biased;
+        halt = running.halted() => Cause::Halt(halt),
+        error = in_service => Cause::NeverReady(error),
+        () = signal => Cause::Signal,
+    }
+}
+
+/// `drain` stops taking calls, and waits for those under way. A further signal cuts the stop short.
+pub(crate) async fn stop<Drained: Future<Output = ()>>(
+    running: RunningMember,
+    cause: Cause,
+    config: &Config,
+    drain: impl FnOnce() -> Drained,
+    signal: impl Future<Output = ()>,
 ) -> Result<Ending, BoxError> {
+    let was_told_to_stop = matches!(cause, Cause::Signal);
+    let outcome = match cause {
+        Cause::Halt(halt) => match after(halt, config, &running)? {
+            Ending::Stopped => Ok(Ending::Stopped),
+            Ending::Rejoin => return Ok(Ending::Rejoin),
+        },
+        Cause::NeverReady(error) => Err(error),
+        Cause::Signal => {
+            running.resign().await;
+            Ok(Ending::Stopped)
+        }
+    };
+    let stopped = async {
+        let drained = drain();
+        running.end_streams();
+        drained.await;
+        running.wait_for_release(was_told_to_stop).await;
+        running.stop().await;
+    };
+    tokio::select! {
+        biased;
+        () = stopped => info!("stopped"),
+        () = signal => {}
+    }
+    outcome
+}
+
+/// Only `Stopped` is worth a drain: after the others, nothing more may be acknowledged.
+fn after(halt: Halt, config: &Config, running: &RunningMember) -> Result<Ending, BoxError> {
     match halt {
         Halt::Removed => warn!(
             "this member has been removed from its cluster, and is stopping. To use the machine \

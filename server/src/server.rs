@@ -96,39 +96,14 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     let mut serving = clients.attach(Api::new(member.clone(), settings, v2_route))?;
     serving.serve_metrics();
 
-    let in_service = async {
-        running.become_ready().await?;
+    let serve = async {
         serving.serve_clients();
         if let Some(v2) = &v2 {
             v2.expire_directories().await;
         }
-        std::future::pending::<Result<(), BoxError>>().await
     };
-    let mut was_told_to_stop = false;
-    let outcome = tokio::select! {
-            failure = in_service => failure,
-            halt = running.halted() => match ending::after(halt, &config, &running)? {
-                Ending::Stopped => Ok(()),
-                Ending::Rejoin => return Ok(Ending::Rejoin),
-            },
-            () = signals.received() => {
-    was_told_to_stop = true;
-                running.resign().await;
-                Ok(())
-            }
-        };
-    let stop = async {
-        let drained = serving.drain();
-        running.end_streams();
-        drained.await;
-        running.wait_for_release(was_told_to_stop).await;
-        running.stop().await;
-    };
-    tokio::select! {
-        () = stop => info!("stopped"),
-        () = signals.received() => {}
-    }
-    outcome.map(|()| Ending::Stopped)
+    let cause = ending::serve_until_cause(&running, serve, signals.received()).await;
+    ending::stop(running, cause, &config, || serving.drain(), signals.received()).await
 }
 
 async fn serve_as_proxy(

@@ -7,8 +7,7 @@ use std::time::Duration;
 
 use quorate_proto::MemberInfo;
 use quorate_wal::Fault;
-use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
+use tokio::sync::{Notify, mpsc};
 
 use super::ledger::Witnessed;
 use super::links::SimulatedLinks;
@@ -18,7 +17,7 @@ use super::scheduler::Lane;
 use super::volume::SimulatedVolume;
 use super::world::World;
 use crate::config::{self, ClusterSource, Config, InitialState};
-use crate::ending::{self, Ending};
+use crate::ending::{self, Cause, Ending};
 use crate::member::{Member, RunningMember, Surroundings};
 use crate::net::{BoxError, PeerHosts, Resolver};
 use crate::peer::PeerClient;
@@ -53,7 +52,7 @@ pub(super) struct Run {
     pub endpoint: Option<Endpoint>,
     pub is_ready: bool,
     links: Option<Arc<SimulatedLinks>>,
-    stop_signal: CancellationToken,
+    signals: Rc<Notify>,
 }
 
 pub(super) struct Host {
@@ -165,14 +164,14 @@ impl Host {
             address: self.address,
             process: process.clone(),
         };
-        let stop_signal = CancellationToken::new();
-        let life = self.clone().live(world.clone(), socket.clone(), stop_signal.clone());
+        let signals = Rc::new(Notify::new());
+        let life = self.clone().live(world.clone(), socket.clone(), signals.clone());
         self.run.replace(Some(Run {
             socket,
             endpoint: None,
             is_ready: false,
             links: None,
-            stop_signal,
+            signals,
         }));
         self.last_exit.take();
         world.name_process(process.pid, self.address);
@@ -183,12 +182,12 @@ impl Host {
         });
     }
 
-    /// As `server.rs` has it, without the listeners for clients.
+    /// The steps of `server.rs`, without its sockets.
     async fn live(
         self: Rc<Self>,
         world: Rc<World>,
         socket: Socket,
-        stop_signal: CancellationToken,
+        signals: Rc<Notify>,
     ) -> Result<Ending, BoxError> {
         let (config, peer_hosts) = (Arc::new(self.config.borrow().clone()), PeerHosts::default());
         let site = Site {
@@ -202,46 +201,30 @@ impl Host {
             peer_hosts: &peer_hosts,
             bind_peers: &|| Ok(Box::new(socket.clone())),
         };
-        let Some(found) = stop_signal.run_until_cancelled(find_member(&config, site)).await else {
-            return Ok(Ending::Stopped);
+        let found = tokio::select! {
+            biased;
+            () = signals.notified() => return Ok(Ending::Stopped),
+            found = find_member(&config, site) => found,
         };
         let Found::Member { stored, known } = found? else { unreachable!("there is no discovery") };
         assert!(!self.is_stranger.get(), "m{} was let in", self.address);
         let seen = world.witness(&self, &stored, &known);
         let running = self.join_network(&config, *stored, &known, &socket, seen.clone())?;
-        let in_service = async {
-            running.become_ready().await?;
-            self.edit_run(|run| run.is_ready = true);
-            std::future::pending::<Result<(), BoxError>>().await
-        };
-        let outcome = tokio::select! {
-            biased;
-            halt = running.halted() => {
-                let is_loss = matches!(halt, Halt::LostEntries(_));
-                world.check_halt(&self, &seen, &halt);
-                let ending = ending::after(halt, &config, &running);
-                if is_loss && self.volume.borrow().fault().is_none() {
-                    seen.ledger.lock().barred.insert(seen.id);
-                }
-                if ending? == Ending::Rejoin {
-                    return Ok(Ending::Rejoin);
-                }
-                Ok(())
-            }
-            failure = in_service => failure,
-            () = stop_signal.cancelled() => {
-                running.resign().await;
-                Ok(())
-            }
-        };
-        self.edit_run(|run| run.is_ready = false);
-        running.end_streams();
-        match stop_signal.is_cancelled() {
-            true => running.wait_for_release(true).await,
-            false => _ = stop_signal.run_until_cancelled(running.wait_for_release(false)).await,
+        let serve = async { self.edit_run(|run| run.is_ready = true) };
+        let cause = ending::serve_until_cause(&running, serve, signals.notified()).await;
+        if let Cause::Halt(halt) = &cause {
+            world.check_halt(&self, &seen, halt);
         }
-        running.stop().await;
-        outcome.map(|()| Ending::Stopped)
+        let is_loss = matches!(cause, Cause::Halt(Halt::LostEntries(_)));
+        let drain = || {
+            self.edit_run(|run| run.is_ready = false);
+            std::future::ready(())
+        };
+        let ending = ending::stop(running, cause, &config, drain, signals.notified()).await;
+        if is_loss && self.volume.borrow().fault().is_none() {
+            seen.ledger.lock().barred.insert(seen.id);
+        }
+        ending
     }
 
     fn join_network(
@@ -296,7 +279,7 @@ impl Host {
 
     pub(super) fn send_stop_signal(&self) {
         self.was_told_to_stop.set(self.was_told_to_stop.get() || self.is_running());
-        self.run.borrow().iter().for_each(|run| run.stop_signal.cancel());
+        self.run.borrow().iter().for_each(|run| run.signals.notify_one());
     }
 
     /// The disk keeps all that was written.

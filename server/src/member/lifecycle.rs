@@ -28,6 +28,7 @@ pub(crate) struct RunningMember {
     pub member: Arc<Member>,
     pub dir: Arc<DataDir>,
     config: Arc<Config>,
+    timeouts: Timeouts,
     stages: Stages,
     chores: DropGuard,
 }
@@ -47,13 +48,13 @@ impl RunningMember {
         let dir = stored.dir.clone();
         let (member, stages) = assemble(&config, stored, around)?;
         info!(name = config.member.name, member_id, cluster_id, "starting member");
-        let stop = CancellationToken::new();
-        for chore in chores(&member, &config) {
+        let (stop, timeouts) = (CancellationToken::new(), Timeouts::from(&config.raft));
+        for chore in chores(&member, &config, timeouts) {
             member
                 .runtime
                 .spawn_at_home(stop.clone().run_until_cancelled_owned(chore).map(drop).boxed());
         }
-        Ok(Self { member, dir, config, stages, chores: stop.drop_guard() })
+        Ok(Self { member, dir, config, timeouts, stages, chores: stop.drop_guard() })
     }
 
     /// Waits until the member has caught up with its cluster.
@@ -85,12 +86,12 @@ impl RunningMember {
             let successor = status.wait_for(|status| ![0, board.id].contains(&status.leader)).await;
             successor.map(|status| *status).ok()
         };
-        match runtime.timeout(self.timeouts().election, moved).await {
+        match runtime.timeout(self.timeouts.election, moved).await {
             Ok(Some(successor)) => leases.keeper.hand_over(successor, peers).await,
             _ => warn!("no other member took over the leadership in time"),
         }
         // Proposals that followers had already sent here are still passed on.
-        runtime.sleep(self.timeouts().heartbeat).await;
+        runtime.sleep(self.timeouts.heartbeat).await;
     }
 
     /// Ends the calls that would otherwise never finish.
@@ -107,7 +108,7 @@ impl RunningMember {
             return;
         }
         let mut released = pin!(self.stages.released());
-        if runtime.timeout(self.timeouts().election, &mut released).await.is_err() {
+        if runtime.timeout(self.timeouts.election, &mut released).await.is_err() {
             if was_told_to_stop {
                 return warn!(
                     "this member is removed, and a majority of the voters may not know; if they \
@@ -124,20 +125,14 @@ impl RunningMember {
     }
 
     pub(crate) async fn stop(self) {
-        let patience = self.timeouts().request;
         drop(self.chores);
-        self.stages.stop(patience).await;
-    }
-
-    fn timeouts(&self) -> Timeouts {
-        Timeouts::from(&self.config.raft)
+        self.stages.stop(self.timeouts.request).await;
     }
 }
 
-fn chores(member: &Member, config: &Config) -> Vec<BoxFuture<'static, ()>> {
+fn chores(member: &Member, config: &Config, timeouts: Timeouts) -> Vec<BoxFuture<'static, ()>> {
     let Member { runtime, board, log, peers, monitor, integrity, .. } = member;
-    let (keeper, hosts, timeouts) =
-        (&member.leases.keeper, member.peer_hosts.clone(), Timeouts::from(&config.raft));
+    let (keeper, hosts) = (&member.leases.keeper, member.peer_hosts.clone());
     let mut chores = vec![
         monitor.clone().follow_leader(timeouts.election, keeper.clone(), peers.clone()).boxed(),
         monitor.clone().follow_gauges(config.storage.quota_bytes).boxed(),

@@ -1,5 +1,6 @@
 use std::time::{Duration, Instant};
 
+use quorate_proto::MemberInfo;
 use quorate_proto::raftpb::{Entry, HardState, Message, MessageType, SnapshotMetadata};
 
 use super::{RULES, at, entry_of, roll_call, voters};
@@ -219,6 +220,18 @@ fn a_removed_member_tells_those_that_may_need_it_until_a_majority_knows() {
     assert_eq!(told(&mut rig), [(2, 2), (3, 2)]);
     assert_eq!([2, 2, 3].map(|peer| is_released_by(&mut rig, peer)), [false, false, true]);
     assert_eq!(told(&mut rig), []);
+}
+
+#[test]
+fn a_removed_learner_is_released_at_once() {
+    for is_learner in [true, false] {
+        let (mut rig, mut members) = (Rig::new(2), voters(1..=2));
+        members.insert(MemberInfo { is_learner, ..members.get(1).unwrap().clone() });
+        rig.driver.members_applied(3, members.clone(), at(0), &mut rig.out);
+        members.remove(1);
+        rig.driver.members_applied(3, members, at(0), &mut rig.out);
+        assert_eq!(rig.advance(0).iter().any(|it| matches!(it, Output::Released)), is_learner);
+    }
 }
 
 #[test]
