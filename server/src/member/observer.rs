@@ -18,6 +18,7 @@ use crate::state::{Effect, View};
 impl Observer for Member {
     fn effect(&self, effect: Effect) {
         let leases = &self.leases.keeper.machine;
+        self.quota.observe(&effect);
         match effect {
             Effect::LeaseGranted { id, ttl } => {
                 metrics::LEASES_GRANTED.inc();
@@ -42,9 +43,11 @@ impl Observer for Member {
                 self.members.note_change();
             }
             Effect::FirstIntroduction { request_id } => self.mark.seal(request_id),
-            Effect::RanOutOfSpace { member } => self.quota.ran_out(member),
             Effect::Auth(effect) => self.access.authenticator.observe(&effect),
-            Effect::MembershipChanged | Effect::ConfChangeRejected => {}
+            Effect::SpaceAlarmRaised { .. }
+            | Effect::RanOutOfSpace { .. }
+            | Effect::MembershipChanged
+            | Effect::ConfChangeRejected => {}
         }
     }
 

@@ -10,7 +10,7 @@ use quorate_proto::etcdserverpb::{AlarmMember, AlarmRequest, AlarmType};
 use quorate_proto::{Bucket, error};
 
 use super::check::{any_op, both_branches};
-use super::{Change, RpcResult, State, View};
+use super::{Change, Effect, RpcResult, State, View};
 
 /// Whether etcd 3.4, and so every member at its version, would apply it in spite of NOSPACE.
 pub(crate) fn has_only_nested_puts(operation: &Operation) -> bool {
@@ -100,6 +100,9 @@ impl State {
                         alarm.encode_to_vec(),
                         Vec::new(),
                     ));
+                    if alarm.alarm() == AlarmType::Nospace {
+                        self.effects.push(Effect::SpaceAlarmRaised { member: alarm.member_id });
+                    }
                 }
                 vec![alarm]
             }

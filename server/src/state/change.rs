@@ -81,6 +81,10 @@ pub(crate) enum Effect {
         id: u64,
     },
     ConfChangeRejected,
+    /// It was not active before.
+    SpaceAlarmRaised {
+        member: u64,
+    },
     /// The NOSPACE alarm of this member is its quota's, and not an operator's.
     RanOutOfSpace {
         member: u64,

@@ -20,7 +20,7 @@ use crate::disk::{DataDir, DiskError};
 use crate::replica::quota::{Limit, Review, SpaceAlarms, TRIM_PATIENCE};
 use crate::runtime::Runtime;
 use crate::service::RpcResult;
-use crate::state::View;
+use crate::state::{Effect, View};
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -51,15 +51,15 @@ impl Quota {
         Self { runtime, board, log, limit, alarms, has_alarm: false.into(), note: note.into() }
     }
 
-    /// On the apply thread, so that the note is written before a checkpoint passes the entry.
-    pub(super) fn ran_out(&self, member: u64) {
-        if member == self.board.id {
-            self.alarms.lock().ascribe_to_quota();
+    pub(super) fn observe(&self, effect: &Effect) {
+        self.alarms.lock().observe(effect);
+        // The alarm may be gone again by the end of the batch, which `follow` must then see.
+        if matches!(effect, Effect::SpaceAlarmRaised { .. }) {
             self.has_alarm.store(true, Relaxed);
-            self.update_note();
         }
     }
 
+    /// On the apply thread, so that the note is written before a checkpoint passes the entry.
     pub(super) fn follow(&self, view: &View) {
         let has_alarm = !view.alarms().is_empty();
         if has_alarm || self.has_alarm.load(Relaxed) {

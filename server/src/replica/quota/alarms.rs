@@ -7,7 +7,7 @@ use quorate_proto::etcdserverpb::AlarmType;
 
 use super::Limit;
 use crate::replica::members::RollCall;
-use crate::state::View;
+use crate::state::{Effect, View};
 
 /// A script that compacts, defragments and disarms, as etcd requires, expects to find the alarm.
 const CLEARING_DELAY: Duration = Duration::from_secs(3);
@@ -60,11 +60,25 @@ impl SpaceAlarms {
         Self { own_id, limit, raised, is_quotas, ran_out_at, reviewed_bytes }
     }
 
+    /// In the log's order, which a view does not show. `follow` comes after each batch.
+    pub(crate) fn observe(&mut self, effect: &Effect) {
+        match *effect {
+            Effect::SpaceAlarmRaised { member } => {
+                self.raised.insert(member, Raised::default());
+                self.is_quotas &= member != self.own_id;
+            }
+            Effect::RanOutOfSpace { member } => self.is_quotas |= member == self.own_id,
+            Effect::Compacted { .. } => {
+                self.raised.values_mut().for_each(|alarm| alarm.may_have_made_room = true);
+            }
+            _ => {}
+        }
+    }
+
     pub(crate) fn follow(&mut self, view: &View) {
         let now = view.alarms().iter().filter(|alarm| alarm.alarm() == AlarmType::Nospace);
         let with_history = |id| (id, self.raised.get(&id).copied().unwrap_or_default());
         self.raised = now.map(|alarm| with_history(alarm.member_id)).collect();
-        self.raised.values_mut().for_each(|alarm| alarm.may_have_made_room |= view.is_trimming());
         self.is_quotas &= self.is_raised_here();
     }
 
@@ -85,11 +99,6 @@ impl SpaceAlarms {
     /// True if that is news.
     pub(crate) fn run_out(&mut self, retained_bytes: u64) -> bool {
         self.ran_out_at.replace(retained_bytes) != Some(retained_bytes) && !self.is_raised_here()
-    }
-
-    /// The log says so of this member's alarm. `follow` comes next.
-    pub(crate) fn ascribe_to_quota(&mut self) {
-        self.is_quotas = true;
     }
 
     pub(crate) fn is_quotas(&self) -> bool {

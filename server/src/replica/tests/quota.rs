@@ -11,7 +11,7 @@ use super::{apply, at, roll_call, state_after};
 use crate::consensus::Ruling;
 use crate::replica::quota::{Limit, SpaceAlarms, SpaceFacts, SpaceInFlight, Usage};
 use crate::state::tests::{compact, grant, put};
-use crate::state::{State, View};
+use crate::state::{Effect, State, View};
 
 const LIMIT: Limit = Limit { bytes: 10_000 };
 
@@ -137,7 +137,7 @@ fn a_members_own_alarm_clears_once_there_is_less_than_when_it_ran_out() {
     let (raised, mut alarms) =
         (state_after([alarm(Activate, 1)]), SpaceAlarms::new(1, LIMIT, false));
     assert!(alarms.run_out(5000) && !alarms.run_out(5000));
-    alarms.ascribe_to_quota();
+    alarms.observe(&Effect::RanOutOfSpace { member: 1 });
     alarms.follow(raised.view());
     assert_eq!(cleared(&mut alarms, 5000, false), [0; 0]);
     assert_eq!(cleared(&mut alarms, 4999, false), [1]);
@@ -146,6 +146,22 @@ fn a_members_own_alarm_clears_once_there_is_less_than_when_it_ran_out() {
     alarms.follow(state_after([]).view());
     alarms.follow(raised.view());
     assert_eq!(cleared(&mut alarms, 0, false), [0; 0]);
+}
+
+#[test]
+fn only_a_compaction_after_an_operators_alarm_clears_it_however_they_are_batched() {
+    let cleared_after = |batch: &[Operation]| {
+        let mut state = state_after([filling(1), filling(1)].iter().chain(batch).cloned());
+        let mut alarms = SpaceAlarms::new(1, LIMIT, false);
+        state.take_effects().iter().for_each(|effect| alarms.observe(effect));
+        alarms.follow(state.view());
+        cleared(&mut alarms, 0, false)
+    };
+    let (raise, disarm) = (|| alarm(Activate, 1), || alarm(Deactivate, 1));
+    assert_eq!(cleared_after(&[raise(), compact(3)]), [1]);
+    assert_eq!(cleared_after(&[raise(), compact(3), raise()]), [1]);
+    assert_eq!(cleared_after(&[compact(3), raise()]), [0; 0]);
+    assert_eq!(cleared_after(&[raise(), compact(3), disarm(), raise()]), [0; 0]);
 }
 
 #[test]
