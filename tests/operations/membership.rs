@@ -5,6 +5,7 @@ use quorate_proto::error;
 use quorate_proto::etcdserverpb::{
     MemberAddRequest, MemberPromoteRequest, MemberRemoveRequest, MemberUpdateRequest, RangeRequest,
 };
+use quorate_proto::v3lockpb::LockRequest;
 
 use crate::{QUORATE, assert_refused};
 
@@ -119,6 +120,26 @@ async fn a_removed_leader_exits_says_why_and_cannot_come_back() {
     cluster[leader].spawn();
     cluster[leader].wait_for_exit().await;
     assert!(cluster[leader].log().contains("has been removed from its cluster"));
+}
+
+#[tokio::test]
+async fn a_caller_that_waits_for_a_lock_is_told_when_its_member_is_removed() {
+    let cluster = brisk_cluster().await;
+    let (leader, follower) = (cluster.leader().await, cluster.follower().await);
+    let (stays, id) = (cluster[leader].client(), cluster[follower].id().await);
+    let lock = async |client: Client| {
+        let lease = client.grant(600).await.unwrap();
+        client.lock().lock(LockRequest { name: "job".into(), lease }).await
+    };
+    lock(stays.clone()).await.unwrap();
+    let remove = async {
+        let line = async || stays.range(request::get_prefix("job/")).await.unwrap().count;
+        eventually("a waiter", async || line().await == 2).await;
+        wait_until_steady(&stays).await;
+        stays.cluster().member_remove(MemberRemoveRequest { id }).await.unwrap();
+    };
+    let (waited, ()) = tokio::join!(lock(cluster[follower].client()), remove);
+    assert_eq!(waited.unwrap_err().message(), error::STOPPED.message);
 }
 
 #[tokio::test]

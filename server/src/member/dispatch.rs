@@ -126,6 +126,10 @@ impl Service for Member {
 
 impl Member {
     fn check_available(&self, method: Method, caller: &Caller) -> RpcResult<()> {
+        // Any other error would be tried again here, as by a waiter that leaves a lock's line.
+        if self.board.has_halted() {
+            return Err(error::STOPPED);
+        }
         // A range is refused later, unless it turns out to be serializable.
         // etcd's learners refuse HashKV too, but it is how to check one before its promotion.
         if !matches!(method, Method::Status | Method::Range | Method::Snapshot | Method::HashKV) {

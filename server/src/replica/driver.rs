@@ -108,6 +108,8 @@ pub(crate) struct Driver<C> {
     removal: RemovalNotices,
     /// It has applied its own removal.
     is_removed: bool,
+    /// Its peers have convinced it of one.
+    believes_removal: bool,
     /// The state of a snapshot that consensus has yet to accept.
     offered: Option<Box<State>>,
     /// The last index handed to the applier, and the last that it has finished.
@@ -129,6 +131,7 @@ impl<C: Caller> Driver<C> {
             leadership: Leadership::default(),
             unsynced: Unsynced::default(),
             is_removed: false,
+            believes_removal: false,
             offered: None,
             handed_index: applied_index,
             applied_index,
@@ -152,9 +155,11 @@ impl<C: Caller> Driver<C> {
         self.consensus.match_index(of).zip(self.consensus.match_index(self.id()))
     }
 
-    /// Calls whose deadline is no later than this are to be given up. A removed member can answer none.
+    /// Calls whose deadline is no later than this are to be given up. A removed member can answer
+    /// none, once it has applied all that it will.
     pub(crate) fn cutoff(&self, now: Instant) -> Instant {
-        if self.is_removed { now + Duration::from_hours(24) } else { now }
+        let is_spent = self.believes_removal && self.applied_index >= self.commit_index();
+        if self.is_removed || is_spent { now + Duration::from_hours(24) } else { now }
     }
 
     fn id(&self) -> u64 {
@@ -275,6 +280,7 @@ impl<C: Caller> Driver<C> {
             out.push(Output::Released);
         }
         if self.removal.is_convinced_by(peer, now) {
+            self.believes_removal = true;
             out.push(Output::Halt(reason));
         }
     }

@@ -31,6 +31,7 @@ pub(super) struct Gauges {
     pub store_bytes: AtomicU64,
     pub is_learner: AtomicBool,
     pub disk_is_stalled: AtomicBool,
+    pub has_halted: AtomicBool,
     /// The number of the last durable `LogWrite`.
     pub persisted: AtomicU64,
     pub last_fsync_micros: AtomicU64,
@@ -156,6 +157,10 @@ impl Board {
         self.gauges.disk_is_stalled.load(Relaxed)
     }
 
+    pub(in crate::member) fn has_halted(&self) -> bool {
+        self.gauges.has_halted.load(Relaxed)
+    }
+
     pub(in crate::member) async fn halted(&self) -> Halt {
         let mut halt = self.halt.subscribe();
         let reason = halt.wait_for(Option::is_some).await.ok().and_then(|reason| reason.clone());
@@ -164,6 +169,7 @@ impl Board {
 
     /// The first reason stands.
     pub(super) fn halt(&self, reason: Halt) {
+        self.gauges.has_halted.store(true, Relaxed);
         self.halt.send_modify(|halt| _ = halt.get_or_insert(reason));
     }
 

@@ -223,6 +223,16 @@ fn a_removed_member_tells_those_that_may_need_it_until_a_majority_knows() {
 }
 
 #[test]
+fn a_member_that_hears_of_its_removal_gives_up_the_calls_that_wait() {
+    let mut rig = Rig::new(3);
+    let gives_up_after = [2, 3].map(|peer| {
+        rig.driver.removed_by(peer, at(0), &mut rig.out);
+        rig.driver.cutoff(at(0)) > at(60_000)
+    });
+    assert_eq!(gives_up_after, [false, true]);
+}
+
+#[test]
 fn a_removed_learner_is_released_at_once() {
     for is_learner in [true, false] {
         let (mut rig, mut members) = (Rig::new(2), voters(1..=2));
