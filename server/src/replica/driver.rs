@@ -106,9 +106,9 @@ pub(crate) struct Driver<C> {
     leadership: Leadership,
     unsynced: Unsynced,
     removal: RemovalNotices,
-    /// It has applied its own removal.
-    is_removed: bool,
-    /// Its peers have convinced it of one.
+    /// As last applied.
+    members: Membership,
+    /// Its peers have convinced it that it is removed.
     believes_removal: bool,
     /// The state of a snapshot that consensus has yet to accept.
     offered: Option<Box<State>>,
@@ -130,7 +130,7 @@ impl<C: Caller> Driver<C> {
             reads: ReadQueue::new(),
             leadership: Leadership::default(),
             unsynced: Unsynced::default(),
-            is_removed: false,
+            members: Membership::default(),
             believes_removal: false,
             offered: None,
             handed_index: applied_index,
@@ -159,7 +159,8 @@ impl<C: Caller> Driver<C> {
     /// none, once it has applied all that it will.
     pub(crate) fn cutoff(&self, now: Instant) -> Instant {
         let is_spent = self.believes_removal && self.applied_index >= self.commit_index();
-        if self.is_removed || is_spent { now + Duration::from_hours(24) } else { now }
+        let is_removed = self.members.is_removed(self.id());
+        if is_removed || is_spent { now + Duration::from_hours(24) } else { now }
     }
 
     fn id(&self) -> u64 {
@@ -197,9 +198,9 @@ impl<C: Caller> Driver<C> {
         self.consensus.members_changed(index, &members, now);
         self.applied(index);
         let ids: Vec<_> = membership.members().map(|member| member.id).collect();
-        let is_removed = membership.is_removed(id);
+        let was_removed = mem::replace(&mut self.members, membership.clone()).is_removed(id);
         out.push(Output::Members { membership, request_prefix: prefix_among(id, &ids) });
-        if is_removed && !mem::replace(&mut self.is_removed, true) {
+        if self.members.is_removed(id) && !was_removed {
             if was_learner || !self.consensus.take_leave_of(&members.voters, index) {
                 out.push(Output::Released);
             }
@@ -239,6 +240,10 @@ impl<C: Caller> Driver<C> {
 
     fn step(&mut self, message: Message, now: Instant, out: &mut Outputs<C>) {
         let from = message.from;
+        // It was queued before the removal was applied, and would bring back a leader that has gone.
+        if self.members.is_removed(from) {
+            return;
+        }
         if message.r#type() == MessageType::MsgHeartbeat && from == self.leadership.status.leader {
             self.removal.note_leader();
         }

@@ -233,6 +233,16 @@ fn a_member_that_hears_of_its_removal_gives_up_the_calls_that_wait() {
 }
 
 #[test]
+fn a_removed_leaders_late_heartbeat_does_not_put_off_the_election() {
+    let (mut rig, mut rest) = (Rig::new(3), voters(1..=3));
+    rig.follow(3, 1);
+    rest.remove(3);
+    rig.driver.members_applied(3, rest, at(50), &mut rig.out);
+    rig.follow(3, 1);
+    assert_eq!(sent(&rig.advance(100), MessageType::MsgPreVote).len(), 1);
+}
+
+#[test]
 fn a_removed_learner_is_released_at_once() {
     for is_learner in [true, false] {
         let (mut rig, mut members) = (Rig::new(2), voters(1..=2));
