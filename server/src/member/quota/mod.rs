@@ -130,6 +130,7 @@ impl Quota {
         while self.log.linearize().await.is_err() {
             self.runtime.sleep(REVIEW_INTERVAL).await;
         }
+        self.alarms.lock().caught_up();
         loop {
             self.runtime.sleep(REVIEW_INTERVAL).await;
             let (retained_bytes, quota_bytes) =

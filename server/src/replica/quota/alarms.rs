@@ -1,6 +1,7 @@
 //! Follows the space in use and the NOSPACE alarms, and decides when an alarm may be cleared.
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::time::{Duration, Instant};
 
 use quorate_proto::etcdserverpb::AlarmType;
@@ -49,6 +50,9 @@ pub(crate) struct SpaceAlarms {
     raised: BTreeMap<u64, Raised>,
     /// This member's alarm stands because of its quota, and not by an operator's wish.
     is_quotas: bool,
+    /// The last run ended with such an alarm, which the log has yet to bring. An earlier release's
+    /// entry does not say whose it is.
+    awaits_quotas: bool,
     /// The use when it last ran out in this run. Room may be made before its alarm shows.
     ran_out_at: Option<u64>,
     reviewed_bytes: Option<u64>,
@@ -57,7 +61,15 @@ pub(crate) struct SpaceAlarms {
 impl SpaceAlarms {
     pub(crate) fn new(own_id: u64, limit: Limit, is_quotas: bool) -> Self {
         let (raised, ran_out_at, reviewed_bytes) = Default::default();
-        Self { own_id, limit, raised, is_quotas, ran_out_at, reviewed_bytes }
+        Self {
+            own_id,
+            limit,
+            raised,
+            is_quotas,
+            awaits_quotas: is_quotas,
+            ran_out_at,
+            reviewed_bytes,
+        }
     }
 
     /// In the log's order, which a view does not show. `follow` comes after each batch.
@@ -65,7 +77,9 @@ impl SpaceAlarms {
         match *effect {
             Effect::SpaceAlarmRaised { member } => {
                 self.raised.insert(member, Raised::default());
-                self.is_quotas &= member != self.own_id;
+                if member == self.own_id {
+                    self.is_quotas = mem::take(&mut self.awaits_quotas);
+                }
             }
             Effect::RanOutOfSpace { member } => self.is_quotas |= member == self.own_id,
             Effect::Compacted { .. } => {
@@ -80,6 +94,12 @@ impl SpaceAlarms {
         let with_history = |id| (id, self.raised.get(&id).copied().unwrap_or_default());
         self.raised = now.map(|alarm| with_history(alarm.member_id)).collect();
         self.is_quotas &= self.is_raised_here();
+        self.awaits_quotas &= !self.is_raised_here();
+    }
+
+    /// All that the last run may have applied has been applied again.
+    pub(crate) fn caught_up(&mut self) {
+        self.awaits_quotas = false;
     }
 
     /// For a state that was loaded. A snapshot's entries may have held a compaction.
@@ -102,7 +122,7 @@ impl SpaceAlarms {
     }
 
     pub(crate) fn is_quotas(&self) -> bool {
-        self.is_quotas
+        self.is_quotas || self.awaits_quotas
     }
 
     pub(crate) fn review(&mut self, retained_bytes: u64) -> Review {
