@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use quorate_proto::error;
 use quorate_proto::raftpb::{self, MessageType};
+use quorate_proto::{RpcError, error};
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
 
@@ -15,13 +15,14 @@ use super::applier::ApplyJob;
 use super::inbox::Command;
 use super::log_writer::LogJob;
 use super::slow_log::SlowLog;
-use super::{Log, Observer, Witness, snapshots};
+use super::{Board, Log, Observer, Witness, snapshots};
 use crate::disk::IncomingSnapshot;
 use crate::log_limiter::LogLimiter;
 use crate::metrics;
 use crate::peer::{Links, PeerEvent};
 use crate::replica::driver::{Committed, Driver, Output, Outputs};
 use crate::replica::reads::Round;
+use crate::service::RpcResult;
 use crate::state::Membership;
 
 /// The most commands or events taken in before consensus gets its turn.
@@ -160,7 +161,7 @@ impl RaftTask {
 
     fn on_tick(&mut self, now: Instant) {
         self.driver.tick(now, &mut self.outputs);
-        let (inbox, cutoff) = (&self.sinks.log.inbox, self.driver.cutoff(now));
+        let (Log { inbox, board, .. }, cutoff) = (&*self.sinks.log, self.driver.cutoff(now));
         let overdue = {
             let mut pending = inbox.pending.lock();
             let overdue = pending.take_overdue(cutoff);
@@ -168,9 +169,9 @@ impl RaftTask {
             overdue
         };
         metrics::PROPOSALS_FAILED.inc_by(overdue.len() as u64);
-        answer_all(overdue.into_iter().map(|(caller, error)| (caller, Err(error))));
-        time_out(inbox.reads.take_overdue(cutoff));
-        time_out(inbox.quorum_checks.take_overdue(cutoff));
+        answer_all(overdue.into_iter().map(|(caller, error)| (caller, given_up(board, error))));
+        time_out(board, inbox.reads.take_overdue(cutoff));
+        time_out(board, inbox.quorum_checks.take_overdue(cutoff));
     }
 
     async fn advance(&mut self, now: Instant) {
@@ -223,7 +224,7 @@ impl Sinks {
             }
             Output::Admit(readers) => answer_readers(readers, &Ok(())),
             Output::AdmitAfterApply(readers) => self.apply(ApplyJob::Admit(readers)),
-            Output::TimeOut(readers) => time_out(readers),
+            Output::TimeOut(readers) => time_out(board, readers),
             Output::Members { membership, request_prefix } => {
                 inbox.ids.set_prefix(request_prefix);
                 let members: Vec<_> = membership.members().cloned().collect();
@@ -255,7 +256,12 @@ impl Sinks {
     }
 }
 
-fn time_out(readers: Vec<Reader>) {
+/// A removed member gives up its calls long before their time is out.
+fn given_up<T>(board: &Board, timeout: RpcError) -> RpcResult<T> {
+    Err(if board.has_halted() { error::STOPPED } else { timeout })
+}
+
+fn time_out(board: &Board, readers: Vec<Reader>) {
     metrics::READ_INDEXES_FAILED.inc_by(readers.len() as u64);
-    answer_readers(readers, &Err(error::TIMEOUT));
+    answer_readers(readers, &given_up(board, error::TIMEOUT));
 }
