@@ -190,6 +190,25 @@ async fn a_restart_with_a_larger_quota_clears_the_alarm() {
 }
 
 #[tokio::test]
+async fn an_earlier_releases_note_speaks_for_the_last_alarm_in_its_wal() {
+    let mut cluster = with_quota(MIB).size(1).start().await;
+    let (client, member_id) = (cluster.client(0), cluster[0].id().await);
+    // That release's entries for the quota are the same as an operator's.
+    for action in [AlarmAction::Activate, AlarmAction::Deactivate, AlarmAction::Activate] {
+        let (action, alarm) = (action.into(), AlarmType::Nospace.into());
+        client.maintenance().alarm(AlarmRequest { action, member_id, alarm }).await.unwrap();
+    }
+    // The commit index is stored with a heartbeat, or with the next entry.
+    client.kv().delete_range(request::delete("nothing")).await.unwrap();
+    cluster[0].kill();
+    let notes = cluster[0].data_dir.join("member/notes");
+    std::fs::create_dir_all(&notes).unwrap();
+    std::fs::write(notes.join("out-of-space"), "").unwrap();
+    cluster[0].start().await;
+    assert_takes_writes_again(&cluster.client(0)).await;
+}
+
+#[tokio::test]
 async fn a_restart_clears_the_quotas_alarm_and_keeps_an_operators() {
     let mut cluster = with_quota(MIB).start().await;
     let (ordered, full) = (cluster[0].id().await, cluster[1].id().await);

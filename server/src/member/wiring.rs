@@ -80,6 +80,7 @@ pub(super) fn assemble(
         (links, events),
         member.clone(),
     )?;
+    member.quota.replayed();
     Ok((member, stages))
 }
 

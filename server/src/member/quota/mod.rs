@@ -84,6 +84,14 @@ impl Quota {
         self.update_note();
     }
 
+    pub(super) fn replayed(&self) {
+        let mut note = self.note.lock();
+        if note.take_only_record() {
+            self.alarms.lock().ascribe_to_quota();
+        }
+        let _retried = note.update(self.standing());
+    }
+
     /// Cheap enough for every write.
     pub(super) fn may_refuse(&self, operation: &Operation) -> bool {
         self.limit.may_be_exceeded(self.board.usage(), operation) || self.has_alarm.load(Relaxed)
@@ -130,7 +138,6 @@ impl Quota {
         while self.log.linearize().await.is_err() {
             self.runtime.sleep(REVIEW_INTERVAL).await;
         }
-        self.alarms.lock().caught_up();
         loop {
             self.runtime.sleep(REVIEW_INTERVAL).await;
             let (retained_bytes, quota_bytes) =

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use crate::disk::{DataDir, DiskError};
 
 const NAME: &str = "out-of-space";
+/// An earlier release leaves the note empty, and does not mark the alarm's entry.
+const TEXT: &[u8] = b"marked in the log\n";
 
 #[derive(Clone, Copy)]
 pub(super) struct Standing {
@@ -16,13 +18,22 @@ pub(super) struct Standing {
 pub(super) struct RanOutNote {
     dir: Arc<DataDir>,
     exists: bool,
+    /// It is an earlier release's, and stays until the WAL has been replayed.
+    is_only_record: bool,
     /// The index of a snapshot with the alarm, which a crash could bring in before it is applied.
     needed_until: u64,
 }
 
 impl RanOutNote {
     pub(super) fn open(dir: Arc<DataDir>) -> Self {
-        Self { exists: matches!(dir.read_note(NAME), Ok(Some(_))), dir, needed_until: 0 }
+        let text = dir.read_note(NAME).ok().flatten();
+        let is_only_record = text.as_ref().is_some_and(Vec::is_empty);
+        Self { exists: text.is_some(), is_only_record, dir, needed_until: 0 }
+    }
+
+    /// True, once, if it speaks for whichever alarm stands at the end of the WAL.
+    pub(super) fn take_only_record(&mut self) -> bool {
+        std::mem::take(&mut self.is_only_record)
     }
 
     pub(super) fn exists(&self) -> bool {
@@ -43,12 +54,12 @@ impl RanOutNote {
     }
 
     fn is_wanted(&self, Standing { applied_index, is_quotas }: Standing) -> bool {
-        is_quotas || applied_index < self.needed_until
+        is_quotas || self.is_only_record || applied_index < self.needed_until
     }
 
     fn set(&mut self, exists: bool) -> Result<(), DiskError> {
         match (self.exists, exists) {
-            (false, true) => self.dir.write_note(NAME, b"")?,
+            (false, true) => self.dir.write_note(NAME, TEXT)?,
             (true, false) => self.dir.remove_note(NAME)?,
             _ => {}
         }

@@ -1,7 +1,6 @@
 //! Follows the space in use and the NOSPACE alarms, and decides when an alarm may be cleared.
 
 use std::collections::BTreeMap;
-use std::mem;
 use std::time::{Duration, Instant};
 
 use quorate_proto::etcdserverpb::AlarmType;
@@ -50,9 +49,6 @@ pub(crate) struct SpaceAlarms {
     raised: BTreeMap<u64, Raised>,
     /// This member's alarm stands because of its quota, and not by an operator's wish.
     is_quotas: bool,
-    /// The last run ended with such an alarm, which the log has yet to bring. An earlier release's
-    /// entry does not say whose it is.
-    awaits_quotas: bool,
     /// The use when it last ran out in this run. Room may be made before its alarm shows.
     ran_out_at: Option<u64>,
     reviewed_bytes: Option<u64>,
@@ -61,15 +57,7 @@ pub(crate) struct SpaceAlarms {
 impl SpaceAlarms {
     pub(crate) fn new(own_id: u64, limit: Limit, is_quotas: bool) -> Self {
         let (raised, ran_out_at, reviewed_bytes) = Default::default();
-        Self {
-            own_id,
-            limit,
-            raised,
-            is_quotas,
-            awaits_quotas: is_quotas,
-            ran_out_at,
-            reviewed_bytes,
-        }
+        Self { own_id, limit, raised, is_quotas, ran_out_at, reviewed_bytes }
     }
 
     /// In the log's order, which a view does not show. `follow` comes after each batch.
@@ -77,9 +65,7 @@ impl SpaceAlarms {
         match *effect {
             Effect::SpaceAlarmRaised { member } => {
                 self.raised.insert(member, Raised::default());
-                if member == self.own_id {
-                    self.is_quotas = mem::take(&mut self.awaits_quotas);
-                }
+                self.is_quotas &= member != self.own_id;
             }
             Effect::RanOutOfSpace { member } => self.is_quotas |= member == self.own_id,
             Effect::Compacted { .. } => {
@@ -94,12 +80,6 @@ impl SpaceAlarms {
         let with_history = |id| (id, self.raised.get(&id).copied().unwrap_or_default());
         self.raised = now.map(|alarm| with_history(alarm.member_id)).collect();
         self.is_quotas &= self.is_raised_here();
-        self.awaits_quotas &= !self.is_raised_here();
-    }
-
-    /// All that the last run may have applied has been applied again.
-    pub(crate) fn caught_up(&mut self) {
-        self.awaits_quotas = false;
     }
 
     /// For a state that was loaded. A snapshot's entries may have held a compaction.
@@ -121,8 +101,13 @@ impl SpaceAlarms {
         self.ran_out_at.replace(retained_bytes) != Some(retained_bytes) && !self.is_raised_here()
     }
 
+    /// For an alarm whose entry does not say whose it is.
+    pub(crate) fn ascribe_to_quota(&mut self) {
+        self.is_quotas = self.is_raised_here();
+    }
+
     pub(crate) fn is_quotas(&self) -> bool {
-        self.is_quotas || self.awaits_quotas
+        self.is_quotas
     }
 
     pub(crate) fn review(&mut self, retained_bytes: u64) -> Review {

@@ -165,22 +165,6 @@ fn only_a_compaction_after_an_operators_alarm_clears_it_however_they_are_batched
 }
 
 #[test]
-fn an_earlier_releases_alarm_is_the_quotas_if_it_left_a_note_before_a_crash() {
-    let cleared_if = |comes_after_catching_up: bool| {
-        let mut alarms = SpaceAlarms::new(1, LIMIT, true);
-        alarms.inherit(state_after([]).view(), false);
-        assert!(alarms.is_quotas());
-        if comes_after_catching_up {
-            alarms.caught_up();
-        }
-        alarms.observe(&Effect::SpaceAlarmRaised { member: 1 });
-        alarms.follow(state_after([alarm(Activate, 1)]).view());
-        cleared(&mut alarms, 0, false)
-    };
-    assert_eq!([false, true].map(cleared_if), [vec![1], vec![]]);
-}
-
-#[test]
 fn a_review_tells_of_each_approach_once_and_of_growth_past_the_limit() {
     let mut alarms = SpaceAlarms::new(1, LIMIT, false);
     let reviews = [7000, 8000, 9000, 10_000, 10_000].map(|bytes| alarms.review(bytes));
