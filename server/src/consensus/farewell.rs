@@ -50,6 +50,12 @@ impl Farewell {
         let is_answer =
             message.r#type() == MessageType::MsgAppResp && message.index == self.append.index;
         self.behind.extend((is_answer && message.reject).then_some(message.from));
+        // The refusal may have been a late one, of an append that overtook the removal.
+        let campaigns = matches!(message.r#type(), MessageType::MsgPreVote | MessageType::MsgVote);
+        let Message { log_term, index, .. } = self.append;
+        if campaigns && (message.log_term, message.index) >= (log_term, index) {
+            self.behind.remove(&message.from);
+        }
     }
 
     pub(super) fn tick(&mut self) {

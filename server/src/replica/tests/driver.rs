@@ -223,6 +223,22 @@ fn a_removed_member_tells_those_that_may_need_it_until_a_majority_knows() {
 }
 
 #[test]
+fn a_voter_that_refused_is_told_again_once_its_campaign_shows_that_it_has_the_removal() {
+    for campaign in [MessageType::MsgPreVote, MessageType::MsgVote] {
+        let (mut rig, mut rest) = (Rig::new(2), voters(1..=2));
+        rest.remove(1);
+        rig.driver.members_applied(3, rest, at(0), &mut rig.out);
+        rig.hear(MessageType::MsgAppResp, 2, Message { index: 3, reject: true, ..in_term(1) });
+        let times_told = [2, 3].map(|index| {
+            rig.hear(campaign, 2, Message { index, log_term: 1, ..in_term(2) });
+            let outputs: Vec<_> = (0..5).flat_map(|_| rig.tick(0)).collect();
+            sent(&outputs, MessageType::MsgApp).len()
+        });
+        assert_eq!(times_told, [0, 1]);
+    }
+}
+
+#[test]
 fn a_member_that_hears_of_its_removal_gives_up_the_calls_that_wait() {
     let mut rig = Rig::new(3);
     let gives_up_after = [2, 3].map(|peer| {
