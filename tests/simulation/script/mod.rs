@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
+use quorate_wal::Fault;
 use tokio::sync::oneshot;
 
 use self::calls::Holdings;
@@ -191,6 +192,7 @@ impl Stage {
                 ("stop", []) => host.send_stop_signal(),
                 ("kill", []) => host.kill(world),
                 ("cut-power", []) => host.cut_power(world),
+                ("fill-disk", []) => host.set_disk_fault(Some(Fault::DiskFull)),
                 ("wipe", []) => {
                     host.allow_loss(world);
                     world.wipe(&host);

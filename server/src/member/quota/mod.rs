@@ -59,7 +59,6 @@ impl Quota {
         }
     }
 
-    /// On the apply thread, so that the note is written before a checkpoint passes the entry.
     pub(super) fn follow(&self, view: &View) {
         let has_alarm = !view.alarms().is_empty();
         if has_alarm || self.has_alarm.load(Relaxed) {
@@ -173,8 +172,13 @@ impl Quota {
 
     /// It blocks. After a failure, the next review tries again.
     fn update_note(&self) {
+        let _retried = self.store_note();
+    }
+
+    /// It blocks. No checkpoint may pass the alarm's entry until this has succeeded.
+    pub(super) fn store_note(&self) -> Result<(), DiskError> {
         let mut note = self.note.lock();
-        let _retried = note.update(self.standing());
+        note.update(self.standing())
     }
 
     /// Read in this order, since the alarms follow a snapshot before its index is published.
