@@ -215,7 +215,11 @@ impl World {
             let ledger = ledger.lock();
             let is_listed = ledger.view().membership().get(id).is_some()
                 || ledger.view().membership().is_removed(id);
-            ledger.cluster_id == stored.cluster_id && is_listed && !ledger.started.contains(&id)
+            // Its first founder may have died before it applied the list of members.
+            let is_blank = ledger.view().applied_index() == 0;
+            ledger.cluster_id == stored.cluster_id
+                && (is_listed || is_blank)
+                && !ledger.started.contains(&id)
         };
         let ledger = ledger_of.get(&(host.address, id)).or_else(|| ledgers.iter().find(awaits_it));
         let ledger = ledger.filter(|_| !config.cluster.force_new).cloned().unwrap_or_else(|| {
