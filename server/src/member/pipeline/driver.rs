@@ -107,9 +107,13 @@ impl RaftTask {
                 let is_late = now > tick_due + TICK_SLACK;
                 tick_due = if is_late { now } else { tick_due } + tick;
                 tick_timer = runtime.sleep_until(tick_due);
-                self.on_tick(now);
+                self.driver.tick(now, &mut self.outputs);
             }
             self.advance(now).await;
+            // After the outputs, since a removal among them decides what the callers are told.
+            if is_tick {
+                self.give_up_overdue(now);
+            }
         }
         self.driver.prepare_to_stop(runtime.now());
         self.advance(runtime.now()).await;
@@ -159,8 +163,7 @@ impl RaftTask {
         }
     }
 
-    fn on_tick(&mut self, now: Instant) {
-        self.driver.tick(now, &mut self.outputs);
+    fn give_up_overdue(&self, now: Instant) {
         let (Log { inbox, board, .. }, cutoff) = (&*self.sinks.log, self.driver.cutoff(now));
         let overdue = {
             let mut pending = inbox.pending.lock();
