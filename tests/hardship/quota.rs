@@ -6,8 +6,8 @@ use quorate_harness::{Client, Cluster, ClusterBuilder, eventually, eventually_ok
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::alarm_request::AlarmAction;
 use quorate_proto::etcdserverpb::{
-    AlarmRequest, AlarmType, CompactionRequest, DeleteRangeRequest, MemberRemoveRequest,
-    PutRequest, TxnRequest,
+    AlarmRequest, AlarmType, CompactionRequest, DefragmentRequest, DeleteRangeRequest,
+    MemberRemoveRequest, PutRequest, TxnRequest,
 };
 
 use crate::{members, server};
@@ -191,20 +191,37 @@ async fn a_restart_with_a_larger_quota_clears_the_alarm() {
 
 #[tokio::test]
 async fn an_earlier_releases_note_speaks_for_the_last_alarm_in_its_wal() {
-    let mut cluster = with_quota(MIB).size(1).start().await;
+    // The commit index is stored with a heartbeat, so the restart finds the alarm uncommitted.
+    let seldom = ["--heartbeat-interval=5000", "--election-timeout=25000"];
+    let mut cluster = with_quota(MIB).flags(seldom).size(1).start().await;
     let (client, member_id) = (cluster.client(0), cluster[0].id().await);
     // That release's entries for the quota are the same as an operator's.
     for action in [AlarmAction::Activate, AlarmAction::Deactivate, AlarmAction::Activate] {
         let (action, alarm) = (action.into(), AlarmType::Nospace.into());
         client.maintenance().alarm(AlarmRequest { action, member_id, alarm }).await.unwrap();
     }
-    // The commit index is stored with a heartbeat, or with the next entry.
-    client.kv().delete_range(request::delete("nothing")).await.unwrap();
     cluster[0].kill();
-    let notes = cluster[0].data_dir.join("member/notes");
-    std::fs::create_dir_all(&notes).unwrap();
-    std::fs::write(notes.join("out-of-space"), "").unwrap();
+    std::fs::write(cluster[0].data_dir.join("member/notes/out-of-space"), "").unwrap();
     cluster[0].start().await;
+    assert_takes_writes_again(&cluster.client(0)).await;
+}
+
+#[tokio::test]
+async fn a_note_that_cannot_be_written_stops_nothing_and_is_written_later() {
+    let mut cluster = with_quota(MIB).size(1).start().await;
+    let (client, notes) = (cluster.client(0), cluster[0].data_dir.join("member/notes"));
+    let aside = notes.with_extension("aside");
+    std::fs::rename(&notes, &aside).unwrap();
+    std::fs::write(&notes, "a file in the directory's place").unwrap();
+    fill(&client, 0, 100_000).await;
+    cluster[0].wait_for_log("cannot note whose the NOSPACE alarm is").await;
+    // It waits for a checkpoint.
+    client.maintenance().defragment(DefragmentRequest {}).await.unwrap();
+
+    std::fs::remove_file(&notes).unwrap();
+    eventually("the note", async || notes.join("quota-alarm").exists()).await;
+    cluster[0].set_flag("--quota-backend-bytes", 2 * MIB);
+    cluster[0].restart().await;
     assert_takes_writes_again(&cluster.client(0)).await;
 }
 

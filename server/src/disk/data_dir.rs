@@ -76,6 +76,8 @@ impl DataDir {
         let member = self.layout.member();
         self.layout.volume.create_dir(&self.layout.checkpoints())?;
         self.layout.volume.create_dir(&self.layout.wal)?;
+        // A full disk still takes an empty note, but no directory.
+        self.layout.volume.create_dir(&self.layout.notes())?;
         if let Err(error) = self.layout.volume.file_system().make_private(&member) {
             tracing::warn!(path = %member.display(), %error, "cannot make the directory private");
         }

@@ -8,7 +8,6 @@ use tracing::info;
 
 use super::pipeline::Observer;
 use super::{Member, peer_hosts, refusals};
-use crate::disk::DiskError;
 use crate::metrics;
 use crate::replica::gate::{Facts, Output};
 use crate::replica::leases::Resignation;
@@ -67,10 +66,6 @@ impl Observer for Member {
         self.access.authenticator.follow_snapshot(&self.board.auth(), view.auth());
         self.leases.keeper.machine.lock().inherit(view, self.runtime.now());
         self.quota.inherit(view, true);
-    }
-
-    fn before_checkpoint(&self) -> Result<(), DiskError> {
-        self.quota.store_note()
     }
 
     fn gate_passed(&self, output: Output) {

@@ -27,7 +27,6 @@ use super::writer::Writer;
 use crate::bootstrap::stored::Stored;
 use crate::config::Config;
 use crate::consensus::{self, Retention};
-use crate::disk::DataDir;
 use crate::net::{BoxError, PeerHosts};
 use crate::peer::{Links, PeerEvent};
 use crate::replica::gate::LogGate;
@@ -68,7 +67,7 @@ pub(super) fn assemble(
     let peers =
         Arc::new(Peers::new(runtime.clone(), board.clone(), links.clone(), timeouts.request));
     let settings = stage_settings(config, board.id, runtime.random(), witness);
-    let member = concerns(config, &stored.dir, (runtime, board, log.clone()), peers, peer_hosts)?;
+    let member = concerns(config, &stored, (runtime, board, log.clone()), peers, peer_hosts)?;
     member.members_changed(view);
     member.leases.keeper.machine.lock().inherit(view, member.runtime.now());
     member.quota.inherit(view, false);
@@ -80,13 +79,12 @@ pub(super) fn assemble(
         (links, events),
         member.clone(),
     )?;
-    member.quota.replayed();
     Ok((member, stages))
 }
 
 fn concerns(
     config: &Config,
-    dir: &Arc<DataDir>,
+    Stored { dir, entries, .. }: &Stored,
     core: (Runtime, Arc<Board>, Arc<Log>),
     peers: Arc<Peers>,
     peer_hosts: PeerHosts,
@@ -97,7 +95,8 @@ fn concerns(
     let access = Arc::new(Access { board: board.clone(), log: log.clone(), authenticator });
     let versions = Arc::new(Versions::load(dir, core.clone(), peers.clone(), timeouts)?);
     let limit = Limit { bytes: storage.quota_bytes };
-    let quota = Arc::new(Quota::new(core.clone(), dir.clone(), limit));
+    let wal_end = entries.last().map_or((0, 0), |entry| (entry.term, entry.index));
+    let quota = Arc::new(Quota::new(core.clone(), dir.clone(), wal_end, limit)?);
     let writer = Writer {
         board: board.clone(),
         log: log.clone(),

@@ -10,7 +10,7 @@ use tracing::{error, info};
 
 use super::inbox::Defragmenter;
 use super::log_writer::LogJob;
-use super::{Board, DISK_FULL_RETRY, Observer};
+use super::{Board, DISK_FULL_RETRY};
 use crate::disk::{COMMIT_BYTES, CheckpointStore, DataDir, DiskError, Pace};
 use crate::metrics;
 use crate::replica::checkpoints::{self, CheckpointQueue, Due, Report};
@@ -78,7 +78,6 @@ pub(super) struct Checkpointer {
     reports: UnboundedSender<Report>,
     to_log: UnboundedSender<LogJob>,
     board: Arc<Board>,
-    observer: Arc<dyn Observer>,
 }
 
 impl Stage for Checkpointer {
@@ -114,29 +113,18 @@ impl Checkpointer {
         store: CheckpointStore,
         to_log: UnboundedSender<LogJob>,
         board: Arc<Board>,
-        observer: Arc<dyn Observer>,
     ) -> (Self, Checkpoints) {
         let ((to_write, jobs), (reports, reported)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
         let (queue, pace) = (CheckpointQueue::new(COMMIT_BYTES), dir.pace.clone());
-        let checkpointer = Self {
-            dir,
-            store,
-            store_is_spent: false,
-            begun: None,
-            jobs,
-            reports,
-            to_log,
-            board,
-            observer,
-        };
+        let checkpointer =
+            Self { dir, store, store_is_spent: false, begun: None, jobs, reports, to_log, board };
         checkpointer.report_size();
         (checkpointer, Checkpoints { queue, jobs: to_write, reports: reported, pace })
     }
 
     /// Commits, rebuilds or reports, whichever is next. True once it has reported.
     fn advance(&mut self, begun: &mut Begun) -> Result<bool, DiskError> {
-        self.observer.before_checkpoint()?;
         let Checkpoint { index, changes, rebuild, bytes } = &mut begun.checkpoint;
         if let Some(changes) =
             changes.as_ref().filter(|_| !self.store_is_spent && !begun.is_committed)

@@ -1,4 +1,3 @@
-use crate::disk::DiskError;
 use crate::replica::gate::{self, Facts};
 use crate::replica::leases::Resignation;
 use crate::state::{Effect, View};
@@ -12,9 +11,6 @@ pub(in crate::member) trait Observer: Facts + Send + Sync {
     fn members_changed(&self, view: &View);
     /// A snapshot has taken the place of entries whose effects were never seen.
     fn state_replaced(&self, view: &View);
-
-    /// On the checkpoint thread. Stores what only a replay of the entries could tell again.
-    fn before_checkpoint(&self) -> Result<(), DiskError>;
 
     /// These two are called on the raft thread, before a peer hears of it.
     fn gate_passed(&self, output: gate::Output);

@@ -56,7 +56,7 @@ impl Stages {
         let (to_applier, apply_jobs) = mpsc::unbounded_channel();
 
         let (checkpointer, checkpoints) =
-            Checkpointer::new(dir, store, to_log.clone(), board.clone(), observer.clone());
+            Checkpointer::new(dir, store, to_log.clone(), board.clone());
         let unapplied = state.view().applied_index() + 1..=hard_state.commit;
         let mut apply = ApplyStage {
             applier: Applier::new(state, runtime.now()),

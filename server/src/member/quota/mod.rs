@@ -13,7 +13,7 @@ use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::etcdserverpb::{AlarmMember, AlarmRequest, AlarmType};
 use tracing::{info, warn};
 
-use self::note::{RanOutNote, Standing};
+use self::note::{Position, RanOutNote, Standing};
 use super::peers::Peers;
 use super::pipeline::{Board, Log};
 use crate::disk::{DataDir, DiskError};
@@ -32,6 +32,8 @@ pub(super) struct Quota {
     alarms: Mutex<SpaceAlarms>,
     /// Of any kind. It spares each write the lock.
     has_alarm: AtomicBool,
+    /// The same for an earlier release's note.
+    awaits_earlier_note: AtomicBool,
     /// Locked before `alarms`.
     note: Mutex<RanOutNote>,
 }
@@ -44,11 +46,22 @@ impl Quota {
     pub(super) fn new(
         (runtime, board, log): (Runtime, Arc<Board>, Arc<Log>),
         dir: Arc<DataDir>,
+        wal_end: Position,
         limit: Limit,
-    ) -> Self {
-        let note = RanOutNote::open(dir);
+    ) -> Result<Self, DiskError> {
+        let note = RanOutNote::open(dir, wal_end)?;
         let alarms = SpaceAlarms::new(board.id, limit, note.exists()).into();
-        Self { runtime, board, log, limit, alarms, has_alarm: false.into(), note: note.into() }
+        let (has_alarm, awaits_earlier_note) = (false.into(), note.awaits_earlier().into());
+        Ok(Self {
+            runtime,
+            board,
+            log,
+            limit,
+            alarms,
+            has_alarm,
+            awaits_earlier_note,
+            note: note.into(),
+        })
     }
 
     pub(super) fn observe(&self, effect: &Effect) {
@@ -59,11 +72,13 @@ impl Quota {
         }
     }
 
+    /// On the apply thread, so that the note is written before a checkpoint passes the entry.
     pub(super) fn follow(&self, view: &View) {
         let has_alarm = !view.alarms().is_empty();
-        if has_alarm || self.has_alarm.load(Relaxed) {
+        if has_alarm || self.has_alarm.load(Relaxed) || self.awaits_earlier_note.load(Relaxed) {
             self.alarms.lock().follow(view);
             self.has_alarm.store(has_alarm, Relaxed);
+            self.heed_earlier_note(view);
             self.update_note();
         }
     }
@@ -80,15 +95,16 @@ impl Quota {
     pub(super) fn inherit(&self, view: &View, is_snapshot: bool) {
         self.alarms.lock().inherit(view, is_snapshot);
         self.has_alarm.store(!view.alarms().is_empty(), Relaxed);
+        self.heed_earlier_note(view);
         self.update_note();
     }
 
-    pub(super) fn replayed(&self) {
+    fn heed_earlier_note(&self, view: &View) {
         let mut note = self.note.lock();
-        if note.take_only_record() {
+        if note.earlier_speaks_at((view.applied_term(), view.applied_index())) {
             self.alarms.lock().ascribe_to_quota();
         }
-        let _retried = note.update(self.standing());
+        self.awaits_earlier_note.store(note.awaits_earlier(), Relaxed);
     }
 
     /// Cheap enough for every write.
@@ -172,13 +188,8 @@ impl Quota {
 
     /// It blocks. After a failure, the next review tries again.
     fn update_note(&self) {
-        let _retried = self.store_note();
-    }
-
-    /// It blocks. No checkpoint may pass the alarm's entry until this has succeeded.
-    pub(super) fn store_note(&self) -> Result<(), DiskError> {
         let mut note = self.note.lock();
-        note.update(self.standing())
+        note.update(self.standing());
     }
 
     /// Read in this order, since the alarms follow a snapshot before its index is published.
