@@ -1,5 +1,7 @@
 //! The quota holds, and NOSPACE lasts no longer than the lack of room.
 
+use std::path::Path;
+
 use futures_util::future::join_all;
 use quorate_harness::request::{self, Op};
 use quorate_harness::{Client, Cluster, ClusterBuilder, eventually, eventually_ok};
@@ -206,13 +208,38 @@ async fn an_earlier_releases_note_speaks_for_the_last_alarm_in_its_wal() {
     assert_takes_writes_again(&cluster.client(0)).await;
 }
 
+/// Permissions would not hinder root.
+fn obstruct(dir: &Path) {
+    std::fs::remove_dir_all(dir).unwrap();
+    std::fs::write(dir, "a file in the directory's place").unwrap();
+}
+
+#[tokio::test]
+async fn a_member_that_cannot_write_the_note_takes_a_snapshot_with_its_alarm() {
+    let short_log = ["--snapshot-count=10", "--snapshot-catchup-entries=5"];
+    let mut cluster = with_quota(MIB).flags(short_log).start().await;
+    let (client, member_id) = (cluster.client(0), cluster[2].id().await);
+    cluster.move_leader_to(1).await;
+    cluster[2].pause();
+    obstruct(&cluster[2].data_dir.join("member/notes"));
+    // A new leader sends no entries to a silent follower, and keeps none for one that it has lost.
+    cluster.move_leader_to(0).await;
+    cluster[0].wait_for_log("lost the stream from a peer").await;
+    let (action, alarm) = (AlarmAction::Activate.into(), AlarmType::Nospace.into());
+    client.maintenance().alarm(AlarmRequest { action, member_id, alarm }).await.unwrap();
+    for _ in 0..100 {
+        client.kv().delete_range(request::delete("nothing")).await.unwrap();
+    }
+    cluster[2].resume();
+    cluster[2].wait_for_log("cannot note whose the NOSPACE alarm is").await;
+    assert_takes_writes_again(&cluster.client(2)).await;
+}
+
 #[tokio::test]
 async fn a_note_that_cannot_be_written_stops_nothing_and_is_written_later() {
     let mut cluster = with_quota(MIB).size(1).start().await;
     let (client, notes) = (cluster.client(0), cluster[0].data_dir.join("member/notes"));
-    let aside = notes.with_extension("aside");
-    std::fs::rename(&notes, &aside).unwrap();
-    std::fs::write(&notes, "a file in the directory's place").unwrap();
+    obstruct(&notes);
     fill(&client, 0, 100_000).await;
     cluster[0].wait_for_log("cannot note whose the NOSPACE alarm is").await;
     // It waits for a checkpoint.

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 
 use super::Log;
 use super::inbox::Command;
-use crate::disk::{DataDir, DiskError, IncomingSnapshot, snapshot};
+use crate::disk::{DataDir, IncomingSnapshot, snapshot};
 use crate::net::BoxError;
 use crate::peer::{Links, SnapshotBody};
 use crate::runtime::{Next, Priority, Stage};
@@ -43,7 +43,7 @@ pub(super) async fn send(mut message: Message, links: Arc<dyn Links>, log: Arc<L
 }
 
 /// Sees a snapshot before it can become durable. It may block.
-type Prepare = Box<dyn Fn(&View) -> Result<(), DiskError> + Send>;
+type Prepare = Box<dyn Fn(&View) + Send>;
 
 pub(in crate::member) struct SnapshotReceiver {
     log: Arc<Log>,
@@ -118,7 +118,7 @@ impl Storing {
         let mut file = self.file.take().map_or_else(|| self.dir.incoming_snapshot(), Ok)?;
         let Some(chunk) = chunk else {
             let state = file.load(self.rules, &self.snapshot)?;
-            (self.prepare)(state.view())?;
+            (self.prepare)(state.view());
             return Ok(Some((file, state)));
         };
         self.file.insert(file).write_all(&chunk)?;

@@ -84,12 +84,11 @@ impl Quota {
     }
 
     /// A snapshot hides the entry that raised this member's alarm, so that counts as the quota's.
-    pub(super) fn prepare_for_snapshot(&self, view: &View) -> Result<(), DiskError> {
+    pub(super) fn prepare_for_snapshot(&self, view: &View) {
         let own = AlarmMember { member_id: self.board.id, alarm: AlarmType::Nospace.into() };
         if view.alarms().contains(&own) {
-            self.note.lock().keep_until(view.applied_index())?;
+            self.note.lock().keep_until(view.applied_index());
         }
-        Ok(())
     }
 
     pub(super) fn inherit(&self, view: &View, is_snapshot: bool) {

@@ -55,25 +55,29 @@ impl RanOutNote {
         self.exists == Some(true)
     }
 
-    pub(super) fn keep_until(&mut self, index: u64) -> Result<(), DiskError> {
+    pub(super) fn keep_until(&mut self, index: u64) {
         self.needed_until = self.needed_until.max(index);
-        self.set(true)
+        self.set_or_warn(true);
     }
 
     pub(super) fn is_stale(&self, standing: Standing) -> bool {
         self.exists != Some(self.is_wanted(standing))
     }
 
-    /// A failure stops nothing: an alarm without its note only waits for a compaction.
     pub(super) fn update(&mut self, standing: Standing) {
-        let was_failing = self.exists.is_none();
-        if let (Err(error), false) = (self.set(self.is_wanted(standing)), was_failing) {
-            warn!(%error, "cannot note whose the NOSPACE alarm is; trying again");
-        }
+        self.set_or_warn(self.is_wanted(standing));
     }
 
     fn is_wanted(&self, Standing { applied_index, is_quotas }: Standing) -> bool {
         is_quotas || applied_index < self.needed_until
+    }
+
+    /// A failure stops nothing: an alarm without its note only waits for a compaction.
+    fn set_or_warn(&mut self, exists: bool) {
+        let was_failing = self.exists.is_none();
+        if let (Err(error), false) = (self.set(exists), was_failing) {
+            warn!(%error, "cannot note whose the NOSPACE alarm is; trying again");
+        }
     }
 
     fn set(&mut self, exists: bool) -> Result<(), DiskError> {
@@ -107,7 +111,7 @@ mod tests {
         let (_temp, dir) = data_dir();
         let open = || RanOutNote::open(dir.clone(), (0, 0)).unwrap();
         let mut note = open();
-        note.keep_until(10).unwrap();
+        note.keep_until(10);
         let on_disk = [(9, false), (10, true), (10, false)].map(|(applied_index, is_quotas)| {
             note.update(Standing { applied_index, is_quotas });
             open().exists()
