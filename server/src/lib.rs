@@ -37,5 +37,6 @@ mod startup;
 mod state;
 mod systemd;
 mod v2;
+mod values;
 
 pub use cli::main;

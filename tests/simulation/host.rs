@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
@@ -31,8 +32,13 @@ static RESOLVER: LazyLock<Resolver> = LazyLock::new(Resolver::system);
 
 pub(super) fn default_config() -> Config {
     static DEFAULT: LazyLock<Config> = LazyLock::new(|| {
-        let flags =
-            ["--resolve-timeout=0s", "--bcrypt-cost=4", "--max-wals=1", "--snapshot-count=10"];
+        let flags = [
+            "--resolve-timeout=0s",
+            "--bcrypt-cost=4",
+            "--max-wals=1",
+            "--snapshot-count=10",
+            "--scrub-interval=5s",
+        ];
         let arguments = config::SERVER.parse(&flags.map(String::from)).unwrap();
         config::load(arguments, &Default::default()).unwrap().0
     });
@@ -69,6 +75,7 @@ pub(super) struct Host {
     /// That of its last run, or 0.
     pub member_id: Cell<u64>,
     pub may_have_lost_data: Cell<bool>,
+    pub has_rotten_disk: Arc<AtomicBool>,
     pub was_told_to_stop: Cell<bool>,
     /// It has no right to join.
     pub is_stranger: Cell<bool>,
@@ -93,6 +100,7 @@ impl Host {
             entropy,
             member_id,
             may_have_lost_data,
+            has_rotten_disk: Arc::default(),
             was_told_to_stop: false.into(),
             is_stranger,
             spare_volume,

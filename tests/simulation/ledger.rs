@@ -4,17 +4,15 @@
 //! search: a reply must agree with its entry, and a read must show all that was committed before it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use prost::Message as _;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::etcdserverpb::request_op::Request;
-use quorate_proto::etcdserverpb::{AlarmType, PutRequest, ResponseHeader};
+use quorate_proto::etcdserverpb::{AlarmType, PutRequest};
 use quorate_proto::mvccpb::KeyValue;
 use quorate_proto::raftpb::{Entry, Message, MessageType};
 use quorate_proto::{Bucket, MemberInfo};
@@ -22,11 +20,14 @@ use tokio::sync::watch;
 use tracing::info;
 
 use super::scheduler::Clock;
+use super::stored_values::StoredValues;
 use crate::config::Config;
 use crate::member::Witness;
 use crate::service::RpcResult;
+use crate::state::tests::{encode, key_value};
 use crate::state::{
-    Effect, Loader, LocalRules, Membership, Payload, State, View, decode_entry, no_pause,
+    Effect, Loader, LocalRules, Membership, Payload, State, Unreadable, View, decode_entry,
+    no_pause,
 };
 
 /// Members' hashes are compared at every so many entries.
@@ -108,7 +109,7 @@ fn puts_of(operation: &Operation) -> Vec<&PutRequest> {
 }
 
 fn events_in(view: &View, from: i64) -> impl Iterator<Item = KeyValue> {
-    view.events_from(from).map(|record| KeyValue::decode(record.encoded()).unwrap())
+    view.events_from(from).map(key_value)
 }
 
 impl Ledger {
@@ -116,10 +117,11 @@ impl Ledger {
     pub(super) fn new(cluster_id: u64, view: &View, config: &Config, clock: Clock) -> Self {
         let mut loader = Loader::new(LocalRules::default());
         for bucket in Bucket::ALL {
-            let Ok(()) = view.for_each_row::<Infallible>(bucket, no_pause, |key, value| {
+            view.for_each_row::<Unreadable>(bucket, no_pause, |key, value| {
                 loader.add(bucket, key, value).unwrap();
                 Ok(())
-            });
+            })
+            .unwrap();
         }
         Self {
             cluster_id,
@@ -129,7 +131,7 @@ impl Ledger {
             founders: BTreeSet::new(),
             first_index: view.applied_index() + 1,
             entries: Vec::new(),
-            state: loader.finish().unwrap(),
+            state: loader.finish(),
             events: events_in(view, 0).collect(),
             replies: HashMap::new(),
             errands: HashMap::new(),
@@ -212,7 +214,7 @@ impl Ledger {
             (self.view().revision(), self.view().membership().conf_state());
         let result = self.state.apply(entry, |_| true).unwrap().map(|outcome| {
             let revision = outcome.revision;
-            (revision, outcome.encode(ResponseHeader::default()).1.flatten().collect())
+            (revision, encode(outcome))
         });
         self.events.extend(events_in(self.state.view(), before + 1));
         while self.state.trim(usize::MAX) {}
@@ -328,13 +330,14 @@ pub(super) struct Witnessed {
     revision: AtomicI64,
     members: Mutex<Membership>,
     had_snapshot: AtomicBool,
+    pub stored_values: StoredValues,
 }
 
 impl Witnessed {
-    pub(super) fn new(id: u64, ledger: Arc<Mutex<Ledger>>) -> Self {
+    pub(super) fn new(id: u64, ledger: Arc<Mutex<Ledger>>, stored_values: StoredValues) -> Self {
         ledger.lock().started.insert(id);
         let (applied_index, revision, members, had_snapshot) = Default::default();
-        Self { id, ledger, applied_index, revision, members, had_snapshot }
+        Self { id, ledger, applied_index, revision, members, had_snapshot, stored_values }
     }
 
     pub(super) fn applied_index(&self) -> u64 {
@@ -347,6 +350,10 @@ impl Witnessed {
 
     pub(super) fn members(&self) -> Vec<MemberInfo> {
         self.members.lock().members().cloned().collect()
+    }
+
+    pub(super) fn has_rotten_disk(&self) -> bool {
+        self.stored_values.may_be_damaged()
     }
 
     pub(super) fn had_snapshot(&self) -> bool {
@@ -386,6 +393,7 @@ impl Witness for Witnessed {
             self.applied_index.swap(index, Relaxed) <= index,
             "a member went back to entry {index}"
         );
+        self.stored_values.follow(view);
         self.revision.store(view.revision(), Relaxed);
         *self.members.lock() = view.membership().clone();
         let expected = self.ledger.lock().hashes.get(&index).copied();

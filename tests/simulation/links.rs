@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use futures_util::future::{AbortHandle, BoxFuture, abortable};
-use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http::HeaderMap;
 use parking_lot::Mutex;
 use quorate_proto::MemberInfo;
@@ -290,10 +290,10 @@ impl Links for SimulatedLinks {
             let address = self.roster.lock().peers.get(&message.to).map(|peer| peer.address);
             let address =
                 address.ok_or_else(|| PeerError::Failed("the member is unknown".into()))?;
-            let mut chunks: Vec<_> =
-                body.try_collect::<Vec<_>>().await.into_iter().flatten().map(Ok).collect();
+            let mut chunks: Vec<_> = body.collect().await;
             if self.socket.network.loses(self.socket.address, address) {
-                chunks.insert(chunks.len() / 2, Err(std::io::ErrorKind::ConnectionReset.into()));
+                let place = self.socket.network.clock.pick(0..=chunks.len());
+                chunks.insert(place, Err(std::io::ErrorKind::ConnectionReset.into()));
             }
             let sending = self.request((message.to, address), |port, _| async move {
                 let Port::Member(links, host) = port else { return Err(Refusal::Other) };

@@ -15,6 +15,7 @@ mod operator;
 mod process;
 mod scheduler;
 mod script;
+mod stored_values;
 mod storm;
 pub(crate) mod volume;
 mod world;
@@ -31,7 +32,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const TRANSCRIPT_EVERY: u64 = 4;
 
 /// What the seeds must reach between them, or the checks would prove little.
-const PATHS: [&str; 17] = [
+const PATHS: [&str; 18] = [
     "a bare majority",
     "a write",
     "a read",
@@ -47,6 +48,7 @@ const PATHS: [&str; 17] = [
     "two voters shrinking to one",
     "a disk that ends a member",
     "lost entries",
+    "a damaged value",
     "a rejoin",
     "a volume that returns",
 ];

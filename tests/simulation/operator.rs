@@ -183,6 +183,9 @@ impl World {
             let has_all =
                 || (endpoint.seen.applied_index() >= expected.applied_index()).then_some(());
             self.until(ROUND_INTERVAL, has_all).await.ok_or("a member lags")?;
+            if !endpoint.seen.stored_values.are_whole() {
+                return Err("a value is damaged".into());
+            }
             let request = pb::HashKvRequest { revision: 0 };
             let found: pb::HashKvResponse =
                 endpoint.call(Method::HashKV, &request).await.map_err(|it| it.to_string())?;

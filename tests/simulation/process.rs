@@ -18,7 +18,7 @@ use tokio::sync::oneshot;
 use super::scheduler::{Clock, Lane, Pid, ProcessState};
 use crate::runtime::{Executor, Job, Next, Priority, Runtime, Stage, WriteJob};
 
-const CHUNK_BYTES: usize = 16 << 10;
+const CHUNK_BYTES: usize = 2 << 10;
 
 #[derive(Clone)]
 pub(super) struct Process {
@@ -161,13 +161,11 @@ impl Executor for Process {
     fn stream_from_background(&self, write: WriteJob) -> BoxStream<'static, io::Result<Bytes>> {
         let chunks = self.run(Lane::Blocking, async {
             let mut whole = Vec::new();
-            write(&mut whole).expect("memory takes any write");
-            whole.chunks(CHUNK_BYTES).map(Bytes::copy_from_slice).collect::<Vec<_>>()
+            let failure = write(&mut whole).err().map(Err);
+            let chunks = whole.chunks(CHUNK_BYTES).map(Bytes::copy_from_slice);
+            chunks.map(Ok).chain(failure).collect::<Vec<_>>()
         });
-        chunks
-            .map(|chunks| stream::iter(chunks.into_iter().flatten().map(Ok)))
-            .flatten_stream()
-            .boxed()
+        chunks.map(|chunks| stream::iter(chunks.into_iter().flatten())).flatten_stream().boxed()
     }
 
     fn preempts(&self) -> bool {

@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use quorate_proto::Method;
 use quorate_proto::etcdserverpb as pb;
 
@@ -190,6 +192,9 @@ fn admit_stranger(world: &Rc<World>) {
 
 async fn lose_data(world: &Rc<World>) {
     let host = world.clock.choose(world.hosts()).expect("there are founders");
+    if world.clock.one_in(3) {
+        return world.spawn(rot(world.clone(), host).boxed_local());
+    }
     host.allow_loss(world);
     match world.clock.pick(0..4) {
         0 => damage(world, &host),
@@ -211,6 +216,22 @@ fn damage(world: &World, host: &Host) {
     if let Some((path, len)) = world.clock.choose(stores) {
         world.note(format!("m{} has a damaged {}", host.address, path.display()));
         volume.damage(&path, world.clock.pick(0..len));
+    }
+}
+
+/// Flips bits in its segments for a while. It keeps its ID, and mends them.
+async fn rot(world: Rc<World>, host: Rc<Host>) {
+    host.has_rotten_disk.store(true, Relaxed);
+    while world.network.weather.lock().is_stormy {
+        let volume = host.volume.borrow().clone();
+        if let Some((path, len)) =
+            world.clock.choose(volume.files(Path::new("/data/member/values")))
+        {
+            world.note(format!("m{} has a damaged {}", host.address, path.display()));
+            volume.damage(&path, world.clock.pick(0..len));
+            world.reach("a damaged value");
+        }
+        world.clock.nap(300).await;
     }
 }
 

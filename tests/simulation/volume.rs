@@ -25,6 +25,9 @@ use crate::disk::{Backend, DirSettings, DiskError, OnPath, Pace, Volume};
 
 const DATA_DIR: &str = "/data";
 const SEGMENT_BYTES: u64 = 2 << 10;
+const VALUE_SEGMENT_BYTES: u32 = 128;
+/// Room for a few values.
+const CACHE_BYTES: usize = 1 << 10;
 
 /// Clones share the same files.
 #[derive(Clone, Debug, Default)]
@@ -45,12 +48,20 @@ impl SimulatedVolume {
                 background: false,
                 unsafe_no_fsync: false,
             },
+            cache_bytes: CACHE_BYTES,
+            segment_bytes: Some(VALUE_SEGMENT_BYTES),
         }
     }
 
     /// `StopAfter` counts every change and sync on the volume. Reads always succeed.
     pub(crate) fn set_fault(&self, fault: Option<Fault>) {
         self.0.lock().fault = fault;
+    }
+
+    /// The disk is full after that many more changes and syncs.
+    pub(crate) fn fill_after(&self, steps: i64) {
+        let mut device = self.0.lock();
+        device.full_at_step = Some(device.steps + steps + 1);
     }
 
     /// The fault in force. `StopAfter` gives the steps that are left.
@@ -100,6 +111,10 @@ impl FileSystem for SimulatedVolume {
     fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
         self.0.lock().create(path, Node::File(Contents::default()))?;
         self.open(path)
+    }
+
+    fn open_to_write(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        Ok(Box::new(Handle::open_or_create(&self.0, path, Contents::default())?))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {

@@ -16,6 +16,7 @@ use super::journal;
 use super::ledger::{Ledger, Witnessed};
 use super::network::{Address, Network};
 use super::scheduler::{Clock, Lane, Pid, Scheduler, WORLD};
+use super::stored_values::StoredValues;
 use crate::bootstrap::stored::Stored;
 use crate::config::Config;
 use crate::replica::driver::Halt;
@@ -237,7 +238,11 @@ impl World {
         ledger_of.insert((host.address, id), ledger.clone());
         host.member_id.set(id);
         self.note(format!("m{} runs as {id:x}", host.address));
-        Arc::new(Witnessed::new(id, ledger))
+        Arc::new(Witnessed::new(
+            id,
+            ledger,
+            StoredValues::new(stored.state.view(), host.has_rotten_disk.clone()),
+        ))
     }
 
     /// A member must have a reason to stop.

@@ -5,6 +5,7 @@ mod directory_restore;
 mod fixtures;
 mod inspect;
 mod restarts;
+mod values;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -83,7 +83,7 @@ async fn a_flipped_byte_in_the_log_stops_the_start_with_the_file_and_the_way_out
 async fn a_flipped_byte_in_the_checkpoint_is_refused_or_repaired_from_the_log() {
     for backend in BACKENDS {
         let mut node = Node::single(QUORATE, &[backend]).await;
-        node.client().put("color", "Vermilion").await.unwrap();
+        node.client().put("Vermilion", "color").await.unwrap();
         node.stop().await;
         damage(&node.data_dir.join("member/checkpoints"), "Vermilion");
 
@@ -91,7 +91,7 @@ async fn a_flipped_byte_in_the_checkpoint_is_refused_or_repaired_from_the_log() 
         let is_decided = async || !node.is_running() || node.log().contains(quorate_harness::READY);
         eventually("the start to succeed or fail", is_decided).await;
         if node.is_running() {
-            assert_eq!(node.client().value("color").await.unwrap().unwrap(), "Vermilion");
+            assert_eq!(node.client().value("Vermilion").await.unwrap().unwrap(), "color");
         } else {
             assert_eq!(node.wait_for_exit().await.code(), Some(1));
             let log = node.log();

@@ -11,7 +11,7 @@ use super::auto::protocol::{STANDING_ROUTE, Standing};
 use super::replay;
 use super::stored::{self, Stored};
 use super::{BootstrapError, barred, comma_separated, founding};
-use crate::disk::{CheckpointStore, DiskError};
+use crate::disk::DiskError;
 use crate::net::Url;
 use crate::peer::{PeerClient, PeerError};
 use crate::replica::founding::Mark;
@@ -128,7 +128,8 @@ impl Survivor {
         let (commit, term) = (state.view().applied_index() + 1, stored.hard_state.term + 1);
         state.set_applied(commit, term);
         replay::discard_output(state);
-        stored.store.adopt(CheckpointStore::rebuild(dir, state.view())?)?;
+        let fresh = stored.store.reindex(state.view())?;
+        stored.store.adopt(fresh)?;
         stored.hard_state = raftpb::HardState { term, vote: 0, commit };
         stored.entries.clear();
         stored::restart_log(&mut stored.wal, state, stored.hard_state)?;

@@ -79,7 +79,7 @@ impl Client {
             |(mut replies, runtime)| async {
                 let reply = replies.try_next().await?.ok_or(error::STOPPED)?;
                 let pb::WatchResponse { header, events, canceled, .. } =
-                    decode(reply.into_bytes())?;
+                    decode(reply.into_bytes().await?)?;
                 if canceled {
                     runtime.sleep(RETRY_PAUSE).await;
                     return RpcResult::Ok(None);

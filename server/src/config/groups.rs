@@ -139,7 +139,8 @@ impl From<&StorageConfig> for DirSettings {
     fn from(storage: &StorageConfig) -> Self {
         let StorageConfig { data_dir, wal_dir, backend, unsafe_no_fsync, .. } = storage.clone();
         let wal_options = quorate_wal::Options { unsafe_no_fsync, ..Default::default() };
-        Self { data_dir, wal_dir, backend, wal_options, ..Self::default() }
+        let cache_bytes = storage.cache_bytes as usize;
+        Self { data_dir, wal_dir, backend, wal_options, cache_bytes, ..Self::default() }
     }
 }
 

@@ -4,8 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
+
+use super::segment_dir::{SEGMENT_BYTES, SegmentDir};
 use super::{
-    Backend, DiskError, IncomingSnapshot, Layout, Lock, Manifest, Owner, Pace, Volume, files,
+    Backend, Cache, DiskError, FreshStore, Layout, Lock, Manifest, Owner, Pace, Volume, files,
     set_aside,
 };
 
@@ -17,6 +20,9 @@ pub(crate) struct DirSettings {
     /// `None`: the engine that the directory already has, or the default for a new one.
     pub backend: Option<Backend>,
     pub wal_options: quorate_wal::Options,
+    pub cache_bytes: usize,
+    /// `None` lets segments grow with the store.
+    pub segment_bytes: Option<u32>,
 }
 
 impl DirSettings {
@@ -33,6 +39,10 @@ pub(crate) struct DataDir {
     pub backend: Backend,
     pub pace: Pace,
     pub wal_options: quorate_wal::Options,
+    pub segments: SegmentDir,
+    pub cache: Cache,
+    /// The stores of the leader's snapshots, between the log's writer and the checkpoints'.
+    pub(super) accepted: Mutex<Vec<FreshStore>>,
     /// Numbers new stores and temporary files. Starts above the live store's generation.
     next_number: AtomicU64,
     _locks: Vec<Lock>,
@@ -60,12 +70,18 @@ impl DataDir {
             (Some(manifest), _) => manifest.backend,
             (None, wanted) => wanted.unwrap_or_default(),
         };
+        let mut segments = SegmentDir::new(&layout.volume, layout.values())?;
+        segments.segment_bytes = settings.segment_bytes.map_or(SEGMENT_BYTES, |it| it..=it);
+        let generation = manifest.map(|manifest| layout.live_generation(&manifest)).transpose()?;
         Ok(Arc::new(Self {
             layout,
             backend,
-            pace: Pace::default(),
+            pace: segments.pace.clone(),
+            segments,
+            cache: Cache::new(settings.cache_bytes),
+            accepted: Mutex::default(),
             wal_options: settings.wal_options,
-            next_number: manifest.map_or(1, |manifest| manifest.generation.wrapping_add(1)).into(),
+            next_number: generation.map_or(1, |generation| generation.wrapping_add(1)).into(),
             _locks: locks,
         }))
     }
@@ -75,6 +91,7 @@ impl DataDir {
     pub(crate) fn prepare(&self) -> Result<(), DiskError> {
         let member = self.layout.member();
         self.layout.volume.create_dir(&self.layout.checkpoints())?;
+        self.layout.volume.create_dir(&self.layout.values())?;
         self.layout.volume.create_dir(&self.layout.wal)?;
         // A full disk still takes an empty note, but no directory.
         self.layout.volume.create_dir(&self.layout.notes())?;
@@ -86,11 +103,6 @@ impl DataDir {
 
     pub(super) fn next_number(&self) -> u64 {
         self.next_number.fetch_add(1, Ordering::Relaxed)
-    }
-
-    /// A temporary file for a snapshot that a peer is sending.
-    pub(crate) fn incoming_snapshot(self: &Arc<Self>) -> Result<IncomingSnapshot, DiskError> {
-        IncomingSnapshot::create(Arc::clone(self))
     }
 
     pub(crate) fn read_note(&self, name: &str) -> Result<Option<Vec<u8>>, DiskError> {
@@ -116,7 +128,13 @@ impl DataDir {
 /// removing the store that it replaced, while a power cut could still undo it.
 fn sync_directories(layout: &Layout) -> Result<(), DiskError> {
     let Layout { volume, root, wal } = layout;
-    let inner = [layout.member(), layout.checkpoints(), layout.etcd_snapshots(), layout.notes()];
+    let inner = [
+        layout.member(),
+        layout.checkpoints(),
+        layout.values(),
+        layout.etcd_snapshots(),
+        layout.notes(),
+    ];
     let dirs = [root, wal].into_iter().chain(&inner);
     dirs.filter(|dir| volume.is_dir(dir)).try_for_each(|dir| volume.sync(dir))
 }

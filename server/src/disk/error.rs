@@ -5,11 +5,14 @@ use std::path::{Path, PathBuf};
 use quorate_wal::RECOVERY_ADVICE;
 
 use super::Backend;
+use crate::state::Unreadable;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum DiskError {
     #[error(transparent)]
     Wal(#[from] quorate_wal::Error),
+    #[error(transparent)]
+    Unreadable(#[from] Unreadable),
     #[error("the disk that holds {path} is full ({source}); free some space on it")]
     OutOfSpace { path: PathBuf, source: io::Error },
     /// Its engine cannot go on, but another store may be built.
@@ -86,7 +89,7 @@ impl DiskError {
 
     /// True if the member's own files are wrong, so that no retry and no flag can help.
     pub(crate) fn is_damage(&self) -> bool {
-        matches!(self, Self::Damaged { .. } | Self::LostEntries { .. })
+        matches!(self, Self::Damaged { .. } | Self::LostEntries { .. } | Self::Unreadable(_))
             || matches!(self, Self::Wal(error) if error.is_damage())
     }
 

@@ -15,6 +15,8 @@ pub(crate) trait FileSystem: Debug + Send + Sync {
     fn open(&self, path: &Path) -> io::Result<Box<dyn File>>;
     /// Creates a new file for writing, for the owner alone.
     fn create(&self, path: &Path) -> io::Result<Box<dyn File>>;
+    /// Opens a file for reading and writing, and creates it in that way if need be.
+    fn open_to_write(&self, path: &Path) -> io::Result<Box<dyn File>>;
     /// Creates a directory for the owner alone.
     fn create_dir(&self, path: &Path) -> io::Result<()>;
     /// Closes a directory to other users.
@@ -53,6 +55,9 @@ pub(crate) enum Stat {
 pub(crate) trait File: Read + Write + Send + Sync {
     fn len(&self) -> io::Result<u64>;
     fn read_exact_at(&self, out: &mut [u8], offset: u64) -> io::Result<()>;
+    /// It may sync and rest along the way. On failure, any part may have been written.
+    fn write_paced(&self, bytes: &[u8], offset: u64, pace: &Pace) -> io::Result<()>;
+    fn cut_to(&self, len: u64) -> io::Result<()>;
     fn sync_data(&self) -> io::Result<()>;
     fn sync_all(&self) -> io::Result<()>;
     fn try_lock(&self) -> Result<(), TryLockError>;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use quorate_wal::Directory;
 
-use super::{Backend, DiskError, Lock, OnPath, Volume, files, os, unless_missing};
+use super::{Backend, DiskError, Lock, Manifest, OnPath, Volume, files, os, unless_missing};
 
 /// Stands where etcd keeps its database. etcd cannot open it, and so refuses to start.
 const GUARD: &str = "This is a quorate data directory.\n\
@@ -80,11 +80,43 @@ impl Layout {
         unless_missing(self.volume.read(&path)).on("read", &path)
     }
 
-    pub(super) fn accepted_snapshot(&self, index: u64) -> PathBuf {
-        self.checkpoints().join(format!("{index:016x}.snapshot"))
+    /// Holds the segments.
+    pub(crate) fn values(&self) -> PathBuf {
+        self.member().join("values")
     }
 
-    /// The accepted snapshots with their indexes, oldest first.
+    /// An empty file, which says that this store holds the leader's snapshot at `index`.
+    pub(super) fn accepted_store(&self, index: u64, generation: u64) -> PathBuf {
+        self.checkpoints().join(format!("{index:016x}-{generation}.accepted"))
+    }
+
+    /// The index and generation of each such store, oldest first.
+    fn accepted_stores(&self) -> Result<Vec<(u64, u64)>, DiskError> {
+        let parse = |path: &PathBuf| {
+            let (index, generation) =
+                files::name(path).strip_suffix(".accepted")?.split_once('-')?;
+            u64::from_str_radix(index, 16).ok().zip(generation.parse().ok())
+        };
+        Ok(self.volume.list(&self.checkpoints())?.iter().filter_map(parse).collect())
+    }
+
+    /// That of the store from which a start loads.
+    pub(super) fn live_generation(&self, manifest: &Manifest) -> Result<u64, DiskError> {
+        Ok(self.accepted_stores()?.pop().map_or(manifest.generation, |(_, generation)| generation))
+    }
+
+    /// One at a time and oldest first, so that a crash leaves none that leads back to an older state.
+    pub(super) fn forget_snapshots_up_to(&self, index: u64) -> Result<(), DiskError> {
+        let stores = self.accepted_stores()?.into_iter();
+        let marks = stores.map(|(at, generation)| (at, self.accepted_store(at, generation)));
+        for (_, path) in marks.chain(self.accepted_snapshots()?).filter(|(at, _)| *at <= index) {
+            self.volume.remove(&path)?;
+            self.volume.sync(&self.checkpoints())?;
+        }
+        Ok(())
+    }
+
+    /// The snapshot files that format 1 had accepted, with their indexes, oldest first.
     pub(crate) fn accepted_snapshots(&self) -> Result<Vec<(u64, PathBuf)>, DiskError> {
         let index_of = |path: &Path| {
             u64::from_str_radix(files::name(path).strip_suffix(".snapshot")?, 16).ok()

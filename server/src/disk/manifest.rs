@@ -19,7 +19,7 @@ pub(crate) struct Manifest {
 
 impl Manifest {
     /// Rises with each change that an older release would misread.
-    pub(crate) const FORMAT: u32 = 1;
+    pub(crate) const FORMAT: u32 = 2;
 
     pub(crate) fn read(layout: &Layout) -> Result<Option<Self>, DiskError> {
         #[derive(Deserialize)]

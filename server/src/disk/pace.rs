@@ -26,6 +26,11 @@ struct Ledger {
 }
 
 impl Pace {
+    /// For writes that someone waits for.
+    pub(super) fn hurried() -> Self {
+        Self(Arc::new(Ledger { is_hurried: true, step_began: None }.into()))
+    }
+
     /// While hurried, background writes take all the speed that the disk has.
     pub(crate) fn hurry(&self, is_hurried: bool) {
         self.0.lock().is_hurried = is_hurried;

@@ -14,7 +14,8 @@ use quorate_proto::raftpb::ConfState;
 use serde::Serialize;
 
 use super::bbolt::{self, ReadError};
-use super::{DiskError, OnPath, Visit, Volume, os};
+use super::borrowed_values::BorrowedValues;
+use super::{DiskError, OnPath, Volume, os};
 use crate::background;
 use crate::state::auth::predates;
 use crate::state::{
@@ -36,6 +37,18 @@ impl bbolt::Source for View {
         visit: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
     ) -> io::Result<()> {
         self.for_each_row(Bucket::ALL[bucket], background::give_way, visit)
+    }
+
+    fn lengths(
+        &self,
+        bucket: usize,
+        mut visit: impl FnMut(&[u8], usize) -> io::Result<()>,
+    ) -> io::Result<()> {
+        if Bucket::ALL[bucket] != Bucket::Key {
+            return self.rows(bucket, |key, value| visit(key, value.len()));
+        }
+        self.retained_records(background::give_way)
+            .try_for_each(|record| visit(record.row_key().to_bytes().as_ref(), record.row_len()))
     }
 }
 
@@ -132,18 +145,8 @@ pub(crate) fn for_each_row(
     read.map(drop)
 }
 
-/// Visits the rows of the key bucket, and passes on the visitor's own error.
-pub(crate) fn for_each_key_row(path: &Path, visit: &mut Visit) -> Result<(), DiskError> {
-    let mut failure = None;
-    let read = for_each_row(&os::volume(), path, |bucket, key, value| match bucket {
-        Bucket::Key => visit(key, value).map_err(|error| failure.insert(error).to_string()),
-        _ => Ok(()),
-    });
-    failure.map_or(read, Err)
-}
-
 /// Decodes a row of the key bucket.
-pub(crate) fn parse_key_row(key: &[u8], value: &[u8]) -> Result<(RowKey, KeyValue), String> {
+fn parse_key_row(key: &[u8], value: &[u8]) -> Result<(RowKey, KeyValue), String> {
     let row = RowKey::parse(key).zip(KeyValue::decode(value).ok());
     row.ok_or_else(|| "a row of its keys is malformed".into())
 }
@@ -235,17 +238,35 @@ pub(crate) struct Loaded {
     pub term: Option<u64>,
 }
 
+/// The state reads its values from the file, which must not change while it is in use.
 pub(crate) fn load(volume: &Volume, path: &Path, rules: LocalRules) -> Result<Loaded, DiskError> {
+    load_watched(volume, path, rules, |_| ())
+}
+
+/// `progress` hears the size of each row.
+pub(crate) fn load_watched(
+    volume: &Volume,
+    path: &Path,
+    rules: LocalRules,
+    mut progress: impl FnMut(usize),
+) -> Result<Loaded, DiskError> {
     let (mut loader, mut has_storage_version, mut conf_state) = (Loader::new(rules), false, None);
-    for_each_row(volume, path, |bucket, key, value| {
-        match (bucket, key) {
-            (Bucket::Meta, STORAGE_VERSION) => has_storage_version = true,
-            (Bucket::Meta, CONF_STATE) => conf_state = parse_conf_state(value),
-            _ => {}
-        }
-        loader.add(bucket, key, value).map_err(|error| error.to_string())
+    let mut values = BorrowedValues::new(path, volume.open(path)?);
+    for_each_bucket(volume, path, |reader, stored| {
+        let Some(bucket) = Bucket::named(&stored.name) else { return Ok(()) };
+        reader.located_rows(stored, |key, value, offset| {
+            progress(key.len() + value.len());
+            loader.add(bucket, key, value).map_err(|error| error.to_string())?;
+            match (bucket, key, loader.records().last().zip(offset)) {
+                (Bucket::Key, _, Some((record, offset))) => values.leave(record, value, offset),
+                (Bucket::Meta, STORAGE_VERSION, _) => has_storage_version = true,
+                (Bucket::Meta, CONF_STATE, _) => conf_state = parse_conf_state(value),
+                _ => {}
+            }
+            Ok(())
+        })
     })?;
-    let state = loader.finish().map_err(|error| DiskError::bad_snapshot(path, error))?;
+    let state = loader.finish();
     // An older etcd keeps a newer one's rows as they came in a backup or snapshot, so they count
     // only if the cluster's version rules it out.
     let is_at_least = |minor| !predates(state.view().membership().cluster_version(), minor);

@@ -1,6 +1,5 @@
 //! Snapshots: the bbolt file, and the rows in it.
 
-use std::convert::Infallible;
 use std::fs;
 use std::hash::Hasher;
 
@@ -11,7 +10,7 @@ use quorate_proto::{Bucket, raftpb};
 
 use crate::disk::{os, snapshot};
 use crate::fuzz_input::take_field;
-use crate::state::{Body, Loader, LocalRules, Outcome, State, no_pause};
+use crate::state::{Body, Loader, LocalRules, Outcome, State, Unreadable, no_pause};
 
 /// The input is the file, but for the checksum of its first meta page, which is put right.
 /// What loads must load the same from the snapshot that quorate writes of it.
@@ -33,6 +32,8 @@ pub fn bbolt_file(input: &[u8]) {
 
     let mut copy = Vec::new();
     snapshot::write(first.state.view(), &mut copy).unwrap();
+    // The first state still reads from its file.
+    let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, copy).unwrap();
     let second = snapshot::load(&os::volume(), file.path(), LocalRules::default()).unwrap();
     assert_eq!(rows_of(&second.state), rows_of(&first.state));
@@ -74,16 +75,19 @@ pub fn state_rows(mut input: &[u8]) {
 fn load(rows: &[Row]) -> Option<State> {
     let mut loader = Loader::new(LocalRules::default());
     rows.iter().try_for_each(|(bucket, key, value)| loader.add(*bucket, key, value)).ok()?;
-    loader.finish().ok()
+    Some(loader.finish())
 }
 
 fn rows_of(state: &State) -> Vec<Row> {
     let mut rows = Vec::new();
     for bucket in Bucket::ALL {
-        let Ok(()) = state.view().for_each_row::<Infallible>(bucket, no_pause, |key, value| {
-            rows.push((bucket, key.to_vec(), value.to_vec()));
-            Ok(())
-        });
+        state
+            .view()
+            .for_each_row::<Unreadable>(bucket, no_pause, |key, value| {
+                rows.push((bucket, key.to_vec(), value.to_vec()));
+                Ok(())
+            })
+            .unwrap();
     }
     rows
 }
@@ -97,9 +101,7 @@ fn all_keys(state: &State) -> RangeResponse {
     reply
 }
 
-fn encoded(outcome: Outcome) -> Vec<u8> {
-    let (len, pieces) = outcome.encode(ResponseHeader::default());
-    let reply = Vec::from_iter(pieces).concat();
-    assert_eq!(reply.len(), len);
-    reply
+fn encoded(mut outcome: Outcome) -> Bytes {
+    outcome.sort_by_values().unwrap();
+    outcome.encode(ResponseHeader::default()).into_bytes()
 }

@@ -11,14 +11,14 @@ use quorate_proto::etcdserverpb::{
 use super::auth::Access;
 use super::large_reads::LargeReads;
 use super::pipeline::{Board, Log};
-use super::replies::{reply_in_pieces, reply_with};
+use super::values::Values;
 use super::versions::Versions;
 use super::writer::Writer;
 use crate::config::Limits;
 use crate::metrics::{self, CallClock};
-use crate::service::{Caller, Replies, Reply, RpcResult};
+use crate::service::{Caller, Replies, Reply, Room, RpcResult};
 use crate::state::auth::{authorize_range, authorize_txn};
-use crate::state::{Body, RangeStream, View, check};
+use crate::state::{Body, Failure, Outcome, RangeStream, View, check};
 
 pub(super) struct Kv {
     pub board: Arc<Board>,
@@ -26,6 +26,7 @@ pub(super) struct Kv {
     pub access: Arc<Access>,
     pub writer: Writer,
     pub versions: Arc<Versions>,
+    pub values: Arc<Values>,
     pub large_reads: LargeReads,
     pub limits: Limits,
 }
@@ -38,11 +39,41 @@ impl Kv {
         check::range(&request)?;
         let view = self.view_for_range(caller, &request).await?;
         let header = self.board.header(view.revision());
-        self.large_reads
-            .read(view, request, move |view, request| {
-                Ok(reply_with(header, Body::Range(view.range(&request)?)))
-            })
-            .await
+        let (outcome, room) = self.read_range(view, request).await?;
+        Ok(self.values.reply_with(header, outcome).await?.holding(room))
+    }
+
+    async fn read_range(
+        &self,
+        view: Arc<View>,
+        request: RangeRequest,
+    ) -> RpcResult<(Outcome, Option<Room>)> {
+        let revision = view.revision();
+        let (range, room) =
+            self.large_reads.read(view, request, |view, it| view.range(&it)).await?;
+        Ok((Outcome { revision, body: Body::Range(range?) }, room))
+    }
+
+    /// Runs `look` again once a damaged value that it met has been mended.
+    async fn read_txn<T: Send + 'static>(
+        &self,
+        view: Arc<View>,
+        mut txn: TxnRequest,
+        look: fn(&View, &TxnRequest) -> Result<T, Failure>,
+    ) -> RpcResult<(T, Option<Room>)> {
+        loop {
+            let look = move |view: &View, txn| (look(view, &txn), txn);
+            let ((result, unchanged), room) =
+                self.large_reads.read(view.clone(), txn, look).await?;
+            match result {
+                Ok(result) => return Ok((result, room)),
+                Err(Failure::Refused(refusal)) => return Err(refusal),
+                Err(Failure::Unreadable(cause)) => {
+                    Box::pin(self.values.recover_from(cause)).await?
+                }
+            }
+            txn = unchanged;
+        }
     }
 
     pub(super) async fn range_stream(
@@ -55,18 +86,17 @@ impl Kv {
         let chunk_bytes = self.limits.max_request_bytes;
         if RangeStream::is_one_chunk(&request) {
             let header = self.board.header(view.revision());
-            let only = self.large_reads.read(view, request, move |view, request| {
-                let chunk = RangeStream::new(view, request, chunk_bytes)?.next_chunk(view, header);
-                let (len, pieces) = chunk.expect("a new stream has a chunk")?;
-                Ok(reply_in_pieces(len, pieces))
-            });
-            return Ok(stream::iter([only.await]).boxed());
+            let (outcome, room) = self.read_range(view, request).await?;
+            let only = self.values.sorted(outcome).await?.encode_as_chunk(header);
+            return Ok(stream::iter([Ok(self.values.reply(only).await?.holding(room))]).boxed());
         }
         let chunks = RangeStream::new(&view, request, chunk_bytes)?;
         let replies = stream::unfold((self, chunks), async |(kv, mut chunks)| {
             let view = kv.board.views.current().await;
             let chunk = chunks.next_chunk(&view, kv.board.header(view.revision()))?;
-            Some((chunk.map(|(len, pieces)| reply_in_pieces(len, pieces)), (kv, chunks)))
+            drop(view);
+            let reply = async { kv.values.reply(chunk?).await }.await;
+            Some((reply, (kv, chunks)))
         });
         Ok(replies.boxed())
     }
@@ -103,10 +133,9 @@ impl Kv {
                 self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
             metrics::TXNS.inc();
             let header = self.board.header(view.revision());
-            let answer = move |view: &View, txn: TxnRequest| {
-                Ok(reply_with(header, Body::Txn(view.read_only_txn(&txn)?)))
-            };
-            return self.large_reads.read(view, txn, answer).await;
+            let (result, room) = self.read_txn(view, txn, View::read_only_txn).await?;
+            let outcome = Outcome { revision: header.revision, body: Body::Txn(result) };
+            return Ok(self.values.reply_with(header, outcome).await?.holding(room));
         }
         // Before 3.7, members that did not propose a txn let its bad reads pass.
         if self.versions.is_before_newest() && self.board.views.current().await.must_check_txn(&txn)
@@ -114,7 +143,7 @@ impl Kv {
             self.log.linearize().await?;
             let (_, view) =
                 self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
-            view.check_txn(&txn)?;
+            Box::pin(self.read_txn(view, txn.clone(), View::check_txn)).await?;
         }
         if check::reads_spans(&txn) {
             return Box::pin(self.write_and_read(caller, txn)).await;
@@ -127,7 +156,7 @@ impl Kv {
             self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
         let (txn, room) = self.large_reads.room_for_reads(view, txn).await?;
         let reply = self.writer.write(caller, Operation::Txn(txn)).await?;
-        Ok(room.into_iter().fold(reply, Reply::holding))
+        Ok(reply.holding(room))
     }
 
     pub(super) async fn compact(

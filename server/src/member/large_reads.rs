@@ -8,7 +8,7 @@ use quorate_proto::{Code, RpcError, error};
 use tokio::sync::Semaphore;
 
 use crate::runtime::Runtime;
-use crate::service::{Budget, Reply, Room, RpcResult};
+use crate::service::{Budget, Room, RpcResult};
 use crate::state::{Cost, Estimate, Reads, Record, View};
 
 /// A read of no more keys than this is answered on the spot.
@@ -35,17 +35,18 @@ impl LargeReads {
         Self { runtime, patience, budget, turns: Semaphore::new(cores).into() }
     }
 
-    pub(super) async fn read<R: Reads + Send + 'static>(
+    /// The reply is to hold the room that comes with the answer.
+    pub(super) async fn read<R: Reads + Send + 'static, T: Send + 'static>(
         &self,
         view: Arc<View>,
         request: R,
-        answer: impl FnOnce(&View, R) -> RpcResult<Reply> + Send + 'static,
-    ) -> RpcResult<Reply> {
+        answer: impl FnOnce(&View, R) -> T + Send + 'static,
+    ) -> RpcResult<(T, Option<Room>)> {
         let cost = request.cost(&view, Estimate::Quick);
-        if cost.visited <= SMALL_KEYS {
-            return answer(&view, request);
+        if cost.visited <= SMALL_KEYS && !cost.may_block {
+            return Ok((answer(&view, request), None));
         }
-        let answer = |view: &View, request, room| Ok(answer(view, request)?.holding(room));
+        let answer = |view: &View, request, room| Ok((answer(view, request), Some(room)));
         Box::pin(self.with_room(view, request, cost, answer)).await
     }
 

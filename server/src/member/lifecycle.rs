@@ -11,6 +11,7 @@ use tracing::{info, warn};
 
 use super::pipeline::Stages;
 use super::timeouts::Timeouts;
+use super::values::Scrub;
 use super::wiring::{Surroundings, assemble};
 use super::{Member, compactor, peer_hosts};
 use crate::bootstrap::founding;
@@ -49,7 +50,7 @@ impl RunningMember {
         let (member, stages) = assemble(&config, stored, around)?;
         info!(name = config.member.name, member_id, cluster_id, "starting member");
         let (stop, timeouts) = (CancellationToken::new(), Timeouts::from(&config.raft));
-        for chore in chores(&member, &config, timeouts) {
+        for chore in chores(&member, &config, &dir, timeouts) {
             member
                 .runtime
                 .spawn_at_home(stop.clone().run_until_cancelled_owned(chore).map(drop).boxed());
@@ -130,12 +131,19 @@ impl RunningMember {
     }
 }
 
-fn chores(member: &Member, config: &Config, timeouts: Timeouts) -> Vec<BoxFuture<'static, ()>> {
+fn chores(
+    member: &Member,
+    config: &Config,
+    dir: &Arc<DataDir>,
+    timeouts: Timeouts,
+) -> Vec<BoxFuture<'static, ()>> {
     let Member { runtime, board, log, peers, monitor, integrity, .. } = member;
     let (keeper, hosts) = (&member.leases.keeper, member.peer_hosts.clone());
+    let core = (runtime.clone(), board.clone(), log.clone());
+    let scrub = Arc::new(Scrub::new(core.clone(), member.values.clone()));
     let mut chores = vec![
         monitor.clone().follow_leader(timeouts.election, keeper.clone(), peers.clone()).boxed(),
-        monitor.clone().follow_gauges(config.storage.quota_bytes).boxed(),
+        monitor.clone().follow_gauges(config.storage.quota_bytes, dir.clone()).boxed(),
         keeper.clone().expire().boxed(),
         member.quota.clone().keep_watch(peers.clone()).boxed(),
         member.versions.clone().monitor().boxed(),
@@ -149,12 +157,12 @@ fn chores(member: &Member, config: &Config, timeouts: Timeouts) -> Vec<BoxFuture
         .boxed(),
         member.mark.clone().search().boxed(),
         integrity.clone().compute_compaction_hashes().boxed(),
+        member.snapshots.clone().remove_abandoned_parts().boxed(),
+        scrub.clone().follow_reports().boxed(),
     ];
+    chores.extend(config.storage.scrub_interval.map(|it| scrub.pass_over_all(it).boxed()));
     if let Some(policy) = config.storage.auto_compaction {
-        chores.push(
-            compactor::run((runtime.clone(), board.clone(), log.clone()), Schedule::new(policy))
-                .boxed(),
-        );
+        chores.push(compactor::run(core, Schedule::new(policy)).boxed());
     }
     for (interval, of_compaction) in
         [(config.checks.periodic, false), (config.checks.compact_hash, true)]

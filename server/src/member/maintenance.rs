@@ -12,9 +12,9 @@ use super::auth::Access;
 use super::integrity::Integrity;
 use super::monitor::Monitor;
 use super::pipeline::{Board, Log};
-use super::replies::reply_with;
 use super::scans::Scans;
 use super::timeouts::Timeouts;
+use super::values::Values;
 use super::versions::Versions;
 use crate::disk::snapshot;
 use crate::replica::members::check_can_lead;
@@ -30,6 +30,7 @@ pub(super) struct Maintenance {
     pub versions: Arc<Versions>,
     pub integrity: Arc<Integrity>,
     pub monitor: Arc<Monitor>,
+    pub values: Arc<Values>,
     pub scans: Scans,
     pub timeouts: Timeouts,
     pub limit: Limit,
@@ -44,7 +45,7 @@ impl Maintenance {
         let operation = Operation::Alarm(request);
         let who = self.access.admit_operation(caller, &operation).await?;
         let outcome = self.log.propose(operation, &who).await?;
-        Ok(reply_with(self.board.header(outcome.revision), outcome.body))
+        self.values.reply_with(self.board.header(outcome.revision), outcome).await
     }
 
     pub(super) async fn report_status(
@@ -139,6 +140,7 @@ impl Maintenance {
             .runtime
             .stream_from_background(Box::new(move |out| snapshot::write_backup(&view, out)));
         let replies = chunks.map(move |blob| {
+            let blob = blob.inspect_err(|error| self.board.repairs.report_cause_of(error));
             let blob = blob.map_err(|error| RpcError::new(Code::Internal, error.to_string()))?;
             remaining_bytes = remaining_bytes.saturating_sub(blob.len() as u64);
             let version = version.clone();

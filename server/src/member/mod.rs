@@ -23,10 +23,10 @@ mod peers;
 mod pipeline;
 mod quota;
 mod refusals;
-mod replies;
 mod scans;
 mod timeouts;
 mod v2_host;
+mod values;
 mod versions;
 mod watch;
 mod wiring;
@@ -51,7 +51,8 @@ pub(crate) struct Member {
     board: Arc<pipeline::Board>,
     log: Arc<pipeline::Log>,
     peers: Arc<peers::Peers>,
-    snapshots: pipeline::SnapshotReceiver,
+    snapshots: Arc<pipeline::SnapshotReceiver>,
+    values: Arc<values::Values>,
     access: Arc<auth::Access>,
     accounts: auth::Accounts,
     kv: Arc<kv::Kv>,

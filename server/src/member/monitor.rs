@@ -11,6 +11,7 @@ use tracing::{error, info, warn};
 use super::leases::Keeper;
 use super::peers::Peers;
 use super::pipeline::Board;
+use crate::disk::DataDir;
 use crate::metrics;
 use crate::runtime::Runtime;
 
@@ -45,6 +46,9 @@ impl Monitor {
     }
 
     pub(super) fn disk_fault(&self) -> Option<String> {
+        if self.board.apply_is_blocked() {
+            return Some("a write waits for a damaged value, which the log names".into());
+        }
         let dir = self.wal_dir.display();
         self.board
             .disk_is_stalled()
@@ -91,7 +95,7 @@ impl Monitor {
         }
     }
 
-    pub(super) async fn follow_gauges(self: Arc<Self>, quota_bytes: u64) {
+    pub(super) async fn follow_gauges(self: Arc<Self>, quota_bytes: u64, dir: Arc<DataDir>) {
         metrics::SERVER_ID.reset();
         metrics::SERVER_ID.with_label_values(&[format!("{:x}", self.board.id)]).set(1);
         // With no quota, -1 would be one that every size has passed.
@@ -100,6 +104,8 @@ impl Monitor {
         loop {
             let (size, in_use) = self.db_sizes();
             metrics::STORE_SIZE_BYTES.set(size);
+            metrics::STORE_DISK_BYTES.set(self.board.store_bytes() as i64);
+            metrics::CACHE_BYTES.set(dir.cache.bytes() as i64);
             // Alerts compare this one with the quota, which does not count the store's free space.
             metrics::DB_SIZE_BYTES.set(in_use);
             metrics::DB_SIZE_IN_USE_BYTES.set(in_use);

@@ -14,12 +14,16 @@ use super::Member;
 use super::admissions::ABSENCE_ROUTE;
 use super::founding::FOUNDING_ROUTE;
 use super::leases::{HANDOVER_ROUTE, RENEW_LIVE_ROUTE, RENEW_ROUTE, pack, unpack};
+use super::pipeline::HELD_ROUTE;
 use super::refusals::{self, REFUSAL_ROUTE};
+use super::values::VALUES_ROUTE;
 use super::versions::HELLO_ROUTE;
 use crate::bootstrap::auto::protocol::{JOIN_ROUTE, PROMOTE_ROUTE, STANDING_ROUTE};
+use crate::disk::DiskError;
 use crate::net::ConnectionInfo;
 use crate::peer::{PeerHost, SnapshotBody};
 use crate::service::{Caller, RpcResult, Versions};
+use crate::state::Unreadable;
 
 impl PeerHost for Member {
     fn members(&self) -> BoxFuture<'_, Vec<MemberInfo>> {
@@ -82,8 +86,19 @@ impl PeerHost for Member {
     ) -> BoxFuture<'_, Result<(), String>> {
         let quota = self.quota.clone();
         let prepare = Box::new(move |view: &_| quota.prepare_for_snapshot(view));
-        let received = self.snapshots.receive(message, body, prepare);
-        received.map(|outcome| outcome.map_err(|error| error.to_string())).boxed()
+        async {
+            let sender = message.from;
+            let Err(error) = self.snapshots.receive(message, body, prepare).await else {
+                return Ok(());
+            };
+            let Some(DiskError::Unreadable(Unreadable { record, .. })) = error.downcast_ref()
+            else {
+                return Err(error.to_string());
+            };
+            self.values.mender.cast_doubt(sender, record).await;
+            Err(format!("the value at revision {} arrived damaged", record.mod_revision()))
+        }
+        .boxed()
     }
 
     fn extension<'a>(
@@ -108,6 +123,8 @@ impl PeerHost for Member {
                 HANDOVER_ROUTE => {
                     self.leases.keeper.take_over(&unpack(body)).await.map(|()| Bytes::new())
                 }
+                VALUES_ROUTE => self.values.mender.give_copies(body).await,
+                HELD_ROUTE => self.snapshots.report_held(body).await,
                 FOUNDING_ROUTE => Ok(self.mark.report()),
                 ABSENCE_ROUTE => self.admissions.report_absence(&body),
                 STANDING_ROUTE => Ok(self.admissions.standing().await),

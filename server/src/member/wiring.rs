@@ -21,6 +21,7 @@ use super::pipeline::{Board, Log, Observer, SnapshotReceiver, StageSettings, Sta
 use super::quota::Quota;
 use super::scans::Scans;
 use super::timeouts::Timeouts;
+use super::values::Values;
 use super::versions::Versions;
 use super::watch::{WatchSettings, Watches};
 use super::writer::Writer;
@@ -97,7 +98,9 @@ fn concerns(
     let limit = Limit { bytes: storage.quota_bytes };
     let wal_end = entries.last().map_or((0, 0), |entry| (entry.term, entry.index));
     let quota = Arc::new(Quota::new(core.clone(), dir.clone(), wal_end, limit)?);
+    let values = Arc::new(Values::new(runtime.clone(), board.clone(), peers.clone(), dir.clone()));
     let writer = Writer {
+        values: values.clone(),
         board: board.clone(),
         log: log.clone(),
         access: access.clone(),
@@ -121,6 +124,7 @@ fn concerns(
         access: access.clone(),
         writer: writer.clone(),
         versions: versions.clone(),
+        values: values.clone(),
         large_reads: LargeReads::new(runtime.clone(), timeouts.request),
         limits: config.limits.clone(),
     };
@@ -159,15 +163,22 @@ fn concerns(
         versions: versions.clone(),
         integrity: integrity.clone(),
         monitor: monitor.clone(),
+        values: values.clone(),
         scans,
         timeouts,
         limit,
     };
     Ok(Arc::new_cyclic(|this| Member {
         this: this.clone(),
-        snapshots: SnapshotReceiver::new(log.clone(), dir.clone(), local_rules(config)),
-        watches: Watches::new(runtime.clone(), board.clone(), access.clone(), watch_settings)
-            .into(),
+        snapshots: SnapshotReceiver::new(log.clone(), dir.clone(), local_rules(config)).into(),
+        watches: Watches::new(
+            runtime.clone(),
+            board.clone(),
+            access.clone(),
+            values.clone(),
+            watch_settings,
+        )
+        .into(),
         mark: FoundingMark::new(core, peers.clone(), dir.clone(), timeouts.election).into(),
         kv: kv.into(),
         leases: leases.into(),
@@ -180,6 +191,7 @@ fn concerns(
         access,
         accounts,
         quota,
+        values,
         versions,
         integrity,
         members,

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
+use quorate_proto::{Code, RpcError};
 
 use super::auth::Access;
 use super::pipeline::{Board, Log};
 use super::quota::Quota;
-use super::replies::reply_with;
+use super::values::Values;
 use crate::service::{Caller, Reply, RpcResult};
-use crate::state::Outcome;
+use crate::state::Inputs;
 
 #[derive(Clone)]
 pub(super) struct Writer {
@@ -17,6 +18,7 @@ pub(super) struct Writer {
     pub log: Arc<Log>,
     pub access: Arc<Access>,
     pub quota: Arc<Quota>,
+    pub values: Arc<Values>,
 }
 
 impl Writer {
@@ -25,7 +27,15 @@ impl Writer {
         if self.quota.may_refuse(&operation) {
             Box::pin(self.quota.check(&operation)).await?;
         }
-        let Outcome { revision, body } = self.log.propose(operation, &who).await?;
-        Ok(reply_with(self.board.header(revision), body))
+        if let Some(inputs) = Inputs::of(&operation) {
+            let on_disk = inputs.on_disk(&*self.board.views.current().await);
+            Box::pin(self.values.bring_into_memory(on_disk)).await?;
+        }
+        let outcome = self.log.propose(operation, &who).await?;
+        let reply = self.values.reply_with(self.board.header(outcome.revision), outcome).await;
+        // A plain error would tell the client that nothing was written.
+        reply.map_err(|cause| {
+            RpcError::new(Code::Unknown, format!("the request was applied, but {cause}"))
+        })
     }
 }

@@ -77,9 +77,18 @@ metrics! {
 
     DB_SIZE_BYTES: IntGauge = "etcd_mvcc_db_total_size_in_bytes", "What the quota counts.";
     STORE_SIZE_BYTES: IntGauge =
-        "quorate_store_size_bytes", "The checkpoint store on disk: dbSize, as Status reports it.";
+        "quorate_store_size_bytes", "dbSize, as Status reports it.";
     DB_SIZE_IN_USE_BYTES: IntGauge =
         "etcd_mvcc_db_total_size_in_use_in_bytes", "dbSizeInUse, as Status reports it.";
+    STORE_DISK_BYTES: IntGauge =
+        "quorate_store_disk_bytes", "The space that segments and index take on disk.";
+    CACHE_BYTES: IntGauge = "quorate_value_cache_bytes", "The memory that values take.";
+    VALUES_READ: IntCounter = "quorate_values_read_total", "Values read from disk for replies.";
+    VALUES_MENDED: IntCounter =
+        "quorate_values_mended_total", "Damaged values of which a good copy was found.";
+    VALUES_NOT_MENDED: IntCounter =
+        "quorate_value_mend_failures_total", "Searches for a good copy that found none.";
+    SCRUBS: IntCounter = "quorate_scrubs_total", "Finished checks of all stored values.";
     RANGES: IntCounter = "etcd_mvcc_range_total", "Ranges read on this member.";
     PUTS: IntCounter = "etcd_mvcc_put_total", "Puts applied.";
     DELETES: IntCounter = "etcd_mvcc_delete_total", "Deletes applied.";

@@ -3,12 +3,13 @@
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
-use std::{mem, vec};
+use std::{iter, mem, vec};
 
+use quorate_proto::error;
 use quorate_proto::raftpb::Entry;
 
 use crate::service::RpcResult;
-use crate::state::{Change, Effect, FatalEntry, Outcome, State, Tally};
+use crate::state::{Change, Effect, FatalEntry, Outcome, Record, State, Tally, Unreadable};
 
 /// Compacted history stays this long, so that a watcher just behind the compaction still gets it.
 const TRIM_DELAY: Duration = Duration::from_millis(100);
@@ -16,8 +17,9 @@ const TRIM_DELAY: Duration = Duration::from_millis(100);
 /// History is dropped this many revisions at a time, with a pause between, so that writes go on.
 const TRIM_SLICE: usize = 64;
 const TRIM_PAUSE: Duration = Duration::from_micros(500);
-/// A slice grows by twice what was applied since the last, up to this, to stay ahead of the writes.
-const TRIM_CATCH_UP: usize = 512;
+/// A slice grows by twice the revisions written since the last, to stay ahead of the writes. Past
+/// this many, further slices follow before the next batch. Without writes, each is this large.
+const LARGEST_TRIM_SLICE: usize = 1024;
 
 /// To be carried out in order, and all before the next input. Each is about the present state.
 pub(crate) enum Output<W> {
@@ -36,6 +38,8 @@ pub(crate) enum Output<W> {
     Finished(Batch<W>),
     /// For the checkpoint queue.
     Changes(Vec<Change>),
+    /// The next entry needs this value. See `Applier::blocking_record`.
+    Blocked(Unreadable),
     /// It may be large, so it is freed last.
     Free(Box<State>),
 }
@@ -61,14 +65,16 @@ pub(crate) struct Applier<W> {
     state: State,
     task: Option<Task<W>>,
     trim_at: Option<Instant>,
-    /// Trimming keeps ahead of writes by adding these to its next slice.
-    applied_since_trim: usize,
+    /// What trimming must do to keep ahead of writes. `None` if there has been none since its last slice.
+    trim_debt: Option<usize>,
+    /// The entries that wait for a value to be mended, and its record.
+    blocked: Option<(Vec<Entry>, Record)>,
 }
 
 impl<W> Applier<W> {
     pub(crate) fn new(state: State, now: Instant) -> Self {
         // A checkpoint may have caught a compaction half trimmed.
-        Self { state, task: None, trim_at: Some(now), applied_since_trim: 0 }
+        Self { state, task: None, trim_at: Some(now), trim_debt: None, blocked: None }
     }
 
     pub(crate) fn state(&self) -> &State {
@@ -78,6 +84,16 @@ impl<W> Applier<W> {
     /// While it is, it takes no input but `step`.
     pub(crate) fn is_busy(&self) -> bool {
         self.task.is_some()
+    }
+
+    /// While there is one, it takes no batch and no snapshot.
+    pub(crate) fn blocking_record(&self) -> Option<&Record> {
+        self.blocked.as_ref().map(|(_, record)| record)
+    }
+
+    /// Gives back the entries that it could not apply.
+    pub(crate) fn unblock(&mut self) -> Vec<Entry> {
+        self.blocked.take().map(|(entries, _)| entries).unwrap_or_default()
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
@@ -140,7 +156,17 @@ impl<W> Applier<W> {
             let result = self.state.apply(&entry, |request_id| {
                 waiter = take_waiter(request_id);
                 waiter.is_some()
-            })?;
+            });
+            let result = match result {
+                Err(FatalEntry::NeedsValue { cause, .. }) => {
+                    let waiting = iter::once(entry).chain(entries).collect();
+                    self.blocked = Some((waiting, cause.record.clone()));
+                    out.push_back(Output::Blocked(cause));
+                    // It takes effect on the others, and here later.
+                    Err(error::TIMEOUT)
+                }
+                result => result?,
+            };
             batch.answers.extend(waiter.map(|waiter| (waiter, result)));
             return Ok(());
         }
@@ -167,7 +193,9 @@ impl<W> Applier<W> {
             }
             out.push_back(Output::Effect(effect));
         }
-        self.applied_since_trim += batch.entries;
+        if self.state.view().is_trimming() {
+            *self.trim_debt.get_or_insert(0) += 2 * self.state.change_count();
+        }
         // A caller that has its answer must find its write in the view.
         publish(members_changed, out);
         out.push_back(Output::Finished(Batch { tally: self.state.take_tally(), ..batch }));
@@ -175,8 +203,11 @@ impl<W> Applier<W> {
     }
 
     fn trim(&mut self, out: &mut Outputs<W>) {
-        let catch_up = TRIM_CATCH_UP.min(2 * mem::take(&mut self.applied_since_trim));
-        self.task = self.state.trim(TRIM_SLICE + catch_up).then_some(Task::Rest);
+        let due = self.trim_debt.take().map_or(LARGEST_TRIM_SLICE, |debt| TRIM_SLICE + debt);
+        if self.state.trim(due.min(LARGEST_TRIM_SLICE)) {
+            self.trim_debt = due.checked_sub(LARGEST_TRIM_SLICE + TRIM_SLICE);
+            self.task = Some(if self.trim_debt.is_some() { Task::Trim } else { Task::Rest });
+        }
         publish(false, out);
         out.push_back(Output::Changes(self.state.take_changes()));
     }

@@ -9,25 +9,21 @@ use crate::state::{Change, State, View};
 /// Changes gather for this long, or until they fill a commit.
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// With this much queued, checkpoints no longer leave the disk to the log.
-const HURRY_BYTES: usize = 256 << 20;
-
-/// With this much queued, apply waits. It is shared with the state until compacted.
-const BACKLOG_BYTES: usize = 1 << 30;
-
 pub(crate) struct Checkpoint<C> {
     pub index: u64,
-    /// `None`: the store does not lead up to this state, and must be rebuilt.
-    pub changes: Option<Vec<Change>>,
-    /// With those who asked for it.
+    /// The changes begin at the leader's snapshot with this index, not where the last ones ended.
+    pub snapshot: Option<u64>,
+    pub changes: Vec<Change>,
+    /// To be indexed anew after the changes, with those who asked for it.
     pub rebuild: Option<(View, Vec<C>)>,
+    pub is_trimming: bool,
     pub bytes: usize,
 }
 
 /// What comes back from the store.
 pub(crate) enum Report {
     Finished { bytes: usize },
-    StoreIsSpent,
+    WantsRebuild,
 }
 
 pub(crate) enum Due<T> {
@@ -40,23 +36,28 @@ pub(crate) enum Due<T> {
 
 pub(crate) struct CheckpointQueue<C> {
     commit_bytes: usize,
+    /// With this much queued, apply waits. With half, checkpoints no longer leave the disk to the log.
+    backlog_bytes: usize,
     queued_bytes: usize,
     changes: Vec<Change>,
     bytes: usize,
     dirty_since: Option<Instant>,
-    store_is_stale: bool,
+    snapshot: Option<u64>,
+    wants_rebuild: bool,
     defragmenters: Vec<C>,
 }
 
 impl<C: Caller> CheckpointQueue<C> {
-    pub(crate) fn new(commit_bytes: usize) -> Self {
+    pub(crate) fn new(commit_bytes: usize, backlog_bytes: usize) -> Self {
         Self {
             commit_bytes,
+            backlog_bytes,
             queued_bytes: 0,
             changes: Vec::new(),
             bytes: 0,
             dirty_since: None,
-            store_is_stale: false,
+            snapshot: None,
+            wants_rebuild: false,
             defragmenters: Vec::new(),
         }
     }
@@ -67,8 +68,9 @@ impl<C: Caller> CheckpointQueue<C> {
         self.dirty_since.get_or_insert(now);
     }
 
-    pub(crate) fn state_replaced(&mut self) {
-        self.store_is_stale = true;
+    /// By the leader's snapshot at `index`, which has a store of its own.
+    pub(crate) fn state_replaced(&mut self, index: u64) {
+        (self.snapshot, self.changes, self.bytes) = (Some(index), Vec::new(), 0);
     }
 
     pub(crate) fn defragment(&mut self, caller: C, now: Instant) {
@@ -80,23 +82,31 @@ impl<C: Caller> CheckpointQueue<C> {
     pub(crate) fn report(&mut self, report: Report) {
         match report {
             Report::Finished { bytes } => self.queued_bytes -= bytes,
-            Report::StoreIsSpent => self.store_is_stale = true,
+            Report::WantsRebuild => self.wants_rebuild = true,
         }
     }
 
     pub(crate) fn is_hurried(&self) -> bool {
-        self.queued_bytes > HURRY_BYTES
+        self.queued_bytes > self.backlog_bytes / 2
+    }
+
+    /// The memory that changes hold until they are stored.
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.queued_bytes + self.bytes
     }
 
     pub(crate) fn poll(&mut self, state: &State, now: Instant) -> Due<Checkpoint<C>> {
+        if self.wants_rebuild {
+            self.dirty_since.get_or_insert(now);
+        }
         let Some(due) = self.dirty_since.map(|since| since + INTERVAL) else {
             return Due::Later(None);
         };
         let (is_full, is_writing) = (self.bytes >= self.commit_bytes, self.queued_bytes > 0);
-        if now < due && !is_full && !self.must_rebuild() {
+        if now < due && !is_full && !self.must_rebuild() && self.snapshot.is_none() {
             return Due::Later(Some(due));
         }
-        if is_writing && self.queued_bytes + self.bytes > BACKLOG_BYTES {
+        if is_writing && self.held_bytes() > self.backlog_bytes {
             return Due::Overdue;
         }
         // A rebuild holds a whole view, so those do not pile up.
@@ -114,13 +124,21 @@ impl<C: Caller> CheckpointQueue<C> {
             self.must_rebuild().then(|| (view.clone(), mem::take(&mut self.defragmenters)));
         let mut changes = mem::take(&mut self.changes);
         changes.extend(state.meta_changes());
-        let changes = (!mem::take(&mut self.store_is_stale)).then_some(changes);
+        self.wants_rebuild = false;
         let bytes = size_of::<Checkpoint<C>>() + mem::take(&mut self.bytes);
         self.queued_bytes += bytes;
-        Some(Checkpoint { index: view.applied_index(), changes, rebuild, bytes })
+        let (index, is_trimming) = (view.applied_index(), view.is_trimming());
+        Some(Checkpoint {
+            index,
+            snapshot: self.snapshot.take(),
+            changes,
+            rebuild,
+            is_trimming,
+            bytes,
+        })
     }
 
     fn must_rebuild(&self) -> bool {
-        self.store_is_stale || !self.defragmenters.is_empty()
+        self.wants_rebuild || !self.defragmenters.is_empty()
     }
 }

@@ -16,7 +16,7 @@ use futures_util::{FutureExt, StreamExt};
 use quorate_proto::{Code, Method, RpcError};
 
 pub(crate) use budget::{Budget, Room};
-pub(crate) use reply::Reply;
+pub(crate) use reply::{Pieces, Reply};
 
 pub(crate) type RpcResult<T> = Result<T, RpcError>;
 
@@ -104,7 +104,7 @@ impl dyn Service {
         request: &impl prost::Message,
     ) -> RpcResult<Response> {
         let request = request.encode_to_vec().into();
-        decode(self.unary(method, caller, request).await?.into_bytes())
+        decode(self.unary(method, caller, request).await?.into_bytes().await?)
     }
 }
 

@@ -1,6 +1,11 @@
 use bytes::{Bytes, BytesMut};
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt};
 
-use super::Room;
+use super::{Room, RpcResult};
+
+/// An error among them breaks the message off, and ends its call.
+pub(crate) type Pieces = BoxStream<'static, RpcResult<Bytes>>;
 
 /// One encoded message. A large one is encoded piece by piece as the client reads it, so it is
 /// never held whole.
@@ -9,7 +14,7 @@ pub(crate) enum Reply {
     Pieces {
         /// The sum of the pieces' lengths.
         len: usize,
-        pieces: Box<dyn Iterator<Item = Bytes> + Send>,
+        pieces: Pieces,
     },
 }
 
@@ -26,19 +31,25 @@ impl Reply {
     }
 
     /// Keeps `room` until the last piece has been encoded, or the reply is dropped.
-    pub(crate) fn holding(self, room: Room) -> Self {
-        let Self::Pieces { len, pieces } = self else { return self };
-        Self::Pieces { len, pieces: Box::new(pieces.inspect(move |_| _ = room.num_permits())) }
+    pub(crate) fn holding(self, room: Option<Room>) -> Self {
+        match (self, room) {
+            (Self::Pieces { len, pieces }, Some(room)) => Self::Pieces {
+                len,
+                pieces: pieces.inspect(move |_| _ = room.num_permits()).boxed(),
+            },
+            (reply, _) => reply,
+        }
     }
 
-    pub(crate) fn into_bytes(self) -> Bytes {
-        match self {
-            Self::Whole(bytes) => bytes,
-            Self::Pieces { len, pieces } => {
-                let mut whole = BytesMut::with_capacity(len);
-                whole.extend(pieces);
-                whole.freeze()
-            }
+    pub(crate) async fn into_bytes(self) -> RpcResult<Bytes> {
+        let (mut whole, mut pieces) = match self {
+            Self::Whole(bytes) => return Ok(bytes),
+            Self::Pieces { len, pieces } => (BytesMut::with_capacity(len), pieces),
+        };
+        while let Some(piece) = pieces.try_next().await? {
+            whole.extend_from_slice(&piece);
+            tokio::task::coop::consume_budget().await;
         }
+        Ok(whole.freeze())
     }
 }

@@ -95,7 +95,7 @@ impl State {
             }
             Ok(AlarmAction::Activate) if has_type => {
                 if self.view.raise_alarm(alarm) {
-                    self.changes.push(Change::Put(
+                    self.changes.push(Change::put(
                         Bucket::Alarm,
                         alarm.encode_to_vec(),
                         Vec::new(),
@@ -109,7 +109,7 @@ impl State {
             Ok(AlarmAction::Deactivate) => {
                 let Ok(at) = self.view.find_alarm(alarm) else { return Vec::new() };
                 Arc::make_mut(&mut self.view.alarms).remove(at);
-                self.changes.push(Change::Delete(Bucket::Alarm, alarm.encode_to_vec()));
+                self.changes.push(Change::delete(Bucket::Alarm, alarm.encode_to_vec()));
                 vec![alarm]
             }
             _ => Vec::new(),

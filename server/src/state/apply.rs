@@ -10,7 +10,7 @@ use quorate_proto::{Code, RpcError};
 
 use super::auth::{self, Identity};
 use super::entry::{self, FatalEntry, Payload};
-use super::{Body, Change, Effect, Outcome, RpcResult, View};
+use super::{Body, Change, Effect, Failure, Outcome, RpcResult, View};
 
 /// The two local settings that decide what an entry does. They must match on all members.
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +59,11 @@ impl State {
         mem::take(&mut self.changes)
     }
 
+    /// How many changes wait to be taken.
+    pub(crate) fn change_count(&self) -> usize {
+        self.changes.len()
+    }
+
     pub(crate) fn take_tally(&mut self) -> Tally {
         mem::take(&mut self.tally)
     }
@@ -81,6 +86,7 @@ impl State {
         wanted: impl FnOnce(u64) -> bool,
     ) -> Result<RpcResult<Outcome>, FatalEntry> {
         let payload = entry::decode(entry)?;
+        let (index_before, term_before) = (self.view.applied_index, self.view.applied_term);
         self.set_applied(entry.index, entry.term);
         let body = match payload {
             Payload::Nothing => Ok(Body::Empty),
@@ -88,7 +94,14 @@ impl State {
             Payload::Request(header, operation) => {
                 let who = Identity::from(&header);
                 let was_introduced = self.view.membership.has_introductions();
-                let body = self.apply_request(&operation, &who, wanted(header.id));
+                let body = match self.apply_request(&operation, &who, wanted(header.id)) {
+                    Ok(body) => Ok(body),
+                    Err(Failure::Refused(refusal)) => Err(refusal),
+                    Err(Failure::Unreadable(cause)) => {
+                        self.set_applied(index_before, term_before);
+                        return Err(FatalEntry::NeedsValue { index: entry.index, cause });
+                    }
+                };
                 if !was_introduced && self.view.membership.has_introductions() {
                     self.effects.push(Effect::FirstIntroduction { request_id: header.id });
                 }
@@ -107,7 +120,12 @@ impl State {
         Outcome { revision: self.view.revision(), body }
     }
 
-    fn apply_request(&mut self, op: &Operation, who: &Identity, wanted: bool) -> RpcResult<Body> {
+    fn apply_request(
+        &mut self,
+        op: &Operation,
+        who: &Identity,
+        wanted: bool,
+    ) -> Result<Body, Failure> {
         self.view.check_alarms_at_apply(op)?;
         match op {
             Operation::Txn(txn) if self.view.ignores_ranges_of(txn) => {
@@ -125,26 +143,29 @@ impl State {
         txn: &TxnRequest,
         who: &Identity,
         wanted: bool,
-    ) -> RpcResult<Body> {
+    ) -> Result<Body, Failure> {
         let whole = wanted.then(|| {
             auth::authorize_txn(&self.view, who, txn)?;
             self.authorize_and_run(op, who, true)
         });
         let refusal = match whole {
             Some(Ok(body)) => return Ok(body),
-            Some(Err(refusal)) => Some(refusal),
+            Some(Err(Failure::Refused(refusal))) => Some(refusal),
+            Some(Err(unreadable)) => return Err(unreadable),
             None => None,
         };
         let revision = self.view.revision();
         let result = self.authorize_and_run(&Operation::Txn(without_ranges(txn)), who, false);
         match refusal {
             None => result,
-            Some(refusal) if self.view.revision() == revision => Err(refusal),
+            Some(_) if matches!(result, Err(Failure::Unreadable(_))) => result,
+            Some(refusal) if self.view.revision() == revision => Err(refusal.into()),
             // The plain refusal would tell the client that nothing was written.
             Some(refusal) => Err(RpcError::new(
                 Code::Unknown,
                 format!("the txn's writes were applied, but a range in it failed: {refusal}"),
-            )),
+            )
+            .into()),
         }
     }
 
@@ -154,22 +175,22 @@ impl State {
         op: &Operation,
         who: &Identity,
         wanted: bool,
-    ) -> RpcResult<Body> {
+    ) -> Result<Body, Failure> {
         auth::authorize(&self.view, who, op)?;
         match op {
             Operation::Range(request) if wanted => {
-                return self.view.range(request).map(Body::Range);
+                return Ok(Body::Range(self.view.range(request)?));
             }
             Operation::Put(request) => {
-                self.view.check_put(request)?;
-                return Ok(self.write(wanted).put(request));
+                let value = self.view.plan_put(request)?;
+                return Ok(self.write(wanted).put(request, value));
             }
             Operation::DeleteRange(request) => return Ok(self.write(wanted).delete_range(request)),
             Operation::Txn(txn) => {
                 let plan = self.view.plan(txn)?;
                 return Ok(self.write(wanted).txn(plan));
             }
-            Operation::LeaseGrant(request) => return self.grant_lease(request),
+            Operation::LeaseGrant(request) => return Ok(self.grant_lease(request)?),
             Operation::Alarm(request) => return Ok(Body::Alarms(self.apply_alarm(request))),
             Operation::Compaction(request) => self.compact(request.revision)?,
             Operation::LeaseRevoke(request) => self.revoke_lease(request.id)?,
@@ -183,7 +204,7 @@ impl State {
                 self.set_downgrade(request.enabled.then_some(&request.ver))?;
             }
             Operation::Range(_) | Operation::V2(_) | Operation::DowngradeVersionTest(_) => {}
-            _ => return self.apply_auth(op),
+            _ => return Ok(self.apply_auth(op)?),
         }
         Ok(Body::Empty)
     }

@@ -4,59 +4,37 @@ use quorate_proto::Bucket;
 use quorate_proto::raftpb::ConfChangeType;
 
 use super::auth::AuthEffect;
-use super::record::{Record, RowKey, RowKeyBytes};
+use super::record::Record;
 
-/// One write to the checkpoint store. Applied in order, changes give `View::for_each_row`'s rows.
+/// About what a change costs until it is stored, beyond its key and value.
+const OVERHEAD_BYTES: usize = 48;
+
+/// One write to the checkpoint store.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Change {
     PutRow(Record),
-    DeleteRow(RowKey),
-    Put(Bucket, Vec<u8>, Vec<u8>),
-    Delete(Bucket, Vec<u8>),
-}
-
-pub(crate) enum ChangeKey<'a> {
-    Row(RowKeyBytes),
-    Other(&'a [u8]),
-}
-
-impl AsRef<[u8]> for ChangeKey<'_> {
-    fn as_ref(&self) -> &[u8] {
-        match self {
-            Self::Row(row) => row.as_ref(),
-            Self::Other(key) => key,
-        }
-    }
+    DeleteRow(Record),
+    /// A row of another bucket than the keys', and its new value.
+    Other(Box<(Bucket, Vec<u8>, Option<Vec<u8>>)>),
 }
 
 impl Change {
-    pub(crate) fn bucket(&self) -> Bucket {
-        match self {
-            Self::PutRow(_) | Self::DeleteRow(_) => Bucket::Key,
-            Self::Put(bucket, ..) | Self::Delete(bucket, _) => *bucket,
-        }
+    pub(crate) fn put(bucket: Bucket, key: Vec<u8>, value: Vec<u8>) -> Self {
+        Self::Other((bucket, key, Some(value)).into())
     }
 
-    pub(crate) fn key(&self) -> ChangeKey<'_> {
-        match self {
-            Self::PutRow(record) => ChangeKey::Row(record.row_key().to_bytes()),
-            Self::DeleteRow(row) => ChangeKey::Row(row.to_bytes()),
-            Self::Put(_, key, _) | Self::Delete(_, key) => ChangeKey::Other(key),
-        }
-    }
-
-    /// `None` deletes the row.
-    pub(crate) fn value(&self) -> Option<&[u8]> {
-        match self {
-            Self::PutRow(record) => Some(record.row_value()),
-            Self::Put(_, _, value) => Some(value),
-            Self::DeleteRow(_) | Self::Delete(..) => None,
-        }
+    pub(crate) fn delete(bucket: Bucket, key: Vec<u8>) -> Self {
+        Self::Other((bucket, key, None).into())
     }
 
     /// The memory that it keeps alive while it waits for a checkpoint.
     pub(crate) fn bytes(&self) -> usize {
-        size_of::<Self>() + self.key().as_ref().len() + self.value().map_or(0, <[u8]>::len)
+        OVERHEAD_BYTES
+            + match self {
+                Self::PutRow(record) => record.value().len(),
+                Self::DeleteRow(record) => record.head().len(),
+                Self::Other(row) => row.1.len() + row.2.as_ref().map_or(0, Vec::len),
+            }
     }
 }
 

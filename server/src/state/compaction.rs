@@ -9,6 +9,9 @@ use super::record::{Record, RowKey};
 use super::rows::{FINISHED_COMPACTION, SCHEDULED_COMPACTION, compaction_mark};
 use super::{Change, Effect, RpcResult, State, View};
 
+/// Bounds the records that trimming holds at once.
+const OFFLINE_SLICE: usize = 4096;
+
 /// How far the freeing of compacted records has got.
 #[derive(Clone, Copy)]
 pub(super) struct Trim {
@@ -66,6 +69,20 @@ impl State {
         Ok(())
     }
 
+    /// Raises the revision without a write, and compacts there.
+    pub(crate) fn skip_to(&mut self, revision: i64) {
+        self.view.history.revision = revision;
+        let _already_compacted = self.compact(revision);
+        self.effects.clear();
+    }
+
+    /// For a state that no member is serving, and whose store will be built whole.
+    pub(crate) fn finish_trimming(&mut self) {
+        while self.trim(OFFLINE_SLICE) {
+            self.changes.clear();
+        }
+    }
+
     /// Frees what up to `budget` compacted events made obsolete. True while more remains.
     pub(crate) fn trim(&mut self, budget: usize) -> bool {
         let View { history, trim, .. } = &mut self.view;
@@ -88,7 +105,7 @@ impl State {
                     trim.spared_bytes = trim.spared_bytes.saturating_sub(stored_bytes(&record));
                 }
                 history.forget(&record);
-                self.changes.push(Change::DeleteRow(*record.row_key()));
+                self.changes.push(Change::DeleteRow(record));
             }
         }
         if trim.next.is_none() && trim.finished != history.compacted {

@@ -2,9 +2,10 @@
 
 use std::iter::Sum;
 
+use quorate_proto::etcdserverpb::compare::CompareTarget;
 use quorate_proto::etcdserverpb::range_request::SortTarget;
 use quorate_proto::etcdserverpb::request_op::Request;
-use quorate_proto::etcdserverpb::{RangeRequest, RequestOp, TxnRequest};
+use quorate_proto::etcdserverpb::{Compare, RangeRequest, RequestOp, TxnRequest};
 
 use super::View;
 use super::key_range::Span;
@@ -16,6 +17,8 @@ pub(crate) struct Cost {
     pub visited: usize,
     /// Those that the reply points to until it is sent.
     pub held: usize,
+    /// It compares values that may have to come from the disk.
+    pub may_block: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -42,9 +45,10 @@ impl Reads for RangeRequest {
             Estimate::Quick => history.count_now(span) + undone,
             Estimate::Close => history.count(span, revision),
         };
-        let held = if self.count_only { 0 } else { keys.min(limit_of(self)) };
+        let limit = if self.sort_target() == SortTarget::Value { keys } else { limit_of(self) };
+        let held = if self.count_only { 0 } else { keys.min(limit) };
         let may_visit_all = self.sort_target() != SortTarget::Key || has_filters(self);
-        Cost { visited: if may_visit_all { keys } else { held + undone }, held }
+        Cost { visited: if may_visit_all { keys } else { held + undone }, held, may_block: false }
     }
 }
 
@@ -62,7 +66,13 @@ impl Reads for TxnRequest {
             .map(|compare| Span::new(&compare.key, &compare.range_end))
             .filter(|span| !span.is_single())
             .map(|span| view.history.count_now(span));
+        let is_on_disk = |compare: &Compare| {
+            !compare.range_end.is_empty()
+                || view.get(&compare.key).is_some_and(|live| !live.value().is_in_memory())
+        };
+        let mut of_values = self.compare.iter().filter(|it| it.target() == CompareTarget::Value);
         Cost {
+            may_block: yes.may_block || no.may_block || of_values.any(is_on_disk),
             visited: compared.sum::<usize>() + yes.visited.max(no.visited),
             held: yes.held.max(no.held),
         }
@@ -74,6 +84,7 @@ impl Sum for Cost {
         costs.fold(Self::default(), |sum, cost| Self {
             visited: sum.visited + cost.visited,
             held: sum.held + cost.held,
+            may_block: sum.may_block || cost.may_block,
         })
     }
 }

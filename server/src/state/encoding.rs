@@ -8,8 +8,7 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len, message};
 
 use super::Record;
-
-const PIECE_BYTES: usize = 64 << 10;
+use super::unsent::{Census, Draft, PIECE_BYTES, Piece, Unsent};
 
 /// Room for a response header and a few numbers.
 const TYPICAL_LITERAL_BYTES: usize = 64;
@@ -23,6 +22,7 @@ pub(super) struct Encoding {
     lists: VecDeque<RecordList>,
     /// The encoded size of the records not yet sent.
     record_bytes: usize,
+    values: Census,
 }
 
 /// Which fields of its records a reply shows.
@@ -43,25 +43,30 @@ struct RecordList {
 }
 
 impl RecordList {
-    fn parts<'a>(&self, record: &'a Record) -> (&'a [u8], &'a [u8]) {
+    /// `None` if the value is shown too.
+    fn without_value<'a>(&self, record: &'a Record) -> Option<&'a [u8]> {
         match self.fields {
-            Fields::All => (record.encoded(), &[]),
-            Fields::NoValue => record.around_value(),
-            Fields::NoValueOrLease => (record.around_value().0, &[]),
+            Fields::All => None,
+            Fields::NoValue => Some(record.head()),
+            Fields::NoValueOrLease => Some(record.around_value().0),
         }
     }
 
+    fn message_len(&self, record: &Record) -> usize {
+        self.without_value(record).map_or_else(|| record.encoded_len(), <[u8]>::len)
+    }
+
     fn len_of(&self, record: &Record) -> usize {
-        let (front, back) = self.parts(record);
-        let len = front.len() + back.len();
+        let len = self.message_len(record);
         key_len(self.field) + encoded_len_varint(len as u64) + len
     }
 
-    fn write(&self, record: &Record, out: &mut Vec<u8>) {
-        let (front, back) = self.parts(record);
-        open_field(self.field, front.len() + back.len(), out);
-        out.extend_from_slice(front);
-        out.extend_from_slice(back);
+    fn write(&self, record: &Record, out: &mut Draft) {
+        open_field(self.field, self.message_len(record), &mut out.bytes);
+        match self.without_value(record) {
+            Some(fields) => out.bytes.extend_from_slice(fields),
+            None => out.push(record),
+        }
     }
 }
 
@@ -73,7 +78,8 @@ fn open_field(field: u32, len: usize, out: &mut Vec<u8>) {
 impl Default for Encoding {
     fn default() -> Self {
         let literal = Vec::with_capacity(TYPICAL_LITERAL_BYTES);
-        Self { literal, literal_sent: 0, lists: VecDeque::new(), record_bytes: 0 }
+        let (lists, values) = Default::default();
+        Self { literal, literal_sent: 0, lists, record_bytes: 0, values }
     }
 }
 
@@ -104,8 +110,12 @@ impl Encoding {
         }
         let list =
             RecordList { at: self.literal.len(), field, fields, records: records.into_iter() };
-        self.record_bytes +=
-            list.records.as_slice().iter().map(|it| list.len_of(it)).sum::<usize>();
+        for record in list.records.as_slice() {
+            self.record_bytes += list.len_of(record);
+            if matches!(fields, Fields::All) {
+                self.values.note(record);
+            }
+        }
         self.lists.push_back(list);
     }
 
@@ -114,33 +124,46 @@ impl Encoding {
         let offset = self.literal.len();
         self.literal.extend_from_slice(&inner.literal);
         self.record_bytes += inner.record_bytes;
+        self.values.merge(inner.values);
         let moved = inner.lists.into_iter().map(|list| RecordList { at: list.at + offset, ..list });
         self.lists.extend(moved);
     }
 
-    pub(super) fn into_pieces(mut self) -> impl Iterator<Item = Bytes> + Send + 'static {
-        iter::from_fn(move || (self.len() > 0).then(|| self.take_piece()))
+    /// A message that fits in one piece is encoded at once; a larger one as the client reads it.
+    pub(super) fn finish(mut self) -> Unsent {
+        let len = self.len();
+        let first = match (len <= PIECE_BYTES).then(|| self.take_piece()) {
+            Some(Piece::Ready(whole)) => return Unsent::Whole(whole),
+            first => first,
+        };
+        let values = mem::take(&mut self.values);
+        let rest = iter::from_fn(move || (self.len() > 0).then(|| self.take_piece()));
+        Unsent::Pieces { len, values, pieces: Box::new(first.into_iter().chain(rest)) }
     }
 
     /// Records are not split, so one that is larger than `PIECE_BYTES` makes a larger piece.
-    fn take_piece(&mut self) -> Bytes {
+    fn take_piece(&mut self) -> Piece {
         if self.lists.is_empty() {
             let sent = mem::take(&mut self.literal_sent);
             let rest = Bytes::from(mem::take(&mut self.literal));
-            return if sent == 0 { rest } else { rest.slice(sent..) };
+            return Piece::Ready(if sent == 0 { rest } else { rest.slice(sent..) });
         }
-        let mut piece = Vec::with_capacity(self.len().min(PIECE_BYTES));
+        let (mut piece, mut has_records) =
+            (Draft::with_capacity(self.len().min(PIECE_BYTES)), false);
         loop {
             let literal_end = self.lists.front().map_or(self.literal.len(), |list| list.at);
-            piece.extend_from_slice(&self.literal[self.literal_sent..literal_end]);
+            piece.bytes.extend_from_slice(&self.literal[self.literal_sent..literal_end]);
             self.literal_sent = literal_end;
-            let Some(list) = self.lists.front_mut() else { return piece.into() };
+            let Some(list) = self.lists.front_mut() else { return piece.finish() };
             while let Some(record) = list.records.as_slice().first() {
                 let len = list.len_of(record);
-                if !piece.is_empty() && piece.len() + len > PIECE_BYTES {
-                    return piece.into();
+                if mem::replace(&mut has_records, true) && piece.bytes.len() + len > PIECE_BYTES {
+                    return piece.finish();
                 }
-                piece.reserve_exact(len);
+                // With room for the numbers that end a reply.
+                if piece.bytes.capacity() < piece.bytes.len() + len {
+                    piece.bytes.reserve_exact(len + TYPICAL_LITERAL_BYTES);
+                }
                 list.write(record, &mut piece);
                 self.record_bytes -= len;
                 list.records.next();

@@ -24,6 +24,9 @@ pub(crate) enum FatalEntry {
     Unreadable { index: u64, cause: String },
     #[error("committed entry {index} is the v2 write {method} {path:?}. {V2_ADVICE}")]
     V2Write { index: u64, method: String, path: String },
+    /// Once the value has been mended, the entry can be applied after all.
+    #[error("committed entry {index} cannot be applied, because {cause}")]
+    NeedsValue { index: u64, cause: super::Unreadable },
 }
 
 pub(crate) enum Payload {

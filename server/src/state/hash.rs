@@ -1,6 +1,5 @@
 //! The checksums by which members find out that they have diverged.
 
-use std::convert::Infallible;
 use std::fmt;
 
 use crc32c::{crc32c, crc32c_append};
@@ -23,7 +22,7 @@ pub(crate) struct KvHash {
 }
 
 /// The hash that etcd takes while it compacts, and then gives for HashKV at that revision.
-/// It holds the view from before the compaction, and so keeps the compacted records in memory.
+/// It holds the view from before the compaction, and so keeps the compacted records.
 pub(crate) struct CompactionHash {
     before: Box<View>,
     revision: i64,
@@ -34,7 +33,7 @@ impl CompactionHash {
         Self { before: Box::new(before), revision }
     }
 
-    /// Reads the whole store.
+    /// Visits every record, but reads no value.
     pub(crate) fn compute(self, pause: impl Pause) -> KvHash {
         // Whatever happened at the revision itself is kept, even a deletion.
         let first_event = self.before.events_from(self.revision).next();
@@ -50,7 +49,7 @@ impl fmt::Debug for CompactionHash {
 }
 
 impl View {
-    /// Hashes the history up to `revision`, or all of it for 0. Reads the whole store.
+    /// Hashes the history up to `revision`, or all of it for 0. It reads no value.
     pub(crate) fn hash_kv(&self, revision: i64, pause: impl Pause) -> RpcResult<KvHash> {
         let revision = match revision {
             0 => self.revision(),
@@ -81,11 +80,9 @@ impl View {
             .take_while(|event| keeps_any && compact_revision > 0 && is_due(event))
             .filter_map(|event| self.history.predecessor(event))
             .filter(is_compacted);
-        without(self.retained_records(pause).take_while(is_due), replaced)
-            .filter(|record| !(record.is_tombstone() && is_compacted(record)))
-            .fold(crc32c(Bucket::Key.name().as_bytes()), |hash, record| {
-                hash_row(hash, record.row_key().to_bytes().as_ref(), record.row_value())
-            })
+        let records = without(self.retained_records(pause).take_while(is_due), replaced)
+            .filter(|record| !(record.is_tombstone() && is_compacted(record)));
+        hash_records(crc32c(Bucket::Key.name().as_bytes()), records)
     }
 
     /// Hashes every row but those that differ between members with the same data.
@@ -93,18 +90,21 @@ impl View {
         let mut hash = 0;
         for bucket in Bucket::ALL {
             hash = crc32c_append(hash, bucket.name().as_bytes());
-            let Ok(()) = self.for_each_row::<Infallible>(bucket, pause, |key, value| {
-                let is_local = matches!(key, APPLIED_INDEX | APPLIED_TERM | STORAGE_VERSION);
+            if bucket == Bucket::Key {
+                hash = hash_records(hash, self.retained_records(pause));
+            }
+            for (key, value) in self.small_rows(bucket) {
+                let is_local = matches!(&key[..], APPLIED_INDEX | APPLIED_TERM | STORAGE_VERSION);
                 if !(bucket == Bucket::Meta && is_local) {
-                    hash = hash_row(hash, key, value);
+                    hash = crc32c_append(crc32c_append(hash, &key), &value);
                 }
-                Ok(())
-            });
+            }
         }
         hash
     }
 }
 
-fn hash_row(hash: u32, key: &[u8], value: &[u8]) -> u32 {
-    crc32c_append(crc32c_append(hash, key), value)
+fn hash_records<'a>(hash: u32, records: impl Iterator<Item = &'a Record>) -> u32 {
+    let mut scratch = Vec::new();
+    records.fold(hash, |hash, record| record.append_row_to_checksum(hash, &mut scratch))
 }

@@ -6,6 +6,7 @@ use quorate_proto::error;
 
 use super::RpcResult;
 use super::key_range::Span;
+use super::key_sort::sorted_by_key;
 use super::record::{Record, RowKey};
 use super::tree::{Item, Tree};
 
@@ -101,6 +102,39 @@ impl Default for History {
 }
 
 impl History {
+    /// Builds the history of `records`, which are in order, as trimming would leave it. Also gives
+    /// the records that it leaves out.
+    pub(super) fn of(mut records: Vec<Record>, compacted: i64) -> (Self, Vec<Record>) {
+        let revision = records.last().map_or(1, Record::mod_revision).max(compacted).max(1);
+        let mut history = Self { revision, compacted, ..Self::default() };
+        let (by_key, mut obsolete) = (sorted_by_key(&records), Vec::new());
+        let keys = by_key.chunk_by(|a, b| a.key() == b.key()).filter_map(|mut kept| {
+            while let [first, rest @ ..] = kept
+                && (rest.first().is_some_and(|next| next.mod_revision() <= compacted)
+                    || first.is_tombstone() && first.mod_revision() < compacted)
+            {
+                obsolete.push((*first).clone());
+                kept = rest;
+            }
+            for record in kept {
+                history.bytes += stored_bytes(record);
+                history.largest_record = history.largest_record.max(stored_bytes(record));
+            }
+            let (&latest, older) = kept.split_last()?;
+            history.deletion_bytes +=
+                if latest.is_tombstone() { 0 } else { deletion_bytes(latest.key()) };
+            let older = Tree::from_sorted(older.iter().copied().cloned());
+            Some(KeyHistory { latest: latest.clone(), older })
+        });
+        history.index = Tree::from_sorted(keys);
+        drop(by_key);
+        obsolete.sort_unstable_by_key(|record| *record.row_key());
+        let mut unwanted = obsolete.iter().peekable();
+        records.retain(|record| unwanted.next_if(|it| it.row_key() == record.row_key()).is_none());
+        history.log = Tree::from_sorted(records.into_iter());
+        (history, obsolete)
+    }
+
     /// Adds the record that `make` derives from the key's live one, and returns both, new first.
     /// The new record must come after every other.
     pub(super) fn append(
@@ -123,7 +157,7 @@ impl History {
         self.revision = self.revision.max(record.mod_revision());
         self.bytes += stored_bytes(&record);
         self.largest_record = self.largest_record.max(stored_bytes(&record));
-        let tombstone = ROW_OVERHEAD_BYTES + TOMBSTONE_FRAMING_BYTES + key.len() as u64;
+        let tombstone = deletion_bytes(key);
         self.deletion_bytes += if record.is_tombstone() { 0 } else { tombstone };
         self.deletion_bytes -= if replaced.is_some() { tombstone } else { 0 };
         push(&mut self.log, record.clone());
@@ -232,6 +266,10 @@ fn push(records: &mut Tree<Record>, record: Record) {
     records.update(&row, |_| Some(record));
 }
 
+fn deletion_bytes(key: &[u8]) -> u64 {
+    ROW_OVERHEAD_BYTES + TOMBSTONE_FRAMING_BYTES + key.len() as u64
+}
+
 pub(super) fn stored_bytes(record: &Record) -> u64 {
-    ROW_OVERHEAD_BYTES + record.row_value().len() as u64
+    ROW_OVERHEAD_BYTES + record.row_len() as u64
 }

@@ -127,7 +127,7 @@ impl State {
         let lease = self.view.leases.remove(&id).ok_or(error::LEASE_NOT_FOUND)?;
         let mut write = self.write(false);
         lease.keys.iter().for_each(|attached| write.delete(attached.key()));
-        self.changes.push(Change::Delete(Bucket::Lease, id.to_be_bytes().into()));
+        self.changes.push(Change::delete(Bucket::Lease, id.to_be_bytes().into()));
         self.effects.push(Effect::LeaseRevoked { id });
         Ok(())
     }
@@ -142,7 +142,7 @@ impl State {
 
     fn store_lease(&mut self, lease: Lease) {
         let (key, value) = lease.row();
-        self.changes.push(Change::Put(Bucket::Lease, key, value));
+        self.changes.push(Change::put(Bucket::Lease, key, value));
         self.view.leases.insert(lease);
     }
 }

@@ -8,13 +8,11 @@ use quorate_proto::mvccpb::KeyValue;
 use quorate_proto::{Bucket, MemberInfo, leasepb};
 use semver::Version;
 
+use super::history::{History, stored_bytes};
 use super::key_range::Span;
 use super::lease::Lease;
 use super::rows::{self, StoredDowngrade};
-use super::{LocalRules, Membership, Record, RowKey, State, View};
-
-/// Bounds the records that trimming holds at once.
-const TRIM_SLICE: usize = 4096;
+use super::{Change, LocalRules, Membership, Record, RowKey, State, View};
 
 #[derive(Debug, thiserror::Error)]
 #[error("row \"{}\" of bucket {:?} is damaged: {cause}", .key.escape_ascii(), .bucket.name())]
@@ -28,14 +26,12 @@ type Cause = Box<dyn std::error::Error>;
 
 pub(crate) struct Loader {
     state: State,
-    last_row: Option<RowKey>,
-    /// The first event that replaces or deletes something: nothing before it needs trimming.
-    first_overwrite: Option<RowKey>,
+    records: Vec<Record>,
 }
 
 impl Loader {
     pub(crate) fn new(rules: LocalRules) -> Self {
-        Self { state: State::new(rules), last_row: None, first_overwrite: None }
+        Self { state: State::new(rules), records: Vec::new() }
     }
 
     /// Buckets may come in any order, and the rows of each in key order.
@@ -47,7 +43,7 @@ impl Loader {
     ) -> Result<(), LoadError> {
         let view = &mut self.state.view;
         let added = match bucket {
-            Bucket::Key => self.add_record(key, value),
+            Bucket::Key => self.add_key_row(key, value),
             Bucket::Lease => self.add_lease(value),
             Bucket::Meta => add_meta(view, key, value),
             Bucket::Alarm => AlarmMember::decode(key)
@@ -66,39 +62,53 @@ impl Loader {
         })
     }
 
+    /// In place of a row of the key bucket.
+    pub(crate) fn add_record(&mut self, record: Record) -> Result<(), &'static str> {
+        let position = |record: &Record| (record.row_key().revision, record.row_key().sub);
+        if self.records.last().is_some_and(|last| position(last) >= position(&record)) {
+            return Err("it is out of order");
+        }
+        self.records.push(record);
+        Ok(())
+    }
+
+    /// Those added so far.
+    pub(crate) fn records(&self) -> &[Record] {
+        &self.records
+    }
+
     /// Finishes a compaction that was under way; the state's changes then hold its deletions.
-    pub(crate) fn finish(self) -> Result<State, LoadError> {
+    pub(crate) fn finish(self) -> State {
         let mut state = self.state;
         let View { history, trim, leases, .. } = &mut state.view;
-        history.revision = history.revision.max(history.compacted);
+        let (compacted, obsolete);
+        compacted = history.compacted;
+        (*history, obsolete) = History::of(self.records, compacted);
         if leases.weight() > 0 {
             let live = history.live(Span::new(b"", b"\0"), history.revision, false);
             live.for_each(|record| leases.attach(record));
         }
-        trim.next = Some(self.first_overwrite.unwrap_or(RowKey::first_of(i64::MAX)));
-        while state.trim(TRIM_SLICE) {}
-        Ok(state)
+        let spared = history.compacted_events(RowKey::first_of(compacted));
+        trim.spared_bytes = spared.filter(|event| event.is_tombstone()).map(stored_bytes).sum();
+        trim.started = compacted;
+        state.changes.extend(obsolete.into_iter().map(Change::DeleteRow));
+        if std::mem::replace(&mut trim.finished, compacted) != compacted {
+            state.changes.push(rows::compaction_mark(rows::FINISHED_COMPACTION, compacted));
+        }
+        state
     }
 
-    fn add_record(&mut self, key: &[u8], value: &[u8]) -> Result<(), Cause> {
+    fn add_key_row(&mut self, key: &[u8], value: &[u8]) -> Result<(), Cause> {
         let row = RowKey::parse(key).ok_or("its key is not a revision")?;
-        let last_row = self.last_row.replace(row);
-        if last_row.is_some_and(|last| (last.revision, last.sub) >= (row.revision, row.sub)) {
-            return Err("it is out of order".into());
-        }
         // `etcdutl snapshot restore --bump-revision` leaves a row with an empty value, which
         // reads as a put to the empty key, here as in etcd.
         let key_value = KeyValue::decode(value)?;
         let record = if row.is_tombstone {
             Record::tombstone(row, &key_value.key)
         } else {
-            Record::new(row, &key_value)
+            Record::new(row, key_value)
         };
-        let (_, replaced) = self.state.view.history.append(&key_value.key, |_| record);
-        if row.is_tombstone || replaced.is_some() {
-            self.first_overwrite.get_or_insert(row);
-        }
-        Ok(())
+        Ok(self.add_record(record)?)
     }
 
     fn add_lease(&mut self, value: &[u8]) -> Result<(), Cause> {

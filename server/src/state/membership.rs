@@ -149,10 +149,10 @@ impl State {
             let mut old: BTreeMap<_, _> = self.view.membership.rows(bucket).into_iter().collect();
             for (key, value) in membership.rows(bucket) {
                 if old.remove(&key).as_ref() != Some(&value) {
-                    self.changes.push(Change::Put(bucket, key, value));
+                    self.changes.push(Change::put(bucket, key, value));
                 }
             }
-            self.changes.extend(old.into_keys().map(|key| Change::Delete(bucket, key)));
+            self.changes.extend(old.into_keys().map(|key| Change::delete(bucket, key)));
         }
         self.view.membership = Arc::new(membership);
         self.effects.push(Effect::MembershipChanged);

@@ -1,5 +1,6 @@
-//! The replicated state machine. It does no I/O and reads no clock: the state, the entry, the
-//! replicated cluster version and the two `LocalRules` alone decide what an entry does.
+//! The replicated state machine. It reads no clock, and does no I/O but to ask for a value's bytes:
+//! the state, the entry, the replicated cluster version and the two `LocalRules` alone decide what an
+//! entry does.
 //!
 //! `State` applies entries and `View` answers reads. Each topic adds its methods to both.
 
@@ -14,7 +15,9 @@ mod encoding;
 mod entry;
 mod hash;
 mod history;
+mod inputs;
 mod key_range;
+mod key_sort;
 mod lease;
 mod loader;
 mod membership;
@@ -30,7 +33,10 @@ mod stray_bytes;
 pub(crate) mod tests;
 mod tree;
 mod txn;
+mod unreadable;
+mod unsent;
 mod v2_store;
+mod value_sort;
 mod view;
 
 pub(crate) use alarm::{has_only_nested_puts, may_delete};
@@ -39,6 +45,7 @@ pub(crate) use change::{Change, Effect};
 pub(crate) use cost::{Cost, Estimate, Reads};
 pub(crate) use entry::{FatalEntry, Payload, as_quotas_alarm, decode as decode_entry};
 pub(crate) use hash::{CompactionHash, KvHash};
+pub(crate) use inputs::Inputs;
 pub(crate) use key_range::KeyRange;
 pub(crate) use loader::Loader;
 pub(crate) use membership::Membership;
@@ -46,7 +53,9 @@ pub(crate) use outcome::{Body, Outcome};
 pub(crate) use range_stream::RangeStream;
 pub(crate) use record::{Record, RowKey};
 pub(crate) use retained::no_pause;
-pub(crate) use rows::{CONF_STATE, SCHEDULED_COMPACTION, STORAGE_VERSION, parse_conf_state};
+pub(crate) use rows::{CONF_STATE, STORAGE_VERSION, parse_conf_state};
+pub(crate) use unreadable::{Failure, Unreadable};
+pub(crate) use unsent::{Census, Draft, PIECE_BYTES, Piece, Unsent};
 pub(crate) use v2_store::V2StoreError;
 pub(crate) use view::View;
 

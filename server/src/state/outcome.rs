@@ -1,12 +1,12 @@
 //! What a request came to, and its reply. Outcomes hold pointers to records, not copies.
 
-use bytes::Bytes;
 use quorate_proto::MemberInfo;
 use quorate_proto::etcdserverpb::{AlarmMember, Member, ResponseHeader};
 
-use super::Record;
 use super::auth::AuthOutcome;
 use super::encoding::{Encoding, Fields};
+use super::value_sort::ValueSort;
+use super::{Record, Unreadable, Unsent};
 
 pub(crate) struct Outcome {
     pub revision: i64,
@@ -40,6 +40,8 @@ pub(crate) struct RangeResult {
     pub(super) fields: Fields,
     pub more: bool,
     pub count: usize,
+    /// What is still to be done to `records`.
+    pub(super) value_sort: Option<ValueSort>,
 }
 
 pub(crate) struct TxnResult {
@@ -48,14 +50,38 @@ pub(crate) struct TxnResult {
 }
 
 impl Outcome {
-    /// The length of the RPC's response, and its bytes in pieces that are built on demand.
-    /// The header's revision is replaced with the outcome's.
-    pub(crate) fn encode(
-        self,
-        header: ResponseHeader,
-    ) -> (usize, impl Iterator<Item = Bytes> + Send + 'static) {
-        let encoding = self.into_encoding(header);
-        (encoding.len(), encoding.into_pieces())
+    /// Whether `sort_by_values` must come before `encode`.
+    pub(crate) fn awaits_sorting(&self) -> bool {
+        match &self.body {
+            Body::Range(range) => range.value_sort.is_some(),
+            Body::Txn(txn) => txn.responses.iter().any(Self::awaits_sorting),
+            _ => false,
+        }
+    }
+
+    /// It blocks, which is why apply leaves it to whoever replies. After a failure it may be repeated.
+    pub(crate) fn sort_by_values(&mut self) -> Result<(), Unreadable> {
+        match &mut self.body {
+            Body::Range(RangeResult { records, value_sort, .. }) => {
+                value_sort.iter().try_for_each(|sort| sort.run(records))?;
+                *value_sort = None;
+                Ok(())
+            }
+            Body::Txn(txn) => txn.responses.iter_mut().try_for_each(Self::sort_by_values),
+            _ => Ok(()),
+        }
+    }
+
+    /// The RPC's response. The header's revision is replaced with the outcome's.
+    pub(crate) fn encode(self, header: ResponseHeader) -> Unsent {
+        self.into_encoding(header).finish()
+    }
+
+    /// A range, as the only `RangeStreamResponse` of its stream.
+    pub(crate) fn encode_as_chunk(self, header: ResponseHeader) -> Unsent {
+        let mut chunk = Encoding::default();
+        chunk.nested(1, self.into_encoding(header));
+        chunk.finish()
     }
 
     fn into_encoding(self, header: ResponseHeader) -> Encoding {

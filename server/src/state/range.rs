@@ -8,6 +8,7 @@ use quorate_proto::etcdserverpb::range_request::{SortOrder, SortTarget};
 use super::encoding::Fields;
 use super::key_range::Span;
 use super::outcome::RangeResult;
+use super::value_sort::ValueSort;
 use super::{Record, RpcResult, View};
 
 impl View {
@@ -21,7 +22,13 @@ impl View {
         let fields = self.fields_for(request);
         if request.count_only {
             let count = self.history.count(span, revision);
-            return RangeResult { records: Vec::new(), fields, more: false, count };
+            return RangeResult {
+                records: Vec::new(),
+                fields,
+                more: false,
+                count,
+                value_sort: None,
+            };
         }
 
         let (target, order) = (request.sort_target(), request.sort_order());
@@ -38,13 +45,16 @@ impl View {
         let mut found: Vec<&Record> = matching.take(wanted).collect();
         let count = if found.len() < wanted { seen } else { self.history.count(span, revision) };
         let more = found.len() > limit;
-        if target == SortTarget::Key {
-            found.truncate(limit);
-        } else {
-            keep_first_sorted(&mut found, limit, target, order);
+        let mut value_sort = None;
+        match target {
+            SortTarget::Key => found.truncate(limit),
+            SortTarget::Value => {
+                value_sort = Some(ValueSort { limit, is_descending: order == SortOrder::Descend });
+            }
+            _ => keep_first_sorted(&mut found, limit, target, order),
         }
         let records = found.iter().copied().cloned().collect();
-        RangeResult { records, fields, more, count }
+        RangeResult { records, fields, more, count, value_sort }
     }
 
     pub(super) fn fields_for(&self, request: &RangeRequest) -> Fields {
@@ -84,11 +94,10 @@ fn passes_filters(request: &RangeRequest, record: &Record) -> bool {
 fn keep_first_sorted(found: &mut Vec<&Record>, limit: usize, target: SortTarget, order: SortOrder) {
     let compare = |a: &&Record, b: &&Record| {
         let ascending = match target {
-            SortTarget::Key => Ordering::Equal,
+            SortTarget::Key | SortTarget::Value => Ordering::Equal,
             SortTarget::Version => a.version().cmp(&b.version()),
             SortTarget::Create => a.create_revision().cmp(&b.create_revision()),
             SortTarget::Mod => a.mod_revision().cmp(&b.mod_revision()),
-            SortTarget::Value => a.value().cmp(b.value()),
         };
         let ordering = if order == SortOrder::Descend { ascending.reverse() } else { ascending };
         ordering.then_with(|| a.key().cmp(b.key()))

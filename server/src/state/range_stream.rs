@@ -8,7 +8,7 @@ use super::encoding::Encoding;
 use super::key_range::Span;
 use super::outcome::RangeResult;
 use super::range::limit_of;
-use super::{RpcResult, View};
+use super::{RpcResult, Unsent, View};
 
 const FIRST_CHUNK_KEYS: usize = 10;
 
@@ -25,8 +25,8 @@ pub(crate) struct RangeStream {
 }
 
 impl RangeStream {
-    /// The request must have passed `check::range_stream`. Chunks tend towards `chunk_bytes`,
-    /// for which etcd uses `--max-request-bytes`.
+    /// The request must have passed `check::range_stream`, and not be `is_one_chunk`. Chunks tend
+    /// towards `chunk_bytes`, for which etcd uses `--max-request-bytes`.
     pub(crate) fn new(view: &View, request: RangeRequest, chunk_bytes: usize) -> RpcResult<Self> {
         Ok(Self {
             request: RangeRequest { revision: view.history.readable(request.revision)?, ..request },
@@ -49,7 +49,7 @@ impl RangeStream {
         &mut self,
         view: &View,
         header: ResponseHeader,
-    ) -> Option<RpcResult<(usize, impl Iterator<Item = Bytes> + Send + use<>)>> {
+    ) -> Option<RpcResult<Unsent>> {
         if self.is_done {
             return None;
         }
@@ -63,18 +63,13 @@ impl RangeStream {
             self.adapt_to(response.len());
             let mut wrapper = Encoding::default();
             wrapper.nested(1, response);
-            (wrapper.len(), wrapper.into_pieces())
+            wrapper.finish()
         }))
     }
 
     fn read_chunk(&mut self, view: &View) -> RpcResult<RangeResult> {
         let request = &self.request;
         let revision = view.history.readable(request.revision)?;
-        if Self::is_one_chunk(request) {
-            self.is_done = true;
-            return Ok(view.range_at(request, revision));
-        }
-
         let span = Span::new(&request.key, &request.range_end);
         let fields = view.fields_for(request);
         let allowed = limit_of(request) - self.sent;
@@ -83,7 +78,7 @@ impl RangeStream {
         let next_key = live.next().map(|record| Bytes::copy_from_slice(record.key()));
         drop(live);
 
-        let mut chunk = RangeResult { records, fields, more: false, count: 0 };
+        let mut chunk = RangeResult { records, fields, more: false, count: 0, value_sort: None };
         match next_key {
             Some(key) if chunk.records.len() < allowed => {
                 self.request.key = key;

@@ -1,17 +1,24 @@
-//! One revision of one key, held once and already encoded.
+//! One revision of one key, held once and already encoded, apart from its value.
 
 use std::fmt;
 
 use bytes::Bytes;
+use crc32c::crc32c_append;
 use prost::Message;
-use prost::encoding::{decode_varint, encoded_len_varint};
+use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
 use quorate_proto::mvccpb::KeyValue;
 use triomphe::ThinArc;
 
+use super::Unreadable;
+use crate::values::Value;
+
+const KEY_FIELD: u8 = 1;
 const CREATE_REVISION_FIELD: u8 = 2;
 const VERSION_FIELD: u8 = 4;
 const VALUE_FIELD: u8 = 5;
 const LEASE_FIELD: u8 = 6;
+const MOD_REVISION_FIELD: u8 = 3;
+const LENGTH_DELIMITED: u8 = 2;
 
 /// A record's place in history, and its key in etcd's `key` bucket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,56 +65,130 @@ impl AsRef<[u8]> for RowKeyBytes {
 
 struct Header {
     row: RowKey,
-    key_start: u32,
+    key_start: u8,
+    /// How many bytes the last field, the lease, takes.
+    lease_len: u8,
     key_end: u32,
+    value: Value,
 }
 
-/// One revision of one key. A clone shares the bytes.
+/// One revision of one key: its `KeyValue` without the value, and that value. A clone shares both.
 #[derive(Clone)]
 pub(crate) struct Record(ThinArc<Header, u8>);
 
 impl Record {
-    pub(super) fn new(row: RowKey, key_value: &KeyValue) -> Self {
-        let key_len = key_value.key.len() as u32;
-        let key_start =
-            if key_len == 0 { 0 } else { 1 + encoded_len_varint(key_len.into()) as u32 };
-        let header = Header { row, key_start, key_end: key_start + key_len };
-        Self(ThinArc::from_header_and_slice(header, &key_value.encode_to_vec()))
+    pub(super) fn new(row: RowKey, mut key_value: KeyValue) -> Self {
+        let value = Value::new(&std::mem::take(&mut key_value.value));
+        Self::from_head(row, &key_value.encode_to_vec(), value).expect("it was just encoded")
     }
 
     pub(super) fn tombstone(row: RowKey, key: &[u8]) -> Self {
         let key = Bytes::copy_from_slice(key);
         let key_value = KeyValue { key, mod_revision: row.revision, ..KeyValue::default() };
-        Self::new(RowKey { is_tombstone: true, ..row }, &key_value)
+        Self::new(RowKey { is_tombstone: true, ..row }, key_value)
     }
 
-    /// The canonical `KeyValue`. A tombstone's holds the key and `mod_revision`, as its event does.
-    pub(crate) fn encoded(&self) -> &[u8] {
+    /// `None` unless `head` is what `Record::head` gives.
+    pub(crate) fn from_head(row: RowKey, head: &[u8], value: Value) -> Option<Self> {
+        let (mut rest, mut key_start, mut lease_len) = (head, 0, 0);
+        if let Some(field) = rest.strip_prefix(&[KEY_FIELD << 3 | LENGTH_DELIMITED]) {
+            rest = field;
+            let key_len = decode_varint(&mut rest).ok()?.try_into().ok()?;
+            key_start = (head.len() - rest.len()) as u8;
+            rest.split_off(..key_len)?;
+        }
+        let key_end = (head.len() - rest.len()).try_into().ok()?;
+        for field in [CREATE_REVISION_FIELD, MOD_REVISION_FIELD, VERSION_FIELD, LEASE_FIELD] {
+            if let Some(number) = rest.strip_prefix(&[field << 3]) {
+                lease_len = if field == LEASE_FIELD { rest.len() as u8 } else { 0 };
+                rest = number;
+                decode_varint(&mut rest).ok()?;
+            }
+        }
+        let is_valid = rest.is_empty() && !(row.is_tombstone && value.len() > 0);
+        let header = Header { row, key_start, lease_len, key_end, value };
+        is_valid.then(|| Self(ThinArc::from_header_and_slice(header, head)))
+    }
+
+    /// The canonical `KeyValue` without its value. A tombstone's holds the key and `mod_revision`.
+    pub(crate) fn head(&self) -> &[u8] {
         &self.0.slice
+    }
+
+    /// The length of the whole `KeyValue`.
+    pub(crate) fn encoded_len(&self) -> usize {
+        match self.value().len() {
+            0 => self.head().len(),
+            len => self.head().len() + 1 + encoded_len_varint(len as u64) + len,
+        }
     }
 
     pub(crate) fn row_key(&self) -> &RowKey {
         &self.header().row
     }
 
-    /// What the `key` bucket holds: for a tombstone, a `KeyValue` with the key alone.
-    pub(crate) fn row_value(&self) -> &[u8] {
-        let end = self.header().key_end as usize;
-        if self.is_tombstone() { &self.encoded()[..end] } else { self.encoded() }
+    /// The length of what the `key` bucket holds: for a tombstone, a `KeyValue` with the key alone.
+    pub(crate) fn row_len(&self) -> usize {
+        if self.is_tombstone() { self.header().key_end as usize } else { self.encoded_len() }
+    }
+
+    /// Appends what the `key` bucket holds. It may block.
+    pub(crate) fn write_row(&self, out: &mut Vec<u8>) -> Result<(), Unreadable> {
+        let lease = self.write_row_front(out);
+        self.with_value(|value| out.extend_from_slice(value))?;
+        out.extend_from_slice(lease);
+        Ok(())
+    }
+
+    /// Continues a CRC-32C over the row's key and value, without reading the value.
+    pub(super) fn append_row_to_checksum(&self, before: u32, scratch: &mut Vec<u8>) -> u32 {
+        scratch.clear();
+        scratch.extend_from_slice(self.row_key().to_bytes().as_ref());
+        let lease = self.write_row_front(scratch);
+        crc32c_append(self.value().append_to_checksum(crc32c_append(before, scratch)), lease)
+    }
+
+    /// Appends all of the `KeyValue` up to the value's bytes, and gives what follows those.
+    pub(super) fn write_front(&self, out: &mut Vec<u8>) -> &[u8] {
+        let (front, lease) = self.around_value();
+        out.extend_from_slice(front);
+        if self.value().len() > 0 {
+            out.push(VALUE_FIELD << 3 | LENGTH_DELIMITED);
+            encode_varint(self.value().len() as u64, out);
+        }
+        lease
+    }
+
+    fn write_row_front(&self, out: &mut Vec<u8>) -> &[u8] {
+        if self.is_tombstone() {
+            out.extend_from_slice(&self.head()[..self.row_len()]);
+            return &[];
+        }
+        self.write_front(out)
     }
 
     pub(crate) fn key(&self) -> &[u8] {
         let header = self.header();
-        &self.encoded()[header.key_start as usize..header.key_end as usize]
+        &self.head()[header.key_start.into()..header.key_end as usize]
     }
 
-    pub(crate) fn value(&self) -> &[u8] {
-        let (len, rest) = self.field(VALUE_FIELD);
-        &rest[..len as usize]
+    pub(crate) fn value(&self) -> &Value {
+        &self.header().value
+    }
+
+    /// It blocks if the value is not in memory.
+    pub(crate) fn with_value<T>(&self, visit: impl FnOnce(&[u8]) -> T) -> Result<T, Unreadable> {
+        self.value().with_bytes(visit).map_err(|damage| Unreadable::new(self, damage))
+    }
+
+    /// Reads the stored copy of the value, even if there is one in memory.
+    pub(crate) fn verify(&self, scratch: &mut Vec<u8>) -> Result<(), Unreadable> {
+        scratch.resize(self.value().len(), 0);
+        self.value().read_stored(scratch).map_err(|damage| Unreadable::new(self, damage))
     }
 
     pub(crate) fn create_revision(&self) -> i64 {
-        self.field(CREATE_REVISION_FIELD).0 as i64
+        self.number(CREATE_REVISION_FIELD)
     }
 
     pub(crate) fn mod_revision(&self) -> i64 {
@@ -115,11 +196,11 @@ impl Record {
     }
 
     pub(crate) fn version(&self) -> i64 {
-        self.field(VERSION_FIELD).0 as i64
+        self.number(VERSION_FIELD)
     }
 
     pub(crate) fn lease(&self) -> i64 {
-        self.field(LEASE_FIELD).0 as i64
+        if self.header().lease_len == 0 { 0 } else { self.number(LEASE_FIELD) }
     }
 
     pub(crate) fn is_tombstone(&self) -> bool {
@@ -127,41 +208,31 @@ impl Record {
     }
 
     /// The encoded fields before the value, and those after it.
-    pub(super) fn around_value(&self) -> (&[u8], &[u8]) {
-        let (_, after_version) = self.field(VERSION_FIELD);
-        let before = &self.encoded()[..self.encoded().len() - after_version.len()];
-        match self.field(VALUE_FIELD) {
-            (0, _) => (before, after_version),
-            (len, rest) => (before, &rest[len as usize..]),
-        }
+    pub(crate) fn around_value(&self) -> (&[u8], &[u8]) {
+        self.head().split_at(self.head().len() - usize::from(self.header().lease_len))
     }
 
     fn header(&self) -> &Header {
         &self.0.header.header
     }
 
-    /// The varint that opens a field after the key, or 0 if it is absent, and the bytes that follow.
-    fn field(&self, wanted: u8) -> (u64, &[u8]) {
-        let mut rest = &self.encoded()[self.header().key_end as usize..];
-        while let [tag, after_tag @ ..] = rest
-            && tag >> 3 <= wanted
-        {
-            rest = after_tag;
-            let number = decode_varint(&mut rest).expect("a record encodes its own bytes");
+    fn number(&self, wanted: u8) -> i64 {
+        let mut rest = &self.head()[self.header().key_end as usize..];
+        while let Some(tag) = rest.split_off_first() {
+            let number = decode_varint(&mut rest).expect("a record checks its own bytes");
             if tag >> 3 == wanted {
-                return (number, rest);
-            }
-            if tag >> 3 == VALUE_FIELD {
-                rest = &rest[number as usize..];
+                return number as i64;
             }
         }
-        (0, rest)
+        0
     }
 }
 
 impl PartialEq for Record {
     fn eq(&self, other: &Self) -> bool {
-        self.row_key() == other.row_key() && self.encoded() == other.encoded()
+        let [own, others] = [self, other]
+            .map(|it| (it.row_key(), it.head(), it.value().len(), it.value().checksum()));
+        own == others
     }
 }
 

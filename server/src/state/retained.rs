@@ -30,7 +30,7 @@ impl History {
 
 impl View {
     /// The records in revision order, without those that trimming has yet to free.
-    pub(super) fn retained_records(&self, pause: impl Pause) -> impl Iterator<Item = &Record> {
+    pub(crate) fn retained_records(&self, pause: impl Pause) -> impl Iterator<Item = &Record> {
         let history = &self.history;
         let pending = self.trim.next.into_iter().flat_map(|next| history.compacted_events(next));
         let obsolete = pending.flat_map(|event| history.made_obsolete_by(event));

@@ -25,19 +25,19 @@ impl State {
 }
 
 impl RevisionWriter<'_> {
-    pub(super) fn put(&mut self, request: &PutRequest) -> Body {
+    pub(super) fn put(&mut self, request: &PutRequest, value: Bytes) -> Body {
         self.state.tally.puts += 1;
         let previous = self.append(&request.key, |row, live| {
-            let kept_value = live.filter(|_| request.ignore_value).map(Record::value);
             let key_value = KeyValue {
                 key: request.key.clone(),
                 create_revision: live.map_or(row.revision, Record::create_revision),
                 mod_revision: row.revision,
                 version: live.map_or(0, Record::version).saturating_add(1),
-                value: kept_value.map_or_else(|| request.value.clone(), Bytes::copy_from_slice),
+                // An etcd may have let a txn delete the key and then put it.
+                value: if request.ignore_value && live.is_none() { Bytes::new() } else { value },
                 lease: live.filter(|_| request.ignore_lease).map_or(request.lease, Record::lease),
             };
-            Record::new(row, &key_value)
+            Record::new(row, key_value)
         });
         Body::Put { previous: previous.filter(|_| request.prev_kv) }
     }
@@ -65,8 +65,8 @@ impl RevisionWriter<'_> {
             let response = match step {
                 Step::Range(_) if !self.wants_result => continue,
                 Step::Range(request) => self.state.view.planned_range(request),
-                Step::Put(request) => {
-                    let body = self.put(request);
+                Step::Put(request, value) => {
+                    let body = self.put(request, value);
                     self.state.outcome(body)
                 }
                 Step::DeleteRange(request) => {

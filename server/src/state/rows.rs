@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::history::NEVER_COMPACTED;
 use super::retained::Pause;
-use super::{Change, Membership, RowKey, State, View};
+use super::{Change, Membership, RowKey, State, Unreadable, View};
 
 pub(super) const APPLIED_INDEX: &[u8] = b"consistent_index";
 pub(super) const APPLIED_TERM: &[u8] = b"term";
-pub(crate) const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
+pub(super) const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
 pub(super) const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
 pub(crate) const STORAGE_VERSION: &[u8] = b"storageVersion";
 pub(crate) const CONF_STATE: &[u8] = b"confState";
@@ -54,7 +54,7 @@ fn revision_bytes(revision: i64) -> Vec<u8> {
 }
 
 pub(super) fn compaction_mark(name: &[u8], revision: i64) -> Change {
-    Change::Put(Bucket::Meta, name.into(), revision_bytes(revision))
+    Change::put(Bucket::Meta, name.into(), revision_bytes(revision))
 }
 
 impl Membership {
@@ -83,19 +83,28 @@ fn present(rows: impl IntoIterator<Item = (&'static [u8], Option<Vec<u8>>)>) -> 
 }
 
 impl View {
-    /// Visits a bucket's rows in key order, as they will be once trimming has finished.
-    pub(crate) fn for_each_row<E>(
+    /// Visits a bucket's rows in key order, as they will be once trimming has finished. It blocks.
+    pub(crate) fn for_each_row<E: From<Unreadable>>(
         &self,
         bucket: Bucket,
         pause: impl Pause,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), E>,
     ) -> Result<(), E> {
+        if bucket != Bucket::Key {
+            return self.small_rows(bucket).iter().try_for_each(|(key, value)| visit(key, value));
+        }
+        let mut row = Vec::new();
+        self.retained_records(pause).try_for_each(|record| {
+            row.clear();
+            record.write_row(&mut row)?;
+            visit(record.row_key().to_bytes().as_ref(), &row)
+        })
+    }
+
+    /// The rows of any bucket but the keys', in key order.
+    pub(crate) fn small_rows(&self, bucket: Bucket) -> Vec<Row> {
         let mut rows = match bucket {
-            Bucket::Key => {
-                return self.retained_records(pause).try_for_each(|record| {
-                    visit(record.row_key().to_bytes().as_ref(), record.row_value())
-                });
-            }
+            Bucket::Key => Vec::new(),
             Bucket::Lease => self.leases().map(|lease| lease.row()).collect(),
             Bucket::Alarm => {
                 self.alarms.iter().map(|it| (it.encode_to_vec(), Vec::new())).collect()
@@ -112,7 +121,7 @@ impl View {
             }
         };
         rows.sort_unstable();
-        rows.iter().try_for_each(|(key, value)| visit(key, value))
+        rows
     }
 
     /// The meta rows that say where in which log the state stands.
@@ -135,8 +144,8 @@ impl State {
     /// The rows that end every checkpoint, after the changes taken up to now.
     pub(crate) fn meta_changes(&self) -> Vec<Change> {
         let change = |(key, value): (&[u8], _)| match value {
-            Some(value) => Change::Put(Bucket::Meta, key.into(), value),
-            None => Change::Delete(Bucket::Meta, key.into()),
+            Some(value) => Change::put(Bucket::Meta, key.into(), value),
+            None => Change::delete(Bucket::Meta, key.into()),
         };
         self.view.position_rows().map(change).into()
     }

@@ -3,6 +3,7 @@
 
 use std::cmp::Ordering;
 
+use bytes::Bytes;
 use quorate_proto::error;
 use quorate_proto::etcdserverpb::compare::{CompareResult, CompareTarget, TargetUnion};
 use quorate_proto::etcdserverpb::request_op::Request;
@@ -13,7 +14,7 @@ use quorate_proto::etcdserverpb::{
 use super::check::{any_op, both_branches};
 use super::key_range::Span;
 use super::outcome::{Body, Outcome, TxnResult};
-use super::{Record, RpcResult, View};
+use super::{Failure, Record, RpcResult, Unreadable, View};
 
 /// The operations that a txn's compares chose. None of them can fail.
 pub(super) struct TxnPlan<'a> {
@@ -23,14 +24,15 @@ pub(super) struct TxnPlan<'a> {
 
 pub(super) enum Step<'a> {
     Range(&'a RangeRequest),
-    Put(&'a PutRequest),
+    /// With the value to store.
+    Put(&'a PutRequest, Bytes),
     DeleteRange(&'a DeleteRangeRequest),
     Txn(TxnPlan<'a>),
 }
 
 impl View {
     /// Runs a txn for which `check::is_read_only` holds.
-    pub(crate) fn read_only_txn(&self, txn: &TxnRequest) -> RpcResult<TxnResult> {
+    pub(crate) fn read_only_txn(&self, txn: &TxnRequest) -> Result<TxnResult, Failure> {
         let TxnPlan { succeeded, steps } = self.plan(txn)?;
         let responses = steps.iter().filter_map(|step| match step {
             Step::Range(request) => Some(self.planned_range(request)),
@@ -47,7 +49,7 @@ impl View {
     }
 
     /// The error that the txn would meet in this view.
-    pub(crate) fn check_txn(&self, txn: &TxnRequest) -> RpcResult<()> {
+    pub(crate) fn check_txn(&self, txn: &TxnRequest) -> Result<(), Failure> {
         self.plan(txn).map(drop)
     }
 
@@ -57,16 +59,20 @@ impl View {
             && both_branches(txn).any(|op| matches!(op, Request::RequestRange(_)))
     }
 
-    pub(super) fn plan<'a>(&self, txn: &'a TxnRequest) -> RpcResult<TxnPlan<'a>> {
-        let succeeded = txn.compare.iter().all(|compare| self.holds(compare));
+    /// It blocks if it needs a value that is not in memory.
+    pub(super) fn plan<'a>(&self, txn: &'a TxnRequest) -> Result<TxnPlan<'a>, Failure> {
+        let succeeded = all(txn.compare.iter().map(|compare| self.holds(compare)))?;
         let ops = if succeeded { &txn.success } else { &txn.failure };
         let steps = ops.iter().filter_map(|op| op.request.as_ref()).map(|op| match op {
-            Request::RequestRange(range) => self.check_range(range).map(|()| Step::Range(range)),
-            Request::RequestPut(put) => self.check_put(put).map(|()| Step::Put(put)),
+            Request::RequestRange(range) => {
+                self.check_range(range)?;
+                Ok(Step::Range(range))
+            }
+            Request::RequestPut(put) => self.plan_put(put).map(|value| Step::Put(put, value)),
             Request::RequestDeleteRange(delete) => Ok(Step::DeleteRange(delete)),
             Request::RequestTxn(nested) => self.plan(&nested.0).map(Step::Txn),
         });
-        Ok(TxnPlan { succeeded, steps: steps.collect::<RpcResult<_>>()? })
+        Ok(TxnPlan { succeeded, steps: steps.collect::<Result<_, _>>()? })
     }
 
     pub(super) fn planned_range(&self, request: &RangeRequest) -> Outcome {
@@ -82,53 +88,66 @@ impl View {
         self.history.readable(request.revision).map(drop)
     }
 
-    pub(super) fn check_put(&self, request: &PutRequest) -> RpcResult<()> {
+    /// Gives the value to store.
+    pub(super) fn plan_put(&self, request: &PutRequest) -> Result<Bytes, Failure> {
         if request.lease != 0 && self.lease(request.lease).is_none() {
-            return Err(error::LEASE_NOT_FOUND);
+            return Err(error::LEASE_NOT_FOUND.into());
         }
-        if (request.ignore_value || request.ignore_lease) && self.get(&request.key).is_none() {
-            return Err(error::KEY_NOT_FOUND);
+        if request.ignore_value || request.ignore_lease {
+            let live = self.get(&request.key).ok_or(error::KEY_NOT_FOUND)?;
+            if request.ignore_value {
+                return Ok(live.with_value(Bytes::copy_from_slice)?);
+            }
         }
-        Ok(())
+        Ok(request.value.clone())
     }
 
     /// A compare must hold for every key of its range. With no keys, it sees zeros and no value.
-    fn holds(&self, compare: &Compare) -> bool {
+    fn holds(&self, compare: &Compare) -> Result<bool, Unreadable> {
         let span = Span::new(&compare.key, &compare.range_end);
         let mut records = self.history.live(span, self.revision(), false).peekable();
         if records.peek().is_none() {
-            return compare.target() != CompareTarget::Value && holds_for(compare, None);
+            return Ok(compare.target() != CompareTarget::Value && holds_for(compare, None)?);
         }
-        records.all(|record| holds_for(compare, Some(record)))
+        all(records.map(|record| holds_for(compare, Some(record))))
     }
+}
+
+/// Looks no further than the first that is not true.
+fn all(mut verdicts: impl Iterator<Item = Result<bool, Unreadable>>) -> Result<bool, Unreadable> {
+    verdicts.find(|verdict| !matches!(verdict, Ok(true))).unwrap_or(Ok(true))
 }
 
 /// As in etcd, an operand of the wrong kind counts as zero, an unknown target as equal, and an
 /// unknown operator as satisfied.
-fn holds_for(compare: &Compare, record: Option<&Record>) -> bool {
+fn holds_for(compare: &Compare, record: Option<&Record>) -> Result<bool, Unreadable> {
     use {CompareTarget as Target, TargetUnion as Operand};
-    let ordering = CompareTarget::try_from(compare.target).map_or(Ordering::Equal, |target| {
-        let (number, bytes): (i64, &[u8]) = match (target, &compare.target_union) {
-            (Target::Version, Some(Operand::Version(number)))
-            | (Target::Create, Some(Operand::CreateRevision(number)))
-            | (Target::Mod, Some(Operand::ModRevision(number)))
-            | (Target::Lease, Some(Operand::Lease(number))) => (*number, b""),
-            (Target::Value, Some(Operand::Value(bytes))) => (0, bytes),
-            _ => (0, b""),
-        };
-        match target {
-            Target::Version => record.map_or(0, Record::version).cmp(&number),
-            Target::Create => record.map_or(0, Record::create_revision).cmp(&number),
-            Target::Mod => record.map_or(0, Record::mod_revision).cmp(&number),
-            Target::Lease => record.map_or(0, Record::lease).cmp(&number),
-            Target::Value => record.map(Record::value).unwrap_or_default().cmp(bytes),
-        }
-    });
-    match CompareResult::try_from(compare.result) {
+    let ordering =
+        CompareTarget::try_from(compare.target).map_or(Ok(Ordering::Equal), |target| {
+            let (number, bytes): (i64, &[u8]) = match (target, &compare.target_union) {
+                (Target::Version, Some(Operand::Version(number)))
+                | (Target::Create, Some(Operand::CreateRevision(number)))
+                | (Target::Mod, Some(Operand::ModRevision(number)))
+                | (Target::Lease, Some(Operand::Lease(number))) => (*number, b""),
+                (Target::Value, Some(Operand::Value(bytes))) => (0, bytes),
+                _ => (0, b""),
+            };
+            Ok(match target {
+                Target::Version => record.map_or(0, Record::version).cmp(&number),
+                Target::Create => record.map_or(0, Record::create_revision).cmp(&number),
+                Target::Mod => record.map_or(0, Record::mod_revision).cmp(&number),
+                Target::Lease => record.map_or(0, Record::lease).cmp(&number),
+                Target::Value => match record {
+                    Some(record) => record.with_value(|value| value.cmp(bytes))?,
+                    None => b""[..].cmp(bytes),
+                },
+            })
+        })?;
+    Ok(match CompareResult::try_from(compare.result) {
         Ok(CompareResult::Equal) => ordering.is_eq(),
         Ok(CompareResult::NotEqual) => ordering.is_ne(),
         Ok(CompareResult::Greater) => ordering.is_gt(),
         Ok(CompareResult::Less) => ordering.is_lt(),
         Err(_) => true,
-    }
+    })
 }

@@ -70,6 +70,11 @@ impl View {
         self.history.events_from(RowKey::first_of(revision))
     }
 
+    /// As `events_from`, but it can start inside a revision.
+    pub(crate) fn records_from(&self, first: RowKey) -> impl Iterator<Item = &Record> {
+        self.history.events_from(first)
+    }
+
     /// As `events_from`, for one key and without passing over the others.
     pub(crate) fn key_events_from<'a>(
         &'a self,

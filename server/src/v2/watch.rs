@@ -143,7 +143,7 @@ impl Watch {
 }
 
 async fn receive(replies: &mut Replies) -> RpcResult<WatchResponse> {
-    decode(replies.try_next().await?.ok_or(v3_error::WATCH_CANCELED)?.into_bytes())
+    decode(replies.try_next().await?.ok_or(v3_error::WATCH_CANCELED)?.into_bytes().await?)
 }
 
 /// A refused watch carries only the error's text.

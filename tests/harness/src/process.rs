@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::{env, fs, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use tempfile::NamedTempFile;
 
 use crate::{eventually, eventually_ok};
@@ -95,6 +95,11 @@ impl Process {
     pub fn signal(&mut self, signal: Signal) {
         assert_eq!(self.exit_status(), None, "the process has already ended");
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+        // On a busy machine its other threads run on for a while, until one has taken the signal.
+        if signal == Signal::STOP {
+            let options = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(Pid::from_child(&self.child)), options).unwrap();
+        }
     }
 
     /// The child's ID may be reused from now on.

@@ -8,7 +8,7 @@ use prost::Message;
 use quorate_proto::{Code, Method, RpcError, error};
 use tokio::sync::mpsc;
 
-use crate::service::{Caller, Reply, RpcResult, Service, decode};
+use crate::service::{Caller, RpcResult, Service, decode};
 use crate::simulation::host::Endpoint;
 use crate::simulation::scheduler::Lane;
 
@@ -34,9 +34,17 @@ impl Endpoint {
     ) -> RpcResult<Bytes> {
         let (member, request) = (self.member.clone(), request.encode_to_vec().into());
         let call = async move {
-            member.unary(method, &Caller::default(), request).await.map(Reply::into_bytes)
+            member.unary(method, &Caller::default(), request).await?.into_bytes().await
         };
-        self.process.run(Lane::Clients, call).await.unwrap_or_else(|| Err(connection_lost()))
+        match self.process.run(Lane::Clients, call).await {
+            Some(Err(error)) if self.excuses(&error.message) => Err(connection_lost()),
+            answer => answer.unwrap_or_else(|| Err(connection_lost())),
+        }
+    }
+
+    /// A damaged value fails a call while no other member can be reached.
+    pub(in crate::simulation) fn excuses(&self, complaint: &str) -> bool {
+        self.seen.has_rotten_disk() && complaint.contains("is damaged in")
     }
 
     pub(in crate::simulation) async fn call_raw(
@@ -67,7 +75,10 @@ impl Endpoint {
                 let mut replies =
                     member.stream(method, Caller::default(), sent.map(Ok).boxed()).await.ok()?;
                 loop {
-                    to_client.send(replies.next().await?.ok()?.into_bytes()).await.ok()?;
+                    to_client
+                        .send(replies.next().await?.ok()?.into_bytes().await.ok()?)
+                        .await
+                        .ok()?;
                 }
             };
             tokio::select! {

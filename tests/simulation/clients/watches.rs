@@ -102,7 +102,9 @@ fn check(watches: &mut BTreeMap<i64, Watch>, reply: &WatchResponse, endpoint: &E
         let start = watch.request.start_revision;
         watch.next = if start == 0 { revision + 1 } else { start };
     } else if reply.canceled {
-        watch.check_cancellation(ledger, endpoint, reply.compact_revision);
+        if !endpoint.excuses(&reply.cancel_reason) {
+            watch.check_cancellation(ledger, endpoint, reply.compact_revision);
+        }
         watches.remove(&reply.watch_id);
     } else if reply.events.is_empty() {
         watch.check_progress(ledger, revision);
@@ -124,7 +126,9 @@ pub(super) async fn follow(world: Rc<World>, endpoint: Endpoint) {
     while !watches.is_empty() {
         let (shown, since) = (endpoint.seen.revision(), clock.now());
         let Some(reply) = clock.within(DELIVERY_TIME, stream.next::<WatchResponse>()).await else {
-            if world.crowd.unhindered_since.get().is_some_and(|at| at <= since) {
+            if world.crowd.unhindered_since.get().is_some_and(|at| at <= since)
+                && !endpoint.seen.has_rotten_disk()
+            {
                 let ledger = endpoint.seen.ledger.lock();
                 assert!(
                     watches.values().all(|it| it.owed(&ledger, shown).is_empty()),

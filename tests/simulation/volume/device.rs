@@ -52,6 +52,7 @@ pub(super) struct Device {
     pub fault: Option<Fault>,
     /// How many changes and syncs there have been.
     pub steps: i64,
+    pub full_at_step: Option<i64>,
     pub handles: BTreeMap<u64, Opened>,
     nodes: BTreeMap<NodeId, Node>,
     /// Oldest first. Each survives a power cut whole or not at all; a rename has two links.
@@ -64,6 +65,7 @@ impl Default for Device {
         Self {
             fault: None,
             steps: 0,
+            full_at_step: None,
             handles: BTreeMap::new(),
             nodes: [(ROOT, Node::Directory(Names::default()))].into(),
             unsynced: Vec::new(),
@@ -88,6 +90,9 @@ impl Device {
             *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the power is gone"))?;
         }
         self.steps += 1;
+        if self.full_at_step == Some(self.steps) {
+            self.fault = Some(Fault::DiskFull);
+        }
         Ok(())
     }
 

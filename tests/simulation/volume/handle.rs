@@ -9,6 +9,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::contents::Contents;
 use super::device::{Device, Node, NodeId, Opened};
+use crate::disk::Pace;
 use crate::disk::file_system::File;
 
 pub(super) struct Handle {
@@ -95,6 +96,14 @@ impl File for Handle {
         self.with_bytes(|all| {
             all.get(offset as usize..).ok_or(ErrorKind::UnexpectedEof)?.read_exact(out)
         })?
+    }
+
+    fn write_paced(&self, bytes: &[u8], offset: u64, _: &Pace) -> io::Result<()> {
+        self.change(|contents, has_room| contents.write(bytes, offset as usize, has_room))
+    }
+
+    fn cut_to(&self, len: u64) -> io::Result<()> {
+        self.change(|contents, _| contents.resize(len as usize, true))
     }
 
     fn sync_data(&self) -> io::Result<()> {

@@ -9,7 +9,7 @@ use quorate_wal::Fault;
 use super::SimulatedVolume;
 use crate::bootstrap::stored::{self, Stored};
 use crate::disk::file_system::FileSystem;
-use crate::disk::{CheckpointStore, DataDir, DiskError};
+use crate::disk::{DataDir, DiskError, FreshStore};
 use crate::state::LocalRules;
 
 /// What `look` finds after each way in which a power cut could decide its first four questions.
@@ -75,7 +75,7 @@ fn only_a_full_disk_invites_another_attempt() {
         for error in [
             wal.sync().unwrap_err().into(),
             store.commit(&state.meta_changes()).unwrap_err(),
-            CheckpointStore::rebuild(&dir, state.view()).map(drop).unwrap_err(),
+            FreshStore::build(&dir, state.view(), |_| ()).map(drop).unwrap_err(),
             dir.write_note("note", b"text").unwrap_err(),
         ] {
             assert_eq!(error.is_out_of_space(), fault == Fault::DiskFull, "{error}");
@@ -104,7 +104,7 @@ fn removed_files_are_freed() {
     let volume = SimulatedVolume::default();
     let Stored { dir, mut store, state, .. } = create(&volume);
     let counts = [(); 20].map(|()| {
-        store.adopt(CheckpointStore::rebuild(&dir, state.view()).unwrap()).unwrap();
+        store.adopt(FreshStore::build(&dir, state.view(), |_| ()).unwrap()).unwrap();
         volume.0.lock().node_count()
     });
     assert_eq!(counts[19], counts[0]);

@@ -61,11 +61,11 @@ impl Service for Echo {
                     let made = self.pieces_made.clone();
                     let pieces = (0..PIECES).map(move |at| {
                         made.fetch_add(1, SeqCst);
-                        vec![at as u8; PIECE_BYTES].into()
+                        Ok(vec![at as u8; PIECE_BYTES].into())
                     });
                     return Ok(Reply::Pieces {
                         len: PIECES * PIECE_BYTES,
-                        pieces: Box::new(pieces),
+                        pieces: futures_util::stream::iter(pieces).boxed(),
                     });
                 }
                 _ => {}

@@ -57,7 +57,7 @@ pub(super) const AS_RESULT: Wrapping = (b"{\"result\":", b"}\n");
 
 pub(super) async fn reply(method: Method, reply: Reply, wrapping: Wrapping) -> RpcResult<Bytes> {
     if reply.len() <= INLINE_BYTES {
-        return to_json(method, reply.into_bytes(), wrapping);
+        return to_json(method, reply.into_bytes().await?, wrapping);
     }
     let room = LARGE_REPLIES.reserve(reply.len(), tokio::time::sleep(PATIENCE)).await;
     // etcd's error tells a client that nothing was done, which is true only of a read.
@@ -68,8 +68,9 @@ pub(super) async fn reply(method: Method, reply: Reply, wrapping: Wrapping) -> R
             "the call ran, but there is no room for its reply among other large JSON replies",
         ),
     })?;
+    let encoded = reply.into_bytes().await?;
     let convert = move || {
-        let json = to_json(method, reply.into_bytes(), wrapping)?;
+        let json = to_json(method, encoded, wrapping)?;
         Ok(Bytes::from_owner(Unsent { json, _room }))
     };
     tokio::task::spawn_blocking(convert).await.map_err(internal)?

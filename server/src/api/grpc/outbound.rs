@@ -13,7 +13,7 @@ use quorate_proto::{Code, RpcError};
 
 use crate::net::grpc_frame::{self, HEADER_BYTES};
 use crate::net::{self, BoxError};
-use crate::service::{Replies, Reply, RpcResult};
+use crate::service::{Pieces, Replies, Reply, RpcResult};
 
 const MAX_REPLY_BYTES: usize = i32::MAX as usize;
 
@@ -41,7 +41,9 @@ pub(in crate::api) enum ResponseBody {
 pub(in crate::api) struct Outbound {
     next: Option<Reply>,
     /// The rest of the message being sent.
-    pieces: Option<Box<dyn Iterator<Item = Bytes> + Send>>,
+    pieces: Option<Pieces>,
+    /// Its length, until its header has gone out with its first piece.
+    unannounced: Option<usize>,
     later: Option<Replies>,
     ended: bool,
 }
@@ -56,30 +58,33 @@ impl Outbound {
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<RpcResult<Option<Chunk>>> {
-        if let Some(piece) = self.next_piece() {
-            return Poll::Ready(Ok(Some(bare_chunk(piece))));
-        }
-        let reply = match &mut self.later {
-            None => self.next.take(),
-            Some(later) => {
-                ready!(later.poll_next_unpin(cx)).transpose()?.map(fitting).transpose()?
+        loop {
+            while let Some(pieces) = &mut self.pieces {
+                let piece = ready!(pieces.poll_next_unpin(cx)).transpose()?;
+                self.pieces.take_if(|_| piece.is_none());
+                let piece = piece.unwrap_or_default();
+                match self.unannounced.take() {
+                    Some(len) => return Poll::Ready(Ok(Some(first_chunk(len, piece)))),
+                    None if piece.is_empty() => {}
+                    None => return Poll::Ready(Ok(Some(bare_chunk(piece)))),
+                }
             }
-        };
-        Poll::Ready(Ok(reply.map(|reply| match reply {
-            Reply::Whole(bytes) => first_chunk(bytes.len(), bytes),
-            Reply::Pieces { len, pieces } => {
-                self.pieces = Some(pieces);
-                first_chunk(len, self.next_piece().unwrap_or_default())
+            let reply = match &mut self.later {
+                None => self.next.take(),
+                Some(later) => {
+                    ready!(later.poll_next_unpin(cx)).transpose()?.map(fitting).transpose()?
+                }
+            };
+            match reply {
+                None => return Poll::Ready(Ok(None)),
+                Some(Reply::Whole(bytes)) => {
+                    return Poll::Ready(Ok(Some(first_chunk(bytes.len(), bytes))));
+                }
+                Some(Reply::Pieces { len, pieces }) => {
+                    (self.unannounced, self.pieces) = (Some(len), Some(pieces));
+                }
             }
-        })))
-    }
-
-    fn next_piece(&mut self) -> Option<Bytes> {
-        let piece = self.pieces.as_mut()?.find(|piece| !piece.is_empty());
-        if piece.is_none() {
-            self.pieces = None;
         }
-        piece
     }
 
     fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Frame<Chunk>>> {

@@ -22,7 +22,7 @@ use super::reconcile::reconcile;
 use super::replay::{self, raft_entry};
 use crate::disk::snapshot::Loaded;
 use crate::disk::{
-    CheckpointStore, DataDir, DiskError, Layout, OnPath, Volume, files, os, snapshot,
+    CheckpointStore, DataDir, DiskError, FreshStore, Layout, OnPath, Volume, files, os, snapshot,
 };
 use crate::state::{FatalEntry, LocalRules, Membership, State};
 
@@ -56,7 +56,7 @@ pub(super) fn run(
     drop(log);
 
     dir.prepare()?;
-    let fresh = CheckpointStore::rebuild(dir, state.view())?;
+    let fresh = FreshStore::build(dir, state.view(), |_| ())?;
     let kept = keep_files(layout)?;
     if had_v2_keys {
         dir.write_note(V2_WRITES_NOTE, b"")?;

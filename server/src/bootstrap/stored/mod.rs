@@ -4,6 +4,8 @@
 mod power_cuts;
 #[cfg(test)]
 pub(super) mod tests;
+#[cfg(test)]
+mod value_tests;
 
 use std::sync::Arc;
 
@@ -16,7 +18,7 @@ use tracing::{info, warn};
 use super::import;
 use super::reconcile::{Resumption, reconcile};
 use super::replay::{applied, discard_output, raft_entry};
-use crate::disk::{self, CheckpointStore, DataDir, DiskError, Layout, Manifest, Owner, Visit};
+use crate::disk::{self, CheckpointStore, DataDir, DiskError, FreshStore, Layout, Manifest, Owner};
 use crate::state::{LocalRules, Membership, State};
 
 /// How many applied entries are handed on, so that a follower a little behind needs no snapshot.
@@ -53,7 +55,7 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
         info!(index, "finishing the installation of a snapshot");
         drop(state);
         state = disk::load_accepted(&layout.volume, &path, rules)?;
-        store.adopt(CheckpointStore::rebuild(&dir, state.view())?)?;
+        store.adopt(FreshStore::build(&dir, state.view(), |_| ())?)?;
     }
 
     let applied = applied(&state);
@@ -72,6 +74,7 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
         restart_log(&mut wal, &state, hard_state)?;
         log.marker = applied;
     }
+    store.remove_leftovers()?;
     store.note_log_exists()?;
     import::finish(&dir)?;
 
@@ -129,7 +132,7 @@ pub(crate) fn create(
     cluster_id: u64,
     founders: &[MemberInfo],
 ) -> Result<Stored, DiskError> {
-    let mut stored = begin(dir, State::new(rules), |_| Ok(()), Metadata { member_id, cluster_id })?;
+    let mut stored = begin(dir, State::new(rules), |_| (), Metadata { member_id, cluster_id })?;
     let (hard_state, entries) = found_log(&mut stored.wal, founders)?;
     stored.store.note_log_exists()?;
     Ok(Stored { hard_state, entries, ..stored })
@@ -163,12 +166,12 @@ pub(super) fn founding_entry((founder, index): (&MemberInfo, u64)) -> raftpb::En
     raftpb::Entry { r#type: EntryType::EntryConfChange.into(), term: 1, index, data }
 }
 
-/// Creates a founder of a new cluster that starts with `state` and the rows of `keys`. Its place
-/// in the log is the one that `etcdutl snapshot restore` gives, so either may restore the others.
+/// Creates a founder of a new cluster that starts with `state`. Its place in the log is the one
+/// that `etcdutl snapshot restore` gives, so either may restore the others.
 pub(crate) fn restore(
     dir: Arc<DataDir>,
     mut state: State,
-    keys: impl Fn(&mut Visit) -> Result<(), DiskError>,
+    progress: impl FnMut(u64),
     owner: Metadata,
     founders: &[MemberInfo],
 ) -> Result<(), DiskError> {
@@ -179,7 +182,7 @@ pub(crate) fn restore(
     state.set_applied(commit, 1);
 
     let hard_state = raftpb::HardState { term: 1, vote: 0, commit };
-    let mut stored = begin(dir, state, keys, owner)?;
+    let mut stored = begin(dir, state, progress, owner)?;
     restart_log(&mut stored.wal, &stored.state, hard_state)?;
     stored.store.note_log_exists()
 }
@@ -188,11 +191,11 @@ pub(crate) fn restore(
 fn begin(
     dir: Arc<DataDir>,
     mut state: State,
-    keys: impl Fn(&mut Visit) -> Result<(), DiskError>,
+    progress: impl FnMut(u64),
     owner: Metadata,
 ) -> Result<Stored, DiskError> {
     dir.prepare()?;
-    let fresh = CheckpointStore::rebuild_with_keys(&dir, state.view(), keys)?;
+    let fresh = FreshStore::build(&dir, state.view(), progress)?;
     let wal = Wal::create(dir.layout.log_directory()?, dir.wal_options, owner)?;
     dir.layout.place_guard()?;
     let store = CheckpointStore::establish(Arc::clone(&dir), fresh, owner, false)?;

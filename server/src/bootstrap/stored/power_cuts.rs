@@ -4,9 +4,11 @@ use quorate_wal::Fault;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::tests::{checkpoint_files, entry, found, leaders_snapshot, log, member, open_with};
+use super::tests::{
+    both_forms, checkpoint_files, entry, found, leaders_snapshot, log, member, open_with, receive,
+};
 use super::*;
-use crate::disk::{DirSettings, OnPath, snapshot};
+use crate::disk::DirSettings;
 use crate::simulation::volume::SimulatedVolume;
 use crate::state::tests::{put, rows_of};
 
@@ -19,7 +21,7 @@ type Outcome = Result<(), DiskError>;
 
 /// Stops `change` at each step, by a power cut or by killing the process. The next start is cut
 /// short too. `check` gets what the start after that finds, and whether `change` succeeded.
-fn stop_at_every_step(
+pub(super) fn stop_at_every_step(
     prepare: impl Fn(&DirSettings),
     change: impl Fn(&DirSettings) -> Outcome,
     check: impl Fn(Option<Stored>, bool),
@@ -57,7 +59,7 @@ fn stop_at_every_step(
     }
 }
 
-fn start(settings: &DirSettings) -> Result<Stored, DiskError> {
+pub(super) fn start(settings: &DirSettings) -> Result<Stored, DiskError> {
     open_with(settings).map(|stored| stored.expect("a member was prepared"))
 }
 
@@ -84,6 +86,7 @@ fn check_long_log(stored: Option<Stored>, is_checkpointed: bool) {
     assert!(index == 40 || (index == 0 && !is_checkpointed), "{index}");
     apply_log(&mut stored);
     assert_eq!((stored.state.view().revision(), stored.state.view().key_count()), (38, 2));
+    assert_eq!(rows_of(stored.state.view()).values().filter(|row| row.len() > 150).count(), 36);
 }
 
 #[test]
@@ -97,13 +100,9 @@ fn a_member_is_created_whole_or_not_at_all() {
 
 #[test]
 fn a_member_is_restored_whole_or_not_at_all() {
-    let (source, _) = leaders_snapshot();
     let change = |settings: &DirSettings| {
-        let keys = |add: &mut Visit| {
-            source.view().for_each_row(quorate_proto::Bucket::Key, crate::state::no_pause, add)
-        };
         let owner = Metadata { member_id: 1, cluster_id: 9 };
-        restore(DataDir::open(settings)?, leaders_snapshot().0, keys, owner, &[member(1)])
+        restore(DataDir::open(settings)?, leaders_snapshot().0, |_| (), owner, &[member(1)])
     };
     let check = |stored: Option<Stored>, is_restored: bool| match stored {
         Some(stored) => {
@@ -157,7 +156,8 @@ fn an_adoption_leaves_the_old_store_or_the_new() {
     let change = |settings: &DirSettings| {
         let mut stored = start(settings)?;
         apply_log(&mut stored);
-        stored.store.adopt(CheckpointStore::rebuild(&stored.dir, stored.state.view())?)?;
+        let fresh = stored.store.reindex(stored.state.view())?;
+        stored.store.adopt(fresh)?;
         Ok(stored.wal.purge(40, 1)?)
     };
     stop_at_every_step(prepare_long_log, change, check_long_log);
@@ -166,14 +166,12 @@ fn an_adoption_leaves_the_old_store_or_the_new() {
 #[test]
 fn a_snapshot_replaces_the_state_and_the_log_together() {
     let (leader, raft) = leaders_snapshot();
-    let change = |settings: &DirSettings| {
+    let change = |settings: &DirSettings, bytes: &[u8]| {
         let mut stored = start(settings)?;
-        let mut incoming = stored.dir.incoming_snapshot()?;
-        snapshot::write(leader.view(), &mut incoming).on("write", &settings.data_dir)?;
-        let state = incoming.load(LocalRules::default(), &raft)?;
+        let (incoming, state) = receive(&stored, bytes, &raft)?;
         incoming.accept(&raft)?;
         restart_log(&mut stored.wal, &state, raftpb::HardState { term: 3, vote: 0, commit: 50 })?;
-        stored.store.adopt(CheckpointStore::rebuild(&stored.dir, state.view())?)
+        stored.store.adopt_snapshot(50)
     };
     let check = |stored: Option<Stored>, is_installed: bool| {
         let Stored { state, hard_state, entries, .. } = stored.unwrap();
@@ -183,7 +181,9 @@ fn a_snapshot_replaces_the_state_and_the_log_together() {
         }
         assert_eq!((rows_of(state.view()), log), (rows_of(leader.view()), (3, 50, 0)));
     };
-    stop_at_every_step(prepare_long_log, change, check);
+    for bytes in both_forms(&leader) {
+        stop_at_every_step(prepare_long_log, |settings| change(settings, &bytes), check);
+    }
 }
 
 #[test]

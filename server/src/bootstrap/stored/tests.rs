@@ -1,7 +1,6 @@
 //! Whole directories, stopped at each step that a crash could interrupt.
 
 use std::fs;
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -10,7 +9,9 @@ use quorate_proto::etcdserverpb::{InternalRaftRequest, RequestHeader};
 use tempfile::TempDir;
 
 use super::*;
-use crate::disk::{Backend, DirSettings, os, snapshot};
+use crate::disk::{
+    ArrivingSnapshot, Backend, DirSettings, IncomingSnapshot, os, snapshot, transfer,
+};
 use crate::state::tests::{compact, put, rows_of};
 
 pub(in crate::bootstrap) fn member(id: u64) -> MemberInfo {
@@ -76,6 +77,28 @@ pub(in crate::bootstrap) fn leaders_snapshot() -> (State, raftpb::Snapshot) {
     (state, raft)
 }
 
+/// As a bbolt file, and as the segments of a leader that has stored it.
+pub(super) fn both_forms(leader: &State) -> [Vec<u8>; 2] {
+    let (temp, mut forms) = (TempDir::new().unwrap(), [Vec::new(), Vec::new()]);
+    snapshot::write(leader.view(), &mut forms[0]).unwrap();
+    let dir = DataDir::open(&settings(temp.path())).unwrap();
+    dir.prepare().unwrap();
+    let _store = FreshStore::build(&dir, leader.view(), |_| ()).unwrap();
+    transfer::write(leader.view(), &[], &mut forms[1]).unwrap();
+    forms
+}
+
+/// From member 2.
+pub(super) fn receive(
+    stored: &Stored,
+    bytes: &[u8],
+    raft: &raftpb::Snapshot,
+) -> Result<(IncomingSnapshot, State), DiskError> {
+    let mut arriving = ArrivingSnapshot::new(stored.dir.clone(), 2, LocalRules::default());
+    bytes.chunks(5000).try_for_each(|piece| arriving.take(piece))?;
+    arriving.finish(raft)
+}
+
 pub(super) fn checkpoint_files(stored: &Stored) -> usize {
     stored.dir.layout.volume.list(&stored.dir.layout.checkpoints()).unwrap().len()
 }
@@ -110,7 +133,7 @@ fn a_first_start_that_is_interrupted_is_repeated_or_completed() {
         begin(
             DataDir::open(&settings(temp.path())).unwrap(),
             State::new(LocalRules::default()),
-            |_| Ok(()),
+            |_| (),
             owner,
         )
     };
@@ -146,12 +169,12 @@ fn a_missing_or_foreign_log_and_a_newer_format_are_refused() {
 #[test]
 fn a_crash_at_any_step_of_receiving_a_snapshot_leaves_a_member_that_starts() {
     let (leader, raft) = leaders_snapshot();
-    for last_step in ["written", "accepted", "marked", "rebuilt", "adopted"] {
+    let steps = ["written", "accepted", "marked", "adopted"];
+    for (bytes, last_step) in both_forms(&leader).iter().flat_map(|it| steps.map(|step| (it, step)))
+    {
         let temp = TempDir::new().unwrap();
         let mut stored = found(&settings(temp.path()));
-        let mut incoming = stored.dir.incoming_snapshot().unwrap();
-        snapshot::write(leader.view(), &mut incoming).unwrap();
-        let state = incoming.load(LocalRules::default(), &raft).unwrap();
+        let (incoming, state) = receive(&stored, bytes, &raft).unwrap();
         // A copy keeps what destructors would remove.
         let crashed = TempDir::new().unwrap();
         let after = |step| {
@@ -165,9 +188,7 @@ fn a_crash_at_any_step_of_receiving_a_snapshot_leaves_a_member_that_starts() {
         restart_log(&mut stored.wal, &state, raftpb::HardState { term: 3, vote: 0, commit: 50 })
             .unwrap();
         after("marked");
-        let fresh = CheckpointStore::rebuild(&stored.dir, state.view()).unwrap();
-        after("rebuilt");
-        stored.store.adopt(fresh).unwrap();
+        stored.store.adopt_snapshot(50).unwrap();
         after("adopted");
         assert_eq!(checkpoint_files(&stored), 2);
 
@@ -189,15 +210,12 @@ fn a_crash_at_any_step_of_receiving_a_snapshot_leaves_a_member_that_starts() {
 }
 
 #[test]
-fn a_bad_incoming_snapshot_leaves_nothing_and_a_damaged_accepted_one_is_not_loaded() {
+fn a_bad_incoming_snapshot_leaves_no_store() {
     let (temp, (leader, raft)) = (TempDir::new().unwrap(), leaders_snapshot());
     let stored = found(&settings(temp.path()));
-    let mut bytes = Vec::new();
-    snapshot::write(leader.view(), &mut bytes).unwrap();
-    let receive = |bytes: &[u8]| {
-        let mut incoming = stored.dir.incoming_snapshot().unwrap();
-        incoming.write_all(bytes).map(|()| incoming).unwrap()
-    };
+    let [bytes, segments] = both_forms(&leader);
+    let mut flipped = segments.clone();
+    flipped[segments.len() / 2] ^= 1;
     let mut earlier = raft.clone();
     earlier.metadata.index = 49;
     let v2_key = r#"{"Root":{"Children":{"1":{"Children":{"k":{"Path":"/1/k","Value":"v"}}}}}}"#;
@@ -206,20 +224,15 @@ fn a_bad_incoming_snapshot_leaves_nothing_and_a_damaged_accepted_one_is_not_load
         (&bytes[..9000], &raft, "truncated"),
         (&bytes, &earlier, "index 50"),
         (&bytes, &with_v2_key, "v2 store"),
+        (&[], &raft, "empty"),
+        (&segments, &earlier, "index 50"),
+        (&segments[..segments.len() - 9], &raft, "does not end"),
+        (&flipped, &raft, "a frame is damaged"),
     ] {
-        let error = receive(bytes).load(LocalRules::default(), raft).map(drop).unwrap_err();
+        let error = receive(&stored, bytes, raft).map(drop).unwrap_err();
         assert!(error.to_string().contains(reason), "{error}");
         assert_eq!(checkpoint_files(&stored), 2);
     }
-
-    receive(&bytes).accept(&raft).unwrap();
-    let (_, path) = stored.dir.layout.accepted_snapshots().unwrap().remove(0);
-    drop(stored);
-    let mut bytes = fs::read(&path).unwrap();
-    let value = bytes.windows(4).position(|bytes| bytes == b"blue").unwrap();
-    bytes[value] = b'g';
-    fs::write(&path, bytes).unwrap();
-    assert!(refusal(temp.path()).contains("0032.snapshot is damaged"));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::bootstrap::replay;
 use crate::config::{Arguments, Command, Environment, Flag, Group, Kind};
 use crate::disk::{DiskError, Layout, Manifest, Owner, os, snapshot};
 use crate::net::BoxError;
-use crate::state::State;
+use crate::state::{State, no_pause};
 
 pub(super) static COMMAND: Command = Command {
     name: "inspect",
@@ -112,5 +112,7 @@ fn read_member(layout: &Layout, report: &mut Report) -> Result<State, DiskError>
     let last = replay::applied(&state);
     let (last_index, last_term) = (last.index, last.term);
     report.log = Some(Log { last_index, last_term, commit_index, ..Log::of(&log, log_bytes) });
+    let mut scratch = Vec::new();
+    state.view().retained_records(no_pause).try_for_each(|record| record.verify(&mut scratch))?;
     Ok(state)
 }

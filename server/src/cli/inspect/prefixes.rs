@@ -25,7 +25,7 @@ pub(super) fn measure(view: &View, depth: usize) -> Vec<Usage> {
     let mut by_prefix = BTreeMap::<&[u8], Usage>::new();
     for record in view.events_from(0) {
         let usage = by_prefix.entry(prefix(record.key(), depth)).or_default();
-        let bytes = record.row_value().len() as u64;
+        let bytes = record.row_len() as u64;
         let is_live = view.get(record.key()).is_some_and(|live| live.row_key() == record.row_key());
         usage.revisions += 1;
         usage.bytes += bytes;

@@ -1,26 +1,24 @@
 //! `quorate snapshot restore`.
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
 use std::thread::{self, JoinHandle};
 
 use indicatif::ProgressBar;
-use quorate_proto::{Bucket, MemberInfo};
+use quorate_proto::MemberInfo;
 use quorate_wal::Metadata;
 
 use super::source::Source;
 use crate::bootstrap::stored;
-use crate::cli::{OFFLINE_RULES, display, print, sole_path};
+use crate::cli::{display, print, sole_path};
 use crate::config::{
     self, Arguments, Command, ConfigError, Environment, Flag, Group, Kind, Values,
 };
 use crate::disk::files::Scratch;
-use crate::disk::{DataDir, DirSettings, DiskError, Layout, Visit, snapshot};
+use crate::disk::{DataDir, DirSettings, DiskError, Layout, snapshot};
 use crate::net::BoxError;
 use crate::replica::ids;
-use crate::state::{Loader, RowKey, SCHEDULED_COMPACTION, State};
 
 pub(in crate::cli) static COMMAND: Command = Command {
     name: "snapshot restore",
@@ -129,21 +127,20 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
     let layout = settings.layout();
     refuse_a_member(&layout)?;
 
-    let source = Source::open(path, values.path("source-wal-dir"))?;
-    let bar = display::progress("reading", source.bytes());
+    let mut source = Source::open(path, values.path("source-wal-dir"))?;
+    let bar = display::progress("reading", layout.volume.size(path));
     let hash = HashCheck::start(path, values.bool("skip-hash-check") || !source.is_file());
-    let (state, revision) = load(&source, bump, &bar).or_else(|fault| hash.conclude(Err(fault)))?;
-    bar.set_length(bar.position());
+    let mut state = hash.conclude(source.load(counter(&bar)))?;
+    if bump > 0 {
+        let raised = state.view().revision().checked_add(bump).filter(|it| *it < i64::MAX / 4 * 3);
+        let too_high = || DiskError::bad_snapshot(path, "its revision is too high to raise");
+        state.skip_to(raised.ok_or_else(too_high)?);
+    }
+    state.finish_trimming();
+    let revision = state.view().revision();
+    bar.set_length(state.view().retained_bytes());
     bar.reset();
     bar.set_message("writing");
-    let keys = |add: &mut Visit| {
-        let mut count = counter(&bar);
-        // The store counts only once this has succeeded.
-        hash.conclude(source.for_each_key_row(&mut |key, value| {
-            count(key, value);
-            add(key, value)
-        }))
-    };
 
     let is_new =
         [&layout.root, &layout.wal, &layout.member()].map(|dir| (dir.clone(), !dir.exists()));
@@ -154,7 +151,7 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
         .into_iter()
         .filter_map(|(dir, is_new)| is_new.then(|| Scratch::new(&layout.volume, dir)))
         .collect();
-    stored::restore(dir.clone(), state, keys, owner, &founders)?;
+    stored::restore(dir.clone(), state, |done| bar.set_position(done), owner, &founders)?;
     made.into_iter().for_each(Scratch::keep);
 
     drop(bar);
@@ -204,23 +201,22 @@ fn refuse_a_member(layout: &Layout) -> Result<(), BoxError> {
     .into())
 }
 
-/// Checks the file's hash on another thread, while the restore goes on.
+/// Checks the file's hash on another thread, while its rows are read.
 struct HashCheck<'a> {
     path: &'a Path,
-    hashing: Cell<Option<JoinHandle<Result<bool, DiskError>>>>,
+    hashing: Option<JoinHandle<Result<bool, DiskError>>>,
 }
 
 impl<'a> HashCheck<'a> {
     fn start(path: &'a Path, is_skipped: bool) -> Self {
         let owned = path.to_owned();
         let hashing = (!is_skipped).then(|| thread::spawn(move || snapshot::verify_hash(&owned)));
-        Self { path, hashing: hashing.into() }
+        Self { path, hashing }
     }
 
     /// A wrong hash explains any other fault best; a missing one is explained by any other fault.
-    fn conclude<T>(&self, outcome: Result<T, DiskError>) -> Result<T, DiskError> {
-        let hashed =
-            self.hashing.take().map(|thread| thread.join().expect("hashing does not panic"));
+    fn conclude<T>(self, outcome: Result<T, DiskError>) -> Result<T, DiskError> {
+        let hashed = self.hashing.map(|thread| thread.join().expect("hashing does not panic"));
         let (has_hash, outcome) = (hashed.unwrap_or(Ok(true))?, outcome?);
         let reason = "it does not end in a SHA-256. If it was copied from etcd's data directory, \
             pass --skip-hash-check; otherwise it is truncated";
@@ -228,40 +224,11 @@ impl<'a> HashCheck<'a> {
     }
 }
 
-/// Checks every row. Returns the state without its keys, which stay in the source, and its revision.
-fn load(source: &Source, bump: i64, bar: &ProgressBar) -> Result<(State, i64), DiskError> {
-    let path = source.path;
-    let (mut loader, mut revision, mut count) = (Loader::new(OFFLINE_RULES), 1, counter(bar));
-    source.for_each_row(|bucket, key, value| {
-        count(key, value);
-        let named = match bucket {
-            Bucket::Key => Some(snapshot::parse_key_row(key, value)?.0),
-            _ => {
-                loader.add(bucket, key, value).map_err(|error| error.to_string())?;
-                RowKey::parse(value)
-                    .filter(|_| (bucket, key) == (Bucket::Meta, SCHEDULED_COMPACTION))
-            }
-        };
-        revision = named.map_or(revision, |row| row.revision.max(revision));
-        Ok(())
-    })?;
-    let refused = |error| DiskError::bad_snapshot(path, error);
-    if bump > 0 {
-        // The current revision is never below a compaction.
-        let raised = revision.checked_add(bump).filter(|raised| *raised < i64::MAX / 4 * 3);
-        revision = raised
-            .ok_or_else(|| DiskError::bad_snapshot(path, "its revision is too high to raise"))?;
-        let mark = RowKey::first_of(revision).to_bytes();
-        loader.add(Bucket::Meta, SCHEDULED_COMPACTION, mark.as_ref()).map_err(refused)?;
-    }
-    Ok((loader.finish().map_err(refused)?, revision))
-}
-
 /// Moves the bar a megabyte at a time, because doing so for every row is slow.
-fn counter(bar: &ProgressBar) -> impl FnMut(&[u8], &[u8]) {
+fn counter(bar: &ProgressBar) -> impl FnMut(usize) {
     let mut unreported = 0;
-    move |key, value| {
-        unreported += key.len() + value.len();
+    move |bytes| {
+        unreported += bytes;
         if unreported >= 1 << 20 {
             bar.inc(std::mem::take(&mut unreported) as u64);
         }

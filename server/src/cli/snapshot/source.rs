@@ -2,17 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use quorate_proto::Bucket;
 use quorate_wal::Recovered;
 
-use crate::cli::stopped_member;
-use crate::disk::{DiskError, Layout, Visit, os, snapshot};
+use crate::cli::{OFFLINE_RULES, stopped_member};
+use crate::disk::{DiskError, Layout, os, snapshot};
 use crate::net::BoxError;
-use crate::state::{State, no_pause};
+use crate::state::State;
 
 pub(super) struct Source<'a> {
     pub path: &'a Path,
-    /// A member's state is read whole. A file's rows stay in it.
+    /// A file is read later.
     member: Option<State>,
     /// What the operator should know of a member's directory, in lines.
     pub notes: String,
@@ -77,29 +76,10 @@ impl<'a> Source<'a> {
         self.member.is_none()
     }
 
-    pub(super) fn bytes(&self) -> u64 {
-        let of_member = |state: &State| snapshot::size(state.view());
-        self.member.as_ref().map_or_else(|| os::volume().size(self.path), of_member)
-    }
-
-    pub(super) fn for_each_row(
-        &self,
-        mut visit: impl FnMut(Bucket, &[u8], &[u8]) -> Result<(), String>,
-    ) -> Result<(), DiskError> {
-        let Some(state) = &self.member else {
-            return snapshot::for_each_row(&os::volume(), self.path, visit);
-        };
-        let visited = Bucket::ALL.into_iter().try_for_each(|bucket| {
-            state.view().for_each_row(bucket, no_pause, |key, value| visit(bucket, key, value))
-        });
-        visited.map_err(|reason| DiskError::damaged(self.path, reason))
-    }
-
-    pub(super) fn for_each_key_row(&self, visit: &mut Visit) -> Result<(), DiskError> {
-        match &self.member {
-            Some(state) => state.view().for_each_row(Bucket::Key, no_pause, visit),
-            None => snapshot::for_each_key_row(self.path, visit),
-        }
+    /// Checks every row. The values stay where they are. `progress` hears the size of a file's rows.
+    pub(super) fn load(&mut self, progress: impl FnMut(usize)) -> Result<State, DiskError> {
+        let of_file = || snapshot::load_watched(&os::volume(), self.path, OFFLINE_RULES, progress);
+        self.member.take().map_or_else(|| Ok(of_file()?.state), Ok)
     }
 }
 

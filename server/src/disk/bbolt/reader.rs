@@ -37,8 +37,8 @@ pub(crate) struct Reader<'a> {
     is_visited: Vec<bool>,
 }
 
-/// Takes each leaf element's flags, key and value.
-type Visit<'a> = dyn FnMut(u32, &[u8], &[u8]) -> Result<(), String> + 'a;
+/// Takes each leaf element's flags, key and value, and the value's offset in the file if it is known.
+type Visit<'a> = dyn FnMut(u32, &[u8], &[u8], Option<u64>) -> Result<(), String> + 'a;
 
 impl<'a> Reader<'a> {
     pub(crate) fn open(file: &'a dyn File) -> Result<Self, ReadError> {
@@ -62,7 +62,7 @@ impl<'a> Reader<'a> {
     /// The buckets, ascending by name. Call it once.
     pub(crate) fn buckets(&mut self) -> Result<Vec<StoredBucket>, ReadError> {
         let mut buckets = Vec::new();
-        let mut visit = ascending(|flags, name, value| {
+        let mut visit = ascending(|flags, name, value, _| {
             if flags != IS_BUCKET || buckets.len() == MAX_BUCKETS {
                 return Err("its root is not a short list of buckets".into());
             }
@@ -80,15 +80,24 @@ impl<'a> Reader<'a> {
         bucket: &StoredBucket,
         mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), String>,
     ) -> Result<(), ReadError> {
-        let mut visit = ascending(|flags, key, value| match flags {
-            0 => visit(key, value),
+        self.located_rows(bucket, |key, value, _| visit(key, value))
+    }
+
+    /// Like `rows`, with each value's offset in the file. A bucket too small for a page gives none.
+    pub(crate) fn located_rows(
+        &mut self,
+        bucket: &StoredBucket,
+        mut visit: impl FnMut(&[u8], &[u8], Option<u64>) -> Result<(), String>,
+    ) -> Result<(), ReadError> {
+        let mut visit = ascending(|flags, key, value, offset| match flags {
+            0 => visit(key, value, offset),
             _ => Err("it has a nested bucket, which etcd never makes".into()),
         });
         let Some((mut fields, inline)) = bucket.value.split_at_checked(BUCKET_BYTES) else {
             return Err(malformed(self.meta.root));
         };
         match fields.get_u64_le() {
-            0 => visit_leaf(inline, self.meta.root, &mut visit),
+            0 => visit_leaf(inline, self.meta.root, None, &mut visit),
             root => self.walk(root, 0, &mut visit),
         }
     }
@@ -96,7 +105,7 @@ impl<'a> Reader<'a> {
     fn walk(&mut self, id: u64, depth: usize, visit: &mut Visit) -> Result<(), ReadError> {
         let (header, node) = self.node(id)?;
         if header.kind != BRANCH {
-            return visit_leaf(&node, id, visit);
+            return visit_leaf(&node, id, Some(id * u64::from(self.meta.page_bytes)), visit);
         }
         let elements = elements(&header, &node).filter(|_| header.count > 0 && depth < MAX_DEPTH);
         for element in elements.ok_or_else(|| malformed(id))? {
@@ -153,7 +162,12 @@ fn elements<'a>(header: &Header, node: &'a [u8]) -> Option<&'a [[u8; ELEMENT_BYT
     node[HEADER_BYTES..].as_chunks().0.get(..header.count.into())
 }
 
-fn visit_leaf(node: &[u8], id: u64, visit: &mut Visit) -> Result<(), ReadError> {
+fn visit_leaf(
+    node: &[u8],
+    id: u64,
+    offset: Option<u64>,
+    visit: &mut Visit,
+) -> Result<(), ReadError> {
     let header = Header::parse(node).filter(|header| header.kind == LEAF);
     let elements =
         header.and_then(|header| elements(&header, node)).ok_or_else(|| malformed(id))?;
@@ -165,7 +179,8 @@ fn visit_leaf(node: &[u8], id: u64, visit: &mut Visit) -> Result<(), ReadError> 
         let is_packed = HEADER_BYTES + place * ELEMENT_BYTES + distance == next;
         let row = node[next..].get(..key_len + value_len).filter(|_| is_packed);
         let (key, value) = row.ok_or_else(|| malformed(id))?.split_at(key_len);
-        visit(flags as u32, key, value).map_err(ReadError::Invalid)?;
+        let offset = offset.map(|of_node| of_node + (next + key_len) as u64);
+        visit(flags as u32, key, value, offset).map_err(ReadError::Invalid)?;
         next += key_len + value_len;
     }
     Ok(())
@@ -173,15 +188,15 @@ fn visit_leaf(node: &[u8], id: u64, visit: &mut Visit) -> Result<(), ReadError> 
 
 /// Passes elements on to `visit` as long as their keys ascend.
 fn ascending(
-    mut visit: impl FnMut(u32, &[u8], &[u8]) -> Result<(), String>,
-) -> impl FnMut(u32, &[u8], &[u8]) -> Result<(), String> {
+    mut visit: impl FnMut(u32, &[u8], &[u8], Option<u64>) -> Result<(), String>,
+) -> impl FnMut(u32, &[u8], &[u8], Option<u64>) -> Result<(), String> {
     let mut previous: Option<Vec<u8>> = None;
-    move |flags, key, value| {
+    move |flags, key, value, offset| {
         if previous.as_deref().is_some_and(|previous| previous >= key) {
             return Err("its keys are out of order".into());
         }
         key.clone_into(previous.get_or_insert_default());
-        visit(flags, key, value)
+        visit(flags, key, value, offset)
     }
 }
 

@@ -20,12 +20,20 @@ const WASTE_DIVISOR: usize = 8;
 pub(crate) trait Source {
     /// The buckets' names, ascending.
     fn buckets(&self) -> Vec<&[u8]>;
-    /// Visits the rows of `buckets()[bucket]`, ascending. Fails only if `visit` does.
+    /// Visits the rows of `buckets()[bucket]`, ascending.
     fn rows(
         &self,
         bucket: usize,
         visit: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
     ) -> io::Result<()>;
+    /// The same rows, with only the lengths of their values. Fails only if `visit` does.
+    fn lengths(
+        &self,
+        bucket: usize,
+        mut visit: impl FnMut(&[u8], usize) -> io::Result<()>,
+    ) -> io::Result<()> {
+        self.rows(bucket, |key, value| visit(key, value.len()))
+    }
 }
 
 /// Exactly how many bytes `write` gives.
@@ -91,19 +99,20 @@ impl<'a> Pages<'a> {
     }
 
     fn bucket(&mut self, source: &impl Source, bucket: usize) -> io::Result<u64> {
-        let mut level = Vec::new();
-        source.rows(bucket, |key, value| {
+        let (mut level, is_writing) = (Vec::new(), self.out.is_some());
+        let mut add = |key: &[u8], value_len: usize, value: &[u8]| {
             let room = self.room();
-            if room < ELEMENT_BYTES + key.len() + value.len() && room <= self.len / WASTE_DIVISOR {
+            if room < ELEMENT_BYTES + key.len() + value_len && room <= self.len / WASTE_DIVISOR {
                 level.push(self.close(LEAF)?);
             }
-            self.add(
-                Element::Leaf { flags: 0, key_len: key.len(), value_len: value.len() },
-                key,
-                value,
-            );
+            self.add(Element::Leaf { flags: 0, key_len: key.len(), value_len }, key, value);
             Ok(())
-        })?;
+        };
+        if is_writing {
+            source.rows(bucket, |key, value| add(key, value.len(), value))?;
+        } else {
+            source.lengths(bucket, |key, value_len| add(key, value_len, &[]))?;
+        }
         level.push(self.close(LEAF)?);
         while level.len() > 1 {
             level = self.branches(&level)?;
@@ -134,8 +143,12 @@ impl<'a> Pages<'a> {
         if self.elements.is_empty() {
             self.first_key = key.to_vec();
         }
+        let value_len = match element {
+            Element::Leaf { value_len, .. } => value_len,
+            Element::Branch { .. } => 0,
+        };
         self.elements.push(element);
-        self.len += ELEMENT_BYTES + key.len() + value.len();
+        self.len += ELEMENT_BYTES + key.len() + value_len;
         if self.out.is_some() {
             self.data.extend_from_slice(key);
             self.data.extend_from_slice(value);

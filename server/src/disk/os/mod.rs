@@ -15,7 +15,7 @@ use self::redb_engine::Redb;
 use self::sled_engine::Sled;
 use super::engine::Engine;
 use super::file_system::{File, FileSystem, Stat};
-use super::{Backend, DiskError, OnPath, Pace, Volume, files};
+use super::{Backend, DiskError, OnPath, Pace, Volume, files, never_retried};
 
 /// The unit in which the system counts a file's blocks.
 const BLOCK_BYTES: u64 = 512;
@@ -52,6 +52,12 @@ impl FileSystem for Os {
 
     fn create(&self, path: &Path) -> io::Result<Box<dyn File>> {
         Ok(Box::new(fs::File::options().write(true).create_new(true).mode(0o600).open(path)?))
+    }
+
+    fn open_to_write(&self, path: &Path) -> io::Result<Box<dyn File>> {
+        let mut options = fs::File::options();
+        options.read(true).write(true).create(true).truncate(false).mode(0o600);
+        Ok(Box::new(options.open(path)?))
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
@@ -136,6 +142,20 @@ impl File for fs::File {
 
     fn read_exact_at(&self, out: &mut [u8], offset: u64) -> io::Result<()> {
         FileExt::read_exact_at(self, out, offset)
+    }
+
+    fn write_paced(&self, mut bytes: &[u8], mut offset: u64, pace: &Pace) -> io::Result<()> {
+        while let Some(step) = bytes.split_off(..pace.step_bytes()) {
+            self.write_all_at(step, offset)?;
+            offset += step.len() as u64;
+            fs::File::sync_data(self).map_err(never_retried)?;
+            pace.rest_after(step.len());
+        }
+        self.write_all_at(bytes, offset)
+    }
+
+    fn cut_to(&self, len: u64) -> io::Result<()> {
+        self.set_len(len)
     }
 
     fn sync_data(&self) -> io::Result<()> {

@@ -1,25 +1,26 @@
-//! A block: a run of one bucket's rows, stored as a single value of the engine.
+//! A block: a run of one table's rows, stored as a single value of the engine.
 //!
 //! An engine spends microseconds on each value whatever its size, so packing rows makes
 //! checkpoints and loads many times cheaper.
 //!
-//! The key is the bucket's name, a zero, and a lower bound of the rows' keys. The value is each
+//! The key is the table's name, a zero, and a lower bound of the rows' keys. The value is each
 //! row as two varint lengths, key and value; then the CRC-32C of the block's key and rows.
 
 use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
-use quorate_proto::Bucket;
+
+use super::table::Table;
 
 const CHECKSUM_BYTES: usize = 4;
 
 pub(super) type Row<'a> = (&'a [u8], &'a [u8]);
 
-pub(super) fn key(bucket: Bucket, lower_bound: &[u8]) -> Vec<u8> {
-    [bucket.name().as_bytes(), &[0], lower_bound].concat()
+pub(super) fn key(table: Table, lower_bound: &[u8]) -> Vec<u8> {
+    [table.name().as_bytes(), &[0], lower_bound].concat()
 }
 
-pub(super) fn split_key(key: &[u8]) -> Option<(Bucket, &[u8])> {
+pub(super) fn split_key(key: &[u8]) -> Option<(Table, &[u8])> {
     let end = key.iter().position(|&byte| byte == 0)?;
-    Some((Bucket::named(&key[..end])?, &key[end + 1..]))
+    Some((Table::named(&key[..end])?, &key[end + 1..]))
 }
 
 /// A block's checksum and rows, if it is intact.
@@ -47,7 +48,7 @@ pub(super) struct Block {
 
 /// Packs ascending rows into blocks.
 pub(super) struct Packer {
-    bucket: Bucket,
+    table: Table,
     block_bytes: usize,
     key: Vec<u8>,
     rows: Vec<u8>,
@@ -55,8 +56,8 @@ pub(super) struct Packer {
 
 impl Packer {
     /// The first block will have `first_key`.
-    pub(super) fn new(bucket: Bucket, first_key: Vec<u8>, block_bytes: usize) -> Self {
-        Self { bucket, block_bytes, key: first_key, rows: Vec::with_capacity(block_bytes) }
+    pub(super) fn new(table: Table, first_key: Vec<u8>, block_bytes: usize) -> Self {
+        Self { table, block_bytes, key: first_key, rows: Vec::with_capacity(block_bytes) }
     }
 
     /// Adds a row, and returns the block that it did not fit in.
@@ -65,7 +66,7 @@ impl Packer {
         let needed: usize = lens.iter().map(|&len| encoded_len_varint(len as u64) + len).sum();
         let mut full = None;
         if !self.rows.is_empty() && self.rows.len() + needed + CHECKSUM_BYTES > self.block_bytes {
-            let next = Self::new(self.bucket, self::key(self.bucket, key), self.block_bytes);
+            let next = Self::new(self.table, self::key(self.table, key), self.block_bytes);
             full = std::mem::replace(self, next).finish();
         }
         for len in lens {

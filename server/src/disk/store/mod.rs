@@ -1,203 +1,247 @@
-//! The checkpoint store: the state's rows as of one applied index, written behind the log.
+//! The checkpoint store: the state as of one applied index, written behind the log. Values lie in
+//! segments, and all else in the rows of an engine.
+//!
+//! A commit first syncs the segments, and then the rows that name their new bytes. A segment goes
+//! only after a commit has stopped naming it.
 
+mod assembly;
 mod block;
+mod encoding;
+mod fresh;
+mod opening;
 mod panics;
+mod retired;
 mod rows;
+mod segments;
+mod shelves;
+mod table;
 
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use quorate_proto::Bucket;
-use rows::RowStore;
+pub(super) use assembly::{Assembly, Found};
+pub(super) use encoding::{Listing, index_row};
+pub(crate) use fresh::FreshStore;
+use retired::Retired;
+use rows::{Edit, RowStore};
+use segments::Segments;
+pub(super) use table::Table;
 
-use super::files::{self, Scratch};
-use super::{Backend, DataDir, DiskError, Layout, Manifest, Pace, Visit, Volume, os};
-use crate::background;
-use crate::state::{Change, Loader, LocalRules, State, View};
+use super::{COMMIT_BYTES, DataDir, DiskError, Manifest, Volume};
+use crate::state::{Change, Record, Unreadable, View};
 
 /// The live store of a data directory.
 pub(crate) struct CheckpointStore {
     rows: RowStore,
+    segments: Segments,
+    /// Their values have moved or died, and the next commit says so.
+    outdated: Vec<Record>,
+    retired: Retired,
     manifest: Manifest,
     dir: Arc<DataDir>,
 }
 
-/// A store built beside the live one. Dropping it removes it.
-pub(crate) struct FreshStore {
-    rows: RowStore,
-    generation: u64,
-    applied_index: u64,
-    scratch: Scratch,
-}
-
 impl CheckpointStore {
-    /// Opens the store that `manifest` names, and verifies and loads all of it.
-    pub(crate) fn open(
-        dir: Arc<DataDir>,
-        manifest: Manifest,
-        rules: LocalRules,
-    ) -> Result<(Self, State), DiskError> {
-        let path = dir.layout.store(manifest.generation, manifest.backend);
-        let (rows, state) = load(&dir.layout.volume, &path, manifest.backend, &dir.pace, rules)?;
-        let store = Self { rows, manifest, dir };
-        store.remove_leftovers()?;
-        store.remove_snapshots_up_to(state.view().applied_index())?;
-        Ok((store, state))
-    }
-
-    /// Loads a store without changing it. Both engines write as they open, so this opens a copy,
-    /// which it leaves in `scratch`.
-    pub(crate) fn read(
-        layout: &Layout,
-        manifest: Manifest,
-        rules: LocalRules,
-        scratch: &Path,
-    ) -> Result<State, DiskError> {
-        let path = layout.store(manifest.generation, manifest.backend);
-        let copy = scratch.join(files::name(&path));
-        if path.exists() {
-            os::copy(&path, &copy)?;
-        }
-        match load(&os::volume(), &copy, manifest.backend, &Pace::default(), rules) {
-            Err(DiskError::Damaged { reason, .. }) => Err(DiskError::Damaged { path, reason }),
-            loaded => Ok(loaded?.1),
-        }
-    }
-
-    /// Makes `fresh` the first store of a directory.
-    pub(crate) fn establish(
-        dir: Arc<DataDir>,
-        fresh: FreshStore,
-        owner: quorate_wal::Metadata,
-        has_log: bool,
-    ) -> Result<Self, DiskError> {
-        let manifest = Manifest {
-            format: Manifest::FORMAT,
-            backend: dir.backend,
-            generation: fresh.generation,
-            member_id: owner.member_id,
-            cluster_id: owner.cluster_id,
-            has_log,
-        };
-        manifest.write(&dir.layout)?;
-        fresh.scratch.keep();
-        let store = Self { rows: fresh.rows, manifest, dir };
-        store.remove_leftovers()?;
-        store.remove_snapshots_up_to(u64::MAX)?;
-        Ok(store)
-    }
-
     pub(crate) fn manifest(&self) -> &Manifest {
         &self.manifest
     }
 
     pub(crate) fn note_log_exists(&mut self) -> Result<(), DiskError> {
-        if !std::mem::replace(&mut self.manifest.has_log, true) {
+        if !mem::replace(&mut self.manifest.has_log, true) {
             self.manifest.write(&self.dir.layout)?;
         }
         Ok(())
     }
 
     /// Applies `changes` atomically and durably. If the disk is full, call again later with the
-    /// same changes, and any that followed them; but after `StoreSpent`, adopt another store.
-    /// Gives the time that the disk took to make them durable, once they were written.
+    /// same changes, and any that followed them; but after `StoreSpent`, adopt a new index.
+    /// Gives the time that the disk took to make the rows durable, once they were written.
     pub(crate) fn commit(&mut self, changes: &[Change]) -> Result<Duration, DiskError> {
-        self.rows.commit(changes)
+        self.store_values(changes)?;
+        let (mut records, mut others) = (Vec::from_iter(&self.outdated), Vec::<Edit>::new());
+        for change in changes {
+            match change {
+                Change::PutRow(record) | Change::DeleteRow(record) => records.push(record),
+                Change::Other(row) => {
+                    let (bucket, key, value) = &**row;
+                    others.push((
+                        Table::Bucket(*bucket),
+                        key.into(),
+                        value.as_ref().map(Into::into),
+                    ));
+                }
+            }
+        }
+        records.sort_unstable_by_key(|record| *record.row_key());
+        records.dedup_by_key(|record| *record.row_key());
+        // The sort is stable, so the last edit of a row comes first, and stays.
+        others.reverse();
+        others.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
+        others.dedup_by(|a, b| (a.0, &a.1) == (b.0, &b.1));
+        others.extend(self.segments.shelves.edits(false));
+        let index = records.into_iter().map(fresh::edit_of);
+        let sync_time = self.rows.commit(others.into_iter().chain(index))?;
+        self.note_committed();
+        Ok(sync_time)
+    }
+
+    /// The first half of a commit. By itself it only frees memory, while the rows cannot be written.
+    pub(crate) fn store_values(&mut self, changes: &[Change]) -> Result<(), DiskError> {
+        let (mut new, mut dead) = (Vec::new(), Vec::new());
+        for change in changes {
+            match change {
+                Change::PutRow(record) if record.value().len() == 0 || record.value().is_dead() => {
+                }
+                Change::PutRow(record) if !self.segments.shelves.holds(record) => {
+                    new.push(record.clone());
+                }
+                Change::DeleteRow(record) => dead.push(record.clone()),
+                _ => {}
+            }
+        }
+        if let Some(unreadable) = self.segments.store(&new, |new| self.dir.cache.keep(new))? {
+            return Err(unreadable.into());
+        }
+        for value in dead.iter().map(Record::value).filter(|value| value.mark_dead()) {
+            value.place().iter().for_each(|place| self.segments.shelves.discount(place));
+        }
+        self.dir.cache.release(&dead);
+        self.segments.shelves.purge();
+        Ok(())
+    }
+
+    fn note_committed(&mut self) {
+        self.outdated = Vec::new();
+        for segment in self.segments.shelves.note_committed() {
+            self.segments.seal(segment.number);
+            self.retired.0.push(segment);
+        }
+    }
+
+    /// Whether dead values take so much space that `collect` has work.
+    pub(crate) fn is_sparse(&self, is_trimming: bool) -> bool {
+        self.sparsest(is_trimming).is_some()
+    }
+
+    fn sparsest(&self, is_trimming: bool) -> Option<u64> {
+        self.segments.shelves.sparsest(*self.segments.dir.segment_bytes.start(), is_trimming)
+    }
+
+    /// Moves some values out of the segment with the fewest left. Gives one that it could not read.
+    pub(crate) fn collect(&mut self, is_trimming: bool) -> Result<Option<Unreadable>, DiskError> {
+        let Some(number) = self.sparsest(is_trimming) else { return Ok(None) };
+        self.segments.seal(number);
+        let records = self.segments.shelves.next_to_move(number, COMMIT_BYTES);
+        self.move_values(&records)
+    }
+
+    /// Stores those values again whose stored copies are damaged, and which are in memory.
+    pub(crate) fn mend(&mut self, mut records: Vec<Record>) -> Result<(), DiskError> {
+        records.sort_unstable_by_key(|record| *record.row_key());
+        records.retain(|record| {
+            let value = record.value();
+            let is_mendable = value.is_damaged() && value.is_in_memory() && !value.is_dead();
+            is_mendable && self.segments.shelves.holds(record)
+        });
+        records.dedup_by_key(|record| *record.row_key());
+        // The file may have been cut short or removed.
+        let damaged = records.iter().filter_map(|record| record.value().place());
+        damaged.for_each(|place| self.segments.seal(place.segment.number));
+        self.move_values(&records).map(drop)
+    }
+
+    fn move_values(&mut self, records: &[Record]) -> Result<Option<Unreadable>, DiskError> {
+        let unreadable = self.segments.store(records, |moved| {
+            self.dir.cache.keep(moved);
+            self.outdated.extend_from_slice(moved);
+        })?;
+        self.commit(&[]).map(|_| unreadable)
+    }
+
+    /// Removes the segments that nothing needs any more. True while others are still being read.
+    pub(crate) fn free_segments(&mut self) -> Result<bool, DiskError> {
+        self.retired.free(&self.dir.layout.volume, &self.dir.cache)?;
+        Ok(!self.retired.0.is_empty())
     }
 
     /// The disk space that it takes.
     pub(crate) fn size(&self) -> u64 {
-        self.volume().size(self.rows.path())
+        let segments = self.segments.shelves.segments().map(|segment| u64::from(segment.len()));
+        self.volume().size(self.rows.path()) + segments.sum::<u64>() + self.retired.bytes()
     }
 
-    /// Builds a store that holds `view` and no free space. The live store stays usable meanwhile.
-    pub(crate) fn rebuild(dir: &Arc<DataDir>, view: &View) -> Result<FreshStore, DiskError> {
-        Self::rebuild_with_keys(dir, view, |add| {
-            view.for_each_row(Bucket::Key, background::give_way, add)
-        })
+    /// Whether so many rows have gone that a new index would give back much space.
+    pub(crate) fn has_shrunk(&self) -> bool {
+        self.rows.has_shrunk()
     }
 
-    /// Like `rebuild`, but the key bucket's rows come from `keys`, and need not be in memory.
-    pub(crate) fn rebuild_with_keys(
-        dir: &Arc<DataDir>,
-        view: &View,
-        keys: impl Fn(&mut Visit) -> Result<(), DiskError>,
-    ) -> Result<FreshStore, DiskError> {
-        let (volume, generation) = (&dir.layout.volume, dir.next_number());
-        let scratch = Scratch::new(volume, dir.layout.store(generation, dir.backend));
-        volume.remove(scratch.path())?;
-        let rows = RowStore::create(
-            volume,
-            scratch.path(),
-            dir.backend,
-            &dir.pace,
-            |bucket: Bucket, add| {
-                if bucket == Bucket::Key {
-                    keys(add)
-                } else {
-                    view.for_each_row(bucket, background::give_way, add)
-                }
-            },
-        );
-        // An engine that has failed may keep its files open, and with them their space.
-        let rows =
-            rows.inspect_err(|_| drop(volume.remove_gradually(scratch.path(), &dir.pace)))?;
-        volume.sync(&dir.layout.checkpoints())?;
-        Ok(FreshStore { rows, generation, applied_index: view.applied_index(), scratch })
+    /// Builds rows for `view` with no free space among them, around the segments that are there.
+    /// The store has been given all changes that lead to the view, or else none of those since its
+    /// last commit.
+    pub(crate) fn reindex(&mut self, view: &View) -> Result<FreshStore, DiskError> {
+        fresh::take_in(&mut self.segments, view, |new| self.dir.cache.keep(new), |_| ())?;
+        FreshStore::index(&self.dir, &self.segments, view)
     }
 
     /// Swaps `fresh` in atomically, then removes the old store and the snapshots that it covers.
-    pub(crate) fn adopt(&mut self, fresh: FreshStore) -> Result<(), DiskError> {
-        let manifest = Manifest { generation: fresh.generation, ..self.manifest };
-        let written = manifest.write(&self.dir.layout);
+    pub(crate) fn adopt(&mut self, mut fresh: FreshStore) -> Result<(), DiskError> {
+        let written = self.name_in_manifest(fresh.generation);
         // Any other failure may have come after the rename, when the manifest already names it.
         if !written.as_ref().is_err_and(DiskError::is_out_of_space) {
-            fresh.scratch.keep();
+            fresh.keep();
         }
         written?;
-        self.manifest = manifest;
-        let old = std::mem::replace(&mut self.rows, fresh.rows).path().to_owned();
-        self.volume().remove_gradually(&old, &self.dir.pace)?;
-        self.remove_snapshots_up_to(fresh.applied_index)
+        self.dir.layout.forget_snapshots_up_to(fresh.applied_index)?;
+        mem::swap(&mut self.rows, &mut fresh.rows);
+        fresh.segments.iter_mut().for_each(|new| mem::swap(&mut self.segments, new));
+        self.note_committed();
+        self.discard(fresh)
+    }
+
+    /// Adopts the store that came with the leader's snapshot at `index`, and drops any before it.
+    /// If the disk is full, call again later.
+    pub(crate) fn adopt_snapshot(&mut self, index: u64) -> Result<(), DiskError> {
+        let dir = self.dir.clone();
+        let newest = dir.accepted.lock().iter().map(FreshStore::position).rfind(|it| it.0 == index);
+        let (_, generation) = newest.ok_or_else(|| {
+            DiskError::damaged(&dir.layout.checkpoints(), "the store of a snapshot is missing")
+        })?;
+        self.name_in_manifest(generation)?;
+        let mut covered: Vec<_> =
+            dir.accepted.lock().extract_if(.., |it| it.applied_index <= index).collect();
+        covered.pop().into_iter().try_for_each(|fresh| self.adopt(fresh))?;
+        covered.into_iter().try_for_each(|skipped| self.discard(skipped))
+    }
+
+    fn name_in_manifest(&mut self, generation: u64) -> Result<(), DiskError> {
+        let manifest = Manifest { format: Manifest::FORMAT, generation, ..self.manifest };
+        if manifest != self.manifest {
+            manifest.write(&self.dir.layout)?;
+            self.manifest = manifest;
+        }
+        Ok(())
+    }
+
+    fn discard(&mut self, unused: FreshStore) -> Result<(), DiskError> {
+        let path = unused.rows.path().to_owned();
+        for (segment, records) in unused.segments.into_iter().flat_map(|it| it.shelves.into_parts())
+        {
+            // Not those that have moved to the new store.
+            let dead: Vec<_> =
+                records.into_iter().filter(|it| !self.segments.shelves.holds(it)).collect();
+            dead.iter().for_each(|record| _ = record.value().mark_dead());
+            self.dir.cache.release(&dead);
+            self.retired.0.push(segment);
+        }
+        drop(unused.rows);
+        self.volume().remove_gradually(&path, &self.dir.pace)
     }
 
     fn volume(&self) -> &Volume {
         &self.dir.layout.volume
     }
-
-    fn remove_snapshots_up_to(&self, index: u64) -> Result<(), DiskError> {
-        let accepted = self.dir.layout.accepted_snapshots()?;
-        accepted
-            .iter()
-            .filter(|(at, _)| *at <= index)
-            .try_for_each(|(_, path)| self.volume().remove(path))
-    }
-
-    /// Removes the half-built stores and half-received snapshots that a crash left.
-    fn remove_leftovers(&self) -> Result<(), DiskError> {
-        let is_leftover = |path: &&std::path::PathBuf| {
-            let kind = path.extension().and_then(|kind| kind.to_str()).unwrap_or_default();
-            (kind == "tmp" || kind.parse::<Backend>().is_ok()) && *path != self.rows.path()
-        };
-        let paths = self.volume().list(&self.dir.layout.checkpoints())?;
-        paths.iter().filter(is_leftover).try_for_each(|path| self.volume().remove(path))
-    }
-}
-
-fn load(
-    volume: &Volume,
-    path: &Path,
-    backend: Backend,
-    pace: &Pace,
-    rules: LocalRules,
-) -> Result<(RowStore, State), DiskError> {
-    let mut loader = Loader::new(rules);
-    let rows = RowStore::open(volume, path, backend, pace, |bucket, key, value| {
-        loader.add(bucket, key, value).map_err(|error| DiskError::damaged(path, error))
-    })?;
-    Ok((rows, loader.finish().map_err(|error| DiskError::damaged(path, error))?))
 }

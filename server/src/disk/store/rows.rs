@@ -3,35 +3,42 @@
 //! Each commit also stores a summary of all blocks: their number and the sum of their checksums.
 //! So a block that is altered, lost, stale or brought back is caught, whatever the engine does.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::iter::Peekable;
 use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use quorate_proto::Bucket;
-
-use super::block::{self, Block, Packer, Row};
+use super::block::{self, Block, Packer};
 use super::panics::blame_file;
-use crate::disk::engine::{COMMIT_BYTES, Engine, Transaction, Visit};
+use super::table::Table;
+use crate::disk::engine::{COMMIT_BYTES, Engine, Transaction};
 use crate::disk::{Backend, DiskError, Pace, Volume};
-use crate::state::Change;
 
 /// No block has this key, because it holds no zero.
 const SUMMARY_KEY: &[u8] = b"summary";
+
+/// An engine keeps the space of deleted rows. It is worth a new one once half have gone, and this much.
+const SHRUNK_BY_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Copy, Default)]
 struct Summary {
     blocks: u64,
     checksums: u64,
+    /// Not stored.
+    bytes: u64,
 }
 
 impl Summary {
-    fn add(&mut self, checksum: u32) {
+    fn add(&mut self, checksum: u32, bytes: usize) {
+        self.bytes += bytes as u64;
         self.blocks += 1;
         self.checksums += u64::from(checksum);
     }
 
-    fn subtract(&mut self, checksum: u32) {
+    fn subtract(&mut self, checksum: u32, bytes: usize) {
+        self.bytes -= bytes as u64;
         self.blocks -= 1;
         self.checksums -= u64::from(checksum);
     }
@@ -51,10 +58,11 @@ pub(super) struct RowStore {
     /// Each block's key and checksum.
     blocks: BTreeMap<Vec<u8>, u32>,
     summary: Summary,
+    most_bytes: u64,
 }
 
-/// A change in the form that sorts: the bucket and key of a row, and its new value.
-type Edit<'a> = ((Bucket, &'a [u8]), Option<&'a [u8]>);
+/// The table and key of a row, and its new value. Edits come in ascending order, one for each row.
+pub(super) type Edit<'a> = (Table, Cow<'a, [u8]>, Option<Cow<'a, [u8]>>);
 
 impl RowStore {
     fn new(volume: &Volume, path: &Path, backend: Backend, pace: &Pace) -> Self {
@@ -66,31 +74,32 @@ impl RowStore {
             engine: None,
             blocks: BTreeMap::new(),
             summary: Summary::default(),
+            most_bytes: 0,
         }
     }
 
-    /// Creates a store of the rows that `source` gives for each bucket, in ascending order.
-    pub(super) fn create(
+    pub(super) fn create<'a>(
         volume: &Volume,
         path: &Path,
         backend: Backend,
         pace: &Pace,
-        source: impl Fn(Bucket, &mut Visit) -> Result<(), DiskError>,
+        rows: impl Iterator<Item = Edit<'a>>,
     ) -> Result<Self, DiskError> {
         let mut store = Self::new(volume, path, backend, pace);
         let mut engine = volume.file_system().open_engine(path, backend, pace)?;
-        let (mut batch, mut batch_bytes) = (Vec::new(), 0);
-        for bucket in Bucket::ALL {
-            let mut packer = Packer::new(bucket, block::key(bucket, &[]), backend.block_bytes());
-            source(bucket, &mut |key, value| {
-                batch.extend(packer.add((key, value)));
+        let (mut rows, mut batch, mut batch_bytes) = (rows.peekable(), Vec::new(), 0);
+        while let Some(&(table, ..)) = rows.peek() {
+            let mut packer = Packer::new(table, block::key(table, &[]), backend.block_bytes());
+            while let Some((_, key, value)) = rows.next_if(|row| row.0 == table) {
+                let Some(value) = value else { continue };
+                pace.give_way();
+                batch.extend(packer.add((&key, &value)));
                 batch_bytes += key.len() + value.len();
                 if batch_bytes >= COMMIT_BYTES {
                     batch_bytes = 0;
                     store.append(&mut *engine, std::mem::take(&mut batch))?;
                 }
-                Ok(())
-            })?;
+            }
             batch.extend(packer.finish());
         }
         store.append(&mut *engine, batch)?;
@@ -108,7 +117,7 @@ impl RowStore {
         path: &Path,
         backend: Backend,
         pace: &Pace,
-        mut visit: impl FnMut(Bucket, &[u8], &[u8]) -> Result<(), DiskError>,
+        mut visit: impl FnMut(Table, &[u8], &[u8]) -> Result<(), DiskError>,
     ) -> Result<Self, DiskError> {
         if !volume.exists(path) {
             return Err(DiskError::damaged(path, "it is missing"));
@@ -122,10 +131,10 @@ impl RowStore {
                     return Ok(());
                 }
                 let block = block::split_key(key).zip(block::decode(key, value));
-                let ((bucket, _), (checksum, rows)) = block.ok_or_else(|| bad_block(path))?;
+                let ((table, _), (checksum, rows)) = block.ok_or_else(|| bad_block(path))?;
                 store.blocks.insert(key.into(), checksum);
-                store.summary.add(checksum);
-                rows.into_iter().try_for_each(|(key, value)| visit(bucket, key, value))
+                store.summary.add(checksum, value.len());
+                rows.into_iter().try_for_each(|(key, value)| visit(table, key, value))
             })?;
             Ok(engine)
         })?;
@@ -139,29 +148,24 @@ impl RowStore {
         &self.path
     }
 
-    pub(super) fn commit(&mut self, changes: &[Change]) -> Result<Duration, DiskError> {
+    pub(super) fn has_shrunk(&self) -> bool {
+        self.most_bytes > 2 * self.summary.bytes + SHRUNK_BY_BYTES
+    }
+
+    pub(super) fn commit<'a>(
+        &mut self,
+        edits: impl Iterator<Item = Edit<'a>>,
+    ) -> Result<Duration, DiskError> {
         let Some(mut engine) = self.engine.take() else {
             *self =
                 Self::open(&self.volume, &self.path, self.backend, &self.pace, |_, _, _| Ok(()))?;
-            return self.commit(changes);
+            return self.commit(edits);
         };
-        let keys: Vec<_> = changes.iter().map(Change::key).collect();
-        let rows = changes.iter().zip(&keys);
-        let mut edits: Vec<Edit> =
-            rows.map(|(change, key)| ((change.bucket(), key.as_ref()), change.value())).collect();
-        // The sort is stable, so the last edit of a row ends its run.
-        edits.sort_by_key(|(row, _)| *row);
-        edits.dedup_by(|later, kept| {
-            let is_same_row = later.0 == kept.0;
-            if is_same_row {
-                *kept = *later;
-            }
-            is_same_row
-        });
+        let mut edits = edits.peekable();
         let committed = self.transact(&mut *engine, |store, rewrite| {
-            let mut rest = &edits[..];
-            while !rest.is_empty() {
-                rest = store.edit_block(rest, rewrite)?;
+            while let Some((table, first, _)) = edits.peek() {
+                let (table, first) = (*table, block::key(*table, first));
+                store.edit_block(table, &first, &mut edits, rewrite)?;
             }
             Ok(())
         });
@@ -173,21 +177,19 @@ impl RowStore {
         committed
     }
 
-    /// Rewrites the block that the first edit falls in, and returns the edits beyond that block.
+    /// Rewrites the block that `first` falls in, and takes the edits that belong in it.
     fn edit_block<'a>(
         &self,
-        edits: &'a [Edit<'a>],
+        table: Table,
+        first: &Vec<u8>,
+        edits: &mut Peekable<impl Iterator<Item = Edit<'a>>>,
         rewrite: &mut Rewrite,
-    ) -> Result<&'a [Edit<'a>], DiskError> {
-        let ((bucket, first), _) = edits[0];
-        let (bucket_start, first) = (block::key(bucket, &[]), block::key(bucket, first));
-        let existing = self.blocks.range::<Vec<u8>, _>(&bucket_start..=&first).next_back();
-        let mut later =
-            self.blocks.range::<Vec<u8>, _>((Bound::Excluded(&first), Bound::Unbounded));
-        let end = later.next().and_then(|(key, _)| key.strip_prefix(&bucket_start[..]));
-        let (edits, rest) = edits.split_at(edits.partition_point(|&((other, key), _)| {
-            other == bucket && end.is_none_or(|end| key < end)
-        }));
+    ) -> Result<(), DiskError> {
+        let table_start = block::key(table, &[]);
+        let existing = self.blocks.range::<Vec<u8>, _>(&table_start..=first).next_back();
+        let mut later = self.blocks.range::<Vec<u8>, _>((Bound::Excluded(first), Bound::Unbounded));
+        let end = later.next().and_then(|(key, _)| key.strip_prefix(&table_start[..]));
+        let belongs = |edit: &Edit| edit.0 == table && end.is_none_or(|end| *edit.1 < *end);
 
         let stored;
         let mut old_rows = Vec::new();
@@ -195,25 +197,32 @@ impl RowStore {
             stored = rewrite.transaction.get(key)?.unwrap_or_default();
             let intact = block::decode(key, &stored).filter(|(found, _)| *found == checksum);
             old_rows = intact.ok_or_else(|| bad_block(&self.path))?.1;
-            rewrite.summary.subtract(checksum);
+            rewrite.summary.subtract(checksum, stored.len());
         }
-        let key = existing.map_or(&bucket_start, |(key, _)| key);
-        let mut packer = Packer::new(bucket, key.clone(), self.backend.block_bytes());
-        for row in merge(old_rows, edits) {
-            packer.add(row).map_or(Ok(()), |full| rewrite.put(&full))?;
+        let key = existing.map_or(&table_start, |(key, _)| key);
+        let mut packer = Packer::new(table, key.clone(), self.backend.block_bytes());
+        let mut add = |row: block::Row| packer.add(row).map_or(Ok(()), |full| rewrite.put(&full));
+        let mut old_rows = old_rows.into_iter().peekable();
+        while let Some((_, key, value)) = edits.next_if(belongs) {
+            while let Some(row) = old_rows.next_if(|(old, _)| **old <= *key) {
+                if *row.0 != *key {
+                    add(row)?;
+                }
+            }
+            value.map_or(Ok(()), |value| add((&key, &value)))?;
         }
+        old_rows.try_for_each(add)?;
         match packer.finish() {
-            Some(last) => rewrite.put(&last)?,
-            None => rewrite.remove(key)?,
+            Some(last) => rewrite.put(&last),
+            None => rewrite.remove(key),
         }
-        Ok(rest)
     }
 
     /// Commits what `fill` does along with the new summary, and only then updates the index.
     fn transact(
         &mut self,
         engine: &mut dyn Engine,
-        fill: impl Fn(&Self, &mut Rewrite) -> Result<(), DiskError>,
+        mut fill: impl FnMut(&Self, &mut Rewrite) -> Result<(), DiskError>,
     ) -> Result<Duration, DiskError> {
         let (mut summary, mut changed) = (self.summary, Vec::new());
         let sync_time = engine.commit(&mut |transaction| {
@@ -221,6 +230,7 @@ impl RowStore {
             fill(self, &mut Rewrite { transaction, pace, summary: &mut summary, changed })?;
             transaction.put(SUMMARY_KEY, &summary.encode())
         })?;
+        self.most_bytes = self.most_bytes.max(self.summary.bytes);
         self.summary = summary;
         for (key, checksum) in changed {
             match checksum {
@@ -243,7 +253,7 @@ struct Rewrite<'a> {
 impl Rewrite<'_> {
     fn put(&mut self, block: &Block) -> Result<(), DiskError> {
         self.pace.give_way();
-        self.summary.add(block.checksum);
+        self.summary.add(block.checksum, block.value.len());
         self.changed.push((block.key.clone(), Some(block.checksum)));
         self.transaction.put(&block.key, &block.value)
     }
@@ -253,20 +263,6 @@ impl Rewrite<'_> {
         self.changed.push((key.into(), None));
         self.transaction.remove(key)
     }
-}
-
-/// The rows that remain after `edits`. Both are ascending, and so is the result.
-fn merge<'a>(rows: Vec<Row<'a>>, edits: &[Edit<'a>]) -> Vec<Row<'a>> {
-    let mut merged = Vec::with_capacity(rows.len() + edits.len());
-    let mut rows = rows.into_iter().peekable();
-    for &((_, key), value) in edits {
-        while let Some(row) = rows.next_if(|(old, _)| *old <= key) {
-            merged.extend((row.0 != key).then_some(row));
-        }
-        merged.extend(value.map(|value| (key, value)));
-    }
-    merged.extend(rows);
-    merged
 }
 
 fn bad_block(path: &Path) -> DiskError {

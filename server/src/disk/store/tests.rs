@@ -1,5 +1,6 @@
 //! Every test here runs on both engines.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -10,21 +11,22 @@ use quorate_proto::Bucket;
 use tempfile::TempDir;
 
 use super::panics::blame_file;
-use super::{Backend, Pace, RowStore};
+use super::rows::Edit;
+use super::{RowStore, Table};
 use crate::disk::engine::{Engine, Fill, Visit};
-use crate::disk::{DiskError, files, os};
-use crate::state::Change;
-use crate::state::tests::{Rows, seeded};
+use crate::disk::{Backend, DiskError, Pace, files, os};
+use crate::state::tests::seeded;
+
+type Rows = BTreeMap<(Table, Vec<u8>), Vec<u8>>;
+type Change = ((Table, Vec<u8>), Option<Vec<u8>>);
 
 const BACKENDS: [Backend; 2] = [Backend::Redb, Backend::Sled];
 
 fn create(backend: Backend, rows: &Rows) -> (TempDir, PathBuf, RowStore) {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("store");
-    let store = RowStore::create(&os::volume(), &path, backend, &Pace::default(), |bucket, add| {
-        let mut rows = rows.iter().filter(|((of, _), _)| *of == bucket);
-        rows.try_for_each(|((_, key), value)| add(key, value))
-    });
+    let rows: Vec<_> = rows.iter().map(|(key, value)| (key.clone(), Some(value.clone()))).collect();
+    let store = RowStore::create(&os::volume(), &path, backend, &Pace::default(), edits(&rows));
     (dir, path, store.unwrap())
 }
 
@@ -40,15 +42,29 @@ fn open(path: &Path, backend: Backend) -> Result<(RowStore, Rows), DiskError> {
 }
 
 fn numbered(count: u16, value_bytes: usize) -> Rows {
-    let row = |n: u16| ((Bucket::Key, n.to_be_bytes().into()), vec![n as u8 | 1; value_bytes]);
+    let row = |n: u16| {
+        ((Table::Bucket(Bucket::Key), n.to_be_bytes().into()), vec![n as u8 | 1; value_bytes])
+    };
     (0..count).map(row).collect()
 }
 
+fn put(bucket: Bucket, key: Vec<u8>, value: Vec<u8>) -> Change {
+    ((Table::Bucket(bucket), key), Some(value))
+}
+
+fn delete(bucket: Bucket, key: Vec<u8>) -> Change {
+    ((Table::Bucket(bucket), key), None)
+}
+
+fn edits(changes: &[Change]) -> impl Iterator<Item = Edit<'static>> {
+    let last_of_each: BTreeMap<_, _> = changes.iter().cloned().collect();
+    last_of_each.into_iter().map(|((table, key), value)| (table, key.into(), value.map(Into::into)))
+}
+
 fn apply(rows: &mut Rows, changes: &[Change]) {
-    for change in changes {
-        let key = (change.bucket(), change.key().as_ref().to_vec());
-        match change.value() {
-            Some(value) => rows.insert(key, value.into()),
+    for (key, value) in changes.iter().cloned() {
+        match value {
+            Some(value) => rows.insert(key, value),
             None => rows.remove(&key),
         };
     }
@@ -60,8 +76,8 @@ fn change() -> impl Strategy<Value = Change> {
     let value = prop::option::weighted(0.6, (any::<u8>(), len));
     (bucket, prop::collection::vec(0..4u8, 0..3), value).prop_map(
         |(bucket, key, value)| match value {
-            Some((fill, len)) => Change::Put(bucket, key, vec![fill; len]),
-            None => Change::Delete(bucket, key),
+            Some((fill, len)) => put(bucket, key, vec![fill; len]),
+            None => delete(bucket, key),
         },
     )
 }
@@ -77,7 +93,7 @@ proptest! {
             let mut expected = numbered(20, 3000);
             let (_dir, path, mut store) = create(backend, &expected);
             for (changes, reopens) in &batches {
-                store.commit(changes).unwrap();
+                store.commit(edits(changes)).unwrap();
                 apply(&mut expected, changes);
                 if *reopens {
                     drop(store);
@@ -112,8 +128,8 @@ fn a_block_that_the_engine_loses_alters_or_rolls_back_is_caught() {
             Ok(())
         });
         let (key, mut old) = scanned.map(|()| first.unwrap()).unwrap();
-        let edit = [Change::Put(Bucket::Key, vec![0, 0], vec![9; 2000])];
-        store.commit(&edit).unwrap();
+        let edit = [put(Bucket::Key, vec![0, 0], vec![9; 2000])];
+        store.commit(edits(&edit)).unwrap();
         old[100] ^= u8::from(fault == "altered");
         let engine = store.engine.as_mut().unwrap();
         engine
@@ -121,7 +137,7 @@ fn a_block_that_the_engine_loses_alters_or_rolls_back_is_caught() {
             .unwrap();
 
         // Rewriting the block must not give it a good checksum.
-        assert!(store.commit(&edit).unwrap_err().is_damage(), "{backend} {fault}");
+        assert!(store.commit(edits(&edit)).unwrap_err().is_damage(), "{backend} {fault}");
         assert!(open(&path, backend).is_err_and(|error| error.is_damage()), "{backend} {fault}");
     }
 }
@@ -147,13 +163,10 @@ fn a_commit_that_met_a_full_disk_can_be_repeated() {
     for (backend, took_effect) in BACKENDS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let mut expected = numbered(40, 2000);
         let (_dir, path, mut store) = create(backend, &expected);
-        let changes = [
-            Change::Delete(Bucket::Key, vec![0, 3]),
-            Change::Put(Bucket::Key, vec![1], vec![2; 40_000]),
-        ];
+        let changes = [delete(Bucket::Key, vec![0, 3]), put(Bucket::Key, vec![1], vec![2; 40_000])];
         store.engine = Some(Box::new(Full(store.engine.take().unwrap(), took_effect)));
-        assert!(store.commit(&changes).unwrap_err().is_out_of_space());
-        store.commit(&changes).unwrap();
+        assert!(store.commit(edits(&changes)).unwrap_err().is_out_of_space());
+        store.commit(edits(&changes)).unwrap();
         drop(store);
         apply(&mut expected, &changes);
         assert!(open(&path, backend).unwrap().1 == expected, "{backend}");
@@ -164,7 +177,7 @@ fn a_commit_that_met_a_full_disk_can_be_repeated() {
 fn sled_reports_a_failed_write_for_good_instead_of_hanging() {
     let (_dir, path, mut store) = create(Backend::Sled, &numbered(3, 3));
     os::volume().remove(&path.join("blobs")).unwrap();
-    let error = store.commit(&[Change::Put(Bucket::Key, vec![1], vec![2; 1 << 20])]).unwrap_err();
+    let error = store.commit(edits(&[put(Bucket::Key, vec![1], vec![2; 1 << 20])])).unwrap_err();
     assert!(!error.is_out_of_space() && error.to_string().contains("restart"), "{error}");
 }
 
@@ -175,8 +188,8 @@ fn a_flipped_byte_gives_an_error_that_names_the_store_or_the_rows_of_a_whole_com
     for backend in BACKENDS {
         let before = numbered(12, 20);
         let (dir, path, mut store) = create(backend, &before);
-        let changes = [Change::Put(Bucket::Meta, "consistent_index".into(), vec![7; 8])];
-        store.commit(&changes).unwrap();
+        let changes = [put(Bucket::Meta, "consistent_index".into(), vec![7; 8])];
+        store.commit(edits(&changes)).unwrap();
         drop(store);
         let mut after = before.clone();
         apply(&mut after, &changes);

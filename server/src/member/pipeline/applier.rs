@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use quorate_proto::raftpb::Entry;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tracing::warn;
+use tracing::{error, warn};
 
 use super::answers::{Reader, answer_all, answer_readers};
 use super::checkpointer::Checkpoints;
@@ -20,6 +20,9 @@ use crate::replica::checkpoints::Due;
 use crate::replica::driver::Committed;
 use crate::runtime::{Next, Stage};
 use crate::state::{FatalEntry, LocalRules, State, View};
+
+/// How often apply looks whether the value that it needs has been mended.
+const MENDING_POLL: Duration = Duration::from_millis(20);
 
 pub(super) enum ApplyJob {
     /// And since when.
@@ -66,6 +69,9 @@ impl Stage for ApplyStage {
             }
         }
         self.has_trimmed = false;
+        if self.applier.blocking_record().is_some() {
+            return self.await_mending(now);
+        }
         match self.jobs.poll_recv(context) {
             Poll::Ready(Some(job)) => self.take(job, now),
             Poll::Ready(None) => return self.finish(now),
@@ -90,6 +96,9 @@ impl ApplyStage {
         self.witness.iter().for_each(|witness| witness.committed(&entries));
         self.applier.begin_batch(entries, now, now, &mut self.outputs);
         while self.work(self.log.runtime.now())? {}
+        // Consensus hands them over again, once there are peers to mend the value.
+        self.applier.unblock();
+        self.log.board.gauges.apply_is_blocked.store(false, Relaxed);
         self.note_role();
         Ok(())
     }
@@ -104,6 +113,20 @@ impl ApplyStage {
             return Ok(false);
         }
         Ok(true)
+    }
+
+    fn await_mending(&mut self, now: Instant) -> Next {
+        let Some(record) = self.applier.blocking_record().filter(|it| it.value().is_lost()) else {
+            self.log.board.gauges.apply_is_blocked.store(false, Relaxed);
+            let entries = self.applier.unblock();
+            self.applier.begin_batch(entries, now, now, &mut self.outputs);
+            return Next::Step;
+        };
+        if self.jobs.is_closed() {
+            return self.finish(now);
+        }
+        self.log.board.repairs.report(record.clone());
+        Next::Wait(Some(now + MENDING_POLL))
     }
 
     fn take(&mut self, job: ApplyJob, now: Instant) {
@@ -137,7 +160,7 @@ impl ApplyStage {
             Output::StateReplaced => {
                 self.observer.state_replaced(view);
                 board.auth.store(view.auth().clone().into());
-                self.checkpoints.queue.state_replaced();
+                self.checkpoints.queue.state_replaced(view.applied_index());
             }
             Output::Follow { members_changed } => self.follow(members_changed),
             Output::PublishView => {
@@ -153,6 +176,12 @@ impl ApplyStage {
             }
             Output::Finished(batch) => self.answer(batch, now),
             Output::Changes(changes) => self.checkpoints.queue.gather(changes, now),
+            Output::Blocked(cause) => {
+                if !board.gauges.apply_is_blocked.swap(true, Relaxed) {
+                    error!(%cause, "this member applies no more writes until a value is mended");
+                }
+                board.repairs.report(cause.record);
+            }
             Output::Free(state) => drop(state),
         }
     }

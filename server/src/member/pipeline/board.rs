@@ -11,6 +11,7 @@ use quorate_proto::etcdserverpb::ResponseHeader;
 use quorate_proto::{MemberInfo, error};
 use tokio::sync::watch;
 
+use super::repairs::Repairs;
 use super::views::Views;
 use crate::consensus::RaftStatus;
 use crate::replica::driver::Halt;
@@ -31,6 +32,8 @@ pub(super) struct Gauges {
     pub store_bytes: AtomicU64,
     pub is_learner: AtomicBool,
     pub disk_is_stalled: AtomicBool,
+    /// The next entry needs a value that is damaged.
+    pub apply_is_blocked: AtomicBool,
     pub has_halted: AtomicBool,
     /// The number of the last durable `LogWrite`.
     pub persisted: AtomicU64,
@@ -41,6 +44,7 @@ pub(in crate::member) struct Board {
     pub id: u64,
     pub cluster_id: u64,
     pub views: Views,
+    pub repairs: Repairs,
     pub(super) gauges: Gauges,
     pub(super) status: watch::Sender<RaftStatus>,
     pub(super) status_since: Mutex<Instant>,
@@ -59,6 +63,7 @@ impl Board {
             id,
             cluster_id,
             views: Views::new(view.clone()),
+            repairs: Repairs::default(),
             gauges: Gauges::default(),
             status: watch::Sender::default(),
             status_since: now.into(),
@@ -155,6 +160,10 @@ impl Board {
 
     pub(in crate::member) fn disk_is_stalled(&self) -> bool {
         self.gauges.disk_is_stalled.load(Relaxed)
+    }
+
+    pub(in crate::member) fn apply_is_blocked(&self) -> bool {
+        self.gauges.apply_is_blocked.load(Relaxed)
     }
 
     pub(in crate::member) fn has_halted(&self) -> bool {

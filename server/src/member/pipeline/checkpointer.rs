@@ -1,21 +1,24 @@
-//! The checkpoint store's thread. It writes behind apply, and only shortens the next restart.
+//! The checkpoint store's thread. It writes behind apply, which lets values leave memory and
+//! shortens the next restart.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
-use tracing::{error, info};
+use tracing::error;
 
 use super::inbox::Defragmenter;
 use super::log_writer::LogJob;
+use super::store_keeper::StoreKeeper;
 use super::{Board, DISK_FULL_RETRY};
-use crate::disk::{COMMIT_BYTES, CheckpointStore, DataDir, DiskError, Pace};
-use crate::metrics;
+use crate::disk::{COMMIT_BYTES, CheckpointStore, DataDir, DiskError};
 use crate::replica::checkpoints::{self, CheckpointQueue, Due, Report};
 use crate::runtime::{Next, Stage};
-use crate::state::{Change, State, View};
+use crate::state::State;
+
+/// How often it looks whether the last readers of a segment have gone.
+const FREEING_POLL: Duration = Duration::from_millis(500);
 
 type Checkpoint = checkpoints::Checkpoint<Defragmenter>;
 
@@ -24,7 +27,7 @@ pub(super) struct Checkpoints {
     pub queue: CheckpointQueue<Defragmenter>,
     jobs: UnboundedSender<Checkpoint>,
     reports: UnboundedReceiver<Report>,
-    pace: Pace,
+    dir: Arc<DataDir>,
 }
 
 impl Checkpoints {
@@ -37,11 +40,12 @@ impl Checkpoints {
                 Poll::Ready(None) => return Due::Later(None),
                 Poll::Pending => break,
             }
-            self.pace.hurry(self.queue.is_hurried());
+            self.dir.pace.hurry(self.queue.is_hurried());
         }
+        self.dir.cache.set_backlog(self.queue.held_bytes());
         match self.queue.poll(state, now) {
             Due::Now(checkpoint) => {
-                self.pace.hurry(self.queue.is_hurried());
+                self.dir.pace.hurry(self.queue.is_hurried());
                 let _stopping = self.jobs.send(checkpoint);
                 Due::Now(())
             }
@@ -52,7 +56,7 @@ impl Checkpoints {
 
     /// Sends off what is left, for a member that is stopping.
     pub(super) fn finish(&mut self, state: &State) {
-        self.pace.hurry(true);
+        self.dir.pace.hurry(true);
         if let Some(checkpoint) = self.queue.take(state) {
             let _failed = self.jobs.send(checkpoint);
         }
@@ -69,11 +73,10 @@ struct Begun {
 }
 
 pub(super) struct Checkpointer {
-    dir: Arc<DataDir>,
-    store: CheckpointStore,
-    /// The store takes no more commits, so changes are dropped until it is rebuilt.
-    store_is_spent: bool,
+    keeper: StoreKeeper,
     begun: Option<Begun>,
+    /// While the disk is full.
+    tend_at: Option<Instant>,
     jobs: UnboundedReceiver<Checkpoint>,
     reports: UnboundedSender<Report>,
     to_log: UnboundedSender<LogJob>,
@@ -82,28 +85,14 @@ pub(super) struct Checkpointer {
 
 impl Stage for Checkpointer {
     fn step(&mut self, context: &mut Context, now: Instant) -> Next {
-        let Some(mut begun) = self.begun.take() else {
-            let Poll::Ready(job) = self.jobs.poll_recv(context) else { return Next::Wait(None) };
-            let Some(checkpoint) = job else { return Next::End };
-            self.begun = Some(Begun { checkpoint, is_committed: false, retry_at: None });
-            return Next::Step;
+        let next = match self.begun.take() {
+            Some(begun) => self.go_on_with(begun, now),
+            None => self.choose(context, now),
         };
-        if begun.retry_at.is_none_or(|due| due <= now) {
-            match self.advance(&mut begun) {
-                Ok(true) => return Next::Step,
-                Ok(false) => begun.retry_at = None,
-                Err(error) if error.is_out_of_space() => {
-                    if begun.retry_at.replace(now + DISK_FULL_RETRY).is_none() {
-                        error!(%error, "checkpoints wait until there is room; the WAL loses nothing");
-                    }
-                }
-                Err(error) => {
-                    self.board.fail(error);
-                    return Next::End;
-                }
-            }
-        }
-        self.begun.insert(begun).retry_at.map_or(Next::Step, |due| Next::Wait(Some(due)))
+        next.unwrap_or_else(|error| {
+            self.board.fail(error);
+            Next::End
+        })
     }
 }
 
@@ -116,73 +105,79 @@ impl Checkpointer {
     ) -> (Self, Checkpoints) {
         let ((to_write, jobs), (reports, reported)) =
             (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-        let (queue, pace) = (CheckpointQueue::new(COMMIT_BYTES), dir.pace.clone());
-        let checkpointer =
-            Self { dir, store, store_is_spent: false, begun: None, jobs, reports, to_log, board };
-        checkpointer.report_size();
-        (checkpointer, Checkpoints { queue, jobs: to_write, reports: reported, pace })
+        let backlog_bytes = (dir.cache.capacity() / 2).max(2 * COMMIT_BYTES);
+        let queue = CheckpointQueue::new(COMMIT_BYTES, backlog_bytes);
+        let (keeper, (begun, tend_at)) =
+            (StoreKeeper::new(store, board.clone()), Default::default());
+        let checkpointer = Self { keeper, begun, tend_at, jobs, reports, to_log, board };
+        (checkpointer, Checkpoints { queue, jobs: to_write, reports: reported, dir })
     }
 
-    /// Commits, rebuilds or reports, whichever is next. True once it has reported.
-    fn advance(&mut self, begun: &mut Begun) -> Result<bool, DiskError> {
-        let Checkpoint { index, changes, rebuild, bytes } = &mut begun.checkpoint;
-        if let Some(changes) =
-            changes.as_ref().filter(|_| !self.store_is_spent && !begun.is_committed)
-        {
-            self.commit(changes)?;
-            begun.is_committed = true;
-            return Ok(false);
+    /// The store's upkeep gets one step between two checkpoints.
+    fn choose(&mut self, context: &mut Context, now: Instant) -> Result<Next, DiskError> {
+        let mut has_worked = false;
+        self.tend_at.take_if(|due| *due <= now);
+        if self.tend_at.is_none() && !self.jobs.is_closed() {
+            match self.keeper.tend(context) {
+                Err(error) if error.is_out_of_space() => self.tend_at = Some(now + DISK_FULL_RETRY),
+                tended => has_worked = tended?,
+            }
         }
-        if let Some((view, waiting)) = rebuild {
-            let _timer = metrics::DEFRAG_SECONDS.start_timer();
-            let is_current = begun.is_committed && !self.store_is_spent;
-            let outcome = if is_current { self.defragment(view)? } else { Ok(self.replace(view)?) };
-            self.report_size();
+        let free_at = self.keeper.free_segments()?.then_some(now + FREEING_POLL);
+        if self.keeper.asks_for_rebuild() {
+            let _stopping = self.reports.send(Report::WantsRebuild);
+        }
+        Ok(match self.jobs.poll_recv(context) {
+            Poll::Ready(Some(checkpoint)) => {
+                self.begun = Some(Begun { checkpoint, is_committed: false, retry_at: None });
+                Next::Step
+            }
+            Poll::Ready(None) => Next::End,
+            Poll::Pending if has_worked => Next::Step,
+            Poll::Pending => Next::Wait(free_at.into_iter().chain(self.tend_at).min()),
+        })
+    }
+
+    fn go_on_with(&mut self, mut begun: Begun, now: Instant) -> Result<Next, DiskError> {
+        if begun.retry_at.is_none_or(|due| due <= now) {
+            match self.advance(&mut begun) {
+                Ok(true) => return Ok(Next::Step),
+                Ok(false) => begun.retry_at = None,
+                Err(error) if error.is_out_of_space() => {
+                    if begun.retry_at.replace(now + DISK_FULL_RETRY).is_none() {
+                        error!(%error, "checkpoints wait until there is room; the WAL loses nothing");
+                    }
+                    self.keeper.free_segments()?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(self.begun.insert(begun).retry_at.map_or(Next::Step, |due| Next::Wait(Some(due))))
+    }
+
+    /// Switches, commits, rebuilds or reports, whichever is next. True once it has reported.
+    fn advance(&mut self, begun: &mut Begun) -> Result<bool, DiskError> {
+        let Checkpoint { index, snapshot, changes, rebuild, is_trimming, bytes } =
+            &mut begun.checkpoint;
+        if let Some(index) = *snapshot {
+            self.keeper.adopt_snapshot(index)?;
+            *snapshot = None;
+        } else if !begun.is_committed {
+            self.keeper.commit(changes)?;
+            (*changes, self.keeper.is_trimming, begun.is_committed) =
+                (Vec::new(), *is_trimming, true);
+        } else if let Some((view, waiting)) = rebuild {
+            let outcome = self.keeper.rebuild(view)?;
+            self.keeper.free_segments()?;
             waiting.drain(..).for_each(|caller| caller.answer(Ok(outcome.clone())));
             *rebuild = None;
-            *changes = None;
-            return Ok(false);
-        }
-        self.report_size();
-        if !self.store_is_spent {
-            let _stopping = self.to_log.send(LogJob::Checkpointed(*index));
-        }
-        let _stopping = self.reports.send(Report::Finished { bytes: *bytes });
-        Ok(true)
-    }
-
-    fn commit(&mut self, changes: &[Change]) -> Result<(), DiskError> {
-        let _timer = metrics::CHECKPOINT_SECONDS.start_timer();
-        match self.store.commit(changes) {
-            Err(error @ DiskError::StoreSpent { .. }) => {
-                error!(%error, "the checkpoint store will be rebuilt; the WAL loses nothing");
-                self.store_is_spent = true;
-                let _stopping = self.reports.send(Report::StoreIsSpent);
+        } else {
+            if !self.keeper.is_spent() {
+                let _stopping = self.to_log.send(LogJob::Checkpointed(*index));
             }
-            committed => metrics::BACKEND_COMMIT_SECONDS.observe(committed?.as_secs_f64()),
+            let _stopping = self.reports.send(Report::Finished { bytes: *bytes });
+            return Ok(true);
         }
-        Ok(())
-    }
-
-    fn replace(&mut self, view: &View) -> Result<(), DiskError> {
-        self.store.adopt(CheckpointStore::rebuild(&self.dir, view)?)?;
-        if std::mem::take(&mut self.store_is_spent) {
-            info!("rebuilt the checkpoint store");
-        }
-        Ok(())
-    }
-
-    /// The store is up to date, so it can stay if there is no room for a second. The outer error
-    /// leaves unknown which of the two a restart will find.
-    fn defragment(&mut self, view: &View) -> Result<Result<(), String>, DiskError> {
-        match CheckpointStore::rebuild(&self.dir, view).map(|fresh| self.store.adopt(fresh)) {
-            Ok(Ok(())) => Ok(Ok(())),
-            Ok(Err(error)) if !error.is_out_of_space() => Err(error),
-            Ok(Err(error)) | Err(error) => Ok(Err(error.to_string())),
-        }
-    }
-
-    fn report_size(&self) {
-        self.board.gauges.store_bytes.store(self.store.size(), Relaxed);
+        Ok(false)
     }
 }

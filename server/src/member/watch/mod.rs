@@ -10,6 +10,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 
 use super::auth::Access;
 use super::pipeline::Board;
+use super::values::Values;
 use crate::runtime::Runtime;
 use crate::service::{Caller, Replies, Requests};
 use hub::Hubs;
@@ -25,6 +26,7 @@ pub(super) struct Watches {
     runtime: Runtime,
     board: Arc<Board>,
     access: Arc<Access>,
+    values: Arc<Values>,
     settings: WatchSettings,
     hubs: Hubs,
 }
@@ -34,9 +36,10 @@ impl Watches {
         runtime: Runtime,
         board: Arc<Board>,
         access: Arc<Access>,
+        values: Arc<Values>,
         settings: WatchSettings,
     ) -> Self {
-        Self { runtime, board, access, settings, hubs: Hubs::default() }
+        Self { runtime, board, access, values, settings, hubs: Hubs::default() }
     }
 
     pub(super) fn open(self: Arc<Self>, caller: Caller, requests: Requests) -> Replies {

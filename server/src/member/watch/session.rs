@@ -21,8 +21,8 @@ use crate::member::auth::deny;
 use crate::metrics;
 use crate::replica::watch::{Notice, Watchers, denial_reason};
 use crate::service::{Caller, Reply, Requests, RpcResult, decode};
-use crate::state::View;
 use crate::state::auth::{Identity, authorize_watch};
+use crate::state::{Unsent, View};
 
 const LEAST_PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -39,7 +39,9 @@ pub(super) struct Session {
     hub: Arc<Hub>,
     watchers: Watchers,
     /// Nothing more is read or built until these have been taken, which is what bounds them.
-    replies: VecDeque<Reply>,
+    replies: VecDeque<Unsent>,
+    /// The watcher whose only reply is the first of those.
+    sole_watcher: Option<i64>,
     progress_interval: Duration,
     progress_timer: BoxFuture<'static, ()>,
     /// Requests and work take turns, so that neither can starve the other.
@@ -64,6 +66,7 @@ impl Session {
             hub,
             watchers,
             replies: VecDeque::new(),
+            sole_watcher: None,
             progress_interval,
             work_goes_first: false,
         }
@@ -74,8 +77,17 @@ impl Session {
             for (denial, who) in self.watchers.take_denials() {
                 deny(denial, &who);
             }
-            if let Some(reply) = self.replies.pop_front() {
-                return Ok(reply);
+            if let Some(unsent) = self.replies.pop_front() {
+                match (self.sole_watcher.take(), self.watches.values.reply(unsent).await) {
+                    (Some(id), Err(error)) => {
+                        let reason = error.to_string();
+                        let farewell = self.watchers.fail(&mut self.hub.matcher.lock(), id, reason);
+                        self.queue(farewell);
+                        continue;
+                    }
+                    // A client would take the fragments before a cancellation for a whole revision.
+                    (_, reply) => return reply,
+                }
             }
             if self.watchers.has_worked_long() {
                 yield_now().await;
@@ -156,11 +168,14 @@ impl Session {
         let fragment_bytes = settings.max_request_bytes.saturating_add(MESSAGE_SLACK_BYTES);
         for notice in notices {
             metrics::WATCH_EVENTS.inc_by(notice.event_count() as u64);
+            let (id, is_first) = (notice.watch_id(), self.replies.is_empty());
             notice.queue_replies(
                 |revision| board.header(revision),
                 fragment_bytes,
                 &mut self.replies,
             );
+            self.sole_watcher =
+                self.sole_watcher.or(is_first.then_some(id).filter(|_| self.replies.len() == 1));
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use prost::Message;
 use quorate_proto::Method;
 use quorate_proto::etcdserverpb::request_op::Request;
@@ -51,7 +51,8 @@ impl Service for Namespace {
     ) -> BoxFuture<'a, RpcResult<Reply>> {
         async move {
             let request = self.prefix.add_to_request(method, request)?;
-            self.prefix.strip_from_reply(method, self.inner.unary(method, caller, request).await?)
+            let reply = self.inner.unary(method, caller, request).await?;
+            self.prefix.strip_from_reply(method, reply.into_bytes().await?)
         }
         .boxed()
     }
@@ -66,6 +67,7 @@ impl Service for Namespace {
         let requests = requests.map(move |request| prefix.add_to_request(method, request?));
         async move {
             let replies = self.inner.clone().stream(method, caller, requests.boxed()).await?;
+            let replies = replies.and_then(Reply::into_bytes);
             Ok(replies.map(move |reply| self.prefix.strip_from_reply(method, reply?)).boxed())
         }
         .boxed()
@@ -146,8 +148,7 @@ impl Prefix {
         }
     }
 
-    fn strip_from_reply(&self, method: Method, reply: Reply) -> RpcResult<Reply> {
-        let reply = reply.into_bytes();
+    fn strip_from_reply(&self, method: Method, reply: Bytes) -> RpcResult<Reply> {
         let stripped = match method {
             Method::Range => edited(reply, |it: &mut RangeResponse| self.strip(&mut it.kvs)),
             Method::RangeStream => edited(reply, |it: &mut RangeStreamResponse| {

@@ -135,7 +135,7 @@ impl Registration {
             self.keys.clone().stream(Method::LeaseKeepAlive, Caller::default(), renewals.boxed());
         let mut replies = open.await?;
         while let Some(reply) = replies.try_next().await?
-            && decode::<LeaseKeepAliveResponse>(reply.into_bytes())?.ttl > 0
+            && decode::<LeaseKeepAliveResponse>(reply.into_bytes().await?)?.ttl > 0
         {}
         Err(RpcError::new(Code::NotFound, "its lease has run out"))
     }

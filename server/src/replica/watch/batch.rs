@@ -10,8 +10,7 @@ use prost::Message;
 use prost::encoding::{encode_varint, encoded_len_varint};
 use quorate_proto::etcdserverpb::WatchResponse;
 
-use crate::service::Reply;
-use crate::state::{KeyRange, Record, View};
+use crate::state::{Census, Draft, KeyRange, PIECE_BYTES, Piece, Record, Unsent, View};
 
 /// A batch takes no further revision once it holds this much.
 pub(super) const BATCH_BYTES: usize = 128 << 10;
@@ -19,13 +18,11 @@ pub(super) const BATCH_BYTES: usize = 128 << 10;
 /// Nor once it has looked at this many changes, so that other tasks get their turn.
 const BATCH_SCAN: usize = 8192;
 
-/// A larger batch is encoded as the client reads it. No fragment limit is this small.
+/// A larger batch, or one with values on disk, is encoded as the client reads it. No fragment limit is this small.
 const ENCODED_BATCH_BYTES: usize = 2 * BATCH_BYTES;
 
 /// Up to this size, copying events into their reply is cheaper than sending them as a piece.
 const COPIED_BYTES: usize = 8 << 10;
-
-const PIECE_BYTES: usize = 64 << 10;
 
 /// The keys of `WatchResponse.events`, `Event.kv` and `Event.prev_kv`, and `Event.type = DELETE`.
 const EVENTS_KEY: u8 = 11 << 3 | 2;
@@ -113,9 +110,9 @@ enum Form {
 impl Events {
     fn new(events: Vec<Event>, bytes: usize) -> Option<Self> {
         let (count, last_revision) = (events.len(), events.last()?.record.mod_revision());
-        let form = match bytes <= ENCODED_BATCH_BYTES {
-            true => Form::Encoded(encode(&events, bytes)),
-            false => Form::Listed(events.into()),
+        let form = match (bytes <= ENCODED_BATCH_BYTES).then(|| encode(&events, bytes)) {
+            Some(Piece::Ready(encoded)) => Form::Encoded(encoded),
+            _ => Form::Listed(events.into()),
         };
         Some(Self { form, count, last_revision })
     }
@@ -130,7 +127,7 @@ impl Events {
         self,
         mut head: WatchResponse,
         fragment_bytes: usize,
-        replies: &mut VecDeque<Reply>,
+        replies: &mut VecDeque<Unsent>,
     ) {
         let list = match self.form {
             Form::Listed(list) => list,
@@ -146,34 +143,39 @@ impl Events {
             let part = start..start + count;
             start = part.end;
             head.fragment = start < list.len();
-            replies.push_back(reply_in_pieces(&head, bytes, pieces(list.clone(), part)));
+            let mut values = Census::default();
+            list[part.clone()].iter().flat_map(Event::records).for_each(|(_, it)| values.note(it));
+            replies.push_back(reply_in_pieces(&head, bytes, values, pieces(list.clone(), part)));
         }
     }
 }
 
-fn reply_with_encoded(head: &WatchResponse, events: Bytes) -> Reply {
+fn reply_with_encoded(head: &WatchResponse, events: Bytes) -> Unsent {
     if events.len() > COPIED_BYTES {
-        return reply_in_pieces(head, events.len(), iter::once(events));
+        let (len, events) = (events.len(), iter::once(Piece::Ready(events)));
+        return reply_in_pieces(head, len, Census::default(), events);
     }
     let mut whole = Vec::with_capacity(head.encoded_len() + events.len());
     head.encode_raw(&mut whole);
     whole.extend_from_slice(&events);
-    Reply::Whole(whole.into())
+    Unsent::Whole(whole.into())
 }
 
 fn reply_in_pieces(
     head: &WatchResponse,
     event_bytes: usize,
-    events: impl Iterator<Item = Bytes> + Send + 'static,
-) -> Reply {
+    values: Census,
+    events: impl Iterator<Item = Piece> + Send + 'static,
+) -> Unsent {
     let head = Bytes::from(head.encode_to_vec());
-    Reply::Pieces {
+    Unsent::Pieces {
         len: head.len() + event_bytes,
-        pieces: Box::new(iter::once(head).chain(events)),
+        values,
+        pieces: Box::new(iter::once(Piece::Ready(head)).chain(events)),
     }
 }
 
-fn pieces(list: Arc<[Event]>, mut rest: Range<usize>) -> impl Iterator<Item = Bytes> {
+fn pieces(list: Arc<[Event]>, mut rest: Range<usize>) -> impl Iterator<Item = Piece> {
     iter::from_fn(move || {
         let events = &list[rest.clone()];
         let (count, bytes) = fitting(events, PIECE_BYTES);
@@ -194,10 +196,10 @@ fn fitting(events: &[Event], room: usize) -> (usize, usize) {
     (events.len(), bytes)
 }
 
-fn encode(events: &[Event], bytes: usize) -> Bytes {
-    let mut out = Vec::with_capacity(bytes);
+fn encode(events: &[Event], bytes: usize) -> Piece {
+    let mut out = Draft::with_capacity(bytes);
     events.iter().for_each(|event| event.write_field(&mut out));
-    out.into()
+    out.finish()
 }
 
 struct Event {
@@ -210,13 +212,13 @@ impl Event {
         if self.record.is_tombstone() { &DELETE_FIELD } else { &[] }
     }
 
-    fn records(&self) -> impl Iterator<Item = (u8, &[u8])> {
-        let previous = self.previous.iter().map(|record| (PREV_KV_KEY, record.encoded()));
-        iter::once((KV_KEY, self.record.encoded())).chain(previous)
+    fn records(&self) -> impl Iterator<Item = (u8, &Record)> {
+        let previous = self.previous.iter().map(|record| (PREV_KV_KEY, record));
+        iter::once((KV_KEY, &self.record)).chain(previous)
     }
 
     fn message_len(&self) -> usize {
-        let records = self.records().map(|(_, record)| field_len(record.len()));
+        let records = self.records().map(|(_, record)| field_len(record.encoded_len()));
         self.type_field().len() + records.sum::<usize>()
     }
 
@@ -224,14 +226,14 @@ impl Event {
         field_len(self.message_len())
     }
 
-    fn write_field(&self, out: &mut Vec<u8>) {
-        out.push(EVENTS_KEY);
-        encode_varint(self.message_len() as u64, out);
-        out.extend_from_slice(self.type_field());
+    fn write_field(&self, out: &mut Draft) {
+        out.bytes.push(EVENTS_KEY);
+        encode_varint(self.message_len() as u64, &mut out.bytes);
+        out.bytes.extend_from_slice(self.type_field());
         for (key, record) in self.records() {
-            out.push(key);
-            encode_varint(record.len() as u64, out);
-            out.extend_from_slice(record);
+            out.bytes.push(key);
+            encode_varint(record.encoded_len() as u64, &mut out.bytes);
+            out.push(record);
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 
+use prost::Message;
 use quorate_proto::NO_WATCH;
 use quorate_proto::etcdserverpb::{ResponseHeader, WatchResponse};
 use quorate_proto::{RpcError, error};
 
 use super::batch::Events;
-use crate::service::Reply;
+use crate::state::Unsent;
 
 /// A reply, short of its header.
 pub(crate) struct Notice {
@@ -43,6 +44,10 @@ impl Notice {
         Self { events: Some(events), ..notice }
     }
 
+    pub(crate) fn watch_id(&self) -> i64 {
+        self.response.watch_id
+    }
+
     pub(crate) fn event_count(&self) -> usize {
         self.events.as_ref().map_or(0, Events::count)
     }
@@ -56,12 +61,12 @@ impl Notice {
         self,
         header: impl FnOnce(i64) -> ResponseHeader,
         fragment_bytes: usize,
-        replies: &mut VecDeque<Reply>,
+        replies: &mut VecDeque<Unsent>,
     ) {
         let head = WatchResponse { header: Some(header(self.revision)), ..self.response };
         match self.events {
             Some(events) => events.queue_replies(head, fragment_bytes, replies),
-            None => replies.push_back(Reply::encode(&head)),
+            None => replies.push_back(Unsent::Whole(head.encode_to_vec().into())),
         }
     }
 }

@@ -151,6 +151,19 @@ impl Watchers {
         last_words.into_iter().chain([Notice::canceled(revision, id, String::new())]).collect()
     }
 
+    /// Ends a watcher whose next events could not be sent. The others go on.
+    pub(crate) fn fail(
+        &mut self,
+        matcher: &mut Matcher,
+        id: i64,
+        reason: String,
+    ) -> Option<Notice> {
+        let watcher = self.by_id.get_mut(&id).filter(|watcher| watcher.phase != Phase::Ended)?;
+        watcher.phase = Phase::Ended;
+        matcher.unpark(&watcher.selection.range, (self.stream, id));
+        Some(Notice::canceled(matcher.view().revision(), id, reason))
+    }
+
     /// The reply comes once every watcher has been sent all of `view`. As in etcd there is none
     /// without a watcher, or while one starts in the future.
     pub(crate) fn request_progress(&mut self, matcher: &mut Matcher, view: Arc<View>) {
@@ -184,7 +197,10 @@ impl Watchers {
 
     fn absorb(&mut self, matcher: &mut Matcher, news: News) {
         for (id, revision) in news.woken {
-            let Some(watcher) = self.by_id.get_mut(&id) else { continue };
+            let Some(watcher) = self.by_id.get_mut(&id).filter(|it| it.phase != Phase::Ended)
+            else {
+                continue;
+            };
             watcher.next = watcher.next.max(revision);
             watcher.phase = Phase::Reading;
             self.queue.push_back(id);

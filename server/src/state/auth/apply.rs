@@ -171,7 +171,7 @@ impl Edit<'_> {
         self.protect_root(name == ROOT)?;
         self.auth.existing_user(name)?;
         Arc::make_mut(&mut self.auth.users).remove(name);
-        self.changes.push(Change::Delete(Bucket::AuthUsers, name.into()));
+        self.changes.push(Change::delete(Bucket::AuthUsers, name.into()));
         self.raise_revision();
         self.log_out(name);
         Ok(())
@@ -229,7 +229,7 @@ impl Edit<'_> {
         self.protect_root(name == ROOT)?;
         self.auth.existing_role(name)?;
         Arc::make_mut(&mut self.auth.roles).remove(name);
-        self.changes.push(Change::Delete(Bucket::AuthRoles, name.into()));
+        self.changes.push(Change::delete(Bucket::AuthRoles, name.into()));
         for (holder, record) in self.auth.holders(name) {
             self.store_user_without(&holder, record, name);
         }
@@ -299,17 +299,17 @@ impl Edit<'_> {
 
     fn store_enabled(&mut self, enabled: bool) {
         self.auth.enabled = Some(enabled);
-        self.changes.push(Change::Put(Bucket::Auth, ENABLED_KEY.into(), vec![enabled.into()]));
+        self.changes.push(Change::put(Bucket::Auth, ENABLED_KEY.into(), vec![enabled.into()]));
     }
 
     fn raise_revision(&mut self) {
         self.auth.revision = self.auth.revision.saturating_add(1);
         let stored = self.auth.revision.to_be_bytes().into();
-        self.changes.push(Change::Put(Bucket::Auth, REVISION_KEY.into(), stored));
+        self.changes.push(Change::put(Bucket::Auth, REVISION_KEY.into(), stored));
     }
 
     fn store_user(&mut self, name: &str, record: authpb::User) {
-        self.changes.push(Change::Put(Bucket::AuthUsers, name.into(), record.encode_to_vec()));
+        self.changes.push(Change::put(Bucket::AuthUsers, name.into(), record.encode_to_vec()));
         self.auth.insert_user(name, record);
     }
 
@@ -319,7 +319,7 @@ impl Edit<'_> {
     }
 
     fn store_role(&mut self, name: &str, record: authpb::Role) {
-        self.changes.push(Change::Put(Bucket::AuthRoles, name.into(), record.encode_to_vec()));
+        self.changes.push(Change::put(Bucket::AuthRoles, name.into(), record.encode_to_vec()));
         self.auth.insert_role(name, record);
     }
 }

@@ -36,7 +36,7 @@ fn a_negative_revision_is_the_latest_except_in_a_txn_after_a_compaction() {
     let mut node = with_keys(2, "v");
     node.ok([txn([get_at("n000", -1)]), compact(2), get_at("n000", -1)]);
     let read_only = txn_request([get_at("n000", -1)]);
-    assert_eq!(node.view().read_only_txn(&read_only).err(), Some(error::COMPACTED));
+    assert_eq!(refusal_in(node.view().read_only_txn(&read_only)), Some(error::COMPACTED));
 }
 
 #[test]
@@ -66,7 +66,10 @@ fn a_cost_bounds_what_a_read_holds_and_visits() {
         (sorted, 6, 2),
         (old.clone(), 16, 11),
     ] {
-        assert_eq!(request.cost(node.view(), Estimate::Quick), Cost { visited, held });
+        assert_eq!(
+            request.cost(node.view(), Estimate::Quick),
+            Cost { visited, held, may_block: false }
+        );
     }
     assert_eq!(old.cost(node.view(), Estimate::Close).held, 10);
     let read = || Operation::Range(all.clone());
@@ -80,8 +83,13 @@ fn a_large_reply_comes_in_bounded_pieces() {
     let everything = || Operation::Range(range("\0", "\0"));
     let result = node.view().read_only_txn(&txn_request([everything(), everything()])).unwrap();
     let outcome = Outcome { revision: 101, body: Body::Txn(result) };
-    let (len, pieces) = outcome.encode(ResponseHeader::default());
-    let response: TxnResponse = decode((len, pieces.inspect(|it| assert!(it.len() < 65 << 10))));
+    let Unsent::Pieces { len, values, pieces } = outcome.encode(ResponseHeader::default()) else {
+        panic!("it is whole");
+    };
+    let pieces =
+        pieces.inspect(|it| assert!(matches!(it, Piece::Ready(it) if it.len() < 65 << 10)));
+    let response: TxnResponse =
+        decode(Unsent::Pieces { len, values, pieces: Box::new(pieces) }.into_bytes());
     let whole = read(node.view(), &range("\0", "\0")).unwrap();
     let response_op = ResponseOp { response: Some(response_op::Response::ResponseRange(whole)) };
     assert!(response.responses == [response_op.clone(), response_op]);
@@ -89,7 +97,10 @@ fn a_large_reply_comes_in_bounded_pieces() {
 
 fn next_chunk(stream: &mut RangeStream, node: &Node) -> Option<RpcResult<RangeResponse>> {
     let chunk = stream.next_chunk(node.view(), ResponseHeader::default())?;
-    Some(chunk.map(|chunk| decode::<RangeStreamResponse>(chunk).range_response.unwrap()))
+    Some(
+        chunk
+            .map(|chunk| decode::<RangeStreamResponse>(chunk.into_bytes()).range_response.unwrap()),
+    )
 }
 
 #[test]
@@ -135,9 +146,9 @@ fn a_key_deleted_and_put_in_one_logged_txn_survives_compaction_and_restart() {
     let mut node = Node::new();
     node.ok([put("cfg/a", "old"), txn([delete("cfg/", "\0"), put("cfg/a", "new")]), compact(3)]);
     node.finish_trimming();
-    assert_eq!(node.value("cfg/a"), Some("new"));
+    assert_eq!(node.value("cfg/a").as_deref(), Some("new"));
     node.restart();
-    assert_eq!(node.value("cfg/a"), Some("new"));
+    assert_eq!(node.value("cfg/a").as_deref(), Some("new"));
 }
 
 #[test]
@@ -148,11 +159,11 @@ fn a_put_beside_a_compacted_range_follows_the_cluster_version_on_every_member() 
             let mut node = Node::at_version(version);
             node.ok([put("b", "v"), compact(2)]);
             assert_eq!(node.view().must_check_txn(&request), is_written);
-            assert_eq!(node.view().check_txn(&request), Err(error::COMPACTED));
+            assert_eq!(refusal_in(node.view().check_txn(&request)), Some(error::COMPACTED));
 
             let op = Operation::Txn(request.clone());
             let refusal = node.request(RequestHeader::default(), op, is_proposer).err();
-            assert_eq!(node.value("a").is_some(), is_written);
+            assert_eq!(node.value("a").as_deref().is_some(), is_written);
             let code = if is_written {
                 is_proposer.then_some(Code::Unknown)
             } else {
@@ -169,7 +180,7 @@ fn before_3_7_nested_ranges_are_validated_and_the_proposer_gets_its_results() {
     node.ok([put("b", "v"), compact(2)]);
     let nested = txn([put("a", "v"), get_at("b", 0), txn([get_at("a", 1)])]);
     assert_eq!(node.refusal(nested), Some(error::COMPACTED));
-    assert_eq!(node.value("a"), None);
+    assert_eq!(node.value("a").as_deref(), None);
     let response: TxnResponse = reply(node.run(txn([put("a", "v"), get_at("b", 2)])).unwrap());
     assert_eq!(response.responses.len(), 2);
 }

@@ -9,7 +9,6 @@ mod properties;
 mod storage;
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 
 use bytes::Bytes;
 use proptest::test_runner::{Config, RngSeed};
@@ -18,6 +17,7 @@ use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::etcdserverpb::request_op::Request;
 use quorate_proto::etcdserverpb::*;
 use quorate_proto::membershippb::ClusterVersionSetRequest;
+use quorate_proto::mvccpb::KeyValue;
 use quorate_proto::raftpb::{Entry, EntryType};
 use quorate_proto::{Bucket, NestedTxn, RpcError, error};
 
@@ -34,12 +34,13 @@ pub(crate) type Rows = BTreeMap<(Bucket, Vec<u8>), Vec<u8>>;
 pub(crate) fn rows_of(view: &View) -> Rows {
     let mut rows = Rows::new();
     for bucket in Bucket::ALL {
-        let Ok(()) = view.for_each_row::<Infallible>(bucket, no_pause, |key, value| {
+        view.for_each_row::<Unreadable>(bucket, no_pause, |key, value| {
             let key = (bucket, key.to_vec());
             assert!(rows.last_key_value().is_none_or(|(last, _)| *last < key));
             rows.insert(key, value.into());
             Ok(())
-        });
+        })
+        .unwrap();
     }
     rows
 }
@@ -47,7 +48,42 @@ pub(crate) fn rows_of(view: &View) -> Rows {
 fn load(rows: &Rows) -> Result<State, LoadError> {
     let mut loader = Loader::new(LocalRules::default());
     rows.iter().try_for_each(|((bucket, key), value)| loader.add(*bucket, key, value))?;
-    loader.finish()
+    Ok(loader.finish())
+}
+
+pub(crate) fn apply_change(rows: &mut Rows, change: Change) {
+    let key_of = |record: &Record| record.row_key().to_bytes().as_ref().to_vec();
+    let (bucket, key, value) = match change {
+        Change::PutRow(record) => {
+            let mut row = Vec::new();
+            record.write_row(&mut row).unwrap();
+            (Bucket::Key, key_of(&record), Some(row))
+        }
+        Change::DeleteRow(record) => (Bucket::Key, key_of(&record), None),
+        Change::Other(row) => *row,
+    };
+    match value {
+        Some(value) => rows.insert((bucket, key), value),
+        None => rows.remove(&(bucket, key)),
+    };
+}
+
+/// As a reply or an event has it.
+pub(crate) fn key_value(record: &Record) -> KeyValue {
+    let value = record.with_value(Bytes::copy_from_slice).unwrap();
+    KeyValue { value, ..KeyValue::decode(record.head()).unwrap() }
+}
+
+pub(crate) fn encode(mut outcome: Outcome) -> Bytes {
+    outcome.sort_by_values().unwrap();
+    outcome.encode(ResponseHeader::default()).into_bytes()
+}
+
+fn refusal_in<T>(result: Result<T, Failure>) -> Option<RpcError> {
+    result.err().map(|failure| match failure {
+        Failure::Refused(refusal) => refusal,
+        Failure::Unreadable(unreadable) => panic!("{unreadable}"),
+    })
 }
 
 /// A state and its checkpoint store.
@@ -112,8 +148,10 @@ impl Node {
         self.run(op).err()
     }
 
-    fn value(&self, key: &str) -> Option<&str> {
-        self.view().get(key.as_bytes()).map(|record| str::from_utf8(record.value()).unwrap())
+    fn value(&self, key: &str) -> Option<String> {
+        self.view()
+            .get(key.as_bytes())
+            .map(|it| String::from_utf8(key_value(it).value.into()).unwrap())
     }
 
     fn finish_trimming(&mut self) {
@@ -122,11 +160,7 @@ impl Node {
 
     fn checkpoint(&mut self) {
         for change in self.state.take_changes().into_iter().chain(self.state.meta_changes()) {
-            let key = (change.bucket(), change.key().as_ref().to_vec());
-            match change.value() {
-                Some(value) => self.store.insert(key, value.into()),
-                None => self.store.remove(&key),
-            };
+            apply_change(&mut self.store, change);
         }
     }
 
@@ -136,16 +170,14 @@ impl Node {
     }
 }
 
-fn decode<M: Message + Default>((len, pieces): (usize, impl Iterator<Item = Bytes>)) -> M {
-    let bytes = pieces.collect::<Vec<_>>().concat();
-    assert_eq!(bytes.len(), len);
+fn decode<M: Message + Default>(bytes: Bytes) -> M {
     let message = M::decode(&bytes[..]).unwrap();
     assert_eq!(message.encode_to_vec(), bytes, "the encoding is not canonical");
     message
 }
 
 fn reply<M: Message + Default>(outcome: Outcome) -> M {
-    decode(outcome.encode(ResponseHeader::default()))
+    decode(encode(outcome))
 }
 
 fn read(view: &View, request: &RangeRequest) -> RpcResult<RangeResponse> {

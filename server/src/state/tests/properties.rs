@@ -5,7 +5,6 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use quorate_proto::etcdserverpb::compare::TargetUnion;
-use quorate_proto::mvccpb::KeyValue;
 
 use super::model::Model;
 use super::*;
@@ -120,14 +119,6 @@ fn action() -> impl Strategy<Value = Action> {
     ]
 }
 
-fn encode(outcome: Outcome) -> Vec<u8> {
-    outcome.encode(ResponseHeader::default()).1.flatten().collect()
-}
-
-fn key_value(record: &Record) -> KeyValue {
-    KeyValue::decode(record.encoded()).unwrap()
-}
-
 fn assert_matches(view: &View, model: &Model) {
     assert_eq!((view.revision(), view.compact_revision()), (model.revision(), model.compacted));
     assert_eq!(view.key_count(), model.live(b"", b"\0").len());
@@ -188,7 +179,7 @@ proptest! {
                     continue;
                 }
             };
-            assert_eq!(node.run(op.clone()).map(encode), model.apply(&op), "{op:?}");
+            assert_eq!(node.run(op.clone()).map(|it| encode(it).to_vec()), model.apply(&op), "{op:?}");
             drop(follower.request(RequestHeader::default(), op, false));
             follower.finish_trimming();
         }
@@ -246,6 +237,6 @@ proptest! {
         node.ok([delete("\0", "\0"), put("a", "new")]);
         node.ok([compact(node.view().revision())]);
         node.finish_trimming();
-        assert_eq!(node.value("a"), Some("new"));
+        assert_eq!(node.value("a").as_deref(), Some("new"));
     }
 }

@@ -1,6 +1,7 @@
 //! A persistent B+tree. A clone costs one reference count, and a write copies only those nodes on
 //! its path that a clone still shares.
 
+mod bulk;
 mod iter;
 #[cfg(test)]
 mod tests;

@@ -116,9 +116,8 @@ fn decoded(notice: Notice) -> Vec<WatchResponse> {
     let mut replies = VecDeque::new();
     let header = |revision| ResponseHeader { revision, ..Default::default() };
     notice.queue_replies(header, FRAGMENT_BYTES, &mut replies);
-    let decode = |reply: crate::service::Reply| {
-        let (len, bytes) = (reply.len(), reply.into_bytes());
-        assert_eq!(len, bytes.len());
+    let decode = |reply: crate::state::Unsent| {
+        let bytes = reply.into_bytes();
         let response = WatchResponse::decode(bytes.clone()).unwrap();
         assert_eq!(response.encode_to_vec(), bytes, "the encoding is canonical");
         response

@@ -1,5 +1,5 @@
 use super::*;
-use crate::state::{Change, Effect};
+use crate::state::Effect;
 
 #[test]
 fn each_operation_gives_etcd_s_error_and_revision() {
@@ -70,11 +70,7 @@ fn rows_are_etcd_s_and_match_the_changes_and_load_again() {
     fixture.must(delete_user("bob"));
     let mut stored = BTreeMap::new();
     for change in fixture.0.take_changes() {
-        match change {
-            Change::Put(bucket, key, value) => stored.insert((bucket, key), value),
-            Change::Delete(bucket, key) => stored.remove(&(bucket, key)),
-            _ => None,
-        };
+        crate::state::tests::apply_change(&mut stored, change);
     }
     assert_eq!(stored[&(Bucket::Auth, b"authEnabled".into())], [1]);
     assert_eq!(stored[&(Bucket::Auth, b"authRevision".into())], 12_u64.to_be_bytes());

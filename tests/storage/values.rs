@@ -1,0 +1,258 @@
+//! Values that are on disk only: reading them, getting their space back, and their damage.
+
+use quorate_harness::request::{self, Op, bytes, get, get_prefix};
+use quorate_harness::{Client, Cluster, eventually, eventually_ok};
+use quorate_proto::etcdserverpb::compare::{CompareTarget, TargetUnion};
+use quorate_proto::etcdserverpb::range_request::{SortOrder, SortTarget};
+use quorate_proto::etcdserverpb::{self as pb};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use crate::*;
+
+const SMALL_CACHE: &str = "--cache-bytes=1MiB";
+const KEYS: u64 = 300;
+
+fn key(number: u64) -> String {
+    format!("k/{number:03}")
+}
+
+/// It does not compress, so its label can be found in a file.
+fn value(number: u64) -> Vec<u8> {
+    let mut random = StdRng::seed_from_u64(number);
+    label(number).bytes().chain((0..20_000).map(|_| random.random())).collect()
+}
+
+fn label(number: u64) -> String {
+    format!("value number {number:03}")
+}
+
+async fn fill(client: &Client) {
+    for number in 0..KEYS {
+        client.put(key(number), value(number)).await.unwrap();
+    }
+}
+
+async fn read_page(client: &Client, numbers: std::ops::Range<u64>) -> Result<(), tonic::Status> {
+    let request =
+        pb::RangeRequest { range_end: bytes(key(numbers.end)), ..get(key(numbers.start)) };
+    let found = client.range(request).await?.kvs;
+    assert!(found.into_iter().map(|it| it.value).eq(numbers.map(value)));
+    Ok(())
+}
+
+fn segments(node: &Node) -> PathBuf {
+    node.data_dir.join("member/values")
+}
+
+fn segment_bytes(node: &Node) -> u64 {
+    let files = fs::read_dir(segments(node)).unwrap().flatten();
+    files.flat_map(|file| file.metadata()).map(|it| it.len()).sum()
+}
+
+async fn metric(node: &Node, name: &str) -> f64 {
+    let text = node.http().get("/metrics").await.text();
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).unwrap()
+}
+
+fn if_value_is(number: u64, then: pb::PutRequest) -> pb::TxnRequest {
+    let compare = pb::Compare {
+        key: bytes(key(number)),
+        target: CompareTarget::Value.into(),
+        target_union: Some(TargetUnion::Value(value(number).into())),
+        ..Default::default()
+    };
+    pb::TxnRequest { compare: vec![compare], ..request::txn([then.op()]) }
+}
+
+#[tokio::test]
+async fn every_kind_of_request_finds_values_that_are_on_disk() {
+    for backend in BACKENDS {
+        let mut node = Node::single(QUORATE, &[backend, SMALL_CACHE]).await;
+        fill(&node.client()).await;
+        node.stop().await;
+        node.start().await;
+        let client = node.client();
+
+        assert!(client.txn(if_value_is(1, request::put("won", ""))).await.unwrap().succeeded);
+        let kept = pb::PutRequest { ignore_value: true, prev_kv: true, ..request::put(key(2), "") };
+        assert_eq!(
+            client.kv().put(kept).await.unwrap().into_inner().prev_kv.unwrap().value,
+            value(2)
+        );
+        let sorted = pb::RangeRequest {
+            sort_target: SortTarget::Value.into(),
+            sort_order: SortOrder::Descend.into(),
+            limit: 2,
+            ..get_prefix("k/")
+        };
+        let found = client.range(sorted).await.unwrap().kvs;
+        assert!(found.into_iter().map(|it| it.value).eq([299, 298].map(value)));
+        for first in [0, 100, 200] {
+            read_page(&client, first..first + 100).await.unwrap();
+        }
+        let from_start =
+            pb::WatchCreateRequest { start_revision: 2, ..request::watch_prefix("k/") };
+        let (mut watch, mut seen) = (client.open_watch(from_start).await.unwrap(), Vec::new());
+        while seen.len() <= KEYS as usize {
+            seen.extend(watch.next().await.unwrap().events.into_iter().flat_map(|it| it.kv));
+        }
+        assert!(seen.into_iter().map(|it| it.value).eq((0..KEYS).chain([2]).map(value)));
+        assert!(metric(&node, "quorate_values_read_total").await > 400.0);
+        assert!(metric(&node, "quorate_value_cache_bytes").await <= f64::from(1 << 20));
+    }
+}
+
+#[tokio::test]
+async fn space_returns_after_a_compaction_without_a_defragment() {
+    for backend in BACKENDS {
+        let mut node = Node::single(QUORATE, &[backend, SMALL_CACHE]).await;
+        let client = node.client();
+        fill(&client).await;
+        eventually("the values on disk", async || segment_bytes(&node) > KEYS * 20_000).await;
+        let mut revision = 0;
+        for number in (0..KEYS).filter(|number| number % 5 > 0) {
+            revision = client.put(key(number), "").await.unwrap();
+        }
+        client.compact(revision).await.unwrap();
+        eventually("the space", async || segment_bytes(&node) < KEYS / 5 * 30_000).await;
+        node.restart().await;
+        for number in (0..KEYS).step_by(5) {
+            read_page(&node.client(), number..number + 1).await.unwrap();
+        }
+    }
+}
+
+#[tokio::test]
+async fn damage_is_mended_from_a_peer_by_a_read_by_apply_and_by_the_scrub() {
+    let mut cluster =
+        Cluster::of(QUORATE).calm().flags([SMALL_CACHE, "--scrub-interval=0"]).start().await;
+    let (leader, victim) = (cluster.leader().await, cluster.follower().await);
+    fill(&cluster.client(leader)).await;
+    cluster.assert_converges().await;
+    let id = cluster[victim].id().await;
+    cluster[victim].stop().await;
+    [10, 150, 290].iter().for_each(|&number| damage(&segments(&cluster[victim]), &label(number)));
+    cluster.client(leader).txn(if_value_is(150, request::put("won", "yes"))).await.unwrap();
+    cluster[victim].start().await;
+    let client = cluster.client(victim);
+    assert_eq!(client.value("won").await.unwrap().unwrap(), "yes");
+    read_page(&client, 0..100).await.unwrap();
+    assert!(metric(&cluster[victim], "quorate_values_mended_total").await >= 2.0);
+
+    cluster[victim].stop().await;
+    fs::remove_file(segments(&cluster[victim]).join("2.segment")).unwrap();
+    cluster[victim].set_flag("--scrub-interval", "1s");
+    cluster[victim].start().await;
+    eventually("two scrubs", async || {
+        metric(&cluster[victim], "quorate_scrubs_total").await >= 2.0
+    })
+    .await;
+    assert_eq!(cluster[victim].id().await, id);
+    cluster[victim].stop().await;
+    quorate(&cluster[victim].data_dir, &["inspect", "."]).unwrap();
+}
+
+#[tokio::test]
+async fn with_no_good_copy_only_what_needs_the_value_fails() {
+    let mut node = Node::single(QUORATE, &[SMALL_CACHE]).await;
+    fill(&node.client()).await;
+    node.stop().await;
+    damage(&segments(&node), &label(50));
+    assert!(quorate(&node.data_dir, &["inspect", "."]).unwrap_err().contains("k/050"));
+    node.start().await;
+    let client = node.client();
+
+    let says_what_to_do = |text: &str| {
+        assert!(
+            ["\"k/050\"", ".segment", "then compact"].iter().all(|it| text.contains(it)),
+            "{text}"
+        );
+    };
+    says_what_to_do(client.get(key(50)).await.unwrap_err().message());
+    says_what_to_do(read_page(&client, 0..100).await.unwrap_err().message());
+    says_what_to_do(
+        client.txn(if_value_is(50, request::put("won", ""))).await.unwrap_err().message(),
+    );
+    says_what_to_do(&save(&node, "backup.db").unwrap_err());
+    read_page(&client, 51..150).await.unwrap();
+    let keys_only = pb::RangeRequest { keys_only: true, ..get_prefix("k/") };
+    assert_eq!(client.range(keys_only).await.unwrap().kvs.len(), KEYS as usize);
+
+    let mut watch = client.open_watch(request::watch_prefix("other")).await.unwrap();
+    assert!(watch.next().await.unwrap().created);
+    let doomed = pb::WatchCreateRequest { start_revision: 2, ..request::watch_prefix(key(50)) };
+    watch.send(request::create_watch(doomed));
+    assert!(watch.next().await.unwrap().created);
+    says_what_to_do(&watch.next().await.unwrap().cancel_reason);
+    client.put("other", "").await.unwrap();
+    assert_eq!(watch.next().await.unwrap().events.len(), 1);
+
+    client.compact(client.put(key(50), value(50)).await.unwrap()).await.unwrap();
+    read_page(&client, 0..100).await.unwrap();
+    save(&node, "backup.db").unwrap();
+}
+
+#[tokio::test]
+async fn apply_waits_for_a_value_that_nobody_can_give_and_a_leader_makes_way() {
+    let mut cluster = Cluster::of(QUORATE).calm().flag(SMALL_CACHE).start().await;
+    fill(&cluster.client(0)).await;
+    cluster.assert_converges().await;
+    for member in [0, 1] {
+        cluster[member].stop().await;
+        damage(&segments(&cluster[member]), &label(7));
+        cluster[member].start().await;
+    }
+    cluster.move_leader_to(0).await;
+    // Only the third member has a good copy, and it will not part with it.
+    cluster[2].pause();
+    let everything = pb::Compare {
+        key: bytes("a"),
+        range_end: bytes("z"),
+        result: pb::compare::CompareResult::NotEqual.into(),
+        ..if_value_is(299, request::put("", "")).compare.remove(0)
+    };
+    // Beyond the keys that the proposer looks at before it proposes.
+    let fillers =
+        (0..300).map(|number| request::put(format!("a{number}"), "x").op()).collect::<Vec<_>>();
+    for chunk in fillers.chunks(100) {
+        cluster.client(0).txn(request::txn(chunk.to_vec())).await.unwrap();
+    }
+    let txn = pb::TxnRequest { compare: vec![everything], ..Default::default() };
+    let txn = pb::TxnRequest { failure: vec![request::put("decided", "no").op()], ..txn };
+    assert!(cluster.client(0).txn(txn).await.unwrap_err().message().contains("timed out"));
+    cluster[0].wait_for_log("applies no more writes until a value is mended").await;
+    cluster[0].wait_for_log("handing over leadership").await;
+    assert!(cluster.client(0).status().await.unwrap().errors.concat().contains("damaged value"));
+
+    cluster[2].resume();
+    let decided = eventually_ok("the txn", async || cluster.client(0).value("decided").await).await;
+    assert_eq!(decided.unwrap(), "no");
+    cluster.assert_converges().await;
+}
+
+#[tokio::test]
+async fn a_new_member_gets_the_segments_even_from_a_leader_that_must_mend_them_first() {
+    let flags =
+        [SMALL_CACHE, "--snapshot-count=10", "--snapshot-catchup-entries=10", "--scrub-interval=0"];
+    let mut cluster = Cluster::of(QUORATE).calm().flags(flags).start().await;
+    fill(&cluster.client(0)).await;
+    cluster.assert_converges().await;
+    cluster[0].stop().await;
+    damage(&segments(&cluster[0]), &label(200));
+    cluster[0].start().await;
+    cluster.move_leader_to(0).await;
+    cluster.client(0).put("after", "the restart").await.unwrap();
+    let (_, new) = cluster.add_member(QUORATE, true).await;
+    cluster[new].start().await;
+
+    let log = cluster[0].log();
+    let attempts: Vec<_> = log.lines().filter(|line| line.contains("sending a snapshot")).collect();
+    assert!(attempts.iter().all(|line| line.contains("segments")), "{attempts:?}");
+    assert!(!attempts.last().unwrap().contains("resumed_bytes\":0"), "{attempts:?}");
+    assert!(log.contains("mended damaged values"));
+    cluster[new].restart().await;
+    let damaged = pb::RangeRequest { serializable: true, ..get(key(200)) };
+    assert_eq!(cluster.client(new).range(damaged).await.unwrap().kvs[0].value, value(200));
+    assert_eq!(metric(&cluster[new], "quorate_values_mended_total").await, 0.0);
+}
