@@ -126,6 +126,9 @@ pub(crate) struct StorageConfig {
     pub backend: Option<Backend>,
     /// `u64::MAX` when the quota is turned off.
     pub quota_bytes: u64,
+    pub cache_bytes: u64,
+    /// `None`: stored values are checked only as they are read.
+    pub scrub_interval: Option<Duration>,
     /// WAL segments to keep; zero keeps all.
     pub max_wals: usize,
     pub auto_compaction: Option<AutoCompaction>,

@@ -119,6 +119,8 @@ const STORAGE: &[Flag] = &[
     flag("wal-dir", Path, "", "A separate directory for the write-ahead log."),
     flag("backend", Choice(&["redb", "sled"]), "", "The checkpoint engine. Without it, the one in the data directory, or redb."),
     flag("quota-backend-bytes", Kind::Size(i64::MIN), "0", "Retained data that raises NOSPACE. 0 is 2 GiB; a negative number is no limit."),
+    flag("cache-bytes", Kind::Size(1 << 20), "256MiB", "Memory for values. The others are read from disk."),
+    flag("scrub-interval", Duration, "6h", "The rest between two checks of all stored values; 0 is never."),
     flag("max-wals", U32, "5", "Log segments to keep; 0 keeps all."),
     flag("auto-compaction-mode", Choice(&["periodic", "revision"]), "periodic", "Whether the retention is a time or a number of revisions."),
     flag("auto-compaction-retention", Text, "0", "History to keep: hours, a duration such as 30m or 1d, or revisions. 0 keeps all."),

@@ -152,6 +152,8 @@ fn storage(values: &mut Values) -> Result<StorageConfig, ConfigError> {
             0 => DEFAULT_QUOTA_BYTES,
             bytes => u64::try_from(bytes).unwrap_or(u64::MAX),
         },
+        cache_bytes: values.count("cache-bytes"),
+        scrub_interval: Some(values.duration("scrub-interval")).filter(|it| !it.is_zero()),
         max_wals: values.count("max-wals") as usize,
         auto_compaction: auto_compaction(values)?,
         unsafe_no_fsync,
