@@ -106,6 +106,18 @@ func (c *Client) Patch(path, body string) (Object, error) {
 	return c.object(http.MethodPatch, path, body)
 }
 
+// Send makes a request with a body of any type, and returns the whole reply.
+func (c *Client) Send(method, path, contentType, body string) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), framework.Patience)
+	defer cancel()
+	reply, err := c.open(ctx, method, path, contentType, body)
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Close()
+	return io.ReadAll(reply)
+}
+
 func (c *Client) Delete(path string) error {
 	_, err := c.call(http.MethodDelete, path, "")
 	return err
@@ -121,7 +133,7 @@ func (c *Client) Text(path string) (string, error) {
 func (c *Client) Watch(t testing.TB, path string, revision int64) <-chan Event {
 	t.Helper()
 	path = fmt.Sprintf("%s?watch=true&resourceVersion=%d", path, revision)
-	body, err := c.open(t.Context(), http.MethodGet, path, "")
+	body, err := c.open(t.Context(), http.MethodGet, path, "application/json", "")
 	require.NoError(t, err)
 	events := make(chan Event)
 	go func() {
@@ -170,25 +182,18 @@ func (c *Client) object(method, path, body string) (object Object, err error) {
 }
 
 func (c *Client) call(method, path, body string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), framework.Patience)
-	defer cancel()
-	reply, err := c.open(ctx, method, path, body)
-	if err != nil {
-		return nil, err
+	if method == http.MethodPatch {
+		return c.Send(method, path, "application/merge-patch+json", body)
 	}
-	defer reply.Close()
-	return io.ReadAll(reply)
+	return c.Send(method, path, "application/json", body)
 }
 
-func (c *Client) open(ctx context.Context, method, path, body string) (io.ReadCloser, error) {
+func (c *Client) open(ctx context.Context, method, path, contentType, body string) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.server+path, strings.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Content-Type", "application/json")
-	if method == http.MethodPatch {
-		request.Header.Set("Content-Type", "application/merge-patch+json")
-	}
+	request.Header.Set("Content-Type", contentType)
 	response, err := c.http.Do(request)
 	if err != nil {
 		return nil, err

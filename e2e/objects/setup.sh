@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+source e2e/kubernetes/setup.sh
