@@ -19,6 +19,7 @@ mod listeners;
 mod log_limiter;
 mod logging;
 mod member;
+mod memory;
 mod metrics;
 #[cfg(test)]
 mod mutations;

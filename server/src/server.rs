@@ -3,19 +3,21 @@
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::api::{Api, V2Route};
 use crate::config::{Config, ProxyMode};
 use crate::ending::{self, Ending};
 use crate::listeners::{ClientListeners, Network};
 use crate::member::{RunningMember, Surroundings};
+use crate::memory::{Available, Need};
 use crate::net::{BoxError, ServerTls, Url, Workers};
 use crate::peer::{self, PeerClient, Transport, TransportSettings};
 use crate::process::{self, StopSignals};
 use crate::proxy::{self, Proxy};
 use crate::runtime::Runtime;
 use crate::startup::{Found, Site, find_member};
+use crate::state::View;
 use crate::v2::V2View;
 
 /// Each holds what one read from a peer brought.
@@ -54,6 +56,7 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
             }
         },
     };
+    warn_if_short_of_memory(&config, stored.state.view());
 
     // Consensus gets a thread of its own; dials and chores run on this one.
     let raft_thread = Workers::start_for_raft()?;
@@ -104,6 +107,21 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     };
     let cause = ending::serve_until_cause(&running, serve, signals.received()).await;
     ending::stop(running, cause, &config, || serving.drain(), signals.received()).await
+}
+
+/// Only a warning: the estimate is an upper bound, and compacting takes a running member.
+fn warn_if_short_of_memory(config: &Config, view: &View) {
+    const SAMPLE: usize = 10_000;
+    let revisions = view.record_count();
+    let sampled: usize = view.events_from(0).take(SAMPLE).map(|record| record.key().len()).sum();
+    let need = Need {
+        cache_bytes: config.storage.cache_bytes,
+        revisions: revisions as u64,
+        key_bytes: (sampled / revisions.clamp(1, SAMPLE)) as u64,
+    };
+    if let Some(shortage) = Available::here().and_then(|available| need.shortage(&available)) {
+        warn!("{shortage}");
+    }
 }
 
 async fn serve_as_proxy(

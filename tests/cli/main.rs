@@ -3,6 +3,7 @@
 mod advice;
 mod doctor;
 mod lagging;
+mod memory;
 mod remote;
 mod usage;
 

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod data_dir;
+mod memory;
 mod names;
 mod peers;
 mod ports;
@@ -69,6 +70,9 @@ async fn examine(mut config: Config, report: &mut Report) -> Result<(), BoxError
     names::check(&config, &resolver, report.section("names")).await;
     certificates::check(&config, &resolver, report.section("certificates"));
     let contents = data_dir::check(&config, report.section("data"));
+    if is_member {
+        memory::check(&config.storage, report.section("memory"));
+    }
     ports::check(&config, contents.is_in_use, report.section("ports"));
     peers::check(&config, &resolver, &contents, report.section("peers")).await;
     Ok(())

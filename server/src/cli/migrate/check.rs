@@ -6,10 +6,10 @@ use futures_util::future::join_all;
 use semver::Version;
 
 use super::survey::Cluster;
-use super::{CONNECTION, catch_up, next_step, with_cluster};
+use super::{CONNECTION, catch_up, memory, next_step, with_cluster};
 use crate::cli::program::Program;
 use crate::cli::report::{Report, Section};
-use crate::cli::{display, print, remote};
+use crate::cli::{print, remote};
 use crate::config::{Arguments, Command, Environment, Flag, Group, Kind};
 use crate::etcd_version::{minor_of, release_for};
 use crate::net::BoxError;
@@ -41,7 +41,8 @@ pub(in crate::cli) static COMMAND: Command = Command {
                 Flag::new("new-name", Kind::Text, "NAME", "Its name, for the printed commands."),
                 Flag::new("new-peer-url", Kind::Text, "PEER_URL", "Its peer URL."),
                 Flag::new("new-client-url", Kind::Text, "CLIENT_URL", "Its client URL."),
-                Flag::new("memory-bytes", Kind::BYTES, "", "Its memory. The default is this machine's."),
+                Flag::new("memory-bytes", Kind::BYTES, "", "Its memory. The default is this machine's, or the limit of this cgroup."),
+                Flag::new("cache-bytes", Kind::Size(1 << 20), "256MiB", "Its --cache-bytes."),
             ],
         },
     ],
@@ -55,10 +56,6 @@ These flags must be the same on all members, etcd and quorate alike:
 These should be, so that every member takes the same requests:
   --quota-backend-bytes, --max-request-bytes, --max-txn-ops
 ";
-
-/// What a member needs in memory for each byte of data, and besides.
-const MEMORY_PER_BYTE: f64 = 1.5;
-const BASE_MEMORY_BYTES: u64 = 64 << 20;
 
 /// The first patch of each minor from which an entry of some kind is applied as quorate does.
 struct Fix {
@@ -105,8 +102,7 @@ pub(in crate::cli) fn run(
         }
         check_v2(&cluster, &mut report.section("v2 data")).await;
         if values.text("to") != "etcd" {
-            let memory = values.is_given("memory-bytes").then(|| values.count("memory-bytes"));
-            check_size(&cluster, memory.or_else(own_memory), &mut report.section("memory"));
+            memory::check(&cluster, values, report.section("memory")).await;
         }
         let next = if report.has_faults() {
             "Mend the faults, then check again.\n".into()
@@ -216,32 +212,6 @@ async fn check_v2(cluster: &Cluster, section: &mut Section<'_>) {
     } else {
         section.ok("no member can hold etcd's v2 keys");
     }
-}
-
-fn check_size(cluster: &Cluster, memory: Option<u64>, section: &mut Section<'_>) {
-    let sizes = cluster.running().map(|(_, running)| running.status.db_size_in_use);
-    let data = sizes.max().unwrap_or(0).max(0) as u64;
-    let needed = ((data as f64 * MEMORY_PER_BYTE) as u64).saturating_add(BASE_MEMORY_BYTES);
-    let estimate =
-        format!("{} of data needs about {} of memory", display::size(data), display::size(needed));
-    match memory {
-        None => section.warning(format!("{estimate}; give --memory-bytes to compare")),
-        Some(has) if has < needed => section.fault(format!(
-            "{estimate}, but there is {}; compact the history, or use a larger machine",
-            display::size(has)
-        )),
-        Some(has) if has / 2 < needed => section.warning(format!(
-            "{estimate}, and up to twice that while it takes a snapshot, but there is {}",
-            display::size(has)
-        )),
-        Some(has) => section.ok(format!("{estimate}, and there is {}", display::size(has))),
-    }
-}
-
-fn own_memory() -> Option<u64> {
-    let info = std::fs::read_to_string("/proc/meminfo").ok()?;
-    let kibibytes = info.lines().find_map(|line| line.strip_prefix("MemTotal:"))?;
-    Some(kibibytes.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
 }
 
 #[cfg(test)]

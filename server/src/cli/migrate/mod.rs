@@ -2,6 +2,7 @@
 
 mod catch_up;
 pub(super) mod check;
+mod memory;
 mod next_step;
 pub(super) mod raise;
 mod survey;
