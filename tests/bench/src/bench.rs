@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use quorate_harness::{Ca, Cluster, Node, Target, eventually_ok};
 
-use crate::data::{Data, key};
+use crate::corpus::Corpus;
+use crate::data::{Data, Values, key};
 use crate::http2::Connection;
 use crate::meter::{Meter, settled};
 use crate::report::Figure;
@@ -13,7 +14,7 @@ use crate::traffic::Traffic;
 use crate::work::Work;
 
 pub(crate) const IN_FLIGHT: usize = 256;
-const BATCHES_IN_FLIGHT: usize = 8;
+pub(crate) const BATCHES_IN_FLIGHT: usize = 8;
 
 #[derive(Clone)]
 pub(crate) struct Bench {
@@ -25,6 +26,8 @@ pub(crate) struct Bench {
     pub(crate) scale: f64,
     pub(crate) connections: usize,
     pub(crate) tls: bool,
+    /// Without them, values are random bytes.
+    pub(crate) objects: Option<&'static Corpus>,
     /// These two override a load's own choice.
     pub(crate) members: Option<usize>,
     pub(crate) value_bytes: Option<usize>,
@@ -46,7 +49,20 @@ impl Bench {
     }
 
     pub(crate) fn data(&self, keys: u64, value_bytes: usize) -> Data {
-        Data { keys: self.scaled(keys), value_bytes: self.value_bytes.unwrap_or(value_bytes) }
+        let bytes = self.value_bytes.unwrap_or(value_bytes);
+        let values = self.objects.map_or(Values::Random(bytes), |it| Values::Joined(it, bytes));
+        Data { keys: self.scaled(keys), values }
+    }
+
+    /// About `bytes` of values. Objects keep their own sizes, since joined ones compress otherwise.
+    pub(crate) fn natural_data(&self, bytes: u64, value_bytes: usize) -> Data {
+        match (self.objects, self.value_bytes) {
+            (Some(corpus), None) => Data {
+                keys: self.scaled(bytes / corpus.mean_bytes() as u64),
+                values: Values::Whole(corpus),
+            },
+            (_, given) => self.data(bytes / given.unwrap_or(value_bytes) as u64, value_bytes),
+        }
     }
 
     /// How long to leave a server idle, or to measure it at rest.
@@ -128,6 +144,11 @@ impl Servers {
 pub(crate) async fn time_start(node: &mut Node, data: Data) -> Duration {
     let started = Instant::now();
     node.spawn();
+    until_serving(node, data).await;
+    started.elapsed()
+}
+
+pub(crate) async fn until_serving(node: &mut Node, data: Data) {
     // Loading a large store can outlast the harness's patience.
     while !node.log().contains(quorate_harness::READY) {
         assert!(node.is_running(), "the member exited");
@@ -135,6 +156,5 @@ pub(crate) async fn time_start(node: &mut Node, data: Data) -> Duration {
     }
     let last = data.keys - 1;
     let found = eventually_ok("a read", async || node.client().get(key(last)).await).await;
-    assert!(found.is_some_and(|found| found.value == data.value(last)), "data was lost");
-    started.elapsed()
+    data.check_pair(&key(last), &found.expect("data was lost").value);
 }

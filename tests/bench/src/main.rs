@@ -1,11 +1,15 @@
 //! Runs quorate and etcd in turn on the same work, and prints their figures side by side.
 
+mod anonymous;
 mod bench;
 mod chart;
+mod corpus;
 mod data;
+mod files;
 mod http2;
 mod loads;
 mod meter;
+mod noise;
 mod probe;
 mod protobuf;
 mod report;
@@ -15,7 +19,6 @@ mod work;
 
 use std::fs;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, arg};
@@ -25,7 +28,8 @@ use tokio::task::LocalSet;
 
 use bench::Bench;
 use chart::Chart;
-use loads::{LOADS, Load};
+use corpus::Corpus;
+use loads::{LOADS, Load, QUORATE_ONLY};
 use report::Figure;
 
 fn command_line() -> Command {
@@ -61,6 +65,8 @@ fn command_line() -> Command {
             arg!(--members <N> "Override the cluster's size").value_parser(count(9)),
             arg!(--"value-bytes" <N> "Override the size of values")
                 .value_parser(count(data::MAX_VALUE_BYTES as u64)),
+            arg!(--objects <FILE> "Make values from this output of scripts/objects, not of random bytes")
+                .value_parser(Corpus::read),
             arg!(--tls "Mutual TLS for clients and between members"),
             arg!(--"quorate-flag" <FLAG> "A flag for quorate's members")
                 .allow_hyphen_values(true)
@@ -88,6 +94,7 @@ fn benches(options: &ArgMatches) -> Vec<(&'static str, Bench)> {
             scale: *options.get_one("scale")?,
             connections: *options.get_one("connections")?,
             tls: options.get_flag("tls"),
+            objects: options.get_one("objects").copied(),
             members: options.get_one("members").copied(),
             value_bytes: options.get_one("value-bytes").copied(),
         };
@@ -125,7 +132,6 @@ fn measure<'a>(
 fn main() {
     let options = command_line().get_matches();
     let benches = benches(&options);
-    LazyLock::force(&data::NOISE);
     for (server, bench) in &benches {
         let version = quorate_harness::command(&bench.program).arg("--version").output().unwrap();
         let version = String::from_utf8_lossy(&version.stdout);
@@ -139,6 +145,11 @@ fn main() {
     let (mut records, mut chart) = (Vec::new(), Chart::default());
     for load in LOADS.iter().filter(is_wanted) {
         println!("\n{}: {}", load.name, load.about);
+        let mut benches = benches.clone();
+        benches.retain(|(_, bench)| !(bench.is_etcd && load.name == QUORATE_ONLY));
+        if benches.is_empty() {
+            continue;
+        }
         let columns = measure(load, &benches, *options.get_one("runs").unwrap());
         report::print_table(&columns);
         if let (Some(path), [(_, quorate), (_, etcd)]) =

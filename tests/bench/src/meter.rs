@@ -53,6 +53,15 @@ pub(crate) fn resident_bytes(pid: u32) -> u64 {
     memory(pid, "VmRSS:")
 }
 
+pub(crate) fn anonymous_bytes(pid: u32) -> u64 {
+    memory(pid, "RssAnon:")
+}
+
+/// What its reads and page faults have fetched from the disk.
+pub(crate) fn fetched_bytes(pid: u32) -> u64 {
+    field(pid, "io", "read_bytes:")
+}
+
 pub(crate) fn peak_bytes(pid: u32) -> u64 {
     memory(pid, "VmHWM:")
 }

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use quorate_harness::Client;
 use tokio::task::JoinSet;
 
-use crate::data::PREFIX;
+use crate::bench::IN_FLIGHT;
+use crate::data::{Data, PREFIX, key};
 use crate::report::{Figure, Latencies, Unit, labelled};
 
 const INTERVAL: Duration = Duration::from_millis(2);
@@ -75,4 +76,43 @@ pub(crate) async fn during(
         Figure::new("failed writes", writes.failures as f64, Unit::Count),
     ];
     labelled(label, figures)
+}
+
+pub(crate) struct Poured {
+    pub(crate) bytes_per_second: u64,
+    pub(crate) failures: u64,
+}
+
+/// Overwrites `data` at this rate for as long as `event` takes. Unlike `probe`, it waits for a server
+/// that falls behind, whose memory would otherwise fill with requests.
+pub(crate) async fn pour(
+    client: &Client,
+    data: Data,
+    bytes_per_second: f64,
+    event: impl Future<Output = ()>,
+) -> Poured {
+    let put_bytes = (data.bytes() / data.keys) as f64;
+    let mut ticks = tokio::time::interval(Duration::from_secs_f64(put_bytes / bytes_per_second));
+    let (mut writes, mut outcomes, started) = (JoinSet::new(), Vec::new(), Instant::now());
+    let send = async {
+        for number in (0..).map(|nth| data.scattered(nth)) {
+            ticks.tick().await;
+            if writes.len() >= IN_FLIGHT {
+                outcomes.extend(writes.join_next().await.map(Result::unwrap));
+            }
+            let (client, mut value) = (client.clone(), Vec::new());
+            data.append_value(number, &mut value);
+            writes.spawn_local(async move { client.put(key(number), value).await.is_ok() });
+        }
+    };
+    tokio::select! {
+        () = event => {}
+        () = send => {}
+    }
+    outcomes.extend(writes.join_all().await);
+    let successes = outcomes.iter().filter(|&&succeeded| succeeded).count();
+    Poured {
+        bytes_per_second: (successes as f64 * put_bytes / started.elapsed().as_secs_f64()) as u64,
+        failures: (outcomes.len() - successes) as u64,
+    }
 }

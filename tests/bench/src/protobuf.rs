@@ -57,9 +57,14 @@ pub(crate) fn put_number(out: &mut Vec<u8>, tag: u64, number: u64) {
 }
 
 pub(crate) fn put_bytes(out: &mut Vec<u8>, tag: u64, bytes: &[u8]) {
-    put_varint(out, tag << 3 | DELIMITED);
-    put_varint(out, bytes.len() as u64);
+    put_length(out, tag, bytes.len());
     out.extend_from_slice(bytes);
+}
+
+/// Starts a field whose bytes the caller appends.
+pub(crate) fn put_length(out: &mut Vec<u8>, tag: u64, length: usize) {
+    put_varint(out, tag << 3 | DELIMITED);
+    put_varint(out, length as u64);
 }
 
 /// Appends the message that `encode` appends, as a field.

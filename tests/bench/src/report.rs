@@ -49,6 +49,11 @@ impl Figure {
         Self::new(name, time.as_secs_f64(), Unit::Seconds)
     }
 
+    /// `None` if the load gave up waiting.
+    pub(crate) fn wait(name: &str, time: Option<Duration>) -> Self {
+        Self::new(name, time.map_or(f64::INFINITY, |time| time.as_secs_f64()), Unit::Seconds)
+    }
+
     pub(crate) fn bytes(name: &str, bytes: u64) -> Self {
         Self::new(name, bytes as f64, Unit::Bytes)
     }
@@ -57,6 +62,7 @@ impl Figure {
         let value = self.value;
         match self.unit {
             Unit::PerSecond => format!("{}/s", rounded(value)),
+            Unit::Seconds if value.is_infinite() => "gave up".into(),
             Unit::Seconds if value.abs() < 1e-3 => format!("{} µs", rounded(value * 1e6)),
             Unit::Seconds if value.abs() < 1.0 => format!("{} ms", rounded(value * 1e3)),
             Unit::Seconds => format!("{} s", rounded(value)),
@@ -88,14 +94,14 @@ pub(crate) fn medians(runs: &[Vec<Figure>]) -> Vec<Figure> {
 pub(crate) fn print_table(columns: &[(&str, Vec<Figure>)]) {
     let print_row = |name: &str, cells: Vec<String>| {
         let cells: String = cells.iter().map(|cell| format!("{cell:>14}")).collect();
-        println!("  {name:<42}{cells}");
+        println!("  {name:<46}{cells}");
     };
     let titles = columns.iter().map(|(title, _)| title.to_string());
     print_row("", titles.chain((columns.len() == 2).then(|| "ratio".into())).collect());
     for (row, figure) in columns[0].1.iter().enumerate() {
         let cells = columns.iter().map(|(_, figures)| figures[row].text());
         let ratio = columns.get(1).map(|(_, figures)| figure.value / figures[row].value);
-        let ratio = ratio.filter(|ratio| ratio.is_finite()).map(|ratio| format!("{ratio:.2}x"));
+        let ratio = ratio.filter(|ratio| ratio.is_normal()).map(|ratio| format!("{ratio:.2}x"));
         print_row(&figure.name, cells.chain(ratio).collect());
     }
 }

@@ -7,7 +7,7 @@ use quorate_proto::etcdserverpb::compare::CompareTarget;
 use crate::data::{Data, PREFIX, key};
 use crate::protobuf::{by_tag, put_bytes, put_message, put_number, repeated};
 
-const PUTS_PER_BATCH: u64 = 100;
+pub(crate) const PUTS_PER_BATCH: u64 = 100;
 const LEASE_TTL: u64 = 600;
 
 #[derive(Clone, Copy)]
@@ -19,6 +19,8 @@ pub(crate) enum Work {
     Create(Data),
     /// A linearizable read of one key.
     Read(Data),
+    /// A `Read` in neither the order of the keys nor that of their writing, after skipping this many.
+    Sample(Data, u64),
     /// All keys in one reply.
     List(Data),
     /// This many keys from some key on, with the count of all that follow.
@@ -38,7 +40,7 @@ impl Work {
         match self {
             Self::Put(_) => Method::Put,
             Self::Batch(_) | Self::Create(_) => Method::Txn,
-            Self::Read(_) | Self::List(_) | Self::Page(..) => Method::Range,
+            Self::Read(_) | Self::Sample(..) | Self::List(_) | Self::Page(..) => Method::Range,
             Self::Grant => Method::LeaseGrant,
             Self::Renew(_) => Method::LeaseKeepAlive,
         }
@@ -66,6 +68,9 @@ impl Work {
                 put_on_success(data, nth, out);
             }
             Self::Read(data) => put_bytes(out, 1, &key(data.scattered(nth))),
+            Self::Sample(data, skipped) => {
+                Self::Read(data).encode(data.scattered(skipped + nth), out)
+            }
             Self::List(_) => {
                 put_bytes(out, 1, PREFIX);
                 put_bytes(out, 2, &prefix_end(PREFIX));
@@ -91,6 +96,9 @@ impl Work {
             Self::Batch(data) => assert_eq!(repeated(reply, 3).count(), batch(data, nth).count()),
             Self::Create(_) => assert_eq!((second.number, repeated(reply, 3).count()), (1, 1)),
             Self::Read(data) => check_range(data, reply, data.scattered(nth), 1, 1),
+            Self::Sample(data, skipped) => {
+                return Self::Read(data).check(data.scattered(skipped + nth), reply);
+            }
             Self::List(data) => check_range(data, reply, 0, data.keys, data.keys),
             Self::Page(data, limit) => {
                 let first = page_start(data, limit, nth);
@@ -106,7 +114,9 @@ impl Work {
     }
 }
 
+/// After the last key, batches start over.
 fn batch(data: Data, nth: u64) -> std::ops::Range<u64> {
+    let nth = nth % Work::batches(data);
     nth * PUTS_PER_BATCH..data.keys.min((nth + 1) * PUTS_PER_BATCH)
 }
 

@@ -1,13 +1,12 @@
 //! Writes and reads of keys.
 
-use super::LARGE_QUOTA;
+use super::{LARGE_QUOTA, PAGE_KEYS};
 use crate::bench::{Bench, time_start};
 use crate::data::Data;
-use crate::meter::resident_bytes;
+use crate::meter::{anonymous_bytes, resident_bytes};
 use crate::report::{Figure, Unit, labelled};
 use crate::work::Work;
 
-const PAGE_KEYS: u64 = 500;
 const LISTS_IN_FLIGHT: usize = 4;
 
 pub(super) async fn put(bench: Bench) -> Vec<Figure> {
@@ -83,6 +82,7 @@ pub(super) async fn sized(bench: Bench, keys: u64, value_bytes: usize) -> Vec<Fi
         ),
         Figure::time("restart after kill -9", time_start(node, data).await),
         Figure::bytes("RSS after the restart", resident_bytes(node.pid())),
+        Figure::bytes("anonymous memory after the restart", anonymous_bytes(node.pid())),
     ]);
     figures
 }

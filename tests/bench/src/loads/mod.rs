@@ -1,11 +1,14 @@
 //! The loads, by name.
 
+mod capacity;
 mod features;
 mod keys;
 mod operations;
+mod pressure;
 mod streams;
 
 use std::pin::Pin;
+use std::time::Duration;
 
 use crate::bench::Bench;
 use crate::report::Figure;
@@ -67,8 +70,25 @@ loads! {
         "catch-up", "3 members with 1 GB: one catches up by snapshot": operations::catch_up;
         "maintenance", "1 member with 1 GB: 500 writes/s during maintenance": operations::maintenance;
     }
+    "capacity" {
+        "put-15k", "3 members, 15 KB puts, 256 in flight": capacity::put;
+        "data-2g", "1 member with 2 GB: memory, disk, restart, cold reads, deletion": capacity::two_gigabytes;
+        "churn", "1 member, txns of 100 puts beside a compaction every second": pressure::churn;
+        "join", "1 member with 2 GB: a new one catches up beside 30 MB/s of writes": pressure::join;
+    }
+    "huge" {
+        "data-30g", "1 member with 30 GB in values of 15 KB; quorate only": capacity::thirty_gigabytes;
+    }
 }
 
+/// It holds far more than etcd advises.
+pub(crate) const QUORATE_ONLY: &str = "data-30g";
+
+/// A txn holds 100 of them, within the default `--max-request-bytes`.
+const LARGE_VALUE_BYTES: usize = 15_000;
+const PAGE_KEYS: u64 = 500;
+/// Beside writes, maintenance is paced and may take minutes.
+const LONG_CALL: Duration = Duration::from_secs(900);
 /// For the loads that outgrow the default quota.
 const LARGE_QUOTA: &str = "--quota-backend-bytes=34359738368";
 

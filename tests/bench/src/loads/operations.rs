@@ -9,16 +9,13 @@ use tokio::fs::File;
 use tokio::io::{AsyncWrite, AsyncWriteExt, sink};
 use tokio::time::sleep;
 
-use super::LARGE_QUOTA;
+use super::{LARGE_QUOTA, LONG_CALL};
 use crate::bench::{Bench, IN_FLIGHT, time_start};
 use crate::data::Data;
 use crate::meter::{peak_bytes, reset_peak, resident_bytes, settled};
 use crate::probe::{during, probe};
 use crate::report::{Figure, Unit, labelled};
 use crate::work::Work;
-
-/// Beside writes, maintenance is paced and may take minutes.
-const LONG_CALL: Duration = Duration::from_secs(900);
 
 fn gigabyte(bench: &Bench) -> Data {
     bench.data(500_000, 2048)
