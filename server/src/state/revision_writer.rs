@@ -28,13 +28,20 @@ impl RevisionWriter<'_> {
     pub(super) fn put(&mut self, request: &PutRequest, value: Bytes) -> Body {
         self.state.tally.puts += 1;
         let previous = self.append(&request.key, |row, live| {
+            // etcd's check for a key that a txn changes twice has gaps.
+            let value = match live {
+                None if request.ignore_value => Bytes::new(),
+                Some(live) if request.ignore_value && live.mod_revision() == row.revision => {
+                    live.with_value(Bytes::copy_from_slice).expect("it is not stored yet")
+                }
+                _ => value,
+            };
             let key_value = KeyValue {
                 key: request.key.clone(),
                 create_revision: live.map_or(row.revision, Record::create_revision),
                 mod_revision: row.revision,
                 version: live.map_or(0, Record::version).saturating_add(1),
-                // An etcd may have let a txn delete the key and then put it.
-                value: if request.ignore_value && live.is_none() { Bytes::new() } else { value },
+                value,
                 lease: live.filter(|_| request.ignore_lease).map_or(request.lease, Record::lease),
             };
             Record::new(row, key_value)

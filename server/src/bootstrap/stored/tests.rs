@@ -162,8 +162,8 @@ fn a_missing_or_foreign_log_and_a_newer_format_are_refused() {
         assert!(matches!(open_with(&settings), Err(DiskError::ForeignLog { .. })));
     }
     let manifest = open_with(&apart("data", "wal")).unwrap().unwrap().dir.layout.manifest();
-    fs::write(manifest, r#"{"format": 2, "engine": "new"}"#).unwrap();
-    assert!(refusal(&temp.path().join("data")).contains("states format 2"));
+    fs::write(manifest, r#"{"format": 3, "engine": "new"}"#).unwrap();
+    assert!(refusal(&temp.path().join("data")).contains("states format 3"));
 }
 
 #[test]

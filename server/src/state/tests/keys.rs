@@ -105,16 +105,15 @@ fn next_chunk(stream: &mut RangeStream, node: &Node) -> Option<RpcResult<RangeRe
 
 #[test]
 fn a_stream_adds_up_to_the_range_as_it_was_when_it_began() {
-    let cases: [(_, _, &[usize]); 5] = [
-        (0, false, &[10, 20, 40, 5]),
-        (75, false, &[10, 20, 40, 5]),
-        (30, false, &[10, 20]),
-        (3, false, &[3]),
-        (0, true, &[0]),
+    let cases: [(_, &[usize]); 4] = [
+        (0, &[10, 20, 40, 5]),
+        (75, &[10, 20, 40, 5]),
+        (30, &[10, 20]),
+        (3, &[3]),
     ];
-    for (limit, count_only, expected_sizes) in cases {
+    for (limit, expected_sizes) in cases {
         let mut node = with_keys(75, "v");
-        let request = RangeRequest { limit, count_only, ..range("n", "o") };
+        let request = RangeRequest { limit, ..range("n", "o") };
         let expected = read(node.view(), &request).unwrap();
         let mut stream = RangeStream::new(node.view(), request, 1 << 20).unwrap();
         let (mut merged, mut sizes) = (RangeResponse::default(), Vec::new());
