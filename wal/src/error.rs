@@ -11,6 +11,8 @@ pub enum Error {
     Damaged { segment: PathBuf, offset: u64, reason: String },
     #[error("{} lacks log segment number {sequence:016x}. {RECOVERY_ADVICE}", dir.display())]
     MissingSegment { dir: PathBuf, sequence: u64 },
+    #[error("the log in {} does not hold entry {index}", dir.display())]
+    MissingEntry { dir: PathBuf, index: u64 },
     #[error("{} already holds a log; give this member an empty directory", dir.display())]
     Exists { dir: PathBuf },
     #[error("the disk that holds {} is full ({source}); free some space on it", path.display())]

@@ -1,7 +1,7 @@
 //! All that the log asks of a file system.
 
 use std::fs;
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -11,6 +11,12 @@ pub trait Directory: Send + Sync {
     fn path(&self) -> &Path;
     fn list(&self) -> io::Result<Vec<String>>;
     fn read(&self, name: &str) -> io::Result<Vec<u8>>;
+    /// `len` bytes from `offset` on, or fewer if the file ends first.
+    fn read_at(&self, name: &str, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+        let whole = self.read(name)?;
+        let rest = whole.get(offset as usize..).unwrap_or_default();
+        Ok(rest[..len.min(rest.len())].to_vec())
+    }
     /// Opens a file for writing, and creates it if need be.
     fn open(&self, name: &str) -> io::Result<Box<dyn File>>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
@@ -54,6 +60,16 @@ impl Directory for OsDirectory {
 
     fn read(&self, name: &str) -> io::Result<Vec<u8>> {
         fs::read(self.path.join(name))
+    }
+
+    fn read_at(&self, name: &str, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+        let mut file = fs::File::open(self.path.join(name))?;
+        // `len` may come from a damaged record.
+        let len = file.metadata()?.len().saturating_sub(offset).min(len as u64);
+        let mut bytes = Vec::with_capacity(len as usize);
+        file.seek(SeekFrom::Start(offset))?;
+        file.take(len).read_to_end(&mut bytes)?;
+        Ok(bytes)
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn File>> {

@@ -97,7 +97,11 @@ pub(crate) struct Record<'a> {
 impl<'a> Record<'a> {
     /// The record framed at `offset`, if it is well formed. Its checksum is the caller's to check.
     pub(crate) fn at(segment: &'a [u8], offset: usize) -> Option<Self> {
-        let frame = segment.get(offset..)?;
+        Self::framed(segment.get(offset..)?, offset)
+    }
+
+    /// Like `at`, given only the bytes from `offset` on.
+    pub(crate) fn framed(frame: &'a [u8], offset: usize) -> Option<Self> {
         let len = stated_len(frame)?;
         let padded = frame.get(WORD..)?.get(..len.checked_next_multiple_of(WORD)?)?;
         let record = Self::parse(&padded[..len], offset)?;

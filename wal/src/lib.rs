@@ -2,14 +2,16 @@
 //!
 //! The log is a directory of segments named `<sequence>-<first index>.wal`. [`Wal`] appends to
 //! the last one; [`read`] recovers the log, and tells a torn write from damage by the table in
-//! `docs/storage.md`.
+//! `docs/storage.md`. A [`Reader`] fetches entries while the log is open.
 
 mod error;
 mod files;
 mod frame;
 mod memory;
 mod messages;
+mod reader;
 mod recovery;
+mod scan;
 mod segment;
 mod spare;
 mod tail;
@@ -22,6 +24,7 @@ pub use error::{Error, RECOVERY_ADVICE};
 pub use files::{Directory, File, OsDirectory};
 pub use memory::{Fault, MemoryDirectory};
 pub use messages::{Entry, HardState, Metadata, Position};
+pub use reader::Reader;
 pub use recovery::{Recovered, TornTail, read};
 pub use segment::exists;
 pub use writer::{Options, Wal};

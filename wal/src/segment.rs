@@ -49,5 +49,10 @@ pub fn exists(dir: &dyn Directory) -> Result<bool, Error> {
 
 /// How many of the oldest segments a reader can skip and still find every entry from `index` on.
 pub(crate) fn count_before(segments: &[SegmentName], index: u64) -> usize {
-    segments.iter().rposition(|segment| segment.first_index <= index).unwrap_or(0)
+    holding(segments, index).unwrap_or(0)
+}
+
+/// The segment in or after which the entry at `index` lies, unless that segment is gone.
+pub(crate) fn holding(segments: &[SegmentName], index: u64) -> Option<usize> {
+    segments.iter().rposition(|segment| segment.first_index <= index)
 }

@@ -1,5 +1,6 @@
 //! Appends to the log.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +12,9 @@ use prost::encoding::{WireType, encode_key, encode_varint};
 use crate::frame::{Encoder, Kind};
 use crate::segment::{self, SegmentName, spare_name};
 use crate::spare::{self, Job};
-use crate::{Directory, Entry, Error, File, HardState, Metadata, Position, Recovered, recovery};
+use crate::{
+    Directory, Entry, Error, File, HardState, Metadata, Position, Reader, Recovered, recovery,
+};
 
 /// Each segment is this many times larger than the one before, so an idle member stays small.
 const GROWTH: u64 = 4;
@@ -67,6 +70,8 @@ pub struct Wal {
     last_index: u64,
     /// The segments that have their names. The tail joins them at its first sync.
     segments: Vec<SegmentName>,
+    /// By sequence, for the segments that this run has filled.
+    lengths: BTreeMap<u64, u64>,
     tail: Tail,
     encoder: Encoder,
     scratch: Vec<u8>,
@@ -139,6 +144,7 @@ impl Wal {
             hard_state: HardState::default(),
             last_index: 0,
             segments: Vec::new(),
+            lengths: BTreeMap::new(),
             tail,
             encoder: Encoder::default(),
             scratch: Vec::new(),
@@ -243,6 +249,7 @@ impl Wal {
         match self.spare.take_if(|job| is_full && job.is_done()).map(Job::finish) {
             Some(Ok(mut tail)) => {
                 tail.name.first_index = self.last_index.saturating_add(1);
+                self.lengths.insert(self.tail.name.sequence, used.max(capacity));
                 self.tail = tail;
                 (self.encoder.offset, self.encoder.synced) = (0, 0);
                 self.append_header();
@@ -279,6 +286,7 @@ impl Wal {
             .min(self.segments.len().saturating_sub(keep_segments));
         if count > 0 && keep_segments > 0 && self.purging.is_none() {
             let old: Vec<_> = self.segments.drain(..count).collect();
+            self.lengths = self.lengths.split_off(&self.segments[0].sequence);
             // One at a time, oldest first, so that a crash leaves no gap.
             self.purging = Some(Job::start(&self.dir, self.options.background, move |dir| {
                 old.iter()
@@ -286,6 +294,22 @@ impl Wal {
             }));
         }
         Ok(())
+    }
+
+    /// The size of the segments that must stay for the entries from `index` on, or `None` if one
+    /// is gone. A segment that an earlier run filled counts as `Options::segment_bytes`.
+    pub fn bytes_from(&self, index: u64) -> Option<u64> {
+        let length = |name: &SegmentName| match self.lengths.get(&name.sequence) {
+            Some(&length) => length,
+            None if *name == self.tail.name => self.encoder.offset.max(self.tail.capacity),
+            None => self.options.segment_bytes,
+        };
+        Some(self.segments[segment::holding(&self.segments, index)?..].iter().map(length).sum())
+    }
+
+    /// It may be used on another thread, and never delays a write.
+    pub fn reader(&self) -> Reader {
+        Reader::new(self.dir.clone())
     }
 
     fn tail_path(&self) -> PathBuf {

@@ -2,6 +2,7 @@ mod crashes;
 mod damage;
 mod format;
 mod log;
+mod reader;
 
 use std::sync::Arc;
 
