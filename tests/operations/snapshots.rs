@@ -53,6 +53,33 @@ async fn the_log_is_cut_by_bytes_too() {
 }
 
 #[tokio::test]
+async fn a_follower_that_falls_far_behind_catches_up_from_the_wal() {
+    // The leader waits an election timeout for a silent follower, and would keep one segment.
+    let flags = ["--election-timeout=50000", "--max-wals=1"];
+    let mut cluster = Cluster::of(QUORATE).flags(SHORT_LOG).flags(flags).start().await;
+    let (leader, behind) = (cluster.leader().await, cluster.follower().await);
+    let segments = cluster[leader].data_dir.join("member/wal");
+    let count_segments = || {
+        let paths = std::fs::read_dir(&segments).unwrap().map(|it| it.unwrap().path());
+        paths.filter(|path| path.extension().is_some_and(|it| it == "wal")).count()
+    };
+    cluster[behind].pause();
+    // More than the stream's queue, the sockets and the log in memory hold together.
+    put_many(&cluster[leader].client(), 100, 1 << 20).await;
+    assert!(count_segments() > 3);
+
+    cluster[behind].resume();
+    cluster.assert_converges().await;
+    assert!(cluster[leader].log().contains("sending entries from the WAL"));
+    assert!(!cluster[leader].log().contains("sending a snapshot"));
+    eventually("the leader lets its old segments go", async || {
+        put_many(&cluster[leader].client(), 1, 1).await;
+        count_segments() == 1
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_member_killed_while_it_takes_a_snapshot_starts_again() {
     let mut cluster = Cluster::of(QUORATE).flags(SHORT_LOG).calm().start().await;
     let (leader, behind) = (cluster.leader().await, cluster.follower().await);

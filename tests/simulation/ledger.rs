@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -327,14 +327,14 @@ pub(super) struct Witnessed {
     applied_index: AtomicU64,
     revision: AtomicI64,
     members: Mutex<Membership>,
-    had_snapshot: AtomicBool,
+    snapshots: AtomicU64,
 }
 
 impl Witnessed {
     pub(super) fn new(id: u64, ledger: Arc<Mutex<Ledger>>) -> Self {
         ledger.lock().started.insert(id);
-        let (applied_index, revision, members, had_snapshot) = Default::default();
-        Self { id, ledger, applied_index, revision, members, had_snapshot }
+        let (applied_index, revision, members, snapshots) = Default::default();
+        Self { id, ledger, applied_index, revision, members, snapshots }
     }
 
     pub(super) fn applied_index(&self) -> u64 {
@@ -350,11 +350,16 @@ impl Witnessed {
     }
 
     pub(super) fn had_snapshot(&self) -> bool {
-        self.had_snapshot.load(Relaxed)
+        self.snapshots() > 0
+    }
+
+    /// How many it has been offered.
+    pub(super) fn snapshots(&self) -> u64 {
+        self.snapshots.load(Relaxed)
     }
 
     pub(super) fn is_offered_snapshot(&self) {
-        self.had_snapshot.store(true, Relaxed);
+        self.snapshots.fetch_add(1, Relaxed);
         self.ledger.lock().paths.insert("a snapshot");
     }
 
@@ -378,6 +383,11 @@ impl Witness for Witnessed {
     fn committed(&self, entries: &[Entry]) {
         let mut ledger = self.ledger.lock();
         entries.iter().for_each(|entry| ledger.commit(entry));
+    }
+
+    fn read_back(&self, entries: &[Entry]) {
+        self.committed(entries);
+        self.ledger.lock().paths.insert("entries from the WAL");
     }
 
     fn published(&self, view: &View) {

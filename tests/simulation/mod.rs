@@ -31,7 +31,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const TRANSCRIPT_EVERY: u64 = 4;
 
 /// What the seeds must reach between them, or the checks would prove little.
-const PATHS: [&str; 17] = [
+const PATHS: [&str; 18] = [
     "a bare majority",
     "a write",
     "a read",
@@ -42,6 +42,7 @@ const PATHS: [&str; 17] = [
     "a lock",
     "a proclamation",
     "a snapshot",
+    "entries from the WAL",
     "a full quota",
     "a removal",
     "two voters shrinking to one",

@@ -50,6 +50,9 @@ fn random_config(world: &World, theme: Theme) -> Config {
     let (clock, mut config) = (&world.clock, default_config());
     config.raft.pre_vote = !clock.one_in(10);
     config.raft.snapshot_catchup_entries = clock.pick(0..40);
+    if clock.one_in(2) {
+        config.raft.applied_entry_bytes = clock.pick(0..2000);
+    }
     config.cluster.strict_reconfig_check = theme != Theme::Reshaping || clock.one_in(2);
     config.member.watch_progress_interval = Duration::from_secs(2);
     config.checks.periodic = clock.one_in(4).then_some(Duration::from_secs(2));

@@ -104,6 +104,8 @@ pub(crate) struct RaftConfig {
     pub snapshot_count: u64,
     /// Entries kept behind a cut for slow followers.
     pub snapshot_catchup_entries: u64,
+    /// The most that a cut leaves of those in memory. It has no flag; the simulation lowers it.
+    pub applied_entry_bytes: u64,
 }
 
 impl RaftConfig {

@@ -1,32 +1,30 @@
-//! The recent part of the log, in memory, as raft reads it. The WAL is only read at start.
+//! The log as raft reads it: the recent part in memory, and before that the shelf.
 
 use std::collections::VecDeque;
 
 use quorate_proto::raftpb::{Entry, EntryType};
 use raft::{GetEntriesContext, RaftState, StorageError, eraftpb};
 
+use super::shelf::Shelf;
 use super::{Recovered, convert};
 
 /// What an entry costs in memory beyond its payload.
 const ENTRY_OVERHEAD: u64 = 96;
 
-/// The most that is kept of applied entries for a follower that may come back.
-const CATCH_UP_BYTES: u64 = 16 << 20;
-
-/// The most that is kept for a follower that is catching up right now.
-const ACTIVE_CATCH_UP_BYTES: u64 = 512 << 20;
-
 pub(super) fn weight(entry: &Entry) -> u64 {
     ENTRY_OVERHEAD + entry.data().len() as u64
 }
 
-/// When the log is cut. A follower that needs an entry from before the cut gets a snapshot.
+/// When the log is cut. A follower that needs an entry from before the cut gets a snapshot,
+/// unless it was there at the cut, and so had its entries shelved.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Retention {
     /// `--snapshot-count`: entries between cuts, unless their bytes call for one sooner.
     pub cut_every: u64,
     /// `--snapshot-catchup-entries`: applied entries that a cut leaves.
     pub keep: u64,
+    /// The most that a cut leaves of applied entries in memory.
+    pub memory_bytes: u64,
 }
 
 struct Slot {
@@ -37,10 +35,17 @@ struct Slot {
 
 pub(super) struct Log {
     initial: RaftState,
-    /// The index and term of the entry just before the first slot.
-    base: (u64, u64),
-    base_end: u64,
+    /// It ends just before the first slot.
+    shelf: Shelf,
+    /// The weight of the log before the first slot.
+    weight_before: u64,
     slots: VecDeque<Slot>,
+    /// Entries up to here are never shelved. In a WAL from etcd, `--force-new-cluster` may have put
+    /// them in place of others of the same index and term, which a read could not tell apart.
+    last_recovered: u64,
+    /// What to answer when raft asks for shelved entries.
+    lent: Option<Vec<Entry>>,
+    applied: u64,
     last_cut_at: u64,
     snapshot_index: u64,
     /// No change of members lies after this index, which spares most proposals a search for one.
@@ -65,9 +70,12 @@ impl Log {
         };
         let mut log = Self {
             initial: RaftState::new(hard_state, convert::conf_state_in(&applied.conf_state)),
-            base,
-            base_end: 0,
+            shelf: Shelf::empty_after(base.0, base.1),
+            weight_before: 0,
             slots: VecDeque::new(),
+            last_recovered: entries.last().map_or(0, |last| last.index),
+            lent: None,
+            applied: applied.index,
             last_cut_at: base.0,
             snapshot_index: 0,
             last_conf_change: 0,
@@ -92,7 +100,7 @@ impl Log {
 
     pub(super) fn restart_at(&mut self, index: u64, term: u64) {
         self.slots.clear();
-        self.base = (index, term);
+        self.shelf = Shelf::empty_after(index, term);
         self.last_cut_at = index;
         self.snapshot_index = index;
     }
@@ -100,6 +108,18 @@ impl Log {
     /// The index of the last snapshot received.
     pub(super) fn snapshot_index(&self) -> u64 {
         self.snapshot_index
+    }
+
+    pub(super) fn shelf(&self) -> &Shelf {
+        &self.shelf
+    }
+
+    pub(super) fn lend(&mut self, entries: Option<Vec<Entry>>) {
+        self.lent = entries;
+    }
+
+    pub(super) fn note_applied(&mut self, index: u64) {
+        self.applied = index;
     }
 
     pub(super) fn bytes_after(&self, index: u64) -> u64 {
@@ -119,33 +139,38 @@ impl Log {
     pub(super) fn is_due_for_cut(&self, applied: u64, retention: &Retention) -> bool {
         applied.saturating_sub(self.last_cut_at) > retention.cut_every
             || self.end_at(applied).saturating_sub(self.end_at(self.last_cut_at))
-                > CATCH_UP_BYTES / 2
+                > retention.memory_bytes / 2
     }
 
-    /// `needed_after`: a live follower still lacks the entries after this index.
+    /// `needed_after`: a live follower still lacks the entries after this index. raft applies only
+    /// what this member has made durable, so all that leaves memory is in the WAL.
     pub(super) fn cut(&mut self, applied: u64, needed_after: Option<u64>, retention: &Retention) {
         let applied_end = self.end_at(applied);
         let is_spare = |slot: &mut Slot| {
             let (index, behind) = (slot.entry.index, applied_end.saturating_sub(slot.end));
-            if needed_after.is_some_and(|needed| index > needed) {
-                behind > ACTIVE_CATCH_UP_BYTES
-            } else {
-                index.saturating_add(retention.keep) <= applied || behind > CATCH_UP_BYTES
-            }
+            let is_needed = needed_after.is_some_and(|needed| index > needed);
+            let is_old = index.saturating_add(retention.keep) <= applied;
+            behind > retention.memory_bytes || (is_old && !is_needed)
         };
         while let Some(slot) = self.slots.pop_front_if(is_spare) {
-            self.base = (slot.entry.index, slot.entry.term);
-            self.base_end = slot.end;
+            self.shelf.push(slot.entry.index, slot.entry.term);
+            self.weight_before = slot.end;
         }
+        self.shelve_only_after(needed_after);
         self.last_cut_at = applied;
     }
 
+    /// `None` clears the shelf.
+    pub(super) fn shelve_only_after(&mut self, index: Option<u64>) {
+        self.shelf.drop_through(index.unwrap_or(u64::MAX).max(self.last_recovered));
+    }
+
     fn count_through(&self, index: u64) -> usize {
-        index.saturating_sub(self.base.0).min(self.slots.len() as u64) as usize
+        index.saturating_sub(self.shelf.end()).min(self.slots.len() as u64) as usize
     }
 
     fn end_at(&self, index: u64) -> u64 {
-        self.count_through(index).checked_sub(1).map_or(self.base_end, |at| self.slots[at].end)
+        self.count_through(index).checked_sub(1).map_or(self.weight_before, |at| self.slots[at].end)
     }
 }
 
@@ -159,10 +184,15 @@ impl raft::Storage for Log {
         low: u64,
         high: u64,
         max_size: impl Into<Option<u64>>,
-        _context: GetEntriesContext,
+        context: GetEntriesContext,
     ) -> raft::Result<Vec<eraftpb::Entry>> {
-        if low <= self.base.0 {
-            return Err(StorageError::Compacted.into());
+        if low <= self.shelf.end() {
+            // Only an append can wait, and all else that raft reads is unapplied.
+            if low <= self.shelf.base() || !context.can_async() {
+                return Err(StorageError::Compacted.into());
+            }
+            let lent = self.lent.as_ref().ok_or(StorageError::LogTemporarilyUnavailable)?;
+            return Ok(lent.iter().cloned().map(convert::entry_in).collect());
         }
         let limit = self.end_at(low).saturating_add(max_size.into().unwrap_or(u64::MAX));
         let slots = self.slots.range(self.count_through(low - 1)..self.count_through(high - 1));
@@ -171,30 +201,30 @@ impl raft::Storage for Log {
     }
 
     fn term(&self, index: u64) -> raft::Result<u64> {
-        match index.checked_sub(self.base.0) {
-            None => Err(StorageError::Compacted.into()),
-            Some(0) => Ok(self.base.1),
-            Some(offset) => (self.slots.get(offset as usize - 1))
+        match index.checked_sub(self.shelf.end() + 1) {
+            None => Ok(self.shelf.run_at(index).ok_or(StorageError::Compacted)?.1),
+            Some(offset) => (self.slots.get(offset as usize))
                 .map(|slot| slot.entry.term)
                 .ok_or(StorageError::Unavailable.into()),
         }
     }
 
     fn first_index(&self) -> raft::Result<u64> {
-        Ok(self.base.0 + 1)
+        Ok(self.shelf.base() + 1)
     }
 
     fn last_index(&self) -> raft::Result<u64> {
-        Ok(self.base.0 + self.slots.len() as u64)
+        Ok(self.shelf.end() + self.slots.len() as u64)
     }
 
     /// Only a lower bound on the index: the member sends whatever it has applied by then.
     fn snapshot(&self, _request_index: u64, _to: u64) -> raft::Result<eraftpb::Snapshot> {
-        if self.base.0 == 0 {
+        let index = self.applied.max(self.shelf.end());
+        if index == 0 {
             return Err(StorageError::SnapshotTemporarilyUnavailable.into());
         }
         let mut snapshot = eraftpb::Snapshot::default();
-        snapshot.mut_metadata().index = self.base.0;
+        snapshot.mut_metadata().index = index;
         Ok(snapshot)
     }
 }

@@ -9,16 +9,19 @@
 //! busy still answers heartbeats and forwards proposals.
 
 mod campaign;
+mod catch_up;
 mod convert;
 mod eager_election;
 mod farewell;
 mod gate;
 mod held_messages;
 mod log;
+mod needs;
 mod proposals;
 mod raft_logger;
 mod reads;
 mod screen;
+mod shelf;
 #[cfg(test)]
 mod tests;
 
@@ -28,8 +31,10 @@ use std::time::{Duration, Instant};
 use quorate_proto::raftpb::{
     ConfState, Entry, EntryType, HardState, Message, MessageType, SnapshotMetadata,
 };
-use raft::{ProgressState, RawNode, SnapshotStatus, StateRole, eraftpb};
+use raft::{RawNode, SnapshotStatus, StateRole, eraftpb};
 
+use catch_up::CatchUp;
+pub(crate) use catch_up::Fetch;
 use eager_election::EagerElection;
 use farewell::Farewell;
 pub(crate) use gate::{Gate, Ruling};
@@ -110,6 +115,11 @@ pub(crate) struct Work {
     pub apply_after: u64,
     /// Whoever asked before `begin_read` may read once this index is applied.
     pub confirmed_read: Option<u64>,
+    /// When it changes: for each of these, a follower lacks the entries after it, so the WAL is
+    /// to keep them. It must learn that before a snapshot among `messages` is taken.
+    pub needed_after: Option<Vec<u64>>,
+    /// To be answered with `Consensus::fetched`.
+    pub fetches: Vec<Fetch>,
 }
 
 pub(crate) struct Consensus {
@@ -119,6 +129,10 @@ pub(crate) struct Consensus {
     acknowledged: Acknowledged,
     proposals: Proposals,
     reads: Reads,
+    catch_up: CatchUp,
+    /// What `Work::needed_after` said last, and whether to look again.
+    needed_after: Vec<u64>,
+    needs_are_due: bool,
     eager: Option<EagerElection>,
     /// The leader's order to take over, kept until this member is able to campaign.
     takeover: Option<eraftpb::Message>,
@@ -155,6 +169,9 @@ impl Consensus {
             acknowledged: Acknowledged::new(node.raft.term),
             proposals: Proposals::default(),
             reads: Reads::new(settings.seed),
+            catch_up: CatchUp::new(MAX_APPEND_BYTES),
+            needed_after: Vec::new(),
+            needs_are_due: false,
             eager: None,
             takeover: None,
             ticks: 0,
@@ -238,6 +255,8 @@ impl Consensus {
         self.proposals.drop_expired(now, self.is_leader());
         self.reads.tick();
         self.held.tick();
+        self.catch_up.tick();
+        self.needs_are_due = true;
         self.commit_write_due = self.written_commit < self.commit_index();
     }
 
@@ -324,6 +343,14 @@ impl Consensus {
         self.node.report_snapshot(to, status);
     }
 
+    /// `None` if the entries could not be read. Whoever needs the first then gets a snapshot.
+    pub(crate) fn fetched(&mut self, fetch: &Fetch, entries: Option<Vec<Entry>>) {
+        if entries.is_none() {
+            self.node.mut_store().shelve_only_after(Some(*fetch.indexes.start()));
+        }
+        self.catch_up.fetched(fetch.follower, entries.unwrap_or_default());
+    }
+
     /// Every `LogWrite` up to `number` is durable.
     pub(crate) fn persisted(&mut self, number: u64) {
         self.held.persisted(number);
@@ -342,9 +369,10 @@ impl Consensus {
             return;
         }
         self.node.advance_apply_to(index);
+        self.node.mut_store().note_applied(index);
         let retention = self.settings.retention;
         if self.node.store().is_due_for_cut(index, &retention) {
-            let needed = self.oldest_index_needed_by_followers();
+            let needed = self.needs_of_followers().into_iter().min();
             self.node.mut_store().cut(index, needed, &retention);
         }
     }
@@ -397,8 +425,12 @@ impl Consensus {
             }
             self.submit_proposals(gate);
             self.submit_read();
+            self.catch_up.advance(&mut self.node.raft, &mut work.fetches);
             if self.node.has_ready() || self.commit_write_due {
                 self.take_ready(&mut work);
+            }
+            if std::mem::take(&mut self.needs_are_due) {
+                work.needed_after = self.review_needs();
             }
         }
         self.held.release(&mut work.messages);
@@ -439,6 +471,7 @@ impl Consensus {
         for message in ready.take_messages().into_iter().chain(ready.take_persisted_messages()) {
             let mut message = convert::message_out(message);
             reads::restore_context(&mut message);
+            self.needs_are_due |= message.r#type() == MessageType::MsgSnap;
             self.acknowledged.note(&message);
             self.held.add(message, &mut work.messages);
         }
@@ -504,18 +537,15 @@ impl Consensus {
         }
     }
 
-    fn oldest_index_needed_by_followers(&self) -> Option<u64> {
-        let followers = self.node.raft.prs().iter().filter(|_| self.is_leader());
-        let first = self.node.raft.raft_log.first_index();
-        followers
-            .filter(|(id, _)| self.heard_lately(**id))
-            .map(|(_, follower)| match follower.state {
-                ProgressState::Snapshot => follower.pending_snapshot,
-                ProgressState::Probe => follower.next_idx.saturating_sub(1),
-                ProgressState::Replicate => follower.matched,
-            })
-            .filter(|needed| needed + 1 >= first)
-            .min()
+    fn needs_of_followers(&self) -> Vec<u64> {
+        needs::of_followers(&self.node.raft, |id| Some(self.ticks - self.heard_at_tick.get(&id)?))
+    }
+
+    /// Lets go of what no follower needs. Gives the needs if they have changed.
+    fn review_needs(&mut self) -> Option<Vec<u64>> {
+        let needs = self.needs_of_followers();
+        self.node.mut_store().shelve_only_after(needs.iter().copied().min());
+        (std::mem::replace(&mut self.needed_after, needs.clone()) != needs).then_some(needs)
     }
 
     fn apply_is_far_behind(&self) -> bool {

@@ -212,6 +212,7 @@ fn stage_settings(
             retention: Retention {
                 cut_every: raft.snapshot_count,
                 keep: raft.snapshot_catchup_entries,
+                memory_bytes: raft.applied_entry_bytes,
             },
             seed,
         },

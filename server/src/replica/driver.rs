@@ -12,7 +12,7 @@ use super::reads::{ReadQueue, Round};
 use super::removal::RemovalNotices;
 use super::request_ids::{prefix_among, sequence};
 use super::waiter::{Caller, Waiter};
-use crate::consensus::{Consensus, LogWrite, Proposal, RaftStatus, Refusal, Work};
+use crate::consensus::{Consensus, Fetch, LogWrite, Proposal, RaftStatus, Refusal, Work};
 use crate::state::{Membership, State, check};
 
 /// A write to the WAL that takes this many election timeouts counts as a stalled disk.
@@ -49,6 +49,9 @@ pub(crate) enum Output<C> {
     },
     /// If it names a snapshot, that is the one just offered.
     Write(LogWrite),
+    /// See `Work::needed_after`.
+    NeededAfter(Vec<u64>),
+    Fetch(Fetch),
     Send(Message),
     Apply(Committed),
     /// The leader has given this index to reads that have waited since then.
@@ -260,6 +263,11 @@ impl<C: Caller> Driver<C> {
         self.consensus.snapshot_sent(to, delivered);
     }
 
+    /// The answer to `Output::Fetch`, or `None` if the read failed.
+    pub(crate) fn fetched(&mut self, fetch: &Fetch, entries: Option<Vec<Entry>>) {
+        self.consensus.fetched(fetch, entries);
+    }
+
     pub(crate) fn peer_unreachable(&mut self, id: u64) {
         self.consensus.peer_unreachable(id);
     }
@@ -346,8 +354,15 @@ impl<C: Caller> Driver<C> {
                 self.consensus.begin_read();
             }
             let mut note = |output| out.push(Output::Gate(output));
-            let Work { write, messages, committed, apply_after, confirmed_read } =
-                self.consensus.poll(now, &mut self.gate.at(now, facts, &mut note));
+            let Work {
+                write,
+                messages,
+                committed,
+                apply_after,
+                confirmed_read,
+                needed_after,
+                fetches,
+            } = self.consensus.poll(now, &mut self.gate.at(now, facts, &mut note));
             self.follow_leadership(now, out);
             let Leadership { last_sent, last_proposed, .. } = &mut self.leadership;
             if last_sent != last_proposed && self.consensus.has_leader_for_proposals() {
@@ -356,7 +371,9 @@ impl<C: Caller> Driver<C> {
             if let Some(write) = write {
                 self.write(write, now, out);
             }
+            out.extend(needed_after.map(Output::NeededAfter));
             out.extend(messages.into_iter().map(Output::Send));
+            out.extend(fetches.into_iter().map(Output::Fetch));
             if !committed.is_empty() {
                 self.unsynced.committed.push_back((apply_after, Committed::Entries(committed)));
                 self.hand_over_committed(out);

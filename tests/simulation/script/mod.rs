@@ -121,6 +121,9 @@ impl Stage {
                 return world.members().iter().filter(|it| !it.is_learner).count().to_string();
             }
             ["clusters"] => return world.foundings().to_string(),
+            ["snapshots", name] => {
+                return self.host(name).endpoint().unwrap().seen.snapshots().to_string();
+            }
             ["cut", from, to] => world.cut(self.host(from).address, self.host(to).address),
             ["elect", name] => self.elect(&self.host(name)).await,
             ["status", name] => return self.status(&self.host(name)).await,
@@ -169,6 +172,9 @@ impl Stage {
                 ("catch-up", entries) => {
                     host.config.borrow_mut().raft.snapshot_catchup_entries =
                         entries.parse().unwrap()
+                }
+                ("memory", bytes) => {
+                    host.config.borrow_mut().raft.applied_entry_bytes = bytes.parse().unwrap()
                 }
                 ("quota", bytes) => {
                     host.config.borrow_mut().storage.quota_bytes = bytes.parse().unwrap()

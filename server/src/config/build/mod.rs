@@ -131,6 +131,7 @@ fn raft(values: &Values) -> Result<RaftConfig, ConfigError> {
         initial_tick_advance: values.bool("initial-election-tick-advance"),
         snapshot_count: values.count("snapshot-count"),
         snapshot_catchup_entries: values.count("snapshot-catchup-entries"),
+        applied_entry_bytes: 16 << 20,
     })
 }
 

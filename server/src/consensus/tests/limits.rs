@@ -4,20 +4,20 @@ use raft::Storage;
 
 use super::*;
 
-fn mebibyte() -> Entry {
+pub(super) fn mebibyte() -> Entry {
     static VALUE: [u8; 1 << 20] = [0; 1 << 20];
     Entry { data: Some(Bytes::from_static(&VALUE)), ..Entry::default() }
 }
 
 impl Cluster {
-    fn propose_entries(&mut self, entry: Entry, count: usize) {
+    pub(super) fn propose_entries(&mut self, entry: Entry, count: usize) {
         let expires = self.now + Duration::from_secs(7);
         for entry in vec![entry; count] {
             self.node(1).consensus.propose(Proposal { entry, expires, only_in_term: None });
         }
     }
 
-    fn last_index(&mut self, id: u64) -> u64 {
+    pub(super) fn last_index(&mut self, id: u64) -> u64 {
         self.node(id).consensus.node.raft.raft_log.last_index()
     }
 }
@@ -98,17 +98,19 @@ fn changes_of_members_leave_one_at_a_time() {
 }
 
 #[test]
-fn the_log_is_cut_by_its_bytes_and_later_for_a_follower_that_is_catching_up() {
-    let retention = Retention { cut_every: 1000, keep: 1000 };
-    let entries = (1..=600).map(|index| Entry { index, term: 1, ..mebibyte() }).collect();
+fn the_log_is_cut_by_its_bytes_and_shelves_what_a_follower_lacks() {
+    let retention = Retention { cut_every: 1000, keep: 1000, memory_bytes: 16 << 20 };
+    let entries: Vec<_> = (1..=600).map(|index| Entry { index, term: 1, ..mebibyte() }).collect();
     let (hard_state, applied) = Default::default();
-    let mut log = Log::new(Recovered { hard_state, applied, entries });
+    let mut log = Log::new(Recovered { hard_state, applied, entries: entries[..10].into() });
+    log.append(&entries[10..]);
     assert_eq!([7, 8].map(|applied| log.is_due_for_cut(applied, &retention)), [false, true]);
     let kept = [Some(0), Some(500), None].map(|needed| {
         log.cut(600, needed, &retention);
-        601 - log.first_index().unwrap()
+        (601 - log.first_index().unwrap(), log.entries_after(0).count())
     });
-    assert_eq!(kept, [512, 100, 16]);
+    // The first ten are from before the start.
+    assert_eq!(kept, [(590, 16), (100, 16), (16, 16)]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Small clusters on a perfect network, whose disks the test controls.
 
+mod catch_up;
 mod limits;
 
 use bytes::Bytes;
@@ -27,6 +28,11 @@ struct Node {
     unfinished_write: Option<u64>,
     applied: Vec<Bytes>,
     read: Option<u64>,
+    misses_appends: bool,
+    wal: BTreeMap<u64, Entry>,
+    needed_after: Vec<u64>,
+    /// Counts the reads of `wal`, each of one entry.
+    fetched: usize,
 }
 
 struct Cluster {
@@ -44,7 +50,7 @@ impl Cluster {
     fn new(size: u64) -> Self {
         let now = Instant::now();
         let node = |id| {
-            let retention = Retention { cut_every: 10, keep: 5 };
+            let retention = Retention { cut_every: 10, keep: 5, memory_bytes: 16 << 20 };
             let (pre_vote, eager_start) = (true, true);
             let settings = Settings {
                 id,
@@ -67,6 +73,10 @@ impl Cluster {
                 unfinished_write: None,
                 applied: Vec::new(),
                 read: None,
+                misses_appends: false,
+                wal: BTreeMap::new(),
+                needed_after: Vec::new(),
+                fetched: 0,
             }
         };
         let nodes = (1..=size).map(node).collect();
@@ -108,28 +118,42 @@ impl Cluster {
     }
 
     fn settle(&mut self) {
-        for _round in 0..30 {
-            let mut messages = Vec::new();
-            for node in self.nodes.iter_mut().filter(|node| node.is_up) {
-                let work = node.consensus.poll(self.now, &mut OpenGate);
-                node.unfinished_write = work.write.map(|w| w.number).or(node.unfinished_write);
-                if let Some(number) = node.unfinished_write.take_if(|_| !node.disk_stalls) {
-                    node.consensus.persisted(number);
-                }
-                for entry in work.committed {
-                    node.consensus.applied(entry.index);
-                    node.applied.extend(entry.data);
-                }
-                node.read = work.confirmed_read.or(node.read);
-                messages.extend(work.messages);
+        (0..30).for_each(|_| self.exchange());
+    }
+
+    fn exchange(&mut self) {
+        let mut messages = Vec::new();
+        for node in self.nodes.iter_mut().filter(|node| node.is_up) {
+            let work = node.consensus.poll(self.now, &mut OpenGate);
+            let written = work.write.iter().flat_map(|write| &write.entries);
+            node.wal.extend(written.map(|entry| (entry.index, entry.clone())));
+            for fetch in work.fetches {
+                let entry = node.wal.get(fetch.indexes.start());
+                let entry = entry.filter(|entry| entry.term == fetch.term);
+                node.consensus.fetched(&fetch, entry.map(|entry| vec![entry.clone()]));
+                node.fetched += 1;
             }
-            for message in messages {
-                let now = self.now;
-                if message.r#type() == MessageType::MsgSnap {
-                    self.snapshots_asked_for.push(message.to);
-                } else if self.node(message.to).is_up {
-                    self.node(message.to).consensus.step(message, now).unwrap();
-                }
+            if let Some(needed_after) = work.needed_after {
+                node.needed_after = needed_after;
+            }
+            node.unfinished_write = work.write.map(|w| w.number).or(node.unfinished_write);
+            if let Some(number) = node.unfinished_write.take_if(|_| !node.disk_stalls) {
+                node.consensus.persisted(number);
+            }
+            for entry in work.committed {
+                node.consensus.applied(entry.index);
+                node.applied.extend(entry.data);
+            }
+            node.read = work.confirmed_read.or(node.read);
+            messages.extend(work.messages);
+        }
+        for message in messages {
+            let (now, is_append) = (self.now, message.r#type() == MessageType::MsgApp);
+            let is_missed = is_append && self.node(message.to).misses_appends;
+            if message.r#type() == MessageType::MsgSnap {
+                self.snapshots_asked_for.push(message.to);
+            } else if self.node(message.to).is_up && !is_missed {
+                self.node(message.to).consensus.step(message, now).unwrap();
             }
         }
     }

@@ -13,6 +13,7 @@ use tracing::{info, warn};
 use super::answers::{AnswerTo, Reader, answer_all, answer_readers};
 use super::applier::ApplyJob;
 use super::inbox::Command;
+use super::log_reader::LogReader;
 use super::log_writer::LogJob;
 use super::slow_log::SlowLog;
 use super::{Board, Log, Observer, Witness, snapshots};
@@ -43,6 +44,7 @@ pub(super) struct Sinks {
     pub observer: Arc<dyn Observer>,
     pub links: Arc<dyn Links>,
     pub to_log: mpsc::UnboundedSender<LogJob>,
+    pub log_reader: Arc<LogReader>,
     pub to_applier: mpsc::UnboundedSender<ApplyJob>,
     pub witness: Option<Arc<dyn Witness>>,
     pub slow_log: SlowLog,
@@ -158,6 +160,7 @@ impl RaftTask {
                 self.advance(now).await;
             }
             Command::SnapshotSent { to, delivered } => driver.snapshot_sent(to, delivered),
+            Command::Fetched { fetch, entries } => driver.fetched(&fetch, entries),
             Command::Defragment(caller) => self.sinks.apply(ApplyJob::Defragment(caller)),
             Command::Stop => {}
         }
@@ -210,6 +213,8 @@ impl Sinks {
                 }
                 let _stopping = self.to_log.send(LogJob::Write(write, file));
             }
+            Output::NeededAfter(indexes) => _ = self.to_log.send(LogJob::NeededAfter(indexes)),
+            Output::Fetch(fetch) => self.log_reader.begin(fetch),
             Output::Send(message) if message.r#type() == MessageType::MsgSnap => {
                 runtime.spawn_at_home(
                     snapshots::send(message, self.links.clone(), self.log.clone()).boxed(),

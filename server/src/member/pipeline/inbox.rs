@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use super::answers::AnswerTo;
 use super::request_ids::RequestIds;
 use super::waiting_reads::WaitingReads;
-use crate::consensus::Proposal;
+use crate::consensus::{Fetch, Proposal};
 use crate::disk::IncomingSnapshot;
 use crate::replica::pending::Pending;
 use crate::replica::waiter::Waiter;
@@ -45,6 +45,11 @@ pub(super) enum Command {
     SnapshotSent {
         to: u64,
         delivered: bool,
+    },
+    /// `None` if the WAL could not give them.
+    Fetched {
+        fetch: Fetch,
+        entries: Option<Vec<raftpb::Entry>>,
     },
     Defragment(Defragmenter),
     Stop,

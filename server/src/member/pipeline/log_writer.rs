@@ -12,6 +12,7 @@ use quorate_wal::Wal;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::{error, info};
 
+use super::purging::Purging;
 use super::{DISK_FULL_RETRY, Log};
 use crate::consensus::LogWrite;
 use crate::disk::IncomingSnapshot;
@@ -25,6 +26,8 @@ pub(super) enum LogJob {
     Write(LogWrite, Option<Box<(IncomingSnapshot, raftpb::Snapshot)>>),
     /// A durable checkpoint holds everything up to this index.
     Checkpointed(u64),
+    /// For each of these, a follower lacks the entries after it.
+    NeededAfter(Vec<u64>),
 }
 
 #[derive(Clone, Copy)]
@@ -37,7 +40,7 @@ enum Phase {
 
 pub(super) struct LogWriter {
     wal: Wal,
-    keep_segments: usize,
+    purging: Purging,
     jobs: UnboundedReceiver<LogJob>,
     phase: Phase,
     /// While the disk is full.
@@ -72,7 +75,8 @@ impl LogWriter {
         jobs: UnboundedReceiver<LogJob>,
         log: Arc<Log>,
     ) -> Self {
-        Self { wal, keep_segments, jobs, phase: Phase::Gather, retry_at: None, log }
+        let purging = Purging::new(keep_segments);
+        Self { wal, purging, jobs, phase: Phase::Gather, retry_at: None, log }
     }
 
     fn gather(&mut self, context: &mut Context) -> Result<Next, Box<dyn Error>> {
@@ -85,7 +89,14 @@ impl LogWriter {
         let mut to_report = None;
         while let Some(job) = next {
             match job {
-                LogJob::Checkpointed(index) => self.wal.purge(index, self.keep_segments)?,
+                LogJob::Checkpointed(index) => {
+                    self.purging.checkpointed = index;
+                    self.purge()?;
+                }
+                LogJob::NeededAfter(indexes) => {
+                    self.purging.needed_after = indexes;
+                    self.purge()?;
+                }
                 LogJob::Write(write, received) => {
                     if let Some((file, snapshot)) = received.map(|boxed| *boxed) {
                         file.accept(&snapshot)?;
@@ -99,6 +110,10 @@ impl LogWriter {
         }
         self.phase = Phase::Write(to_report);
         Ok(Next::Step)
+    }
+
+    fn purge(&mut self) -> Result<(), quorate_wal::Error> {
+        self.purging.purge(&mut self.wal, self.log.board.gauges.retained_bytes.load(Relaxed))
     }
 
     /// The hard state goes last, so that its commit index never names an entry that was torn off.
@@ -122,6 +137,7 @@ impl LogWriter {
                 if self.retry_at.replace(now + DISK_FULL_RETRY).is_none() {
                     error!(%error, "this member acknowledges no writes until there is room");
                 }
+                self.purging.purge_despite_followers(&mut self.wal)?;
                 return Ok(Next::Wait(self.retry_at));
             }
             written => written?,

@@ -13,6 +13,7 @@ use super::checkpointer::Checkpointer;
 use super::driver::{RaftTask, Sinks, Sources};
 use super::inbox::Command;
 use super::log::Commands;
+use super::log_reader::LogReader;
 use super::log_writer::LogWriter;
 use super::slow_log::SlowLog;
 use super::{Log, Observer, Witness};
@@ -86,6 +87,7 @@ impl Stages {
             observer,
             links,
             to_log,
+            log_reader: LogReader::new(wal.reader(), log.clone(), settings.witness.clone()).into(),
             to_applier,
             slow_log: SlowLog::new(settings.slow_request),
             refusals: Default::default(),

@@ -6,5 +6,7 @@ use crate::state::View;
 pub(crate) trait Witness: Send + Sync {
     /// Before they are applied. After a restart, some come again; after a snapshot, some never do.
     fn committed(&self, entries: &[Entry]);
+    /// From the WAL, for a follower.
+    fn read_back(&self, entries: &[Entry]);
     fn published(&self, view: &View);
 }

@@ -43,7 +43,7 @@ impl Rig {
             election_ticks: 10,
             pre_vote: true,
             eager_start: true,
-            retention: Retention { cut_every: 10, keep: 5 },
+            retention: Retention { cut_every: 10, keep: 5, memory_bytes: 16 << 20 },
             seed: 0,
         };
         let conf_state = voters(1..=members).conf_state();
