@@ -32,7 +32,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const TRANSCRIPT_EVERY: u64 = 4;
 
 /// What the seeds must reach between them, or the checks would prove little.
-const PATHS: [&str; 18] = [
+const PATHS: [&str; 19] = [
     "a bare majority",
     "a write",
     "a read",
@@ -43,6 +43,7 @@ const PATHS: [&str; 18] = [
     "a lock",
     "a proclamation",
     "a snapshot",
+    "entries from the WAL",
     "a full quota",
     "a removal",
     "two voters shrinking to one",

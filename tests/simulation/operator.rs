@@ -1,6 +1,7 @@
 //! Whoever runs the cluster: the admin calls, the restarts, and the repairs that the manual asks for.
 
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
@@ -10,10 +11,12 @@ use quorate_proto::{MemberInfo, Method};
 use super::clients::keys::{compact, delete, put, write};
 use super::host::{Endpoint, Host};
 use super::network::{Address, address_in, peer_url};
+use super::scheduler::Lane;
+use super::storm::damage_store;
 use super::world::World;
 use crate::config::InitialState;
 use crate::ending::Ending;
-use crate::service::RpcResult;
+use crate::service::{Probe, RpcResult, Service};
 use crate::state::no_pause;
 
 const ROUND_INTERVAL: Duration = Duration::from_millis(500);
@@ -132,6 +135,9 @@ impl World {
         let deadline = self.clock.now() + RECOVERY;
         while let Err(obstacle) = self.repair().await {
             assert!(self.clock.now() < deadline, "the healed cluster is stuck: {obstacle}");
+            if self.clock.now() > deadline - RECOVERY * 2 / 3 {
+                self.give_up_blocked_members().await;
+            }
             self.clock.sleep(ROUND_INTERVAL).await;
         }
     }
@@ -201,6 +207,20 @@ impl World {
             assert!(!expected.has_alarm(AlarmType::Corrupt), "a sound member was called corrupt");
         }
         Ok(())
+    }
+
+    /// One whose next entry needs a damaged value that the others have compacted cannot go on.
+    async fn give_up_blocked_members(&self) {
+        for host in self.hosts().iter().filter(|it| it.has_rotten_disk.load(Relaxed)) {
+            let Some(Endpoint { process, member, .. }) = host.endpoint() else { continue };
+            let probe = async move { member.probe(Probe::DiskResponds).await };
+            if let Some(Err(fault)) = process.run(Lane::Clients, probe).await {
+                self.note(format!("m{} is given up: {fault}", host.address));
+                host.allow_loss(self);
+                // It then refuses to start, and is replaced like any other.
+                damage_store(self, host);
+            }
+        }
     }
 
     /// A member without `auto` that has lost data is removed, and added again with an empty volume.

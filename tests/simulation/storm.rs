@@ -52,6 +52,9 @@ fn random_config(world: &World, theme: Theme) -> Config {
     let (clock, mut config) = (&world.clock, default_config());
     config.raft.pre_vote = !clock.one_in(10);
     config.raft.snapshot_catchup_entries = clock.pick(0..40);
+    if clock.one_in(2) {
+        config.raft.applied_entry_bytes = clock.pick(0..2000);
+    }
     config.cluster.strict_reconfig_check = theme != Theme::Reshaping || clock.one_in(2);
     config.member.watch_progress_interval = Duration::from_secs(2);
     config.checks.periodic = clock.one_in(4).then_some(Duration::from_secs(2));
@@ -90,7 +93,10 @@ pub(super) async fn blow(world: Rc<World>) {
     }
     for round in 0..clock.pick(1..=2) {
         rage(&world, theme, founders, founders >= 3 && (is_settled || round > 0)).await;
-        let is_intact = !world.hosts().iter().any(|host| host.may_have_lost_data.get());
+        let is_intact = !world
+            .hosts()
+            .iter()
+            .any(|host| host.may_have_lost_data.get() || host.has_rotten_disk.load(Relaxed));
         if theme == Theme::Losses && is_intact {
             let minority: Vec<_> = (0..(founders - 1) / 2).map(|_| world.victim()).collect();
             world.serve_without(&minority).await;
@@ -197,7 +203,7 @@ async fn lose_data(world: &Rc<World>) {
     }
     host.allow_loss(world);
     match world.clock.pick(0..4) {
-        0 => damage(world, &host),
+        0 => damage_store(world, &host),
         1 if host.is_auto() => vanish_and_return(world, &host).await,
         2 if host.is_auto() => {
             world.note(format!("m{} is wiped", host.address));
@@ -208,7 +214,7 @@ async fn lose_data(world: &Rc<World>) {
     }
 }
 
-fn damage(world: &World, host: &Host) {
+pub(super) fn damage_store(world: &World, host: &Host) {
     host.cut_power(world);
     let volume = host.volume.borrow();
     let stores = volume.files(Path::new("/data")).into_iter();

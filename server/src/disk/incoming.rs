@@ -86,7 +86,7 @@ pub(crate) struct IncomingSnapshot {
 
 impl IncomingSnapshot {
     /// Makes it the store from which a restart loads, and the next for `adopt_snapshot`.
-    pub(crate) fn accept(mut self, _: &raftpb::Snapshot) -> Result<(), DiskError> {
+    pub(crate) fn accept(mut self) -> Result<(), DiskError> {
         let (layout, (index, generation)) = (&self.dir.layout, self.store.position());
         // Even after a failure, its mark may be there.
         self.store.keep();

@@ -86,7 +86,7 @@ impl<W> Applier<W> {
         self.task.is_some()
     }
 
-    /// While there is one, it takes no batch and no snapshot.
+    /// While there is one, further batches wait behind the entry that needs it. A snapshot ends that.
     pub(crate) fn blocking_record(&self) -> Option<&Record> {
         self.blocked.as_ref().map(|(_, record)| record)
     }
@@ -107,6 +107,9 @@ impl<W> Applier<W> {
         now: Instant,
         out: &mut Outputs<W>,
     ) {
+        if let Some((waiting, _)) = &mut self.blocked {
+            return waiting.extend(entries);
+        }
         // With auth on a renewal needs the view, and must not wait for a long batch.
         if !self.state.view().auth().enabled() {
             out.push_back(Output::WithdrawUnreadView);
@@ -118,6 +121,7 @@ impl<W> Applier<W> {
 
     pub(crate) fn install(&mut self, state: State, now: Instant, out: &mut Outputs<W>) {
         let replaced = mem::replace(&mut self.state, state);
+        self.blocked = None;
         out.push_back(Output::StateReplaced);
         publish(true, out);
         out.extend([Output::Changes(self.state.take_changes()), Output::Free(replaced.into())]);

@@ -186,7 +186,8 @@ mod tests {
             assert!(packed(&mut packer, &value()).len() > 1000);
         }
         packer.train();
-        assert!(packed(&mut packer, &value()).len() < 100);
+        let len = packed(&mut packer, &value()).len();
+        assert!(len < 100, "{len}");
         assert!(!packer.is_due_for_training());
     }
 }

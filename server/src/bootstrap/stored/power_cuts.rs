@@ -169,7 +169,7 @@ fn a_snapshot_replaces_the_state_and_the_log_together() {
     let change = |settings: &DirSettings, bytes: &[u8]| {
         let mut stored = start(settings)?;
         let (incoming, state) = receive(&stored, bytes, &raft)?;
-        incoming.accept(&raft)?;
+        incoming.accept()?;
         restart_log(&mut stored.wal, &state, raftpb::HardState { term: 3, vote: 0, commit: 50 })?;
         stored.store.adopt_snapshot(50)
     };

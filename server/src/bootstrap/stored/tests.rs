@@ -183,7 +183,7 @@ fn a_crash_at_any_step_of_receiving_a_snapshot_leaves_a_member_that_starts() {
             }
         };
         after("written");
-        incoming.accept(&raft).unwrap();
+        incoming.accept().unwrap();
         after("accepted");
         restart_log(&mut stored.wal, &state, raftpb::HardState { term: 3, vote: 0, commit: 50 })
             .unwrap();

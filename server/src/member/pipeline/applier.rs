@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use quorate_proto::error;
 use quorate_proto::raftpb::Entry;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::{error, warn};
@@ -42,6 +43,8 @@ pub(super) struct ApplyStage {
     pub witness: Option<Arc<dyn Witness>>,
     pub slow_log: SlowLog,
     pub slow_apply: Duration,
+    /// They wait for entries that wait for a damaged value.
+    pub blocked_readers: Vec<Reader>,
     /// Trimming gets one slice between two jobs.
     pub has_trimmed: bool,
 }
@@ -69,15 +72,19 @@ impl Stage for ApplyStage {
             }
         }
         self.has_trimmed = false;
-        if self.applier.blocking_record().is_some() {
-            return self.await_mending(now);
+        let mending_due = self.follow_mending(now);
+        if self.applier.is_busy() {
+            return Next::Step;
         }
         match self.jobs.poll_recv(context) {
             Poll::Ready(Some(job)) => self.take(job, now),
             Poll::Ready(None) => return self.finish(now),
             Poll::Pending => {
                 return Next::Wait(
-                    checkpoint_due.into_iter().chain(self.applier.next_deadline()).min(),
+                    [checkpoint_due, mending_due, self.applier.next_deadline()]
+                        .into_iter()
+                        .flatten()
+                        .min(),
                 );
             }
         }
@@ -115,18 +122,27 @@ impl ApplyStage {
         Ok(true)
     }
 
-    fn await_mending(&mut self, now: Instant) -> Next {
-        let Some(record) = self.applier.blocking_record().filter(|it| it.value().is_lost()) else {
-            self.log.board.gauges.apply_is_blocked.store(false, Relaxed);
-            let entries = self.applier.unblock();
-            self.applier.begin_batch(entries, now, now, &mut self.outputs);
-            return Next::Step;
-        };
-        if self.jobs.is_closed() {
-            return self.finish(now);
+    /// Goes on with the entries that a damaged value held up, if it can. Gives when to look again.
+    fn follow_mending(&mut self, now: Instant) -> Option<Instant> {
+        let board = &self.log.board;
+        match self.applier.blocking_record() {
+            Some(record) if record.value().is_lost() => {
+                board.repairs.report(record.clone());
+                let overdue = self.blocked_readers.extract_if(.., |it| it.deadline <= now);
+                answer_readers(overdue.collect(), &Err(error::TIMEOUT));
+                return Some(now + MENDING_POLL);
+            }
+            Some(_) => {
+                let entries = self.applier.unblock();
+                self.applier.begin_batch(entries, now, now, &mut self.outputs);
+            }
+            None if board.apply_is_blocked() => {
+                board.gauges.apply_is_blocked.store(false, Relaxed);
+                answer_readers(std::mem::take(&mut self.blocked_readers), &Ok(()));
+            }
+            None => {}
         }
-        self.log.board.repairs.report(record.clone());
-        Next::Wait(Some(now + MENDING_POLL))
+        None
     }
 
     fn take(&mut self, job: ApplyJob, now: Instant) {
@@ -136,6 +152,9 @@ impl ApplyStage {
             }
             ApplyJob::Committed(Committed::Snapshot(state), _) => {
                 self.applier.install(*state, now, &mut self.outputs);
+            }
+            ApplyJob::Admit(readers) if self.applier.blocking_record().is_some() => {
+                self.blocked_readers.extend(readers);
             }
             ApplyJob::Admit(readers) => answer_readers(readers, &Ok(())),
             ApplyJob::Defragment(caller) => self.checkpoints.queue.defragment(caller, now),

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
-use quorate_proto::raftpb::{self, MessageType};
+use quorate_proto::raftpb::MessageType;
 use quorate_proto::{RpcError, error};
 use tokio::sync::{mpsc, watch};
 use tracing::{info, warn};
@@ -13,6 +13,7 @@ use tracing::{info, warn};
 use super::answers::{AnswerTo, Reader, answer_all, answer_readers};
 use super::applier::ApplyJob;
 use super::inbox::Command;
+use super::log_reader::LogReader;
 use super::log_writer::LogJob;
 use super::slow_log::SlowLog;
 use super::{Board, Log, Observer, Witness, snapshots};
@@ -43,12 +44,13 @@ pub(super) struct Sinks {
     pub observer: Arc<dyn Observer>,
     pub links: Arc<dyn Links>,
     pub to_log: mpsc::UnboundedSender<LogJob>,
+    pub log_reader: Arc<LogReader>,
     pub to_applier: mpsc::UnboundedSender<ApplyJob>,
     pub witness: Option<Arc<dyn Witness>>,
     pub slow_log: SlowLog,
     pub refusals: LogLimiter,
-    /// The file of the snapshot that the driver has just been offered.
-    pub offered: Option<Box<(IncomingSnapshot, raftpb::Snapshot)>>,
+    /// The store of the snapshot that the driver has just been offered.
+    pub offered: Option<Box<IncomingSnapshot>>,
 }
 
 pub(super) struct RaftTask {
@@ -151,13 +153,13 @@ impl RaftTask {
         match command {
             Command::Transfer { to, caller } => caller.answer(Ok(driver.resign(to, now, out))),
             Command::MatchIndexes { of, caller } => caller.answer(Ok(driver.match_indexes(of))),
-            Command::Snapshot { message, file, state } => {
-                let snapshot = message.snapshot.clone().unwrap_or_default();
-                self.sinks.offered = Some(Box::new((*file, snapshot)));
+            Command::Snapshot { message, store, state } => {
+                self.sinks.offered = Some(store);
                 driver.offer_snapshot(*message, state, now, out);
                 self.advance(now).await;
             }
             Command::SnapshotSent { to, delivered } => driver.snapshot_sent(to, delivered),
+            Command::Fetched { fetch, entries } => driver.fetched(&fetch, entries),
             Command::Defragment(caller) => self.sinks.apply(ApplyJob::Defragment(caller)),
             Command::Stop => {}
         }
@@ -204,12 +206,14 @@ impl Sinks {
                 inbox.pending.lock().hasten(last_sent, deadline)
             }
             Output::Write(write) => {
-                let file = self.offered.take_if(|_| write.snapshot.is_some());
+                let store = self.offered.take_if(|_| write.snapshot.is_some());
                 if let Some(snapshot) = &write.snapshot {
                     info!(index = snapshot.index, "installing a snapshot from the leader");
                 }
-                let _stopping = self.to_log.send(LogJob::Write(write, file));
+                let _stopping = self.to_log.send(LogJob::Write(write, store));
             }
+            Output::NeededAfter(indexes) => _ = self.to_log.send(LogJob::NeededAfter(indexes)),
+            Output::Fetch(fetch) => self.log_reader.begin(fetch),
             Output::Send(message) if message.r#type() == MessageType::MsgSnap => {
                 runtime.spawn_at_home(
                     snapshots::send(message, self.links.clone(), self.log.clone()).boxed(),

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use super::answers::AnswerTo;
 use super::request_ids::RequestIds;
 use super::waiting_reads::WaitingReads;
-use crate::consensus::Proposal;
+use crate::consensus::{Fetch, Proposal};
 use crate::disk::IncomingSnapshot;
 use crate::replica::pending::Pending;
 use crate::replica::waiter::Waiter;
@@ -39,12 +39,17 @@ pub(super) enum Command {
     /// It has arrived whole and been read, but raft has not yet accepted it.
     Snapshot {
         message: Box<raftpb::Message>,
-        file: Box<IncomingSnapshot>,
+        store: Box<IncomingSnapshot>,
         state: Box<State>,
     },
     SnapshotSent {
         to: u64,
         delivered: bool,
+    },
+    /// `None` if the WAL could not give them.
+    Fetched {
+        fetch: Fetch,
+        entries: Option<Vec<raftpb::Entry>>,
     },
     Defragment(Defragmenter),
     Stop,

@@ -163,9 +163,9 @@ impl SnapshotReceiver {
                 break;
             }
         }
-        let (file, state) = stored.await??;
-        let (message, file, state) = (message.into(), file.into(), state.into());
-        Ok(self.log.send(Command::Snapshot { message, file, state }).await?)
+        let (store, state) = stored.await??;
+        let (message, store, state) = (message.into(), store.into(), state.into());
+        Ok(self.log.send(Command::Snapshot { message, store, state }).await?)
     }
 }
 

@@ -105,12 +105,8 @@ fn next_chunk(stream: &mut RangeStream, node: &Node) -> Option<RpcResult<RangeRe
 
 #[test]
 fn a_stream_adds_up_to_the_range_as_it_was_when_it_began() {
-    let cases: [(_, &[usize]); 4] = [
-        (0, &[10, 20, 40, 5]),
-        (75, &[10, 20, 40, 5]),
-        (30, &[10, 20]),
-        (3, &[3]),
-    ];
+    let cases: [(_, &[usize]); 4] =
+        [(0, &[10, 20, 40, 5]), (75, &[10, 20, 40, 5]), (30, &[10, 20]), (3, &[3])];
     for (limit, expected_sizes) in cases {
         let mut node = with_keys(75, "v");
         let request = RangeRequest { limit, ..range("n", "o") };
