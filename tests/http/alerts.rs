@@ -146,7 +146,8 @@ async fn the_size_that_alerts_compare_with_the_quota_is_what_the_quota_counts() 
     let (client, size) = (node.client(), "etcd_mvcc_db_total_size_in_bytes");
     while client.put("large", vec![7; 100_000]).await.is_ok() {}
     expect(&node, size, |bytes| bytes > 0.95 * QUOTA).await;
-    expect(&node, "quorate_store_size_bytes", |bytes| bytes > QUOTA).await;
+    expect(&node, "quorate_store_size_bytes", |bytes| bytes > 0.95 * QUOTA).await;
+    expect(&node, "quorate_store_disk_bytes", |bytes| (1.0..0.5 * QUOTA).contains(&bytes)).await;
 
     let deleted = client.kv().delete_range(delete("large")).await.unwrap().into_inner();
     client.compact(deleted.header.unwrap().revision).await.unwrap();

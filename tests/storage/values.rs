@@ -249,7 +249,7 @@ async fn a_new_member_gets_the_segments_even_from_a_leader_that_must_mend_them_f
     let log = cluster[0].log();
     let attempts: Vec<_> = log.lines().filter(|line| line.contains("sending a snapshot")).collect();
     assert!(attempts.iter().all(|line| line.contains("segments")), "{attempts:?}");
-    assert!(!attempts.last().unwrap().contains("resumed_bytes\":0"), "{attempts:?}");
+    assert!(!attempts.last().unwrap().contains("resumed-bytes\":0"), "{attempts:?}");
     assert!(log.contains("mended damaged values"));
     cluster[new].restart().await;
     let damaged = pb::RangeRequest { serializable: true, ..get(key(200)) };

@@ -1,5 +1,6 @@
 //! The directory of segments, and the files in it.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
@@ -115,12 +116,12 @@ impl SegmentDir {
 
     /// The number and length of each part that an earlier snapshot from `sender` has left. Those
     /// from other members are removed.
-    pub(crate) fn parts_from(&self, sender: u64) -> Result<Vec<(u64, u64)>, DiskError> {
-        let (prefix, mut held) = (format!("{sender:x}-"), Vec::new());
+    pub(crate) fn parts_from(&self, sender: u64) -> Result<BTreeMap<u64, u64>, DiskError> {
+        let (prefix, mut held) = (format!("{sender:x}-"), BTreeMap::new());
         for path in self.parts()? {
             let stem = files::name(&path).strip_prefix(&prefix).and_then(|it| it.split_once('.'));
             match stem.and_then(|(number, _)| number.parse().ok()) {
-                Some(number) => held.push((number, self.volume.size(&path))),
+                Some(number) => _ = held.insert(number, self.volume.size(&path)),
                 None => self.volume.remove(&path)?,
             }
         }

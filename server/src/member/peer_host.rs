@@ -19,11 +19,9 @@ use super::refusals::{self, REFUSAL_ROUTE};
 use super::values::VALUES_ROUTE;
 use super::versions::HELLO_ROUTE;
 use crate::bootstrap::auto::protocol::{JOIN_ROUTE, PROMOTE_ROUTE, STANDING_ROUTE};
-use crate::disk::DiskError;
 use crate::net::ConnectionInfo;
 use crate::peer::{PeerHost, SnapshotBody};
 use crate::service::{Caller, RpcResult, Versions};
-use crate::state::Unreadable;
 
 impl PeerHost for Member {
     fn members(&self) -> BoxFuture<'_, Vec<MemberInfo>> {
@@ -86,19 +84,8 @@ impl PeerHost for Member {
     ) -> BoxFuture<'_, Result<(), String>> {
         let quota = self.quota.clone();
         let prepare = Box::new(move |view: &_| quota.prepare_for_snapshot(view));
-        async {
-            let sender = message.from;
-            let Err(error) = self.snapshots.receive(message, body, prepare).await else {
-                return Ok(());
-            };
-            let Some(DiskError::Unreadable(Unreadable { record, .. })) = error.downcast_ref()
-            else {
-                return Err(error.to_string());
-            };
-            self.values.mender.cast_doubt(sender, record).await;
-            Err(format!("the value at revision {} arrived damaged", record.mod_revision()))
-        }
-        .boxed()
+        let received = self.snapshots.receive(message, body, prepare);
+        received.map(|outcome| outcome.map_err(|error| error.to_string())).boxed()
     }
 
     fn extension<'a>(

@@ -84,7 +84,7 @@ pub(super) fn both_forms(leader: &State) -> [Vec<u8>; 2] {
     let dir = DataDir::open(&settings(temp.path())).unwrap();
     dir.prepare().unwrap();
     let _store = FreshStore::build(&dir, leader.view(), |_| ()).unwrap();
-    transfer::write(leader.view(), &[], &mut forms[1]).unwrap();
+    transfer::write(leader.view(), &Default::default(), &mut forms[1]).unwrap();
     forms
 }
 

@@ -257,6 +257,6 @@ fn a_transfer_resumes_after_a_break_and_a_restart_and_never_trusts_a_torn_part()
         assert!(values_in(&whole) == KEYS && values_in(&rest) < KEYS / 2, "{}", values_in(&rest));
         let (_incoming, state) = receive(&follower, &rest, &raft).unwrap();
         assert_eq!(rows_of(state.view()), rows_of(view));
-        assert_eq!(follower.dir.segments.parts_from(2).unwrap(), []);
+        assert!(follower.dir.segments.parts_from(2).unwrap().is_empty());
     }
 }

@@ -7,21 +7,20 @@ use quorate_proto::Bucket;
 
 use super::frame::{Frame, MAGIC};
 use crate::disk::store::{Listing, Table, index_row};
-use crate::state::{Record, Unreadable, View};
+use crate::state::{Record, View};
 use crate::values::Place;
 
 const FRAME_BYTES: u32 = 256 << 10;
 
 /// `held` gives the number and length of the segments that the receiver has from an earlier attempt.
-pub(crate) fn write(view: &View, held: &[(u64, u64)], out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn write(view: &View, held: &BTreeMap<u64, u64>, out: &mut dyn Write) -> io::Result<()> {
     out.write_all(MAGIC)?;
     for bucket in Bucket::ALL {
         for (key, value) in view.small_rows(bucket) {
             Frame::Row(Table::Bucket(bucket), &key, &value).write(out)?;
         }
     }
-    let (held, (sent, dictionaries, scratch)) =
-        (held.iter().copied().collect(), Default::default());
+    let (sent, dictionaries, scratch) = Default::default();
     let mut sender = Sender { out, held, sent, dictionaries, scratch };
     view.retained_records(crate::background::give_way).try_for_each(|it| sender.send(it))?;
     Frame::End.write(out)
@@ -29,7 +28,7 @@ pub(crate) fn write(view: &View, held: &[(u64, u64)], out: &mut dyn Write) -> io
 
 struct Sender<'a> {
     out: &'a mut dyn Write,
-    held: BTreeMap<u64, u64>,
+    held: &'a BTreeMap<u64, u64>,
     /// How much the receiver has of each segment that it has been told of.
     sent: BTreeMap<u64, u32>,
     dictionaries: BTreeSet<u64>,
@@ -49,7 +48,7 @@ impl Sender<'_> {
                 .write(self.out);
         }
         self.scratch.clear();
-        record.write_row(&mut self.scratch).map_err(<io::Error as From<Unreadable>>::from)?;
+        record.write_row(&mut self.scratch)?;
         Frame::Row(Table::Bucket(Bucket::Key), key.as_ref(), &self.scratch).write(self.out)
     }
 

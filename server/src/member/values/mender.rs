@@ -137,13 +137,6 @@ impl Mender {
         }
     }
 
-    /// That makes the member check its own copy, and mend it if need be.
-    pub(in crate::member) async fn cast_doubt(&self, member: u64, record: &Record) {
-        if let Some(member) = self.board.other_members().iter().find(|it| it.id == member) {
-            self.ask(member, &[record]).await;
-        }
-    }
-
     async fn ask(&self, member: &MemberInfo, records: &[&Record]) -> Vec<Bytes> {
         let values = records.iter().copied().map(Description::of).collect();
         let wanted = &Bytes::from(Wanted { values }.encode_to_vec());
@@ -164,11 +157,8 @@ impl Mender {
             for wanted in decode::<Wanted>(wanted)?.values {
                 let record = wanted.find_in(&view).filter(|_| bytes < ANSWER_BYTES);
                 let value = record.and_then(|record| {
-                    // Even if it is in memory: the asker may have been sent the stored copy.
-                    if record.verify(&mut Vec::new()).is_err() {
-                        board.repairs.report(record.clone());
-                    }
-                    record.with_value(Bytes::copy_from_slice).ok()
+                    let read = record.with_value(Bytes::copy_from_slice);
+                    read.map_err(|cause| board.repairs.report(cause.record)).ok()
                 });
                 bytes += value.as_ref().map_or(0, Bytes::len);
                 found.values.push(value.unwrap_or_default());

@@ -1,90 +1,33 @@
-//! Sends the state to a member that is behind the log, and takes it from a leader.
+//! The follower's side.
 
-use std::io::{self, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
-use futures_util::{StreamExt, TryStreamExt};
-use quorate_proto::raftpb::{Message, Snapshot, SnapshotMetadata};
-use quorate_proto::{Code, MemberInfo, RpcError};
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use prost::Message as _;
+use quorate_proto::raftpb::{Message, Snapshot};
+use quorate_proto::{Code, RpcError};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
-use tracing::{info, warn};
 
-use super::Log;
-use super::inbox::Command;
-use crate::disk::{ArrivingSnapshot, DataDir, DiskError, IncomingSnapshot, snapshot, transfer};
-use crate::member::peers::ask_member;
+use super::Held;
+use crate::disk::{ArrivingSnapshot, DataDir, DiskError, IncomingSnapshot};
+use crate::member::pipeline::Log;
+use crate::member::pipeline::inbox::Command;
 use crate::net::BoxError;
-use crate::peer::{Links, PeerClient, PeerError, SnapshotBody};
+use crate::peer::SnapshotBody;
 use crate::runtime::{Next, Priority, Stage};
 use crate::service::RpcResult;
-use crate::state::{LocalRules, State, View};
-
-/// Takes the sender's ID. Gives the number and length of each of its segments that the receiver has
-/// from an earlier attempt. A member without this route is sent a bbolt file.
-pub(in crate::member) const HELD_ROUTE: &str = "held-segments";
-const HELD_PATIENCE: Duration = Duration::from_secs(5);
+use crate::state::{LocalRules, RowKey, State, View};
 
 /// What an unfinished snapshot left is kept for one to two times this long.
 const RESUME_PATIENCE: Duration = Duration::from_mins(10);
 
 /// Network reads of a snapshot that may wait for the disk.
 const CHUNKS_AHEAD: usize = 16;
-
-/// Nothing is copied or staged on disk.
-pub(super) async fn send(message: Message, links: Arc<dyn Links>, log: Arc<Log>) {
-    let (to, started) = (message.to, log.runtime.now());
-    let (member, sent) = (format!("{to:x}"), try_to_send(message, &*links, &log).await);
-    match &sent {
-        Ok(index) => info!(member, index, took = ?log.runtime.since(started), "sent a snapshot"),
-        Err(error) => warn!(member, %error, "failed to send a snapshot"),
-    }
-    let _stopping = log.send(Command::SnapshotSent { to, delivered: sent.is_ok() }).await;
-}
-
-async fn try_to_send(mut message: Message, links: &dyn Links, log: &Log) -> Result<u64, BoxError> {
-    let (client, receiver) = (links.client(), log.board.membership().get(message.to).cloned());
-    let asking = ask_what_is_held(&client, log.board.id, receiver.as_ref());
-    let held = log.runtime.timeout(HELD_PATIENCE, asking).await??;
-
-    let view = log.board.views.current().await;
-    let (index, membership) = (view.applied_index(), view.membership());
-    let metadata =
-        SnapshotMetadata { conf_state: membership.conf_state(), index, term: view.applied_term() };
-    message.snapshot = Some(Snapshot { data: Some(membership.to_v2_json().into()), metadata });
-
-    let (member, form) =
-        (format!("{:x}", message.to), held.as_ref().map_or("bbolt", |_| "segments"));
-    let resumed_bytes: u64 = held.iter().flatten().fold(0, |sum, (_, len)| len.saturating_add(sum));
-    info!(
-        member,
-        index, form, resumed_bytes, "sending a snapshot to a member that is behind the log"
-    );
-    let write = move |out: &mut dyn Write| match held {
-        Some(held) => transfer::write(&view, &held, out),
-        None => snapshot::write(&view, out),
-    };
-    let (board, body) = (log.board.clone(), log.runtime.stream_from_background(Box::new(write)));
-    let body = body.inspect_err(move |error: &io::Error| board.repairs.report_cause_of(error));
-    links.send_snapshot(message, body.boxed()).await?;
-    Ok(index)
-}
-
-async fn ask_what_is_held(
-    client: &PeerClient,
-    own_id: u64,
-    receiver: Option<&MemberInfo>,
-) -> Result<Option<Vec<(u64, u64)>>, PeerError> {
-    let own_id = &Bytes::copy_from_slice(&own_id.to_be_bytes());
-    let ask = |url| async move { client.extension(&url, HELD_ROUTE, own_id.clone()).await };
-    let pairs = |mut answer: Bytes| {
-        std::iter::from_fn(|| answer.try_get_u64().ok().zip(answer.try_get_u64().ok())).collect()
-    };
-    Ok(ask_member(receiver, ask).await?.map(pairs))
-}
 
 /// Sees a snapshot before it can become durable. It may block.
 type Prepare = Box<dyn Fn(&View) + Send>;
@@ -96,11 +39,20 @@ pub(in crate::member) struct SnapshotReceiver {
     /// One at a time, since each takes an index's worth of memory, and they share the part files.
     slot: Arc<Semaphore>,
     was_used_lately: AtomicBool,
+    /// The value that ended the last attempt.
+    damaged: Mutex<RowKey>,
 }
 
 impl SnapshotReceiver {
     pub(in crate::member) fn new(log: Arc<Log>, dir: Arc<DataDir>, rules: LocalRules) -> Self {
-        Self { log, dir, rules, slot: Semaphore::new(1).into(), was_used_lately: false.into() }
+        Self {
+            log,
+            dir,
+            rules,
+            slot: Semaphore::new(1).into(),
+            was_used_lately: false.into(),
+            damaged: Mutex::default(),
+        }
     }
 
     fn take_slot(&self) -> Result<OwnedSemaphorePermit, &'static str> {
@@ -114,12 +66,9 @@ impl SnapshotReceiver {
         let (dir, sender) = (self.dir.clone(), sender.try_get_u64().unwrap_or_default());
         let list = move || (dir.segments.parts_from(sender), drop(slot)).0;
         let held = self.log.runtime.off_thread(list).await?;
-        let held = held.map_err(|error| RpcError::new(Code::Internal, error.to_string()))?;
-        Ok(held
-            .into_iter()
-            .flat_map(|(number, len)| [number, len])
-            .flat_map(u64::to_be_bytes)
-            .collect())
+        let lens = held.map_err(|error| RpcError::new(Code::Internal, error.to_string()))?;
+        let RowKey { revision, sub, .. } = std::mem::take(&mut *self.damaged.lock());
+        Ok(Held { lens, damaged_revision: revision, damaged_sub: sub }.encode_to_vec().into())
     }
 
     pub(in crate::member) async fn remove_abandoned_parts(self: Arc<Self>) {
@@ -163,7 +112,14 @@ impl SnapshotReceiver {
                 break;
             }
         }
-        let (store, state) = stored.await??;
+        let (store, state) = match stored.await? {
+            Err(DiskError::Unreadable(cause)) => {
+                *self.damaged.lock() = *cause.record.row_key();
+                let revision = cause.record.mod_revision();
+                return Err(format!("the value at revision {revision} arrived damaged").into());
+            }
+            stored => stored?,
+        };
         let (message, store, state) = (message.into(), store.into(), state.into());
         Ok(self.log.send(Command::Snapshot { message, store, state }).await?)
     }
