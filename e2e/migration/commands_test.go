@@ -24,7 +24,7 @@ func TestTheWayBackNeedsNoSpareMachine(t *testing.T) {
 	t.Parallel()
 	cluster := framework.StartCluster(t, framework.Config{Flags: []string{noSyncs}})
 	client := cluster.Client()
-	traffic := startTraffic(t, client)
+	traffic := framework.StartTraffic(t, client)
 	o := newOperator(t, cluster, func(urls []string) { client.SetEndpoints(urls...) })
 	o.goal = "etcd"
 	advice := func(flags ...string) (text string) {
@@ -52,10 +52,10 @@ func TestTheWayBackNeedsNoSpareMachine(t *testing.T) {
 		require.Contains(t, next, "Use etcd 3.7.")
 		node.Program = framework.NewestEtcd(t)
 		o.join(node)
-		traffic.requireProgress()
+		traffic.RequireProgress()
 	}
 	require.Contains(t, advice(), "Every member is etcd.\nThe cluster has 3 voters.")
-	traffic.finish()
+	traffic.Finish()
 }
 
 func TestTheMemberToRemoveDependsOnTheDirection(t *testing.T) {

@@ -57,7 +57,7 @@ func TestThereAndBack(t *testing.T) {
 func thereAndBack(t *testing.T, etcd string, inPlace bool) {
 	cluster := startEtcd(t, etcd)
 	client := cluster.Endpoints().As("root", cluster.RootPassword).Client()
-	traffic := startTraffic(t, client)
+	traffic := framework.StartTraffic(t, client)
 	o := newOperator(t, cluster, func(urls []string) { client.SetEndpoints(urls...) })
 	o.run("snapshot save")
 	require.Contains(t, o.run("migrate check"), "member add NAME --learner")
@@ -68,7 +68,7 @@ func thereAndBack(t *testing.T, etcd string, inPlace bool) {
 		} else {
 			o.replaceByJoining(old, framework.Quorate(t))
 		}
-		traffic.requireProgress()
+		traffic.RequireProgress()
 	}
 	// The old version must outlive the last etcd member and a restart.
 	cluster.Nodes[0].Stop()
@@ -84,9 +84,9 @@ func thereAndBack(t *testing.T, etcd string, inPlace bool) {
 	}
 	for _, old := range returning {
 		o.replaceByJoining(old, etcd)
-		traffic.requireProgress()
+		traffic.RequireProgress()
 	}
-	traffic.finish()
+	traffic.Finish()
 	alarms, err := client.AlarmList(framework.Context(t))
 	require.NoError(t, err)
 	require.Empty(t, alarms.Alarms)

@@ -3,8 +3,11 @@ package upgrade
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -37,31 +40,91 @@ func requireServes(t *testing.T, cluster *framework.Cluster) (clusterID uint64) 
 	return clusterID
 }
 
-func roll(t *testing.T, cluster *framework.Cluster, program string, clusterID uint64) {
+// upgrade restarts a member on this release, which converts its directory.
+func upgrade(t *testing.T, node *framework.Node) {
 	t.Helper()
-	for _, node := range cluster.Nodes {
-		node.Stop()
-		node.Program = program
-		node.Start()
-		require.Equal(t, clusterID, requireServes(t, cluster))
-	}
+	node.Stop()
+	node.Program = framework.Quorate(t)
+	node.Start()
+	require.Contains(t, node.Log(), "converted the data directory")
 }
 
-func TestAClusterIsUpgradedAndRolledBackOneMemberAtATime(t *testing.T) {
-	t.Parallel()
-	old := released(t)
-	cluster := framework.StartCluster(t, framework.Config{Calm: true, Programs: []string{old, old, old}})
-	clusterID := requireServes(t, cluster)
-	roll(t, cluster, framework.Quorate(t), clusterID)
-	framework.Eventually(t, "a mark of the founding on each member", func() (err error) {
-		for _, node := range cluster.Nodes {
-			_, missing := os.Stat(filepath.Join(node.DataDir, "member", "notes", "founding"))
-			err = errors.Join(err, missing)
-		}
+// goBack replaces a member with a new one of the last release, as docs/upgrading.md says.
+func goBack(t *testing.T, cluster *framework.Cluster, node *framework.Node) {
+	t.Helper()
+	id := cluster.ID(node)
+	node.Stop()
+	node.Program = released(t)
+	node.Spawn()
+	require.Contains(t, node.Fails(), "states format 2")
+	cluster.Nodes = slices.DeleteFunc(cluster.Nodes, func(other *framework.Node) bool { return other == node })
+	framework.Eventually(t, "the removal", func() error {
+		_, err := cluster.Leader().Client().MemberRemove(framework.Context(t), id)
 		return err
 	})
-	roll(t, cluster, old, clusterID)
-	roll(t, cluster, framework.Quorate(t), clusterID)
+	added, _ := cluster.AddMember(released(t), false)
+	added.Start()
+}
+
+// requireSnapshot keeps a follower down until the leader has to send it a snapshot.
+func requireSnapshot(t *testing.T, cluster *framework.Cluster, traffic *framework.Traffic, from, to *framework.Node) {
+	t.Helper()
+	cluster.MoveLeaderTo(from)
+	to.Stop()
+	for range 25 {
+		traffic.RequireProgress()
+	}
+	to.Start()
+	to.WaitForLog("installing a snapshot from the leader")
+	traffic.RequireProgress()
+}
+
+func TestAClusterIsUpgradedAndRolledBackUnderTrafficWithSnapshotsBothWays(t *testing.T) {
+	t.Parallel()
+	for _, backend := range []string{"redb", "sled"} {
+		t.Run(backend, func(t *testing.T) {
+			t.Parallel()
+			old := released(t)
+			cluster := framework.StartCluster(t, framework.Config{
+				Calm:     true,
+				Programs: []string{old, old, old},
+				Flags:    []string{"--backend=" + backend, "--snapshot-count=5", "--snapshot-catchup-entries=5"},
+			})
+			requireServes(t, cluster)
+			nodes, client := slices.Clone(cluster.Nodes), cluster.Client()
+			for number := range 20 {
+				_, err := client.Put(framework.Context(t), fmt.Sprint("large/", number), strings.Repeat(fmt.Sprint(number), 100_000))
+				require.NoError(t, err)
+			}
+			traffic := framework.StartTraffic(t, client)
+
+			upgrade(t, nodes[0])
+			requireSnapshot(t, cluster, traffic, nodes[0], nodes[1])
+			require.Contains(t, nodes[0].Log(), `"form":"bbolt"`)
+			requireSnapshot(t, cluster, traffic, nodes[1], nodes[0])
+			upgrade(t, nodes[1])
+			requireSnapshot(t, cluster, traffic, nodes[0], nodes[1])
+			require.Contains(t, nodes[0].Log(), `"form":"segments"`)
+			upgrade(t, nodes[2])
+			traffic.RequireProgress()
+			goBack(t, cluster, nodes[2])
+			traffic.Finish()
+
+			requireServes(t, cluster)
+			for _, node := range cluster.Nodes {
+				found, err := node.Client().Get(framework.Context(t), "large/7")
+				require.NoError(t, err)
+				require.Equal(t, strings.Repeat("7", 100_000), string(found.Kvs[0].Value))
+			}
+			framework.Eventually(t, "a mark of the founding on each upgraded member", func() (err error) {
+				for _, node := range nodes[:2] {
+					_, missing := os.Stat(filepath.Join(node.DataDir, "member", "notes", "founding"))
+					err = errors.Join(err, missing)
+				}
+				return err
+			})
+		})
+	}
 }
 
 func TestBothReleasesFoundAClusterTogetherAndReplaceThemselvesInIt(t *testing.T) {

@@ -1,16 +1,20 @@
 //! Decides which stored values stay in memory. A reader finds a cached value in its record, and
 //! does not come here.
+//!
+//! Values are gathered into large chunks, and leave a chunk at a time. Allocated one by one, and by
+//! many threads, they would take twice their size, and the system would get little of it back.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::state::Record;
+use crate::values::Value;
 
-/// What precedes a value's bytes in their allocation, and at most what its place in the ring takes.
-const HEADER_BYTES: usize = 16;
-const RING_ENTRY_BYTES: usize = 16;
+const LARGEST_CHUNK_BYTES: usize = 1 << 20;
+const FEWEST_CHUNKS: usize = 16;
 
 /// The lock is given up after this many records.
 const BATCH: usize = 256;
@@ -22,22 +26,38 @@ pub(crate) struct Cache {
     ring: Mutex<Ring>,
 }
 
-/// Oldest first. A value that was used since it last came up gets another round.
+#[derive(Default)]
+struct Chunk {
+    /// Some may have died since.
+    records: Vec<Record>,
+    bytes: usize,
+}
+
 #[derive(Default)]
 struct Ring {
-    records: VecDeque<Record>,
+    /// Oldest first.
+    chunks: VecDeque<Chunk>,
+    /// Its values still have allocations of their own.
+    newest: Chunk,
+    chunk_bytes: usize,
     bytes: usize,
-    /// How many of the records have died, and have no value in the cache any more.
-    dead: usize,
+    dead_bytes: usize,
+    scratch: Vec<u8>,
 }
 
 fn weight(record: &Record) -> usize {
-    RING_ENTRY_BYTES + mimalloc::good_size(HEADER_BYTES + record.value().len())
+    size_of::<Record>() + record.value().len()
+}
+
+/// A larger value is as good as a chunk.
+fn is_small(record: &Record) -> bool {
+    record.value().len() < LARGEST_CHUNK_BYTES / 2
 }
 
 impl Cache {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self { capacity, backlog: 0.into(), ring: Mutex::default() }
+        let chunk_bytes = LARGEST_CHUNK_BYTES.min(capacity / FEWEST_CHUNKS);
+        Self { capacity, backlog: 0.into(), ring: Ring { chunk_bytes, ..Ring::default() }.into() }
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -61,7 +81,11 @@ impl Cache {
     pub(super) fn keep(&self, records: &[Record]) {
         for batch in records.chunks(BATCH) {
             let mut ring = self.ring.lock();
-            batch.iter().filter(|it| it.value().is_in_memory()).for_each(|it| ring.add(it));
+            for record in batch.iter().filter(|record| record.value().is_in_memory()) {
+                if record.value().mark_cached(true) {
+                    ring.add(record.clone());
+                }
+            }
             ring.shrink_to(self.room());
         }
     }
@@ -70,34 +94,48 @@ impl Cache {
     pub(crate) fn offer(&self, record: &Record, bytes: &[u8], is_scan: bool) {
         let (mut ring, value) = (self.ring.lock(), record.value());
         let beside = if is_scan { ring.bytes } else { 0 };
-        if !value.is_dead() && !value.is_cached() && beside + weight(record) <= self.room() {
+        if !value.is_dead() && beside + weight(record) <= self.room() && value.mark_cached(true) {
             value.hold(bytes);
-            ring.add(record);
+            ring.add(record.clone());
             ring.shrink_to(self.room());
         }
     }
 
-    /// Frees the values of dead records. An old view can still read them from their segments.
+    /// Gives up the values of dead records. An old view can still read them from their segments.
     pub(super) fn release(&self, records: &[Record]) {
         for batch in records.chunks(BATCH) {
             let mut ring = self.ring.lock();
             for record in batch {
-                if record.value().mark_cached(false) {
-                    ring.bytes -= weight(record);
-                    ring.dead += 1;
-                }
+                ring.dead_bytes +=
+                    if record.value().mark_cached(false) { weight(record) } else { 0 };
                 record.value().evict();
             }
         }
-        let mut ring = self.ring.lock();
-        if ring.dead > ring.records.len() / 4 {
-            ring.sweep();
+        let ring = self.ring.lock();
+        if ring.dead_bytes > ring.bytes / 8 {
+            drop(ring);
+            self.sweep();
         }
     }
 
-    /// Lets go of every dead record, and with that of its segment.
+    /// Lets go of every dead record, and with that of its segment, and of chunks that are half dead.
     pub(super) fn sweep(&self) {
-        self.ring.lock().sweep();
+        let mut ring = self.ring.lock();
+        if mem::take(&mut ring.dead_bytes) == 0 {
+            return;
+        }
+        ring.gather_newest();
+        // A full turn leaves the chunks in their order.
+        for _ in 0..ring.chunks.len() {
+            let Some(mut chunk) = ring.chunks.pop_front() else { break };
+            chunk.records.retain(|record| record.value().is_cached());
+            if chunk.records.iter().map(weight).sum::<usize>() > chunk.bytes / 2 {
+                ring.chunks.push_back(chunk);
+            } else {
+                ring.dissolve(chunk, |_| true);
+            }
+            MutexGuard::bump(&mut ring);
+        }
     }
 
     fn room(&self) -> usize {
@@ -106,35 +144,49 @@ impl Cache {
 }
 
 impl Ring {
-    fn add(&mut self, record: &Record) {
-        if record.value().mark_cached(true) {
-            self.bytes += weight(record);
-            self.records.push_back(record.clone());
+    fn add(&mut self, record: Record) {
+        self.bytes += weight(&record);
+        self.newest.bytes += weight(&record);
+        self.newest.records.push(record);
+        if self.newest.bytes >= self.chunk_bytes {
+            self.gather_newest();
         }
     }
 
+    fn gather_newest(&mut self) {
+        let mut chunk = mem::take(&mut self.newest);
+        chunk.records.shrink_to_fit();
+        let small = chunk.records.iter().filter(|it| it.value().is_cached() && is_small(it));
+        Value::gather(small.map(Record::value), &mut self.scratch);
+        self.chunks.push_back(chunk);
+    }
+
+    /// A value that was used since it came gets another round, as long as that frees half a chunk.
     fn shrink_to(&mut self, bytes: usize) {
-        let mut reprieves = self.records.len();
-        while self.bytes > bytes
-            && let Some(record) = self.records.pop_front()
-        {
-            if !record.value().is_cached() {
-                self.dead -= 1;
-            } else if reprieves > 0 && record.value().take_use() {
-                reprieves -= 1;
-                self.records.push_back(record);
+        while self.bytes > bytes {
+            let oldest = self.chunks.pop_front().unwrap_or_else(|| mem::take(&mut self.newest));
+            let mut spared = oldest.bytes.max(self.chunk_bytes) / 2;
+            self.dissolve(oldest, |record| {
+                let is_spared = spared > 0 && record.value().take_use();
+                spared = spared.saturating_sub(if is_spared { weight(record) } else { 0 });
+                is_spared
+            });
+        }
+    }
+
+    fn dissolve(&mut self, chunk: Chunk, mut stays: impl FnMut(&Record) -> bool) {
+        self.bytes -= chunk.bytes;
+        for record in chunk.records.into_iter().filter(|record| record.value().is_cached()) {
+            if stays(&record) {
+                // Out of the chunk that it would keep alive.
+                if is_small(&record) {
+                    Value::gather([record.value()].into_iter(), &mut self.scratch);
+                }
+                self.add(record);
             } else {
-                self.bytes -= weight(&record);
                 record.value().mark_cached(false);
                 record.value().evict();
             }
-        }
-    }
-
-    fn sweep(&mut self) {
-        if std::mem::take(&mut self.dead) > 0 {
-            self.records.retain(|record| record.value().is_cached());
-            self.records.shrink_to(2 * self.records.len());
         }
     }
 }

@@ -1,7 +1,8 @@
 //! One revision's value.
 
+use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use crc32c::crc32c;
 use parking_lot::RwLock;
@@ -28,11 +29,14 @@ pub(crate) struct Damage {
 pub(crate) struct Value {
     len: u32,
     checksum: u32,
+    /// Where it begins in `Copies::bytes`. It changes only under that lock, but takes no room there.
+    start: AtomicU32,
     marks: AtomicU8,
     copies: RwLock<Copies>,
 }
 
 struct Copies {
+    /// It may share these with other values.
     bytes: Option<ThinArc<(), u8>>,
     place: Option<Place>,
 }
@@ -44,12 +48,18 @@ fn in_memory(bytes: &[u8]) -> Option<ThinArc<(), u8>> {
 impl Value {
     pub(crate) fn new(bytes: &[u8]) -> Self {
         let copies = Copies { bytes: in_memory(bytes), place: None }.into();
-        Self { len: bytes.len() as u32, checksum: crc32c(bytes), marks: 0.into(), copies }
+        Self {
+            len: bytes.len() as u32,
+            checksum: crc32c(bytes),
+            start: 0.into(),
+            marks: 0.into(),
+            copies,
+        }
     }
 
     pub(crate) fn stored(len: u32, checksum: u32, place: Place) -> Self {
         let copies = Copies { bytes: None, place: Some(place) }.into();
-        Self { len, checksum, marks: 0.into(), copies }
+        Self { len, checksum, start: 0.into(), marks: 0.into(), copies }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -76,7 +86,7 @@ impl Value {
     /// Appends the bytes if they are in memory, and counts that as a use.
     pub(crate) fn copy_from_memory(&self, out: &mut Vec<u8>) -> bool {
         let Some(bytes) = &self.copies.read().bytes else { return self.len == 0 };
-        out.extend_from_slice(&bytes.slice);
+        out.extend_from_slice(&bytes.slice[self.range()]);
         if !self.has(USED) {
             self.mark(USED, true);
         }
@@ -85,9 +95,9 @@ impl Value {
 
     /// Shows the bytes to `visit`. It blocks if they are not in memory.
     pub(crate) fn with_bytes<T>(&self, visit: impl FnOnce(&[u8]) -> T) -> Result<T, Damage> {
-        let bytes = self.copies.read().bytes.clone();
-        if let Some(bytes) = bytes {
-            return Ok(visit(&bytes.slice));
+        let held = self.copies.read().bytes.as_ref().map(|bytes| (bytes.clone(), self.range()));
+        if let Some((bytes, range)) = held {
+            return Ok(visit(&bytes.slice[range]));
         }
         let mut bytes = vec![0; self.len()];
         self.read_stored(&mut bytes).map(|()| visit(&bytes))
@@ -120,8 +130,33 @@ impl Value {
 
     /// `bytes` must match.
     pub(crate) fn hold(&self, bytes: &[u8]) {
-        let bytes = in_memory(bytes);
-        self.copies.write().bytes = bytes;
+        self.point_to(in_memory(bytes), 0);
+    }
+
+    /// Moves those that are in memory into one allocation, which lasts as long as any of them does.
+    pub(crate) fn gather<'a>(values: impl Iterator<Item = &'a Self>, scratch: &mut Vec<u8>) {
+        scratch.clear();
+        let copied = values.filter_map(|value| {
+            let (copies, start) = (value.copies.read(), scratch.len());
+            scratch.extend_from_slice(&copies.bytes.as_ref()?.slice[value.range()]);
+            Some((value, start))
+        });
+        let copied: Vec<_> = copied.collect();
+        let shared = in_memory(scratch);
+        copied.into_iter().for_each(|(value, start)| value.point_to(shared.clone(), start));
+    }
+
+    fn point_to(&self, bytes: Option<ThinArc<(), u8>>, start: usize) {
+        let mut copies = self.copies.write();
+        let replaced = std::mem::replace(&mut copies.bytes, bytes);
+        self.start.store(start as u32, Relaxed);
+        drop(copies);
+        drop(replaced);
+    }
+
+    fn range(&self) -> Range<usize> {
+        let start = self.start.load(Relaxed) as usize;
+        start..start + self.len()
     }
 
     /// Frees the bytes, unless they are the only good copy.

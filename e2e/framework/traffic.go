@@ -1,4 +1,4 @@
-package migration
+package framework
 
 import (
 	"context"
@@ -11,17 +11,15 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	clientv3 "go.etcd.io/etcd/client/v3"
-
-	"quorate/e2e/framework"
 )
 
 const (
-	prefix   = "traffic/"
-	leaseTTL = 20
+	trafficPrefix = "traffic/"
+	trafficTTL    = 20
 )
 
-// traffic writes, watches, compacts and keeps a lease alive until finish.
-type traffic struct {
+// Traffic writes, watches, compacts and keeps a lease alive until Finish.
+type Traffic struct {
 	t      *testing.T
 	client *clientv3.Client
 	lease  clientv3.LeaseID
@@ -33,33 +31,34 @@ type traffic struct {
 	watched      atomic.Int64
 }
 
-func startTraffic(t *testing.T, client *clientv3.Client) *traffic {
-	granted, err := client.Grant(framework.Context(t), leaseTTL)
+// StartTraffic must be the only writer.
+func StartTraffic(t *testing.T, client *clientv3.Client) *Traffic {
+	granted, err := client.Grant(Context(t), trafficTTL)
 	require.NoError(t, err)
-	leased, err := client.Put(framework.Context(t), "leased", "", clientv3.WithLease(granted.ID))
+	leased, err := client.Put(Context(t), "leased", "", clientv3.WithLease(granted.ID))
 	require.NoError(t, err)
 	ctx, stop := context.WithCancel(t.Context())
-	tr := &traffic{t: t, client: client, lease: granted.ID, stop: stop}
+	tr := &Traffic{t: t, client: client, lease: granted.ID, stop: stop}
 	tr.watched.Store(leased.Header.Revision)
 	t.Cleanup(func() { stop(); tr.done.Wait() })
 
 	count := 0
 	tr.repeat(ctx, 20*time.Millisecond, func(ctx context.Context) {
 		count++
-		key := fmt.Sprint(prefix, count)
+		key := fmt.Sprint(trafficPrefix, count)
 		if put, err := client.Put(ctx, key, key); err == nil {
 			tr.acknowledged.Store(key, put.Header.Revision)
 			tr.written.Store(put.Header.Revision)
 		}
 	})
-	// Failed renewals and compactions are retried; finish sees whether the lease outlived them.
+	// Failed renewals and compactions are retried; Finish sees whether the lease outlived them.
 	tr.repeat(ctx, time.Second, func(ctx context.Context) { _, _ = client.KeepAliveOnce(ctx, tr.lease) })
 	tr.repeat(ctx, 3*time.Second, func(ctx context.Context) { _, _ = client.Compact(ctx, max(1, tr.watched.Load()-50)) })
 	tr.done.Go(func() { tr.watch(ctx) })
 	return tr
 }
 
-func (tr *traffic) repeat(ctx context.Context, pause time.Duration, attempt func(context.Context)) {
+func (tr *Traffic) repeat(ctx context.Context, pause time.Duration, attempt func(context.Context)) {
 	tr.done.Go(func() {
 		for ctx.Err() == nil {
 			limited, cancel := context.WithTimeout(ctx, 3*time.Second)
@@ -71,25 +70,25 @@ func (tr *traffic) repeat(ctx context.Context, pause time.Duration, attempt func
 }
 
 // watch starts again where it stopped if a member does not know its token.
-func (tr *traffic) watch(ctx context.Context) {
+func (tr *Traffic) watch(ctx context.Context) {
 	for ctx.Err() == nil {
 		watcher := clientv3.NewWatcher(tr.client)
-		for reply := range watcher.Watch(ctx, prefix, clientv3.WithPrefix(), clientv3.WithRev(tr.watched.Load()+1)) {
+		for reply := range watcher.Watch(ctx, trafficPrefix, clientv3.WithPrefix(), clientv3.WithRev(tr.watched.Load()+1)) {
 			assert.Zero(tr.t, reply.CompactRevision, "the watch was passed by a compaction")
 			for _, event := range reply.Events {
 				assert.Equal(tr.t, tr.watched.Swap(event.Kv.ModRevision)+1, event.Kv.ModRevision, "a gap or repeat in the watch")
 			}
 		}
 		watcher.Close()
-		framework.Pause()
+		Pause()
 	}
 }
 
-// requireProgress waits until a new write has been acknowledged and watched.
-func (tr *traffic) requireProgress() {
+// RequireProgress waits until a new write has been acknowledged and watched.
+func (tr *Traffic) RequireProgress() {
 	tr.t.Helper()
 	before := tr.written.Load()
-	framework.Eventually(tr.t, "writes and events", func() error {
+	Eventually(tr.t, "writes and events", func() error {
 		if written, watched := tr.written.Load(), tr.watched.Load(); min(written, watched) <= before {
 			return fmt.Errorf("written %d, watched %d", written, watched)
 		}
@@ -97,11 +96,12 @@ func (tr *traffic) requireProgress() {
 	})
 }
 
-func (tr *traffic) finish() {
-	tr.requireProgress()
+// Finish stops it, and requires every acknowledged write.
+func (tr *Traffic) Finish() {
+	tr.RequireProgress()
 	tr.stop()
 	tr.done.Wait()
-	stored, err := tr.client.Get(framework.Context(tr.t), "", clientv3.WithPrefix())
+	stored, err := tr.client.Get(Context(tr.t), "", clientv3.WithPrefix())
 	require.NoError(tr.t, err)
 	revisions := map[string]int64{}
 	for _, kv := range stored.Kvs {
