@@ -1,5 +1,6 @@
 //! An etcd member server. `docs/architecture.md` tours these modules.
 
+mod allocator;
 mod api;
 mod background;
 mod bootstrap;

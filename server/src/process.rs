@@ -1,19 +1,17 @@
 //! The life of a process that serves: its first runtime, and the signals that end it.
 
-use std::time::Duration;
-
 use quorate_proto::THREAD_STACK_BYTES;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::info;
 
 use crate::net::BoxError;
-use crate::{background, systemd};
+use crate::{allocator, systemd};
 
 /// On a thread of its own, since the main thread's stack is not ours to size.
 pub(crate) fn run<T: Send + 'static, Serving: Future<Output = Result<T, BoxError>>>(
     serve: impl FnOnce() -> Serving + Send + 'static,
 ) -> Result<T, BoxError> {
-    background::spawn("allocator", return_freed_memory)?;
+    allocator::return_freed_memory()?;
     let run = move || {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -25,14 +23,6 @@ pub(crate) fn run<T: Send + 'static, Serving: Future<Output = Result<T, BoxError
     };
     let thread = std::thread::Builder::new().name("chores".into()).stack_size(THREAD_STACK_BYTES);
     thread.spawn(run)?.join().map_err(|_| "the server panicked")?
-}
-
-/// The allocator does that only as it allocates, so a member that falls idle would keep its peak.
-fn return_freed_memory() {
-    loop {
-        std::thread::sleep(Duration::from_secs(1));
-        mimalloc::collect(false);
-    }
 }
 
 pub(crate) struct StopSignals([Signal; 2]);

@@ -27,7 +27,7 @@ const DATA_DIR: &str = "/data";
 const SEGMENT_BYTES: u64 = 2 << 10;
 const VALUE_SEGMENT_BYTES: u32 = 128;
 /// Room for a few values.
-const CACHE_BYTES: usize = 1 << 9;
+const CACHE_BYTES: usize = 700;
 
 /// Clones share the same files.
 #[derive(Clone, Debug, Default)]

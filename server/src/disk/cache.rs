@@ -55,7 +55,9 @@ fn is_small(record: &Record) -> bool {
 }
 
 impl Cache {
-    pub(crate) fn new(capacity: usize) -> Self {
+    /// A quarter of `bytes` is left for what has been freed, and is not yet back with the system.
+    pub(crate) fn new(bytes: usize) -> Self {
+        let capacity = bytes - bytes / 4;
         let chunk_bytes = LARGEST_CHUNK_BYTES.min(capacity / FEWEST_CHUNKS);
         Self { capacity, backlog: 0.into(), ring: Ring { chunk_bytes, ..Ring::default() }.into() }
     }

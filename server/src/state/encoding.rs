@@ -1,6 +1,7 @@
 //! Protobuf messages that refer to records, and copy their bytes only as they are sent.
 
 use std::collections::VecDeque;
+use std::hint::black_box;
 use std::{iter, mem, vec};
 
 use bytes::Bytes;
@@ -9,6 +10,7 @@ use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, k
 
 use super::Record;
 use super::unsent::{Census, Draft, PIECE_BYTES, Piece, Unsent};
+use crate::values::Peek;
 
 /// Room for a response header and a few numbers.
 const TYPICAL_LITERAL_BYTES: usize = 64;
@@ -59,6 +61,34 @@ impl RecordList {
     fn len_of(&self, record: &Record) -> usize {
         let len = self.message_len(record);
         key_len(self.field) + encoded_len_varint(len as u64) + len
+    }
+
+    /// The count and size of the next records that fit in `room`.
+    fn fitting(&self, room: usize) -> (usize, usize) {
+        let (mut count, mut bytes) = (0, 0);
+        for len in self.records.as_slice().iter().map(|record| self.len_of(record)) {
+            if bytes + len > room {
+                break;
+            }
+            (count, bytes) = (count + 1, bytes + len);
+        }
+        (count, bytes)
+    }
+
+    fn write_next(&mut self, count: usize, out: &mut Draft) {
+        let records = &self.records.as_slice()[..count];
+        if let (Fields::All, [_, _, ..]) = (self.fields, records) {
+            // A lock between two copies would keep their misses of the processor's cache from overlapping.
+            let values: Vec<_> = records.iter().map(|record| record.value().peek()).collect();
+            values.iter().flat_map(Peek::bytes).for_each(|it| _ = black_box(it.first().copied()));
+            for (record, value) in records.iter().zip(&values) {
+                open_field(self.field, record.encoded_len(), &mut out.bytes);
+                out.push_peeked(record, value);
+            }
+        } else {
+            records.iter().for_each(|record| self.write(record, out));
+        }
+        self.records.by_ref().take(count).for_each(drop);
     }
 
     fn write(&self, record: &Record, out: &mut Draft) {
@@ -155,18 +185,18 @@ impl Encoding {
             piece.bytes.extend_from_slice(&self.literal[self.literal_sent..literal_end]);
             self.literal_sent = literal_end;
             let Some(list) = self.lists.front_mut() else { return piece.finish() };
-            while let Some(record) = list.records.as_slice().first() {
-                let len = list.len_of(record);
-                if mem::replace(&mut has_records, true) && piece.bytes.len() + len > PIECE_BYTES {
-                    return piece.finish();
-                }
-                // With room for the numbers that end a reply.
-                if piece.bytes.capacity() < piece.bytes.len() + len {
-                    piece.bytes.reserve_exact(len + TYPICAL_LITERAL_BYTES);
-                }
-                list.write(record, &mut piece);
-                self.record_bytes -= len;
-                list.records.next();
+            let (count, bytes) = match list.fitting(PIECE_BYTES.saturating_sub(piece.bytes.len())) {
+                (0, _) if !has_records => (1, list.len_of(&list.records.as_slice()[0])),
+                fitting => fitting,
+            };
+            // With room for the numbers that end a reply.
+            if piece.bytes.capacity() < piece.bytes.len() + bytes {
+                piece.bytes.reserve_exact(bytes + TYPICAL_LITERAL_BYTES);
+            }
+            list.write_next(count, &mut piece);
+            (self.record_bytes, has_records) = (self.record_bytes - bytes, true);
+            if list.records.len() > 0 {
+                return piece.finish();
             }
             self.lists.pop_front();
         }

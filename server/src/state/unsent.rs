@@ -4,6 +4,7 @@
 use bytes::Bytes;
 
 use super::{Record, Unreadable};
+use crate::values::Peek;
 
 pub(crate) const PIECE_BYTES: usize = 64 << 10;
 
@@ -58,8 +59,14 @@ impl Draft {
 
     /// Appends the record's `KeyValue`.
     pub(crate) fn push(&mut self, record: &Record) {
+        self.push_peeked(record, &record.value().peek());
+    }
+
+    pub(super) fn push_peeked(&mut self, record: &Record, value: &Peek) {
         let lease = record.write_front(&mut self.bytes);
-        if !record.value().copy_from_memory(&mut self.bytes) {
+        if let Some(bytes) = value.bytes() {
+            self.bytes.extend_from_slice(bytes);
+        } else {
             self.gaps.push((self.bytes.len(), record.clone()));
             self.bytes.resize(self.bytes.len() + record.value().len(), 0);
         }

@@ -8,4 +8,4 @@ mod value;
 
 pub(crate) use compression::{Dictionary, Packer};
 pub(crate) use segment::{Place, ReadAt, Segment};
-pub(crate) use value::{Damage, Value};
+pub(crate) use value::{Damage, Peek, Value};

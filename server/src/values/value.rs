@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use crc32c::crc32c;
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockReadGuard};
 use triomphe::ThinArc;
 
 use super::{Place, checksum};
@@ -39,6 +39,21 @@ struct Copies {
     /// It may share these with other values.
     bytes: Option<ThinArc<(), u8>>,
     place: Option<Place>,
+}
+
+pub(crate) struct Peek<'a> {
+    copies: RwLockReadGuard<'a, Copies>,
+    range: Range<usize>,
+}
+
+impl Peek<'_> {
+    /// `None` if they are not in memory.
+    pub(crate) fn bytes(&self) -> Option<&[u8]> {
+        match &self.copies.bytes {
+            Some(bytes) => Some(&bytes.slice[self.range.clone()]),
+            None => self.range.is_empty().then_some(&[]),
+        }
+    }
 }
 
 fn in_memory(bytes: &[u8]) -> Option<ThinArc<(), u8>> {
@@ -83,14 +98,13 @@ impl Value {
         self.len == 0 || self.copies.read().bytes.is_some()
     }
 
-    /// Appends the bytes if they are in memory, and counts that as a use.
-    pub(crate) fn copy_from_memory(&self, out: &mut Vec<u8>) -> bool {
-        let Some(bytes) = &self.copies.read().bytes else { return self.len == 0 };
-        out.extend_from_slice(&bytes.slice[self.range()]);
-        if !self.has(USED) {
+    /// Counts as a use. The bytes cannot move meanwhile, so it is for a moment only.
+    pub(crate) fn peek(&self) -> Peek<'_> {
+        let copies = self.copies.read_recursive();
+        if copies.bytes.is_some() && !self.has(USED) {
             self.mark(USED, true);
         }
-        true
+        Peek { copies, range: self.range() }
     }
 
     /// Shows the bytes to `visit`. It blocks if they are not in memory.

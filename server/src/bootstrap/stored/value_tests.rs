@@ -107,7 +107,7 @@ fn the_cache_stays_within_its_size_and_a_scan_evicts_nothing() {
     assert!((4..KEYS / 2 + 2).contains(&before.len()) && cache.bytes() <= cache.capacity());
     cache.offer(first, &key_value(first).value, true);
     assert_eq!(in_memory(), before);
-    assert!(before[0].value().copy_from_memory(&mut Vec::new()));
+    assert!(before[0].value().peek().bytes().is_some());
     cache.offer(first, &key_value(first).value, false);
     assert_eq!(in_memory()[..3], [first, before[0], before[2]]);
     cache.set_backlog(cache.capacity());

@@ -21,7 +21,8 @@ const MEMORY_SLACK_BYTES: u64 = 64_000_000;
 
 pub(super) async fn put(bench: Bench) -> Vec<Figure> {
     let (servers, data) = (bench.start(3, &[]).await, bench.data(40_000, LARGE_VALUE_BYTES));
-    servers.measure(Work::Put(data), data.keys, bench.in_flight()).await
+    // With more in flight, one of etcd's members falls behind its log, and calls time out.
+    servers.measure(Work::Put(data), data.keys, 64).await
 }
 
 /// The life of a store, from its filling to the deletion of everything.

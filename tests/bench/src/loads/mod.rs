@@ -71,7 +71,7 @@ loads! {
         "maintenance", "1 member with 1 GB: 500 writes/s during maintenance": operations::maintenance;
     }
     "capacity" {
-        "put-15k", "3 members, 15 KB puts, 256 in flight": capacity::put;
+        "put-15k", "3 members, 15 KB puts, 64 in flight": capacity::put;
         "data-2g", "1 member with 2 GB: memory, disk, restart, cold reads, deletion": capacity::two_gigabytes;
         "churn", "1 member, txns of 100 puts beside a compaction every second": pressure::churn;
         "join", "1 member with 2 GB: a new one catches up beside 30 MB/s of writes": pressure::join;
