@@ -36,6 +36,10 @@ impl Pace {
         self.0.lock().is_hurried = is_hurried;
     }
 
+    pub(super) fn is_hurried(&self) -> bool {
+        self.0.lock().is_hurried
+    }
+
     /// How much to write, or to free, between two syncs.
     pub(super) fn step_bytes(&self) -> usize {
         match (background::are_writes_under_way(), self.0.lock().is_hurried) {

@@ -50,7 +50,8 @@ impl Executor for System {
     }
 
     fn spawn_blocking(&self, job: Job) {
-        tokio::task::spawn_blocking(job);
+        // One pool for all callers: each idle thread holds memory.
+        self.home.spawn_blocking(job);
     }
 
     fn spawn_in_background(&self, name: &str, job: Job) -> io::Result<()> {

@@ -76,7 +76,7 @@ impl Packer {
     /// Appends the value as it is, or else something shorter.
     pub(crate) fn pack(&mut self, value: &[u8], out: &mut Vec<u8>) {
         let start = out.len();
-        if value.len() >= LEAST_PACKED_BYTES && !looks_random(value) {
+        if is_worth_packing(value) {
             self.samples.offer(value);
             out.resize(start + zstd_safe::compress_bound(value.len()), 0);
             match self.compress(value, &mut out[start..]) {
@@ -101,6 +101,12 @@ impl Packer {
         self.compressor.as_mut()?.compress_to_buffer(value, out).ok()
     }
 
+    /// In place of `pack`, when there is no time. Gives about how much that would have saved.
+    pub(crate) fn copy(value: &[u8], out: &mut Vec<u8>) -> usize {
+        out.extend_from_slice(value);
+        if is_worth_packing(value) { value.len() / 4 * 3 } else { 0 }
+    }
+
     pub(crate) fn is_due_for_training(&self) -> bool {
         self.samples.seen >= self.samples.period
     }
@@ -115,6 +121,10 @@ impl Packer {
             (self.dictionary, self.compressor) = (Some(dictionary), None);
         }
     }
+}
+
+fn is_worth_packing(value: &[u8]) -> bool {
+    value.len() >= LEAST_PACKED_BYTES && !looks_random(value)
 }
 
 /// As encrypted and compressed values do.

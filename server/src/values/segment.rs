@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::compression::{self, Dictionary};
 
+const LEAST_BUFFER_BYTES: usize = 32 << 10;
+
 /// Fills a buffer from an offset, or fails.
 pub(crate) type ReadAt = Box<dyn Fn(&mut [u8], u64) -> io::Result<()> + Send + Sync>;
 
@@ -62,7 +64,9 @@ impl Place {
         if *stored_len as usize >= out.len() {
             return segment.read_stored(out, *offset);
         }
-        let mut packed = vec![0; *stored_len as usize];
+        // In few sizes, since the allocator keeps memory for each size in each thread.
+        let mut packed = Vec::with_capacity(LEAST_BUFFER_BYTES.max(*stored_len as usize));
+        packed.resize(*stored_len as usize, 0);
         segment.read_stored(&mut packed, *offset)?;
         let is_whole = compression::unpack(&packed, segment.dictionary.as_deref(), out);
         if is_whole { Ok(()) } else { Err("it cannot be decompressed".into()) }

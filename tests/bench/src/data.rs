@@ -47,6 +47,11 @@ pub(crate) fn key(mut number: u64) -> [u8; KEY_BYTES] {
 }
 
 impl Data {
+    /// What quorate may take for one revision of each key, with its default cache.
+    pub(crate) fn memory_bound(self) -> u64 {
+        ((256 + 128) << 20) + self.keys * (200 + KEY_BYTES as u64)
+    }
+
     pub(crate) fn bytes(self) -> u64 {
         (0..self.keys).map(|number| (KEY_BYTES + self.value_bytes(number)) as u64).sum()
     }

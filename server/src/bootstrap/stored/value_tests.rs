@@ -86,6 +86,19 @@ fn collection_gives_space_back_and_loses_nothing_at_any_step() {
 }
 
 #[test]
+fn values_that_were_stored_in_a_hurry_are_compressed_afterwards() {
+    let volume = SimulatedVolume::default();
+    let mut stored = found(&volume.settings());
+    stored.dir.pace.hurry(true);
+    run(&mut stored, (0..10).map(|number| put(&number.to_string(), &"text".repeat(500))));
+    collect(&mut stored).unwrap();
+    assert!(segment_bytes(&volume) >= 20_000);
+    stored.dir.pace.hurry(false);
+    collect(&mut stored).unwrap();
+    assert!(segment_bytes(&volume) < 2000 && unreadable(stored.state.view()).is_empty());
+}
+
+#[test]
 fn a_view_keeps_its_segments_and_no_longer_than_it_lives() {
     let volume = SimulatedVolume::default();
     let mut stored = filled(&volume.settings());

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use quorate_proto::Bucket;
 
 use super::encoding::{Listing, parse_index_row};
-use super::segments::Segments;
+use super::segments::{Effort, Segments};
 use super::table::Table;
 use crate::disk::segment_dir::SegmentDir;
 use crate::disk::{COMMIT_BYTES, DiskError};
@@ -99,7 +99,7 @@ impl Assembly {
 
     fn store_values(&mut self) -> Result<(), DiskError> {
         let (records, _) = std::mem::take(&mut self.unstored);
-        self.segments.store(&records, evict).map(drop)
+        self.segments.store(&records, Effort::Compress, evict).map(drop)
     }
 
     pub(super) fn finish(mut self) -> Result<(Segments, State), DiskError> {

@@ -5,7 +5,7 @@ use quorate_proto::Bucket;
 use super::assembly::{Assembly, evict};
 use super::encoding::index_row;
 use super::rows::{Edit, RowStore};
-use super::segments::Segments;
+use super::segments::{Effort, Segments};
 use super::table::Table;
 use crate::disk::files::Scratch;
 use crate::disk::{COMMIT_BYTES, DataDir, DiskError};
@@ -104,7 +104,7 @@ pub(super) fn take_in(
                 batch.push(record.clone());
             }
         }
-        if let Some(unreadable) = segments.store(&batch, &mut on_stored)? {
+        if let Some(unreadable) = segments.store(&batch, Effort::Compress, &mut on_stored)? {
             return Err(unreadable.into());
         }
         done += bytes as u64;

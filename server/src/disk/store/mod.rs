@@ -28,7 +28,8 @@ pub(super) use encoding::{Listing, index_row};
 pub(crate) use fresh::FreshStore;
 use retired::Retired;
 use rows::{Edit, RowStore};
-use segments::Segments;
+use segments::{Effort, Segments};
+use shelves::Urgency;
 pub(super) use table::Table;
 
 use super::{COMMIT_BYTES, DataDir, DiskError, Manifest, Volume};
@@ -103,7 +104,10 @@ impl CheckpointStore {
                 _ => {}
             }
         }
-        if let Some(unreadable) = self.segments.store(&new, |new| self.dir.cache.keep(new))? {
+        let effort = if self.dir.pace.is_hurried() { Effort::CopyOnly } else { Effort::Compress };
+        if let Some(unreadable) =
+            self.segments.store(&new, effort, |new| self.dir.cache.keep(new))?
+        {
             return Err(unreadable.into());
         }
         for value in dead.iter().map(Record::value).filter(|value| value.mark_dead()) {
@@ -128,7 +132,8 @@ impl CheckpointStore {
     }
 
     fn sparsest(&self, is_trimming: bool) -> Option<u64> {
-        self.segments.shelves.sparsest(*self.segments.dir.segment_bytes.start(), is_trimming)
+        let urgency = Urgency { is_trimming, is_hurried: self.dir.pace.is_hurried() };
+        self.segments.shelves.sparsest(*self.segments.dir.segment_bytes.start(), urgency)
     }
 
     /// Moves some values out of the segment with the fewest left. Gives one that it could not read.
@@ -155,7 +160,7 @@ impl CheckpointStore {
     }
 
     fn move_values(&mut self, records: &[Record]) -> Result<Option<Unreadable>, DiskError> {
-        let unreadable = self.segments.store(records, |moved| {
+        let unreadable = self.segments.store(records, Effort::Compress, |moved| {
             self.dir.cache.keep(moved);
             self.outdated.extend_from_slice(moved);
         })?;

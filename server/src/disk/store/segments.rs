@@ -12,6 +12,13 @@ use crate::values::{Packer, Place, Segment};
 /// A segment takes this share of all, so that a small store can give back a little at a time.
 const SEGMENT_SHARE: u64 = 16;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effort {
+    Compress,
+    /// Writes are about to wait. A collection compresses these values later, if they live that long.
+    CopyOnly,
+}
+
 pub(super) struct Segments {
     pub dir: SegmentDir,
     pub shelves: Shelves,
@@ -48,6 +55,7 @@ impl Segments {
     pub(super) fn store(
         &mut self,
         mut records: &[Record],
+        effort: Effort,
         mut on_stored: impl FnMut(&[Record]),
     ) -> Result<Option<Unreadable>, DiskError> {
         let mut unreadable = None;
@@ -57,13 +65,18 @@ impl Segments {
                 unreachable!("there is room in a segment");
             };
             let (mut packed, mut stored, mut lens) = (Vec::new(), Vec::new(), Vec::new());
+            let mut slack = 0;
             while packed.len() < room.min(COMMIT_BYTES)
                 && !packer.is_due_for_training()
                 && let Some(record) = records.split_off_first()
             {
                 self.dir.pace.give_way();
                 let start = packed.len();
-                match record.with_value(|value| packer.pack(value, &mut packed)) {
+                let pack = |value: &[u8]| match effort {
+                    Effort::Compress => packer.pack(value, &mut packed),
+                    Effort::CopyOnly => slack += Packer::copy(value, &mut packed),
+                };
+                match record.with_value(pack) {
                     Ok(()) => {
                         stored.push(record.clone());
                         lens.push((packed.len() - start) as u32);
@@ -74,6 +87,7 @@ impl Segments {
             let mut offset = newest.segment.len();
             newest.append(&packed, &self.dir.pace)?;
             newest.sync()?;
+            self.shelves.note_slack(newest.segment.number, slack as u64);
             for (record, stored_len) in stored.iter().zip(lens) {
                 let place = Place { segment: newest.segment.clone(), offset, stored_len };
                 offset += stored_len;

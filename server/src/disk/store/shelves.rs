@@ -16,12 +16,22 @@ const DEAD_SHARE: u64 = 4;
 /// Each start begins a segment. Past this many small ones, they are joined.
 const MOST_SMALL: usize = 16;
 
+/// Reasons to put up with more waste for now.
+#[derive(Clone, Copy)]
+pub(super) struct Urgency {
+    pub is_trimming: bool,
+    /// Checkpoints are behind.
+    pub is_hurried: bool,
+}
+
 struct Shelf {
     segment: Arc<Segment>,
     /// Those with a value here, and `gone` others that have died or moved.
     records: Vec<Record>,
     gone: usize,
     live_bytes: u64,
+    /// About what compressing its values would save. A restart forgets it.
+    slack_bytes: u64,
     /// As the store's rows have it.
     listed_len: Option<u32>,
     /// All that is left in it is damaged.
@@ -29,8 +39,15 @@ struct Shelf {
 }
 
 impl Shelf {
-    fn dead_bytes(&self) -> u64 {
-        u64::from(self.segment.len()).saturating_sub(self.live_bytes)
+    /// What its values would take once they had been moved.
+    fn needed_bytes(&self, urgency: Urgency) -> u64 {
+        let len = u64::from(self.segment.len()).max(1);
+        let slack = if urgency.is_hurried { 0 } else { self.slack_bytes };
+        self.live_bytes - self.live_bytes * slack / len
+    }
+
+    fn wasted_bytes(&self, urgency: Urgency) -> u64 {
+        u64::from(self.segment.len()).saturating_sub(self.needed_bytes(urgency))
     }
 
     fn is_home_of(segment: &Arc<Segment>, record: &Record) -> bool {
@@ -47,8 +64,8 @@ pub(super) struct Shelves {
 
 impl Shelves {
     pub(super) fn add(&mut self, segment: Arc<Segment>) {
-        let (records, gone, live_bytes, listed_len, is_stuck) = Default::default();
-        let shelf = Shelf { segment, records, gone, live_bytes, listed_len, is_stuck };
+        let (records, gone, live_bytes, slack_bytes, listed_len, is_stuck) = Default::default();
+        let shelf = Shelf { segment, records, gone, live_bytes, slack_bytes, listed_len, is_stuck };
         self.by_number.insert(shelf.segment.number, shelf);
     }
 
@@ -83,6 +100,10 @@ impl Shelves {
         }
     }
 
+    pub(super) fn note_slack(&mut self, number: u64, bytes: u64) {
+        self.by_number.get_mut(&number).into_iter().for_each(|shelf| shelf.slack_bytes += bytes);
+    }
+
     /// The value that was there has just died or moved.
     pub(super) fn discount(&mut self, place: &Place) {
         let Some(shelf) = self.shelf_of(place) else { return };
@@ -113,14 +134,14 @@ impl Shelves {
     }
 
     /// The segment whose values should move next, if any should.
-    pub(super) fn sparsest(&self, least_bytes: u32, is_trimming: bool) -> Option<u64> {
+    pub(super) fn sparsest(&self, least_bytes: u32, urgency: Urgency) -> Option<u64> {
         let movable = || self.by_number.values().filter(|shelf| !shelf.is_stuck);
         let small_bytes = least_bytes / 4;
-        let allowed = self.live_bytes() / if is_trimming { 1 } else { DEAD_SHARE };
-        let chosen = if movable().map(Shelf::dead_bytes).sum::<u64>()
-            > allowed + u64::from(small_bytes)
-        {
-            movable().max_by_key(|it| (it.dead_bytes() << 16) / u64::from(it.segment.len()).max(1))
+        let needed: u64 = self.by_number.values().map(|it| it.needed_bytes(urgency)).sum();
+        let allowed = needed / if urgency.is_trimming { 1 } else { DEAD_SHARE };
+        let wasted = |shelf: &Shelf| shelf.wasted_bytes(urgency);
+        let chosen = if movable().map(wasted).sum::<u64>() > allowed + u64::from(small_bytes) {
+            movable().max_by_key(|it| (wasted(it) << 16) / u64::from(it.segment.len()).max(1))
         } else {
             let small = || movable().filter(|shelf| shelf.segment.len() < small_bytes);
             small().next().filter(|_| small().count() > MOST_SMALL)

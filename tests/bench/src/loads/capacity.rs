@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use super::{LARGE_QUOTA, LARGE_VALUE_BYTES, LONG_CALL, PAGE_KEYS};
 use crate::anonymous::Peak;
 use crate::bench::{Bench, Servers, until_serving};
-use crate::data::{Data, KEY_BYTES, PREFIX};
+use crate::data::{Data, PREFIX};
 use crate::files;
 use crate::meter::{anonymous_bytes, fetched_bytes, settled};
 use crate::report::{Figure, Unit, labelled};
@@ -108,10 +108,7 @@ async fn fill(bench: &Bench, servers: &Servers, data: Data) -> Vec<Figure> {
         Figure::new("keys", data.keys as f64, Unit::Count),
         Figure::bytes("retained keys and values", retained),
         Figure::bytes("anonymous memory at rest", anonymous_bytes(node.pid())),
-        Figure::bytes(
-            "quorate's bound, with the default cache",
-            ((256 + 128) << 20) + data.keys * (200 + KEY_BYTES as u64),
-        ),
+        Figure::bytes("quorate's bound, with the default cache", data.memory_bound()),
         share("disk without the WAL, of retained", space.rest),
         share("disk with the WAL, of retained", space.rest + space.wal),
     ]);

@@ -69,15 +69,15 @@ pub(super) async fn sized(bench: Bench, keys: u64, value_bytes: usize) -> Vec<Fi
     let mut figures = [labelled("put", writes), labelled("read", reads)].concat();
 
     let node = &mut servers.cluster[0];
-    let resident = resident_bytes(node.pid());
+    let (resident, anonymous) = (resident_bytes(node.pid()), anonymous_bytes(node.pid()));
     let history = Data { keys: data.keys + count, ..data };
-    let allowance = history.bytes() * 3 / 2 + history.keys * 150 + 64_000_000;
+    let allowance = history.memory_bound();
     node.kill();
     figures.extend([
         Figure::bytes("RSS", resident),
         Figure::new(
-            "of 1.5x data + 150 B/revision + 64 MB",
-            resident as f64 / allowance as f64,
+            "anonymous memory, of quorate's bound",
+            anonymous as f64 / allowance as f64,
             Unit::Fraction,
         ),
         Figure::time("restart after kill -9", time_start(node, data).await),
