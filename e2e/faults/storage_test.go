@@ -127,9 +127,10 @@ func TestAStoreThatMeetsAFullDiskInACommitIsRebuilt(t *testing.T) {
 	cluster, disks := startOnDisks(t, 1, "--backend=sled")
 	node, client := cluster.Nodes[0], cluster.Client()
 	disks[node].limitFiles(0)
-	put(t, client, "kept/large", strings.Repeat("v", mib))
+	// The engine holds only keys, and empty values need no segment.
+	put(t, client, "kept/"+strings.Repeat("k", mib), "")
 	node.WaitForLog("the checkpoint store will be rebuilt")
-	put(t, client, "kept/while full", "v")
+	put(t, client, "kept/while full", "")
 	node.WaitForLog("checkpoints wait until there is room")
 
 	disks[node].limitFiles(100)
@@ -145,6 +146,9 @@ func TestADefragmentWithoutRoomFailsAndTheMemberGoesOn(t *testing.T) {
 	cluster, disks := startOnDisks(t, 1)
 	node, client := cluster.Nodes[0], cluster.Client()
 	put(t, client, "kept", "v")
+	// After this the value has its segment, and no checkpoint needs a new file.
+	_, err := client.Defragment(framework.Context(t), node.ClientURL)
+	require.NoError(t, err)
 	// Room runs out as the new store is built, and then as it is adopted.
 	for spare, file := range []string{".redb", "manifest.json"} {
 		disks[node].limitFiles(uint64(spare))
@@ -153,7 +157,7 @@ func TestADefragmentWithoutRoomFailsAndTheMemberGoesOn(t *testing.T) {
 		require.ErrorContains(t, err, file)
 	}
 	disks[node].limitFiles(100)
-	_, err := client.Defragment(framework.Context(t), node.ClientURL)
+	_, err = client.Defragment(framework.Context(t), node.ClientURL)
 	require.NoError(t, err)
 	node.Kill()
 	node.Start()

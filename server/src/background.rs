@@ -39,11 +39,16 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Res
 }
 
 /// Only Linux gives each thread a niceness of its own. At 10, it still gets a tenth of a busy core.
-pub(crate) fn yield_to_requests() {
-    BURST_BEGAN.set(Some(Instant::now()));
+fn yield_to_requests() {
+    work_in_bursts();
     if cfg!(target_os = "linux") {
         let _ = rustix::process::nice(10);
     }
+}
+
+/// Makes `give_way` count on this thread.
+pub(crate) fn work_in_bursts() {
+    BURST_BEGAN.set(Some(Instant::now()));
 }
 
 /// For the loops of long work. It does nothing on other threads than the background's.

@@ -1,5 +1,10 @@
 //! How a member's run ends, and what it leaves on its disk for the next.
 
+use std::convert::Infallible;
+use std::pin::pin;
+
+use futures_util::FutureExt;
+use futures_util::future::{FusedFuture, try_join};
 use tracing::{info, warn};
 
 use crate::bootstrap::auto;
@@ -31,16 +36,21 @@ pub(crate) async fn serve_until_cause(
     signal: impl Future<Output = ()>,
 ) -> Cause {
     let in_service = async {
-        if let Err(error) = running.become_ready().await {
-            return error;
+        let mut ready = pin!(running.become_ready().fuse());
+        tokio::select! {
+            biased;
+            ready = &mut ready => ready?,
+            // It may never be ready, and what it holds can still be read.
+            () = running.stuck() => {}
         }
-        serve.await;
-        std::future::pending().await
+        let late = async { if ready.is_terminated() { Ok(()) } else { ready.await } };
+        try_join(late, serve.map(Ok)).await?;
+        std::future::pending::<Result<Infallible, BoxError>>().await
     };
     tokio::select! {
         biased;
         halt = running.halted() => Cause::Halt(halt),
-        error = in_service => Cause::NeverReady(error),
+        Err(error) = in_service => Cause::NeverReady(error),
         () = signal => Cause::Signal,
     }
 }

@@ -20,8 +20,8 @@ use crate::startup::{Found, Site, find_member};
 use crate::state::View;
 use crate::v2::V2View;
 
-/// Each holds what one read from a peer brought.
-const PEER_EVENT_SLOTS: usize = 256;
+/// Each holds what one read from a peer brought, which may be a whole append.
+const PEER_EVENT_SLOTS: usize = 16;
 
 pub(crate) fn run(config: Config) -> Result<Ending, BoxError> {
     process::run(|| serve(Arc::new(config)))

@@ -144,6 +144,7 @@ async fn damage_is_mended_from_a_peer_by_a_read_by_apply_and_by_the_scrub() {
     fs::remove_file(segments(&cluster[victim]).join("2.segment")).unwrap();
     cluster[victim].set_flag("--scrub-interval", "1s");
     cluster[victim].start().await;
+    cluster[victim].wait_for_log("files of values are missing or cut short").await;
     eventually("two scrubs", async || {
         metric(&cluster[victim], "quorate_scrubs_total").await >= 2.0
     })
@@ -174,6 +175,17 @@ async fn with_no_good_copy_only_what_needs_the_value_fails() {
     says_what_to_do(
         client.txn(if_value_is(50, request::put("won", ""))).await.unwrap_err().message(),
     );
+    let mut of_all = if_value_is(0, request::put("won", ""));
+    of_all.compare[0].range_end = bytes("l");
+    of_all.compare[0].target_union = Some(TargetUnion::Value(bytes("a")));
+    of_all.compare[0].set_result(pb::compare::CompareResult::Greater);
+    says_what_to_do(client.txn(of_all.clone()).await.unwrap_err().message());
+    // That it differs is known without it.
+    of_all.compare[0].set_result(pb::compare::CompareResult::NotEqual);
+    assert!(client.txn(of_all).await.unwrap().succeeded);
+    let voter =
+        pb::MemberAddRequest { peer_ur_ls: vec!["http://127.0.0.1:1".into()], is_learner: false };
+    says_what_to_do(client.cluster().member_add(voter).await.unwrap_err().message());
     says_what_to_do(&save(&node, "backup.db").unwrap_err());
     read_page(&client, 51..150).await.unwrap();
     let keys_only = pb::RangeRequest { keys_only: true, ..get_prefix("k/") };
@@ -194,41 +206,69 @@ async fn with_no_good_copy_only_what_needs_the_value_fails() {
 }
 
 #[tokio::test]
-async fn apply_waits_for_a_value_that_nobody_can_give_and_a_leader_makes_way() {
+async fn a_member_that_cannot_apply_serves_what_it_has_and_goes_on_once_it_has_a_copy() {
     let mut cluster = Cluster::of(QUORATE).calm().flag(SMALL_CACHE).start().await;
     fill(&cluster.client(0)).await;
     cluster.assert_converges().await;
+    cluster.move_leader_to(2).await;
+    cluster[0].stop().await;
+    cluster.client(2).txn(if_value_is(7, request::put("won", "yes"))).await.unwrap();
+    // The two members that run next have both lost the value, and only the second has applied that.
+    eventually_ok("the txn", async || cluster.client(1).value("won").await).await;
+    cluster[2].kill();
+    cluster[1].stop().await;
     for member in [0, 1] {
+        damage(&segments(&cluster[member]), &label(7));
+        cluster[member].spawn();
+    }
+    cluster[0].wait_for_log("serves only serializable reads").await;
+    let client = cluster.client(0);
+    let stale = || client.range(pb::RangeRequest { serializable: true, ..get(key(8)) });
+    assert_eq!(eventually_ok("a read", async || stale().await).await.kvs[0].value, value(8));
+    assert!(client.status().await.unwrap().errors.concat().contains("damaged value"));
+    assert_eq!(cluster[0].http().get("/livez").await.status, 200);
+    assert!(client.put("refused", "").await.unwrap_err().message().contains("use another member"));
+    let watch = client.open_watch(request::watch_prefix("k/")).await;
+    assert_eq!(watch.err().unwrap().code(), tonic::Code::Unavailable);
+
+    cluster[2].start().await;
+    let won = eventually_ok("the txn", async || client.value("won").await).await;
+    assert_eq!(won.unwrap(), "yes");
+    assert_eq!(client.value("refused").await.unwrap(), None);
+    client.put("taken", "").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_leader_that_cannot_apply_makes_way_and_ends_its_watches() {
+    let mut cluster = Cluster::of(QUORATE).calm().flag(SMALL_CACHE).start().await;
+    fill(&cluster.client(0)).await;
+    cluster.assert_converges().await;
+    for member in [0, 1, 2] {
         cluster[member].stop().await;
         damage(&segments(&cluster[member]), &label(7));
         cluster[member].start().await;
     }
     cluster.move_leader_to(0).await;
-    // Only the third member has a good copy, and it will not part with it.
-    cluster[2].pause();
-    let everything = pb::Compare {
-        key: bytes("a"),
-        range_end: bytes("z"),
-        result: pb::compare::CompareResult::NotEqual.into(),
-        ..if_value_is(299, request::put("", "")).compare.remove(0)
-    };
-    // Beyond the keys that the proposer looks at before it proposes.
-    let fillers =
-        (0..300).map(|number| request::put(format!("a{number}"), "x").op()).collect::<Vec<_>>();
-    for chunk in fillers.chunks(100) {
-        cluster.client(0).txn(request::txn(chunk.to_vec())).await.unwrap();
+    let client = cluster.client(0);
+    let mut watch = client.open_watch(request::watch_prefix("other")).await.unwrap();
+    assert!(watch.next().await.unwrap().created);
+    // When this is proposed, the key before the damaged one decides it. By its turn that has gone.
+    let mut txn = if_value_is(6, request::put("won", ""));
+    txn.compare[0].range_end = bytes(key(8));
+    txn.compare[0].set_result(pb::compare::CompareResult::Greater);
+    [1, 2].into_iter().for_each(|member| cluster[member].pause());
+    let mut calls = Vec::new();
+    for txn in [request::txn([request::delete(key(6)).op()]), txn] {
+        let client = client.clone();
+        calls.push(tokio::spawn(async move { client.txn(txn).await }));
+        let pending = async || metric(&cluster[0], "etcd_server_proposals_pending").await;
+        eventually("the proposal", async || pending().await >= calls.len() as f64).await;
     }
-    let txn = pb::TxnRequest { compare: vec![everything], ..Default::default() };
-    let txn = pb::TxnRequest { failure: vec![request::put("decided", "no").op()], ..txn };
-    assert!(cluster.client(0).txn(txn).await.unwrap_err().message().contains("timed out"));
-    cluster[0].wait_for_log("applies no more writes until a value is mended").await;
+    [1, 2].into_iter().for_each(|member| cluster[member].resume());
+    let compared = calls.pop().unwrap().await.unwrap();
+    assert!(compared.unwrap_err().message().contains("timed out"));
     cluster[0].wait_for_log("handing over leadership").await;
-    assert!(cluster.client(0).status().await.unwrap().errors.concat().contains("damaged value"));
-
-    cluster[2].resume();
-    let decided = eventually_ok("the txn", async || cluster.client(0).value("decided").await).await;
-    assert_eq!(decided.unwrap(), "no");
-    cluster.assert_converges().await;
+    assert!(watch.next().await.unwrap_err().message().contains("use another member"));
 }
 
 #[tokio::test]
@@ -255,4 +295,57 @@ async fn a_new_member_gets_the_segments_even_from_a_leader_that_must_mend_them_f
     let damaged = pb::RangeRequest { serializable: true, ..get(key(200)) };
     assert_eq!(cluster.client(new).range(damaged).await.unwrap().kvs[0].value, value(200));
     assert_eq!(metric(&cluster[new], "quorate_values_mended_total").await, 0.0);
+}
+
+#[tokio::test]
+async fn a_lost_value_in_a_later_fragment_cancels_only_its_watcher() {
+    let mut node = Node::single(QUORATE, &[SMALL_CACHE]).await;
+    fill(&node.client()).await;
+    let all = pb::DeleteRangeRequest { range_end: bytes("l"), ..request::delete("k") };
+    let start_revision =
+        node.client().txn(request::txn([all.op()])).await.unwrap().header.unwrap().revision;
+    node.stop().await;
+    damage(&segments(&node), &label(290));
+    node.start().await;
+    let client = node.client();
+    client
+        .range(pb::RangeRequest { revision: start_revision - 1, ..get(key(290)) })
+        .await
+        .unwrap_err();
+
+    let mut watch = client.open_watch(request::watch_prefix("other")).await.unwrap();
+    assert!(watch.next().await.unwrap().created);
+    watch.send(request::create_watch(pb::WatchCreateRequest {
+        start_revision,
+        prev_kv: true,
+        fragment: true,
+        ..request::watch_prefix("k/")
+    }));
+    assert!(watch.next().await.unwrap().created);
+    assert!(watch.next().await.unwrap().cancel_reason.contains("k/290"));
+    client.put("other", "").await.unwrap();
+    assert_eq!(watch.next().await.unwrap().events.len(), 1);
+}
+
+#[tokio::test]
+async fn an_engine_that_fell_back_past_a_collection_is_refused_and_no_segment_is_touched() {
+    let mut node = Node::single(QUORATE, &[SMALL_CACHE]).await;
+    fill(&node.client()).await;
+    node.stop().await;
+    let engine = node.data_dir.join("member/checkpoints/1.redb");
+    let earlier = fs::read(&engine).unwrap();
+    node.start().await;
+    let mut revision = 0;
+    for number in (0..KEYS).filter(|number| number % 5 > 0) {
+        revision = node.client().put(key(number), "").await.unwrap();
+    }
+    node.client().compact(revision).await.unwrap();
+    eventually("the space", async || segment_bytes(&node) < KEYS / 5 * 30_000).await;
+    node.stop().await;
+
+    fs::write(&engine, earlier).unwrap();
+    let before = contents(&segments(&node));
+    assert!(failed_start(&mut node).await.contains("lost its last commits"));
+    assert!(quorate(&node.data_dir, &["inspect", "."]).unwrap_err().contains("last commits"));
+    assert!(contents(&segments(&node)) == before);
 }

@@ -25,6 +25,6 @@ pub use files::{Directory, File, OsDirectory};
 pub use memory::{Fault, MemoryDirectory};
 pub use messages::{Entry, HardState, Metadata, Position};
 pub use reader::Reader;
-pub use recovery::{Recovered, TornTail, read};
+pub use recovery::{Recovered, TornTail, read, read_keeping};
 pub use segment::exists;
 pub use writer::{Options, Wal};

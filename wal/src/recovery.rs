@@ -46,8 +46,19 @@ pub struct TornTail {
 /// recent history, and memory is bounded by two segments plus what follows `from_index`. They
 /// start later than `from_index` if the log does; the caller decides whether that is a loss.
 pub fn read(dir: &dyn Directory, from_index: u64) -> Result<Recovered, Error> {
-    Ok(replay(dir, from_index)?.log)
+    read_keeping(dir, from_index, &|_| true)
 }
+
+/// Like `read`, but leaves out the data of each entry that `keeps` says no to.
+pub fn read_keeping(
+    dir: &dyn Directory,
+    from_index: u64,
+    keeps: &Keeps,
+) -> Result<Recovered, Error> {
+    Ok(replay(dir, from_index, keeps)?.log)
+}
+
+type Keeps<'a> = dyn Fn(&Entry) -> bool + 'a;
 
 /// The log, and what a writer needs in order to continue it.
 #[derive(Default)]
@@ -63,7 +74,7 @@ pub(crate) struct Replay {
     segments_read: usize,
 }
 
-pub(crate) fn replay(dir: &dyn Directory, from_index: u64) -> Result<Replay, Error> {
+pub(crate) fn replay(dir: &dyn Directory, from_index: u64, keeps: &Keeps) -> Result<Replay, Error> {
     let segments = segment::list(dir)?;
     let missing = |sequence| Error::MissingSegment { dir: dir.path().into(), sequence };
     let wanted = &segments[segment::count_before(&segments, from_index).saturating_sub(1)..];
@@ -84,7 +95,8 @@ pub(crate) fn replay(dir: &dyn Directory, from_index: u64) -> Result<Replay, Err
             offset: offset as u64,
             reason: reason.into(),
         };
-        let end = replay.segment(&bytes).map_err(|(offset, reason)| damaged(offset, &reason))?;
+        let end =
+            replay.segment(&bytes, keeps).map_err(|(offset, reason)| damaged(offset, &reason))?;
         match tail::judge(&bytes, end, replay.crc) {
             Ending::Clean => {}
             Ending::Torn { up_to } if name == last => {
@@ -103,10 +115,10 @@ pub(crate) fn replay(dir: &dyn Directory, from_index: u64) -> Result<Replay, Err
 
 impl Replay {
     /// Takes in a segment's good records, and returns where they end.
-    fn segment(&mut self, bytes: &[u8]) -> Result<usize, (usize, String)> {
+    fn segment(&mut self, bytes: &[u8], keeps: &Keeps) -> Result<usize, (usize, String)> {
         let mut offset = self.header(bytes).map_err(|reason| (0, reason.into()))?;
         while let Some(record) = Record::at(bytes, offset).filter(|next| next.continues(self.crc)) {
-            self.record(&record).map_err(|reason| (offset, reason))?;
+            self.record(&record, keeps).map_err(|reason| (offset, reason))?;
             self.crc = record.crc;
             offset += record.frame_len();
         }
@@ -132,10 +144,14 @@ impl Replay {
         Ok(seed.frame_len() + owner.frame_len())
     }
 
-    fn record(&mut self, record: &Record) -> Result<(), String> {
+    fn record(&mut self, record: &Record, keeps: &Keeps) -> Result<(), String> {
         let undecodable = |error| format!("a record cannot be decoded ({error})");
         match record.kind {
-            Kind::Entry => return self.entry(Entry::decode(record.data).map_err(undecodable)?),
+            Kind::Entry => {
+                let entry = Entry::decode(record.data).map_err(undecodable)?;
+                let data = if keeps(&entry) { entry.data } else { Default::default() };
+                return self.entry(Entry { data, ..entry });
+            }
             Kind::HardState => {
                 self.log.hard_state = HardState::decode(record.data).map_err(undecodable)?;
             }

@@ -107,7 +107,7 @@ impl Wal {
         options: Options,
         from_index: u64,
     ) -> Result<(Self, Recovered), Error> {
-        let replay = recovery::replay(&*dir, from_index)?;
+        let replay = recovery::replay(&*dir, from_index, &|_| true)?;
         let (log, end) = (replay.log, replay.tail_end);
         let name = *replay.segments.last().expect("recovery refuses a log without segments");
         let path = dir.path().join(name.to_string());

@@ -1,6 +1,8 @@
 //! Reads the directory of a stopped quorate or etcd member, and changes nothing in it.
 
-use quorate_wal::Recovered;
+use std::sync::Arc;
+
+use quorate_wal::{Directory, Recovered};
 
 use super::{OFFLINE_RULES, temporary};
 use crate::bootstrap::reconcile::reconcile;
@@ -21,8 +23,13 @@ pub(super) fn lock(layout: &Layout) -> Result<Vec<Lock>, BoxError> {
     Ok(locks)
 }
 
+/// All of it is verified, but it may be gigabytes, so its entries come without their data.
 pub(super) fn read_log(layout: &Layout) -> Result<Recovered, DiskError> {
-    Ok(quorate_wal::read(&*layout.existing_log()?.ok_or_else(|| layout.missing_log())?, 0)?)
+    Ok(quorate_wal::read_keeping(&*log_dir(layout)?, 0, &|_| false)?)
+}
+
+fn log_dir(layout: &Layout) -> Result<Arc<dyn Directory>, DiskError> {
+    layout.existing_log()?.ok_or_else(|| layout.missing_log())
 }
 
 pub(super) fn torn_tail_note(log: &Recovered) -> Option<String> {
@@ -39,17 +46,13 @@ pub(super) struct Replayed {
 
 pub(super) fn replay(layout: &Layout, log: &Recovered) -> Result<Replayed, DiskError> {
     let mut state = match layout.owner()? {
-        Owner::Etcd => {
-            let log_dir = layout.existing_log()?.ok_or_else(|| layout.missing_log())?;
-            import::read(layout, &*log_dir, OFFLINE_RULES)?.state
-        }
+        Owner::Etcd => import::read(layout, &*log_dir(layout)?, OFFLINE_RULES)?.state,
         Owner::Quorate => read_checkpoint(layout, log)?,
     };
     let applied = applied(&state);
     let plan = reconcile(layout, applied, log)?;
-    for entry in
-        log.entries.iter().filter(|entry| entry.index > applied.index && !plan.restarts_log)
-    {
+    let rest = quorate_wal::read(&*log_dir(layout)?, applied.index.saturating_add(1))?.entries;
+    for entry in rest.iter().filter(|entry| entry.index > applied.index && !plan.restarts_log) {
         apply_unobserved(&mut state, &raft_entry(entry), layout)?;
     }
     let short_log_note = plan.restarts_log.then(|| stored::short_log_warning(layout));

@@ -51,7 +51,7 @@ const MAX_APPEND_BYTES: u64 = 1 << 20;
 const MAX_APPENDS_IN_FLIGHT: usize = 512;
 
 /// With this much logged but not applied, proposals wait and appends are ignored.
-const MAX_BACKLOG_BYTES: u64 = 128 << 20;
+const MAX_BACKLOG_BYTES: u64 = 32 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {

@@ -15,6 +15,9 @@ pub(crate) struct Manifest {
     pub cluster_id: u64,
     /// Set once the log exists. From then on, a missing log is a loss and not a first start.
     pub has_log: bool,
+    /// With fewer commits than this, the store may name segments that have been removed.
+    #[serde(default)]
+    pub least_commits: u64,
 }
 
 impl Manifest {

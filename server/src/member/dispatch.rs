@@ -74,7 +74,7 @@ impl Service for Member {
         requests: Requests,
     ) -> BoxFuture<'static, RpcResult<Replies>> {
         let opened = self.check_available(method, &caller).and_then(|()| {
-            let end = self.end_of_service(caller.require_leader);
+            let end = self.end_of_service(method, caller.require_leader);
             let replies = match method {
                 Method::Watch => self.watches.clone().open(caller, requests),
                 Method::LeaseKeepAlive => self.leases.clone().keep_alive(caller, requests),
@@ -135,6 +135,9 @@ impl Member {
         if !matches!(method, Method::Status | Method::Range | Method::Snapshot | Method::HashKV) {
             self.board.check_not_learner()?;
         }
+        if self.board.apply_is_blocked() && needs_apply(method) && *self.monitor.is_stuck.borrow() {
+            return Err(stuck());
+        }
         if caller.require_leader && !self.board.has_leader() && *self.monitor.is_leaderless.borrow()
         {
             return Err(error::NO_LEADER);
@@ -143,19 +146,33 @@ impl Member {
     }
 
     /// Resolves to the error with which a stream is to end.
-    fn end_of_service(&self, require_leader: bool) -> BoxFuture<'static, RpcError> {
+    fn end_of_service(&self, method: Method, require_leader: bool) -> BoxFuture<'static, RpcError> {
         // A child has a lock of its own, which each poll of the stream takes.
         let stopping = self.stopping.child_token();
         let mut is_leaderless = self.monitor.is_leaderless.subscribe();
+        let mut is_stuck = self.monitor.is_stuck.subscribe();
         async move {
             tokio::select! {
                 biased;
                 () = stopping.cancelled() => error::STOPPED,
                 _ = is_leaderless.wait_for(|&is| is), if require_leader => error::NO_LEADER,
+                _ = is_stuck.wait_for(|&is| is), if needs_apply(method) => stuck(),
             }
         }
         .boxed()
     }
+}
+
+/// A write would take effect on the other members unanswered, and a watch would fall silent.
+fn needs_apply(method: Method) -> bool {
+    use Method::*;
+    !matches!(method, Status | Range | RangeStream | Snapshot | HashKV | MemberList | Authenticate)
+}
+
+fn stuck() -> RpcError {
+    let text = "this member cannot apply writes until a damaged value is mended, which its log \
+                names; use another member";
+    RpcError::new(Code::Unavailable, text)
 }
 
 fn answer_one<

@@ -18,7 +18,7 @@ use crate::config::Limits;
 use crate::metrics::{self, CallClock};
 use crate::service::{Caller, Replies, Reply, Room, RpcResult};
 use crate::state::auth::{authorize_range, authorize_txn};
-use crate::state::{Body, Failure, Outcome, RangeStream, View, check};
+use crate::state::{Body, Failure, Inputs, Outcome, RangeStream, View, check};
 
 pub(super) struct Kv {
     pub board: Arc<Board>,
@@ -144,6 +144,12 @@ impl Kv {
             let (_, view) =
                 self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
             Box::pin(self.read_txn(view, txn.clone(), View::check_txn)).await?;
+        }
+        // Once it is logged, a value that cannot be read would stop apply.
+        if Inputs::span_ranges(&txn) {
+            let (_, view) =
+                self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
+            Box::pin(self.read_txn(view, txn.clone(), Inputs::verify)).await?;
         }
         if check::reads_spans(&txn) {
             return Box::pin(self.write_and_read(caller, txn)).await;

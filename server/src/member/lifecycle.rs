@@ -70,6 +70,11 @@ impl RunningMember {
         Ok(member.admissions.promote_self_if_self_joined().await?)
     }
 
+    /// Waits until a damaged value has stopped apply for more than a moment.
+    pub(crate) async fn stuck(&self) {
+        let _ = self.member.monitor.is_stuck.subscribe().wait_for(|&is| is).await;
+    }
+
     pub(crate) async fn halted(&self) -> Halt {
         self.member.board.halted().await
     }

@@ -13,6 +13,7 @@ use tracing::warn;
 use super::auth::Access;
 use super::peers::{Peers, Repeat};
 use super::pipeline::{Board, Log};
+use super::values::Values;
 use crate::net::Url;
 use crate::replica::members::{self, ChangeRules};
 use crate::runtime::Runtime;
@@ -29,6 +30,7 @@ pub(super) struct Members {
     log: Arc<Log>,
     peers: Arc<Peers>,
     access: Arc<Access>,
+    values: Arc<Values>,
     rules: ChangeRules,
     /// Held through each change that this member proposes, since a leader that is etcd judges none.
     turn: tokio::sync::Mutex<()>,
@@ -40,10 +42,11 @@ impl Members {
         (runtime, board, log): (Runtime, Arc<Board>, Arc<Log>),
         peers: Arc<Peers>,
         access: Arc<Access>,
+        values: Arc<Values>,
         rules: ChangeRules,
     ) -> Self {
         let (turn, last_change) = Default::default();
-        Self { runtime, board, log, peers, access, rules, turn, last_change }
+        Self { runtime, board, log, peers, access, values, rules, turn, last_change }
     }
 
     pub(super) async fn member_list(
@@ -115,12 +118,26 @@ impl Members {
     }
 
     pub(super) async fn add(&self, member: &MemberInfo) -> RpcResult<Vec<MemberInfo>> {
+        if !member.is_learner {
+            self.check_state_can_be_sent().await?;
+        }
         let kind = if member.is_learner {
             ConfChangeType::ConfChangeAddLearnerNode
         } else {
             ConfChangeType::ConfChangeAddNode
         };
         self.change(kind, member.id, Some(member)).await
+    }
+
+    /// A second voter is needed for every write, so it must be able to get its snapshot.
+    async fn check_state_can_be_sent(&self) -> RpcResult<()> {
+        if self.board.membership().conf_state().voters.len() > 1 {
+            return Ok(());
+        }
+        let view = self.board.views.current().await;
+        let find = move || view.events_from(0).find(|it| it.value().is_lost()).cloned();
+        let lost = self.runtime.off_thread(find).await?;
+        self.values.bring_into_memory(Vec::from_iter(lost)).await
     }
 
     pub(super) async fn remove(&self, id: u64) -> RpcResult<Vec<MemberInfo>> {

@@ -1,5 +1,6 @@
 //! Turns what the stages publish into logs, metrics and signals.
 
+use std::mem;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -17,6 +18,8 @@ use crate::runtime::Runtime;
 
 const GAUGE_INTERVAL: Duration = Duration::from_millis(100);
 
+const MENDING_PATIENCE: Duration = Duration::from_secs(4);
+
 /// Stands for the members and other bookkeeping. Tools divide by the size in use, and JSON omits a 0.
 const LEAST_BYTES_IN_USE: u64 = 4096;
 
@@ -26,13 +29,16 @@ pub(super) struct Monitor {
     wal_dir: PathBuf,
     /// True once there has been no leader for long enough to give up on one.
     pub is_leaderless: watch::Sender<bool>,
+    /// True once apply has waited for a damaged value for longer than mending takes.
+    pub is_stuck: watch::Sender<bool>,
     leader_since: Mutex<SystemTime>,
 }
 
 impl Monitor {
     pub(super) fn new(runtime: Runtime, board: Arc<Board>, wal_dir: PathBuf) -> Self {
         let leader_since = runtime.wall_time().into();
-        Self { runtime, board, wal_dir, is_leaderless: Default::default(), leader_since }
+        let (is_leaderless, is_stuck) = Default::default();
+        Self { runtime, board, wal_dir, is_leaderless, is_stuck, leader_since }
     }
 
     pub(super) fn leader_since(&self) -> SystemTime {
@@ -78,7 +84,7 @@ impl Monitor {
                 }
                 continue;
             }
-            if std::mem::replace(&mut last_leader, status.leader) != status.leader {
+            if mem::replace(&mut last_leader, status.leader) != status.leader {
                 info!(
                     leader = format!("{:x}", status.leader),
                     term = status.term,
@@ -95,13 +101,29 @@ impl Monitor {
         }
     }
 
+    fn note_stuck(&self, is_stuck: bool) {
+        let has_changed =
+            self.is_stuck.send_if_modified(|was| mem::replace(was, is_stuck) != is_stuck);
+        if has_changed && is_stuck {
+            error!(
+                "no member has a good copy of the value that a logged write needs, so this member \
+                 serves only serializable reads. Start a quorate member that has one, or else \
+                 replace this member. If it is the only one, restore a backup, and copy newer keys \
+                 from it with `etcdctl get --consistency=s`"
+            );
+        }
+    }
+
     pub(super) async fn follow_gauges(self: Arc<Self>, quota_bytes: u64, dir: Arc<DataDir>) {
         metrics::SERVER_ID.reset();
         metrics::SERVER_ID.with_label_values(&[format!("{:x}", self.board.id)]).set(1);
         // With no quota, -1 would be one that every size has passed.
         metrics::QUOTA_BYTES.set(quota_bytes.try_into().unwrap_or(i64::MAX));
-        let mut had_fault = false;
+        let (mut had_fault, mut blocked_since) = (false, None);
         loop {
+            let now = self.runtime.now();
+            blocked_since = self.board.apply_is_blocked().then(|| blocked_since.unwrap_or(now));
+            self.note_stuck(blocked_since.is_some_and(|since| now - since > MENDING_PATIENCE));
             let (size, in_use) = self.db_sizes();
             metrics::STORE_SIZE_BYTES.set(size);
             metrics::STORE_DISK_BYTES.set(self.board.store_bytes() as i64);

@@ -108,8 +108,13 @@ fn concerns(
     };
     let integrity =
         Arc::new(Integrity::new(core.clone(), peers.clone(), scans.clone(), timeouts.request));
-    let members =
-        Arc::new(Members::new(core.clone(), peers.clone(), access.clone(), change_rules(config)));
+    let members = Arc::new(Members::new(
+        core.clone(),
+        peers.clone(),
+        access.clone(),
+        values.clone(),
+        change_rules(config),
+    ));
     let wal_dir = storage.wal_dir.as_ref().unwrap_or(&storage.data_dir).clone();
     let monitor = Arc::new(Monitor::new(runtime.clone(), board.clone(), wal_dir));
     let accounts = Accounts {

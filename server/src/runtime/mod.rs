@@ -33,7 +33,7 @@ pub(crate) enum Next {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Priority {
     Normal,
-    /// It waits while requests need the processor.
+    /// It pauses beside writes. It is not niced, since on a busy machine apply would wait for it.
     Background,
 }
 

@@ -67,7 +67,7 @@ impl Executor for System {
     ) -> io::Result<()> {
         let run = move || {
             if priority == Priority::Background {
-                background::yield_to_requests();
+                background::work_in_bursts();
             }
             run_to_end(stage);
             drop(ended);

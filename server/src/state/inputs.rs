@@ -3,16 +3,14 @@
 use quorate_proto::etcdserverpb::compare::CompareTarget;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::etcdserverpb::request_op::Request;
-use quorate_proto::etcdserverpb::{PutRequest, TxnRequest};
+use quorate_proto::etcdserverpb::{Compare, PutRequest, TxnRequest};
 
 use super::check::both_branches;
-use super::key_range::Span;
-use super::{Record, View};
+use super::txn::needs_value;
+use super::{Failure, Record, View};
 
-/// Apply reads any others by itself.
-const MOST_INPUTS: usize = 256;
-
-pub(crate) struct Inputs<'a>(Vec<Span<'a>>);
+/// Single keys, each with the compare that looks at it, if any does.
+pub(crate) struct Inputs<'a>(Vec<(&'a [u8], Option<&'a Compare>)>);
 
 impl<'a> Inputs<'a> {
     /// Few writes have any.
@@ -26,19 +24,34 @@ impl<'a> Inputs<'a> {
         (!inputs.0.is_empty()).then_some(inputs)
     }
 
-    /// The first of them that are not in memory.
+    /// Whether it compares a range's values. Those may be too many to list, or to keep in memory.
+    pub(crate) fn span_ranges(txn: &TxnRequest) -> bool {
+        let is_nested = |op: &_| matches!(op, Request::RequestTxn(it) if Self::span_ranges(&it.0));
+        of_values(txn).any(|it| !it.range_end.is_empty()) || both_branches(txn).any(is_nested)
+    }
+
+    /// Reads those that apply would read if it ran the txn on this view. It blocks.
+    pub(crate) fn verify(view: &View, txn: &TxnRequest) -> Result<(), Failure> {
+        match view.check_txn(txn) {
+            Err(Failure::Refused(_)) => Ok(()),
+            checked => checked,
+        }
+    }
+
     pub(crate) fn on_disk(&self, view: &View) -> Vec<Record> {
-        let all = self.0.iter().flat_map(|&span| view.history.live(span, view.revision(), false));
-        all.take(MOST_INPUTS).filter(|record| !record.value().is_in_memory()).cloned().collect()
+        let needed = self.0.iter().filter_map(|&(key, compare)| {
+            view.get(key).filter(|record| compare.is_none_or(|it| needs_value(it, record)))
+        });
+        needed.filter(|record| !record.value().is_in_memory()).cloned().collect()
     }
 
     fn add_put(&mut self, put: &'a PutRequest) {
-        self.0.extend(put.ignore_value.then(|| Span::new(&put.key, b"")));
+        self.0.extend(put.ignore_value.then_some((&put.key[..], None)));
     }
 
     fn add_txn(&mut self, txn: &'a TxnRequest) {
-        let of_values = txn.compare.iter().filter(|it| it.target() == CompareTarget::Value);
-        self.0.extend(of_values.map(|compare| Span::new(&compare.key, &compare.range_end)));
+        let of_keys = of_values(txn).filter(|compare| compare.range_end.is_empty());
+        self.0.extend(of_keys.map(|compare| (&compare.key[..], Some(compare))));
         for op in both_branches(txn) {
             match op {
                 Request::RequestPut(put) => self.add_put(put),
@@ -47,4 +60,8 @@ impl<'a> Inputs<'a> {
             }
         }
     }
+}
+
+fn of_values(txn: &TxnRequest) -> impl Iterator<Item = &Compare> {
+    txn.compare.iter().filter(|compare| compare.target() == CompareTarget::Value)
 }

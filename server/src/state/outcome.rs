@@ -1,5 +1,7 @@
 //! What a request came to, and its reply. Outcomes hold pointers to records, not copies.
 
+use std::ops::Add;
+
 use quorate_proto::MemberInfo;
 use quorate_proto::etcdserverpb::{AlarmMember, Member, ResponseHeader};
 
@@ -51,11 +53,14 @@ pub(crate) struct TxnResult {
 
 impl Outcome {
     /// Whether `sort_by_values` must come before `encode`.
-    pub(crate) fn awaits_sorting(&self) -> bool {
+    /// How many records are still to be sorted by value.
+    pub(crate) fn unsorted_count(&self) -> Option<usize> {
         match &self.body {
-            Body::Range(range) => range.value_sort.is_some(),
-            Body::Txn(txn) => txn.responses.iter().any(Self::awaits_sorting),
-            _ => false,
+            Body::Range(range) => range.value_sort.map(|_| range.records.len()),
+            Body::Txn(txn) => {
+                txn.responses.iter().filter_map(Self::unsorted_count).reduce(Add::add)
+            }
+            _ => None,
         }
     }
 

@@ -118,26 +118,40 @@ fn all(mut verdicts: impl Iterator<Item = Result<bool, Unreadable>>) -> Result<b
     verdicts.find(|verdict| !matches!(verdict, Ok(true))).unwrap_or(Ok(true))
 }
 
+fn value_operand(compare: &Compare) -> &[u8] {
+    match &compare.target_union {
+        Some(TargetUnion::Value(bytes)) => bytes,
+        _ => b"",
+    }
+}
+
+/// If not, the compare asks only whether the value is equal, and its length or checksum says no.
+pub(super) fn needs_value(compare: &Compare, record: &Record) -> bool {
+    matches!(compare.result(), CompareResult::Greater | CompareResult::Less)
+        || record.value().matches(value_operand(compare))
+}
+
 /// As in etcd, an operand of the wrong kind counts as zero, an unknown target as equal, and an
 /// unknown operator as satisfied.
 fn holds_for(compare: &Compare, record: Option<&Record>) -> Result<bool, Unreadable> {
     use {CompareTarget as Target, TargetUnion as Operand};
     let ordering =
         CompareTarget::try_from(compare.target).map_or(Ok(Ordering::Equal), |target| {
-            let (number, bytes): (i64, &[u8]) = match (target, &compare.target_union) {
+            let number = match (target, &compare.target_union) {
                 (Target::Version, Some(Operand::Version(number)))
                 | (Target::Create, Some(Operand::CreateRevision(number)))
                 | (Target::Mod, Some(Operand::ModRevision(number)))
-                | (Target::Lease, Some(Operand::Lease(number))) => (*number, b""),
-                (Target::Value, Some(Operand::Value(bytes))) => (0, bytes),
-                _ => (0, b""),
+                | (Target::Lease, Some(Operand::Lease(number))) => *number,
+                _ => 0,
             };
+            let bytes = value_operand(compare);
             Ok(match target {
                 Target::Version => record.map_or(0, Record::version).cmp(&number),
                 Target::Create => record.map_or(0, Record::create_revision).cmp(&number),
                 Target::Mod => record.map_or(0, Record::mod_revision).cmp(&number),
                 Target::Lease => record.map_or(0, Record::lease).cmp(&number),
                 Target::Value => match record {
+                    Some(record) if !needs_value(compare, record) => Ordering::Less,
                     Some(record) => record.with_value(|value| value.cmp(bytes))?,
                     None => b""[..].cmp(bytes),
                 },

@@ -19,6 +19,15 @@ pub(crate) enum Unsent {
     },
 }
 
+impl Unsent {
+    pub(crate) fn damaged(&self) -> Option<Record> {
+        match self {
+            Self::Whole(_) => None,
+            Self::Pieces { values, .. } => values.damaged.clone(),
+        }
+    }
+}
+
 /// What is known of a message's values before any is read.
 #[derive(Default)]
 pub(crate) struct Census {

@@ -138,3 +138,12 @@ fn real_segments_are_private_preallocated_and_made_in_the_background() {
     assert_eq!((names.len(), tail.len(), tail.permissions().mode() & 0o777), (2, 16384, 0o600));
     assert_eq!(Wal::open(dir, options, last).unwrap().1.last().index, last);
 }
+
+#[test]
+fn a_read_can_leave_out_the_data_of_entries() {
+    let (dir, mut wal) = create(4096);
+    write(&mut wal, 1..=3, b"data");
+    let log = read_keeping(&dir, 0, &|entry| entry.index == 2).unwrap();
+    let found: Vec<_> = log.entries.iter().map(|it| (it.index, &it.data[..])).collect();
+    assert_eq!(found, [(1, &b""[..]), (2, b"data"), (3, b"")]);
+}

@@ -54,5 +54,5 @@ fn replace(dir: &MemoryDirectory, name: &str, bytes: &[u8]) {
 
 /// Where the last segment's records end.
 fn end(dir: &MemoryDirectory) -> usize {
-    recovery::replay(dir, 0).unwrap().tail_end as usize
+    recovery::replay(dir, 0, &|_| true).unwrap().tail_end as usize
 }

@@ -19,8 +19,9 @@ pub(super) fn check(
         return Ok(());
     }
     // A new member may not have applied its own addition yet. Its log then adds the others.
-    let log = quorate_wal::read(log_dir, 0)?;
-    let changes = log.entries.iter().filter(|it| it.kind == i32::from(EntryType::EntryConfChange));
+    let is_change = |it: &quorate_wal::Entry| it.kind == i32::from(EntryType::EntryConfChange);
+    let log = quorate_wal::read_keeping(log_dir, 0, &is_change)?;
+    let changes = log.entries.iter().filter(|it| is_change(it));
     let mut changes = changes.flat_map(|entry| ConfChange::decode(entry.data.clone()));
     if changes.any(|change| is_known(change.node_id)) { Ok(()) } else { Err(layout.foreign_log()) }
 }

@@ -56,7 +56,7 @@ pub(super) fn run(
     drop(log);
 
     dir.prepare()?;
-    let fresh = FreshStore::build(dir, state.view(), |_| ())?;
+    let fresh = FreshStore::build_first(dir, state.view(), |_| ())?;
     let kept = keep_files(layout)?;
     if had_v2_keys {
         dir.write_note(V2_WRITES_NOTE, b"")?;
@@ -129,7 +129,9 @@ pub(crate) fn read(
     // of a newer backup in place, down to the cluster's version.
     let may_be_a_backup = v2_base.term == 1;
     let log_from = if may_be_a_backup || !loaded.lists_its_members { v2_base.index } else { index };
-    let log = quorate_wal::read(log_dir, log_from)?;
+    let is_needed =
+        |it: &quorate_wal::Entry| it.index > index || v2::touches_v2_store(&raft_entry(it));
+    let log = quorate_wal::read_keeping(log_dir, log_from, &is_needed)?;
 
     // Killed while it installed a snapshot from its leader, etcd leaves that beside the database.
     let received = layout.etcd_snapshots().join(format!("{:016x}.snap.db", log.marker.index));

@@ -121,7 +121,7 @@ pub(super) fn members_at(
     })
 }
 
-fn touches_v2_store(entry: &raftpb::Entry) -> bool {
+pub(super) fn touches_v2_store(entry: &raftpb::Entry) -> bool {
     use Operation::{ClusterMemberAttrSet, ClusterVersionSet, V2};
     entry.r#type() != EntryType::EntryNormal
         || InternalRaftRequest::decode(entry.data.clone().unwrap_or_default())

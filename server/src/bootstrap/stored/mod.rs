@@ -54,6 +54,7 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
     if let Some((index, path)) = layout.accepted_snapshots()?.pop() {
         info!(index, "finishing the installation of a snapshot");
         drop(state);
+        store.remove_leftovers()?;
         state = disk::load_accepted(&layout.volume, &path, rules)?;
         store.adopt(FreshStore::build(&dir, state.view(), |_| ())?)?;
     }
@@ -195,7 +196,7 @@ fn begin(
     owner: Metadata,
 ) -> Result<Stored, DiskError> {
     dir.prepare()?;
-    let fresh = FreshStore::build(&dir, state.view(), progress)?;
+    let fresh = FreshStore::build_first(&dir, state.view(), progress)?;
     let wal = Wal::create(dir.layout.log_directory()?, dir.wal_options, owner)?;
     dir.layout.place_guard()?;
     let store = CheckpointStore::establish(Arc::clone(&dir), fresh, owner, false)?;

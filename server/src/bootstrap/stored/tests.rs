@@ -262,3 +262,16 @@ fn forcing_a_new_cluster_keeps_every_logged_write_even_past_the_members_own_remo
     );
     assert_eq!((stored.hard_state.commit, stored.entries.len()), (7, 0));
 }
+
+#[test]
+fn a_first_store_is_built_in_the_room_that_a_killed_attempt_took() {
+    let temp = TempDir::new().unwrap();
+    let dir = DataDir::open(&settings(temp.path())).unwrap();
+    dir.prepare().unwrap();
+    let files = || dir.layout.volume.list(&dir.layout.values()).unwrap().len();
+    for _ in 0..2 {
+        let fresh = FreshStore::build_first(&dir, leaders_snapshot().0.view(), |_| ());
+        std::mem::forget(fresh.unwrap());
+        assert_eq!(files(), 1);
+    }
+}

@@ -26,18 +26,18 @@ impl Cluster {
 fn a_leader_that_applies_nothing_stops_logging() {
     let mut cluster = Cluster::new(1);
     let (before, now) = (cluster.last_index(1), cluster.now);
-    for _ in 0..140 {
+    for _ in 0..40 {
         cluster.propose_entries(mebibyte(), 1);
         cluster.node(1).consensus.poll(now, &mut OpenGate);
     }
-    assert_eq!(cluster.last_index(1) - before, 128);
+    assert_eq!(cluster.last_index(1) - before, 32);
 }
 
 #[test]
 fn a_follower_that_applies_nothing_stops_taking_appends() {
     let mut cluster = Cluster::new(3);
     let (before, now) = (cluster.last_index(2), cluster.now);
-    for index in before..before + 140 {
+    for index in before..before + 40 {
         let entries = vec![Entry { index: index + 1, term: 2, ..mebibyte() }];
         let (r#type, commit) = (MessageType::MsgApp.into(), index + 1);
         let (from, to, term, log_term) = (1, 2, 2, 2);
@@ -55,7 +55,7 @@ fn a_follower_that_applies_nothing_stops_taking_appends() {
         cluster.node(2).consensus.step(append, now).unwrap();
         cluster.node(2).consensus.poll(now, &mut OpenGate);
     }
-    assert_eq!(cluster.last_index(2) - before, 128);
+    assert_eq!(cluster.last_index(2) - before, 32);
 }
 
 #[test]

@@ -14,6 +14,9 @@ const CACHE_BYTES: u64 = 4 << 20;
 /// sled writes several times what a batch holds, and takes the disk a few segments at a time.
 const WRITE_AMPLIFICATION: u64 = 8;
 const SPARE_BYTES: u64 = 4 << 20;
+/// Each of the 256 shards of sled's cache evicts only after 64 accesses. A scan makes about one
+/// for each page, and so would keep gigabytes, unless it looks up its keys again.
+const BYTES_PER_TOUCH: usize = 1 << 10;
 const CLOSE_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) struct Sled {
@@ -86,6 +89,9 @@ impl Engine for Sled {
     fn scan(&self, visit: &mut Visit) -> Result<(), DiskError> {
         self.database()?.iter().try_for_each(|entry| {
             let (key, value) = named(entry, &self.path)?;
+            for _ in 0..value.len() / BYTES_PER_TOUCH {
+                named(self.database()?.contains_key(&key), &self.path)?;
+            }
             visit(&key, &value)
         })
     }

@@ -4,6 +4,7 @@ use quorate_proto::Bucket;
 
 use super::assembly::{Assembly, evict};
 use super::encoding::index_row;
+use super::opening::remove_all_but;
 use super::rows::{Edit, RowStore};
 use super::segments::{Effort, Segments};
 use super::table::Table;
@@ -31,6 +32,16 @@ impl FreshStore {
         let mut segments = Segments::new(dir.segments.clone());
         take_in(&mut segments, view, evict, progress)?;
         Self::around(dir, segments, view)
+    }
+
+    /// For a directory with no store in use. Attempts that were killed would otherwise fill the disk.
+    pub(crate) fn build_first(
+        dir: &DataDir,
+        view: &View,
+        progress: impl FnMut(u64),
+    ) -> Result<Self, DiskError> {
+        remove_all_but(dir, None)?;
+        Self::build(dir, view, progress)
     }
 
     /// `adjust` has the last word on the state.

@@ -34,6 +34,7 @@ pub(super) use table::Table;
 
 use super::{COMMIT_BYTES, DataDir, DiskError, Manifest, Volume};
 use crate::state::{Change, Record, Unreadable, View};
+use crate::values::Segment;
 
 /// The live store of a data directory.
 pub(crate) struct CheckpointStore {
@@ -42,6 +43,8 @@ pub(crate) struct CheckpointStore {
     /// Their values have moved or died, and the next commit says so.
     outdated: Vec<Record>,
     retired: Retired,
+    /// The number of the last commit that may have stopped naming a segment.
+    last_retiring_commit: u64,
     manifest: Manifest,
     dir: Arc<DataDir>,
 }
@@ -123,6 +126,7 @@ impl CheckpointStore {
         for segment in self.segments.shelves.note_committed() {
             self.segments.seal(segment.number);
             self.retired.0.push(segment);
+            self.last_retiring_commit = self.rows.commits();
         }
     }
 
@@ -169,8 +173,32 @@ impl CheckpointStore {
 
     /// Removes the segments that nothing needs any more. True while others are still being read.
     pub(crate) fn free_segments(&mut self) -> Result<bool, DiskError> {
+        if self.retired.0.is_empty() {
+            return Ok(false);
+        }
+        self.raise_floor()?;
         self.retired.free(&self.dir.layout.volume, &self.dir.cache)?;
         Ok(!self.retired.0.is_empty())
+    }
+
+    /// Comes before a segment is removed. On a full disk the removal goes ahead, to make room.
+    fn raise_floor(&mut self) -> Result<(), DiskError> {
+        let Manifest { generation, backend, least_commits, .. } = self.manifest;
+        let is_named = self.dir.layout.store(generation, backend) == self.rows.path();
+        if !is_named || least_commits >= self.last_retiring_commit {
+            return Ok(());
+        }
+        let manifest = Manifest { least_commits: self.last_retiring_commit, ..self.manifest };
+        match manifest.write(&self.dir.layout) {
+            Err(error) if error.is_out_of_space() => Ok(()),
+            written => written.map(|()| self.manifest = manifest),
+        }
+    }
+
+    /// The last value of each segment whose file is missing or too short.
+    pub(crate) fn cut_off_values(&self) -> Vec<Record> {
+        let is_short = |it: &Segment| self.volume().size(&it.path) < it.len().into();
+        self.segments.shelves.last_records(is_short)
     }
 
     /// The disk space that it takes.
@@ -202,6 +230,7 @@ impl CheckpointStore {
         written?;
         self.dir.layout.forget_snapshots_up_to(fresh.applied_index)?;
         mem::swap(&mut self.rows, &mut fresh.rows);
+        self.last_retiring_commit = 0;
         fresh.segments.iter_mut().for_each(|new| mem::swap(&mut self.segments, new));
         self.note_committed();
         self.discard(fresh)
@@ -223,8 +252,9 @@ impl CheckpointStore {
     }
 
     fn name_in_manifest(&mut self, generation: u64) -> Result<(), DiskError> {
-        let manifest = Manifest { format: Manifest::FORMAT, generation, ..self.manifest };
-        if manifest != self.manifest {
+        if (Manifest::FORMAT, generation) != (self.manifest.format, self.manifest.generation) {
+            let (format, least_commits) = (Manifest::FORMAT, 0);
+            let manifest = Manifest { format, generation, least_commits, ..self.manifest };
             manifest.write(&self.dir.layout)?;
             self.manifest = manifest;
         }

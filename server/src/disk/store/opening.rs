@@ -28,6 +28,7 @@ impl CheckpointStore {
             return Self::convert(dir, manifest, &path, rules);
         }
         let (rows, assembly) = load(&path, manifest.backend, &dir.segments, rules, |_| ())?;
+        check_floor(&rows, &manifest, generation)?;
         let (mut segments, mut state) = assembly.finish()?;
         segments.keep();
         let mut store = Self::new(dir, manifest, rows, segments);
@@ -53,8 +54,7 @@ impl CheckpointStore {
             (manifest.format, Manifest::FORMAT, dir.layout.volume.size(path));
         info!(from, to, store_bytes, "converting the data directory to a new format");
         // What an interrupted conversion left would take the room that this one needs.
-        remove_other_stores(&dir.layout, path)?;
-        dir.segments.cut_back(|_| None)?;
+        remove_all_but(&dir, Some(path))?;
         let mut read_bytes = 0;
         let progress = |bytes| {
             if (read_bytes + bytes) / PROGRESS_BYTES > read_bytes / PROGRESS_BYTES {
@@ -79,7 +79,8 @@ impl CheckpointStore {
         rules: LocalRules,
         scratch: &Path,
     ) -> Result<State, DiskError> {
-        let path = layout.store(layout.live_generation(&manifest)?, manifest.backend);
+        let generation = layout.live_generation(&manifest)?;
+        let path = layout.store(generation, manifest.backend);
         let copy = scratch.join(files::name(&path));
         if path.exists() {
             os::copy(&path, &copy)?;
@@ -87,7 +88,8 @@ impl CheckpointStore {
         let values =
             if manifest.format < Manifest::FORMAT { scratch.into() } else { layout.values() };
         let segments = SegmentDir::new(&layout.volume, values)?;
-        match load(&copy, manifest.backend, &segments, rules, |_| ()) {
+        let loaded = load(&copy, manifest.backend, &segments, rules, |_| ());
+        match loaded.and_then(|it| check_floor(&it.0, &manifest, generation).map(|()| it)) {
             Err(DiskError::Damaged { reason, .. }) => Err(DiskError::Damaged { path, reason }),
             loaded => Ok(loaded?.1.finish()?.1),
         }
@@ -107,6 +109,7 @@ impl CheckpointStore {
             member_id: owner.member_id,
             cluster_id: owner.cluster_id,
             has_log,
+            least_commits: 0,
         };
         dir.layout.forget_snapshots_up_to(u64::MAX)?;
         manifest.write(&dir.layout)?;
@@ -118,22 +121,39 @@ impl CheckpointStore {
     }
 
     fn new(dir: Arc<DataDir>, manifest: Manifest, rows: RowStore, segments: Segments) -> Self {
-        Self { rows, segments, outdated: Vec::new(), retired: Default::default(), manifest, dir }
+        let (last_retiring_commit, (outdated, retired)) = (rows.commits(), Default::default());
+        Self { rows, segments, outdated, retired, last_retiring_commit, manifest, dir }
     }
 
     /// Removes what a crash left and no commit names. That waits until the log has been found to
     /// continue this store, since an engine that has lost commits would name too little.
-    pub(crate) fn remove_leftovers(&self) -> Result<(), DiskError> {
-        remove_other_stores(&self.dir.layout, self.rows.path())?;
+    pub(crate) fn remove_leftovers(&mut self) -> Result<(), DiskError> {
+        self.raise_floor()?;
+        remove_other_stores(&self.dir.layout, Some(self.rows.path()))?;
         self.dir.segments.cut_back(|number| self.segments.shelves.len_of(number))
     }
 }
 
+/// An engine whose last commit is damaged may open an earlier one without a word.
+fn check_floor(rows: &RowStore, manifest: &Manifest, generation: u64) -> Result<(), DiskError> {
+    if generation == manifest.generation && rows.commits() < manifest.least_commits {
+        let reason = "it has lost its last commits, and values have moved since";
+        return Err(DiskError::damaged(rows.path(), reason));
+    }
+    Ok(())
+}
+
+/// Removes every segment, and every engine but `live`.
+pub(super) fn remove_all_but(dir: &DataDir, live: Option<&Path>) -> Result<(), DiskError> {
+    remove_other_stores(&dir.layout, live)?;
+    dir.segments.cut_back(|_| None)
+}
+
 /// And half-received snapshots.
-fn remove_other_stores(layout: &Layout, live: &Path) -> Result<(), DiskError> {
+fn remove_other_stores(layout: &Layout, live: Option<&Path>) -> Result<(), DiskError> {
     let is_leftover = |path: &&PathBuf| {
         let kind = path.extension().and_then(|kind| kind.to_str()).unwrap_or_default();
-        (kind == "tmp" || kind.parse::<Backend>().is_ok()) && *path != live
+        (kind == "tmp" || kind.parse::<Backend>().is_ok()) && Some(path.as_path()) != live
     };
     let paths = layout.volume.list(&layout.checkpoints())?;
     paths.iter().filter(is_leftover).try_for_each(|path| layout.volume.remove(path))
@@ -169,8 +189,10 @@ impl CheckpointStore {
         });
         let path = layout.store(generation, self.dir.backend);
         RowStore::create(&layout.volume, &path, self.dir.backend, &self.dir.pace, rows).unwrap();
-        Manifest { format: 1, generation, ..self.manifest }.write(layout).unwrap();
-        remove_other_stores(layout, &path).unwrap();
+        Manifest { format: 1, generation, least_commits: 0, ..self.manifest }
+            .write(layout)
+            .unwrap();
+        remove_other_stores(layout, Some(&path)).unwrap();
         layout.volume.remove(&layout.values()).unwrap();
         [layout.member(), layout.checkpoints()]
             .iter()

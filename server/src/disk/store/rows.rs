@@ -26,6 +26,8 @@ const SHRUNK_BY_BYTES: u64 = 4 << 20;
 struct Summary {
     blocks: u64,
     checksums: u64,
+    /// Since the store was created. Format 1 does not count them.
+    commits: u64,
     /// Not stored.
     bytes: u64,
 }
@@ -44,7 +46,13 @@ impl Summary {
     }
 
     fn encode(self) -> Vec<u8> {
-        [self.blocks, self.checksums].map(u64::to_le_bytes).concat()
+        // Twice, since it cannot be checked against the blocks.
+        let counted = (self.commits > 0).then_some([self.commits; 2]).into_iter().flatten();
+        [self.blocks, self.checksums]
+            .into_iter()
+            .chain(counted)
+            .flat_map(u64::to_le_bytes)
+            .collect()
     }
 }
 
@@ -138,6 +146,8 @@ impl RowStore {
             })?;
             Ok(engine)
         })?;
+        let commits = stated.as_ref().and_then(|it| it.get(16..24)?.try_into().ok());
+        store.summary.commits = commits.map_or(0, u64::from_le_bytes);
         if stated != Some(store.summary.encode()) {
             return Err(DiskError::damaged(path, "some of its rows are missing or out of date"));
         }
@@ -146,6 +156,10 @@ impl RowStore {
 
     pub(super) fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub(super) fn commits(&self) -> u64 {
+        self.summary.commits
     }
 
     pub(super) fn has_shrunk(&self) -> bool {
@@ -163,6 +177,7 @@ impl RowStore {
         };
         let mut edits = edits.peekable();
         let committed = self.transact(&mut *engine, |store, rewrite| {
+            rewrite.summary.commits += 1;
             while let Some((table, first, _)) = edits.peek() {
                 let (table, first) = (*table, block::key(*table, first));
                 store.edit_block(table, &first, &mut edits, rewrite)?;

@@ -73,6 +73,19 @@ impl Shelves {
         self.by_number.values().map(|shelf| &shelf.segment)
     }
 
+    pub(super) fn last_records(&self, wanted: impl Fn(&Segment) -> bool) -> Vec<Record> {
+        let shelves = self.by_number.values().filter(|shelf| wanted(&shelf.segment));
+        shelves
+            .filter_map(|shelf| {
+                shelf
+                    .records
+                    .iter()
+                    .max_by_key(|it| it.value().place().map(|at| at.offset))
+                    .cloned()
+            })
+            .collect()
+    }
+
     pub(super) fn len_of(&self, number: u64) -> Option<u32> {
         self.by_number.get(&number).map(|shelf| shelf.segment.len())
     }

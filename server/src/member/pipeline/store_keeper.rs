@@ -23,6 +23,12 @@ pub(super) struct StoreKeeper {
 
 impl StoreKeeper {
     pub(super) fn new(store: CheckpointStore, board: Arc<Board>) -> Self {
+        let cut_off = store.cut_off_values();
+        if let Some(place) = cut_off.first().and_then(|record| record.value().place()) {
+            let (files, first) = (cut_off.len(), place.segment.path.display());
+            error!(files, %first, "files of values are missing or cut short; looking for good copies");
+        }
+        cut_off.into_iter().for_each(|record| board.repairs.report(record));
         let keeper = Self {
             store,
             is_spent: false,

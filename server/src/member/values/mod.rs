@@ -25,14 +25,16 @@ use crate::state::{Outcome, Record, Unreadable, Unsent};
 /// A reply with more values than this is a scan, which evicts nothing from the cache.
 const SCAN_VALUES: usize = 16;
 
+/// Of small sorts, and of large ones.
 const SORTS_AT_ONCE: usize = 2;
+const SMALL_SORT: usize = 256;
 
 pub(super) struct Values {
     runtime: Runtime,
     dir: Arc<DataDir>,
     pool: Arc<Pool>,
     pub mender: Mender,
-    sort_turns: Arc<Semaphore>,
+    sort_turns: [Arc<Semaphore>; 2],
 }
 
 impl Values {
@@ -44,7 +46,8 @@ impl Values {
     ) -> Self {
         let pool = Arc::new(Pool::new(runtime.clone()));
         let mender = Mender::new(runtime.clone(), board, peers, pool.clone());
-        Self { runtime, dir, pool, mender, sort_turns: Semaphore::new(SORTS_AT_ONCE).into() }
+        let sort_turns = [(); 2].map(|()| Semaphore::new(SORTS_AT_ONCE).into());
+        Self { runtime, dir, pool, mender, sort_turns }
     }
 
     pub(super) async fn reply_with(
@@ -79,9 +82,10 @@ impl Values {
     }
 
     pub(super) async fn sorted(&self, mut outcome: Outcome) -> RpcResult<Outcome> {
-        while outcome.awaits_sorting() {
+        while let Some(count) = outcome.unsorted_count() {
             let sorting = async {
-                let turn = self.sort_turns.clone().acquire_owned().await;
+                let turn =
+                    self.sort_turns[usize::from(count > SMALL_SORT)].clone().acquire_owned().await;
                 let sort = move || (outcome.sort_by_values(), outcome, drop(turn));
                 let (sorted, outcome, ()) = self.runtime.off_thread(sort).await?;
                 if let Err(unreadable) = sorted {

@@ -12,7 +12,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_proto::etcdserverpb::{WatchCreateRequest, WatchRequest};
-use quorate_proto::{MESSAGE_SLACK_BYTES, error};
+use quorate_proto::{Code, MESSAGE_SLACK_BYTES, RpcError, error};
 use tokio::task::{coop, yield_now};
 
 use super::Watches;
@@ -40,8 +40,8 @@ pub(super) struct Session {
     watchers: Watchers,
     /// Nothing more is read or built until these have been taken, which is what bounds them.
     replies: VecDeque<Unsent>,
-    /// The watcher whose only reply is the first of those.
-    sole_watcher: Option<i64>,
+    /// The watcher that the first of those are for, and how many they are, until one has been sent.
+    unbegun: Option<(i64, usize)>,
     progress_interval: Duration,
     progress_timer: BoxFuture<'static, ()>,
     /// Requests and work take turns, so that neither can starve the other.
@@ -66,7 +66,7 @@ impl Session {
             hub,
             watchers,
             replies: VecDeque::new(),
-            sole_watcher: None,
+            unbegun: None,
             progress_interval,
             work_goes_first: false,
         }
@@ -78,16 +78,24 @@ impl Session {
                 deny(denial, &who);
             }
             if let Some(unsent) = self.replies.pop_front() {
-                match (self.sole_watcher.take(), self.watches.values.reply(unsent).await) {
-                    (Some(id), Err(error)) => {
-                        let reason = error.to_string();
-                        let farewell = self.watchers.fail(&mut self.hub.matcher.lock(), id, reason);
-                        self.queue(farewell);
-                        continue;
-                    }
-                    // A client would take the fragments before a cancellation for a whole revision.
-                    (_, reply) => return reply,
-                }
+                let Some((id, count)) = self.unbegun.take() else {
+                    // A client might take the fragments before a cancellation for a whole revision.
+                    // This error makes it watch again, and by then the damage is known.
+                    let reply = self.watches.values.reply(unsent).await;
+                    return reply.map_err(|cause| RpcError::new(Code::Unavailable, cause.message));
+                };
+                let damaged = self.replies.range(..count - 1).filter_map(Unsent::damaged).collect();
+                let values = &self.watches.values;
+                let reply = match values.bring_into_memory(damaged).await {
+                    Ok(()) => values.reply(unsent).await,
+                    Err(cause) => Err(cause),
+                };
+                let Err(cause) = &reply else { return reply };
+                self.replies.drain(..count - 1);
+                let farewell =
+                    self.watchers.fail(&mut self.hub.matcher.lock(), id, cause.to_string());
+                self.queue(farewell);
+                continue;
             }
             if self.watchers.has_worked_long() {
                 yield_now().await;
@@ -174,8 +182,9 @@ impl Session {
                 fragment_bytes,
                 &mut self.replies,
             );
-            self.sole_watcher =
-                self.sole_watcher.or(is_first.then_some(id).filter(|_| self.replies.len() == 1));
+            if is_first {
+                self.unbegun = Some((id, self.replies.len())).filter(|&(_, count)| count > 0);
+            }
         }
     }
 }
