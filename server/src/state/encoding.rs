@@ -12,8 +12,6 @@ use super::Record;
 use super::unsent::{Census, Draft, PIECE_BYTES, Piece, Unsent};
 use crate::values::Peek;
 
-const CACHE_LINE_BYTES: usize = 64;
-
 /// Room for a response header and a few numbers.
 const TYPICAL_LITERAL_BYTES: usize = 64;
 
@@ -82,7 +80,7 @@ impl RecordList {
         if let (Fields::All, [_, _, ..]) = (self.fields, records) {
             // A lock between two copies would keep their misses of the processor's cache from overlapping.
             let values: Vec<_> = records.iter().map(|record| record.value().peek()).collect();
-            values.iter().flat_map(Peek::bytes).for_each(prefetch);
+            values.iter().flat_map(Peek::bytes).for_each(|it| _ = black_box(it.first().copied()));
             for (record, value) in records.iter().zip(&values) {
                 open_field(self.field, record.encoded_len(), &mut out.bytes);
                 out.push_peeked(record, value);
@@ -100,12 +98,6 @@ impl RecordList {
             None => out.push(record),
         }
     }
-}
-
-/// Loads that depend on nothing overlap, where a copy waits for one line after another.
-fn prefetch(value: &[u8]) {
-    let lines = value.iter().step_by(CACHE_LINE_BYTES).chain(value.last());
-    black_box(lines.fold(0, |all, byte| all | byte));
 }
 
 fn open_field(field: u32, len: usize, out: &mut Vec<u8>) {
