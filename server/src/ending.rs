@@ -36,6 +36,7 @@ pub(crate) async fn serve_until_cause(
     signal: impl Future<Output = ()>,
 ) -> Cause {
     let in_service = async {
+        running.check_data().await?;
         let mut ready = pin!(running.become_ready().fuse());
         tokio::select! {
             biased;

@@ -180,6 +180,11 @@ async fn with_no_good_copy_only_what_needs_the_value_fails() {
     of_all.compare[0].target_union = Some(TargetUnion::Value(bytes("a")));
     of_all.compare[0].set_result(pb::compare::CompareResult::Greater);
     says_what_to_do(client.txn(of_all.clone()).await.unwrap_err().message());
+    let unreached = pb::TxnRequest {
+        compare: [if_value_is(400, request::put("", "")).compare, of_all.compare.clone()].concat(),
+        ..of_all.clone()
+    };
+    says_what_to_do(client.txn(unreached).await.unwrap_err().message());
     // That it differs is known without it.
     of_all.compare[0].set_result(pb::compare::CompareResult::NotEqual);
     assert!(client.txn(of_all).await.unwrap().succeeded);

@@ -90,6 +90,10 @@ impl SegmentDir {
         Ok(Appender { segment, file })
     }
 
+    pub(super) fn numbers(&self) -> Result<Vec<u64>, DiskError> {
+        Ok(self.volume.list(&self.path)?.iter().filter_map(|path| number_of(path)).collect())
+    }
+
     /// Removes the segments that `listed_len` does not know, and what lies beyond that length in
     /// the others.
     pub(super) fn cut_back(

@@ -166,7 +166,10 @@ impl Member {
 /// A write would take effect on the other members unanswered, and a watch would fall silent.
 fn needs_apply(method: Method) -> bool {
     use Method::*;
-    !matches!(method, Status | Range | RangeStream | Snapshot | HashKV | MemberList | Authenticate)
+    !matches!(
+        method,
+        Status | Range | RangeStream | Snapshot | HashKV | MemberList | LeaseKeepAlive
+    )
 }
 
 fn stuck() -> RpcError {

@@ -58,12 +58,16 @@ impl RunningMember {
         Ok(Self { member, dir, config, timeouts, stages, chores: stop.drop_guard() })
     }
 
+    pub(crate) async fn check_data(&self) -> Result<(), BoxError> {
+        if self.config.checks.at_start {
+            self.member.integrity.check_at_start().await?;
+        }
+        Ok(())
+    }
+
     /// Waits until the member has caught up with its cluster.
     pub(crate) async fn become_ready(&self) -> Result<(), BoxError> {
         let (member, config) = (&self.member, &self.config);
-        if config.checks.at_start {
-            member.integrity.check_at_start().await?;
-        }
         let client_urls: Vec<_> = config.client.advertise.iter().map(ToString::to_string).collect();
         member.versions.introduce_self(&config.member.name, &client_urls, &self.dir).await?;
         member.mark.ask_others().await;

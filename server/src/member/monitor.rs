@@ -106,10 +106,10 @@ impl Monitor {
             self.is_stuck.send_if_modified(|was| mem::replace(was, is_stuck) != is_stuck);
         if has_changed && is_stuck {
             error!(
-                "no member has a good copy of the value that a logged write needs, so this member \
-                 serves only serializable reads. Start a quorate member that has one, or else \
-                 replace this member. If it is the only one, restore a backup, and copy newer keys \
-                 from it with `etcdctl get --consistency=s`"
+                "the damaged value that a logged write needs is still not mended, so this member \
+                 serves only serializable reads. If no quorate member with a good copy can be \
+                 started, replace this member. If it is the only one, restore a backup, and copy \
+                 newer keys from it with `etcdctl get --consistency=s`"
             );
         }
     }
@@ -122,8 +122,10 @@ impl Monitor {
         let (mut had_fault, mut blocked_since) = (false, None);
         loop {
             let now = self.runtime.now();
-            blocked_since = self.board.apply_is_blocked().then(|| blocked_since.unwrap_or(now));
-            self.note_stuck(blocked_since.is_some_and(|since| now - since > MENDING_PATIENCE));
+            let index = self.board.applied_index();
+            let earlier = blocked_since.filter(|&(at, _)| at == index);
+            blocked_since = self.board.apply_is_blocked().then(|| earlier.unwrap_or((index, now)));
+            self.note_stuck(blocked_since.is_some_and(|(_, since)| now - since > MENDING_PATIENCE));
             let (size, in_use) = self.db_sizes();
             metrics::STORE_SIZE_BYTES.set(size);
             metrics::STORE_DISK_BYTES.set(self.board.store_bytes() as i64);

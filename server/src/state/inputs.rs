@@ -6,6 +6,7 @@ use quorate_proto::etcdserverpb::request_op::Request;
 use quorate_proto::etcdserverpb::{Compare, PutRequest, TxnRequest};
 
 use super::check::both_branches;
+use super::key_range::Span;
 use super::txn::needs_value;
 use super::{Failure, Record, View};
 
@@ -30,12 +31,20 @@ impl<'a> Inputs<'a> {
         of_values(txn).any(|it| !it.range_end.is_empty()) || both_branches(txn).any(is_nested)
     }
 
-    /// Reads those that apply would read if it ran the txn on this view. It blocks.
+    /// Reads what each such compare needs in this view, whether or not the txn would get to it.
+    /// Beyond that it finds only damage that is known. It blocks.
     pub(crate) fn verify(view: &View, txn: &TxnRequest) -> Result<(), Failure> {
-        match view.check_txn(txn) {
-            Err(Failure::Refused(_)) => Ok(()),
-            checked => checked,
+        for compare in of_values(txn).filter(|it| !it.range_end.is_empty()) {
+            view.holds(compare)?;
+            let span = Span::new(&compare.key, &compare.range_end);
+            let all = view.history.live(span, view.revision(), false);
+            let mut lost = all.filter(|it| it.value().is_lost() && needs_value(compare, it));
+            lost.try_for_each(|record| record.with_value(|_| ()))?;
         }
+        both_branches(txn).try_for_each(|op| match op {
+            Request::RequestTxn(nested) => Self::verify(view, &nested.0),
+            _ => Ok(()),
+        })
     }
 
     pub(crate) fn on_disk(&self, view: &View) -> Vec<Record> {

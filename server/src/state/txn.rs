@@ -103,7 +103,7 @@ impl View {
     }
 
     /// A compare must hold for every key of its range. With no keys, it sees zeros and no value.
-    fn holds(&self, compare: &Compare) -> Result<bool, Unreadable> {
+    pub(super) fn holds(&self, compare: &Compare) -> Result<bool, Unreadable> {
         let span = Span::new(&compare.key, &compare.range_end);
         let mut records = self.history.live(span, self.revision(), false).peekable();
         if records.peek().is_none() {

@@ -39,12 +39,14 @@ impl Sled {
         // Its periodic flush would swallow a failed sync.
         let config = sled::Config::new().cache_capacity(CACHE_BYTES).flush_every_ms(None);
         let database = config.path(path).open();
-        Ok(Self {
+        let mut engine = Self {
             database: Some(named(database, path)?),
             volume,
             path: path.into(),
             synced_blobs: HashSet::new(),
-        })
+        };
+        // A killed process may have left a commit that is visible but not yet durable.
+        engine.sync().map(|_| engine)
     }
 
     fn database(&self) -> Result<&sled::Db, DiskError> {

@@ -173,15 +173,13 @@ impl CheckpointStore {
 
     /// Removes the segments that nothing needs any more. True while others are still being read.
     pub(crate) fn free_segments(&mut self) -> Result<bool, DiskError> {
-        if self.retired.0.is_empty() {
-            return Ok(false);
-        }
         self.raise_floor()?;
         self.retired.free(&self.dir.layout.volume, &self.dir.cache)?;
+        self.raise_floor()?;
         Ok(!self.retired.0.is_empty())
     }
 
-    /// Comes before a segment is removed. On a full disk the removal goes ahead, to make room.
+    /// Comes before a segment is removed. On a full disk it can only follow.
     fn raise_floor(&mut self) -> Result<(), DiskError> {
         let Manifest { generation, backend, least_commits, .. } = self.manifest;
         let is_named = self.dir.layout.store(generation, backend) == self.rows.path();
@@ -197,7 +195,10 @@ impl CheckpointStore {
 
     /// The last value of each segment whose file is missing or too short.
     pub(crate) fn cut_off_values(&self) -> Vec<Record> {
-        let is_short = |it: &Segment| self.volume().size(&it.path) < it.len().into();
+        let is_short = |it: &Segment| {
+            let len = self.volume().open(&it.path).ok().and_then(|file| file.len().ok());
+            len.unwrap_or(0) < it.len().into()
+        };
         self.segments.shelves.last_records(is_short)
     }
 

@@ -121,14 +121,18 @@ impl CheckpointStore {
     }
 
     fn new(dir: Arc<DataDir>, manifest: Manifest, rows: RowStore, segments: Segments) -> Self {
-        let (last_retiring_commit, (outdated, retired)) = (rows.commits(), Default::default());
+        let (last_retiring_commit, outdated, retired) = Default::default();
         Self { rows, segments, outdated, retired, last_retiring_commit, manifest, dir }
     }
 
     /// Removes what a crash left and no commit names. That waits until the log has been found to
     /// continue this store, since an engine that has lost commits would name too little.
     pub(crate) fn remove_leftovers(&mut self) -> Result<(), DiskError> {
-        self.raise_floor()?;
+        let numbers = self.dir.segments.numbers()?;
+        if numbers.into_iter().any(|number| self.segments.shelves.len_of(number).is_none()) {
+            self.last_retiring_commit = self.rows.commits();
+            self.raise_floor()?;
+        }
         remove_other_stores(&self.dir.layout, Some(self.rows.path()))?;
         self.dir.segments.cut_back(|number| self.segments.shelves.len_of(number))
     }

@@ -83,7 +83,10 @@ impl Scrub {
                 while let Some(first) = next.take()
                     && let Ok(checked) = self.check_slice(first).await
                 {
-                    next = checked.next.filter(|_| checked.has_mended);
+                    // The value that apply waits for comes first.
+                    next = checked
+                        .next
+                        .filter(|_| checked.has_mended && !self.board.apply_is_blocked());
                 }
                 self.found_damage.notify_one();
             }
