@@ -42,9 +42,10 @@ impl Endpoint {
         }
     }
 
-    /// A damaged value fails a call while no other member can be reached.
+    /// A damaged value fails the calls that need it, or all writes, while no member gives a copy.
     pub(in crate::simulation) fn excuses(&self, complaint: &str) -> bool {
-        self.seen.has_rotten_disk() && complaint.contains("is damaged in")
+        let signs = ["is damaged in", "until a damaged value is mended"];
+        self.seen.has_rotten_disk() && signs.iter().any(|sign| complaint.contains(sign))
     }
 
     pub(in crate::simulation) async fn call_raw(
