@@ -6,7 +6,7 @@ use quorate_proto::error;
 
 use super::RpcResult;
 use super::key_range::Span;
-use super::key_sort::sorted_by_key;
+use super::key_sort::{of_each_key, sorted_by_key};
 use super::record::{Record, RowKey};
 use super::tree::{Item, Tree};
 
@@ -108,7 +108,7 @@ impl History {
         let revision = records.last().map_or(1, Record::mod_revision).max(compacted).max(1);
         let mut history = Self { revision, compacted, ..Self::default() };
         let (by_key, mut obsolete) = (sorted_by_key(&records), Vec::new());
-        let keys = by_key.chunk_by(|a, b| a.key() == b.key()).filter_map(|mut kept| {
+        let keys = of_each_key(&by_key).filter_map(|mut kept| {
             while let [first, rest @ ..] = kept
                 && (rest.first().is_some_and(|next| next.mod_revision() <= compacted)
                     || first.is_tombstone() && first.mod_revision() < compacted)

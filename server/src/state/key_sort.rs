@@ -5,6 +5,7 @@ use super::Record;
 
 /// A digit holds this many bytes of a key, and then how many of them the key has.
 const DIGIT_BYTES: usize = 7;
+const TOUCHED_AT_ONCE: usize = 32;
 
 /// Records of one key stay in the order in which they were given.
 pub(super) fn sorted_by_key(records: &[Record]) -> Vec<&Record> {
@@ -22,6 +23,22 @@ pub(super) fn sorted_by_key(records: &[Record]) -> Vec<&Record> {
         }
     }
     order.into_iter().map(|(_, at)| &records[at]).collect()
+}
+
+/// The records of each key in turn, from the result of `sorted_by_key`.
+pub(super) fn of_each_key<'a>(sorted: &'a [&'a Record]) -> impl Iterator<Item = &'a [&'a Record]> {
+    let mut untouched = sorted.chunks(TOUCHED_AT_ONCE);
+    let mut lead = 0;
+    sorted.chunk_by(|a, b| a.key() == b.key()).inspect(move |records| {
+        // Plain reads miss the processor's cache side by side; clones would do so one by one.
+        while lead < records.len() + TOUCHED_AT_ONCE
+            && let Some(next) = untouched.next()
+        {
+            next.iter().for_each(|record| record.touch());
+            lead += next.len();
+        }
+        lead -= records.len();
+    })
 }
 
 fn digit(rest: &[u8]) -> u64 {
@@ -51,6 +68,7 @@ mod tests {
             let mut expected: Vec<_> = records.iter().collect();
             expected.sort_by_key(|record| record.key());
             assert_eq!(sorted_by_key(&records), expected);
+            assert!(of_each_key(&expected).eq(expected.chunk_by(|a, b| a.key() == b.key())));
         }
     }
 }

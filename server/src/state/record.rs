@@ -172,6 +172,11 @@ impl Record {
         &self.head()[header.key_start.into()..header.key_end as usize]
     }
 
+    /// Brings its first and last bytes into the processor's cache.
+    pub(super) fn touch(&self) {
+        std::hint::black_box((self.row_key().revision, self.head().last().copied()));
+    }
+
     pub(crate) fn value(&self) -> &Value {
         &self.header().value
     }
