@@ -199,6 +199,7 @@ fn admit_stranger(world: &Rc<World>) {
 async fn lose_data(world: &Rc<World>) {
     let host = world.clock.choose(world.hosts()).expect("there are founders");
     if world.clock.one_in(3) {
+        host.has_rotten_disk.store(true, Relaxed);
         return world.spawn(rot(world.clone(), host).boxed_local());
     }
     host.allow_loss(world);
@@ -227,7 +228,6 @@ pub(super) fn damage_store(world: &World, host: &Host) {
 
 /// Flips bits in its segments for a while. It keeps its ID, and mends them.
 async fn rot(world: Rc<World>, host: Rc<Host>) {
-    host.has_rotten_disk.store(true, Relaxed);
     while world.network.weather.lock().is_stormy {
         let volume = host.volume.borrow().clone();
         if let Some((path, len)) =
