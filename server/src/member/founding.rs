@@ -1,7 +1,6 @@
 //! Keeps the mark of the cluster's founding, and asks the others for it if there is none.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -28,7 +27,8 @@ pub(super) struct FoundingMark {
     peers: Arc<Peers>,
     dir: Arc<DataDir>,
     election_timeout: Duration,
-    is_drawing: AtomicBool,
+    /// Held from before the others are asked until a mark is kept, so that nobody draws meanwhile.
+    attempt: tokio::sync::Mutex<()>,
     saving: Mutex<()>,
 }
 
@@ -39,8 +39,8 @@ impl FoundingMark {
         dir: Arc<DataDir>,
         election_timeout: Duration,
     ) -> Self {
-        let (is_drawing, saving) = Default::default();
-        Self { runtime, board, log, peers, dir, election_timeout, is_drawing, saving }
+        let (attempt, saving) = Default::default();
+        Self { runtime, board, log, peers, dir, election_timeout, attempt, saving }
     }
 
     fn founding(&self) -> Founding {
@@ -69,34 +69,27 @@ impl FoundingMark {
     }
 
     pub(super) fn report(&self) -> Bytes {
-        // Read first, so that a drawing that ends meanwhile shows in the mark.
-        let is_drawing = self.is_drawing.load(SeqCst);
+        // Read first, so that an attempt that ends meanwhile shows in the mark.
+        let is_drawing = self.attempt.try_lock().is_err();
         let RaftStatus { leader, term } = self.board.status();
         to_json(&Report { founding: self.founding(), is_drawing, leader, term })
     }
 
     pub(super) async fn search(self: Arc<Self>) {
         while !self.founding().is_sealed() {
-            // Said before the others are asked, so that two who draw at once see each other.
-            self.is_drawing.store(self.board.is_leader(), SeqCst);
-            let may_draw = self.is_drawing.load(SeqCst) && self.log.linearize().await.is_ok();
-            if self.ask_others().await && may_draw {
-                info!(
-                    "marking this cluster, to keep it apart from any founded with the same flags"
-                );
-                self.adopt(Founding::marked(Mark::drawn(self.runtime.random()))).await;
-            }
-            self.is_drawing.store(false, SeqCst);
+            self.find_or_draw().await;
             self.runtime.sleep(self.election_timeout).await;
         }
     }
 
-    /// True if no member has a mark, or is about to.
-    pub(super) async fn ask_others(self: &Arc<Self>) -> bool {
-        let (status, others) = (self.board.status(), self.board.other_members());
-        if self.founding().mark.is_some() || status.leader == 0 {
-            return false;
+    pub(super) async fn find_or_draw(self: &Arc<Self>) {
+        let _attempt = self.attempt.lock().await;
+        let is_worth_asking = self.founding().mark.is_none() && self.board.has_leader();
+        // A removed member may still answer, with a mark that the leader never heard of.
+        if !is_worth_asking || self.log.linearize().await.is_err() {
+            return;
         }
+        let (status, others) = (self.board.status(), self.board.other_members());
         let ask = async |member| {
             let call = |url| async move {
                 self.peers.client.extension(&url, FOUNDING_ROUTE, Bytes::new()).await
@@ -107,10 +100,14 @@ impl FoundingMark {
         };
         match weigh(join_all(others.iter().map(ask)).await, status) {
             Finding::Sealed(founding) => self.adopt(founding).await,
-            Finding::Unmarked => return true,
-            Finding::Unknown => {}
+            Finding::Unmarked if status.leader == self.peers.handshake().member_id => {
+                info!(
+                    "marking this cluster, to keep it apart from any founded with the same flags"
+                );
+                self.adopt(Founding::marked(Mark::drawn(self.runtime.random()))).await;
+            }
+            Finding::Unmarked | Finding::Unknown => {}
         }
-        false
     }
 
     async fn adopt(self: &Arc<Self>, founding: Founding) {

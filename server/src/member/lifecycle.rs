@@ -70,7 +70,7 @@ impl RunningMember {
         let (member, config) = (&self.member, &self.config);
         let client_urls: Vec<_> = config.client.advertise.iter().map(ToString::to_string).collect();
         member.versions.introduce_self(&config.member.name, &client_urls, &self.dir).await?;
-        member.mark.ask_others().await;
+        member.mark.find_or_draw().await;
         Ok(member.admissions.promote_self_if_self_joined().await?)
     }
 

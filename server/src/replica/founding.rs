@@ -54,6 +54,7 @@ impl Founding {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Report {
     pub founding: Founding,
+    /// It may be about to get a mark, by drawing one or from another member.
     pub is_drawing: bool,
     pub leader: u64,
     pub term: u64,
