@@ -6,6 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
+use tokio::sync::OwnedMutexGuard;
 use tracing::{info, warn};
 
 use super::peers::{Peers, ask_member};
@@ -28,7 +29,7 @@ pub(super) struct FoundingMark {
     dir: Arc<DataDir>,
     election_timeout: Duration,
     /// Held from before the others are asked until a mark is kept, so that nobody draws meanwhile.
-    attempt: tokio::sync::Mutex<()>,
+    attempt: Arc<tokio::sync::Mutex<()>>,
     saving: Mutex<()>,
 }
 
@@ -83,7 +84,10 @@ impl FoundingMark {
     }
 
     pub(super) async fn find_or_draw(self: &Arc<Self>) {
-        let _attempt = self.attempt.lock().await;
+        let Ok(attempt) = self.attempt.clone().try_lock_owned() else {
+            // The one under way does as well.
+            return drop(self.attempt.lock().await);
+        };
         let is_worth_asking = self.founding().mark.is_none() && self.board.has_leader();
         // A removed member may still answer, with a mark that the leader never heard of.
         if !is_worth_asking || self.log.linearize().await.is_err() {
@@ -99,19 +103,23 @@ impl FoundingMark {
             serde_json::from_slice(&answer.await.ok()?.ok()??).ok()
         };
         match weigh(join_all(others.iter().map(ask)).await, status) {
-            Finding::Sealed(founding) => self.adopt(founding).await,
+            Finding::Sealed(founding) => self.adopt(founding, attempt).await,
             Finding::Unmarked if status.leader == self.peers.handshake().member_id => {
                 info!(
                     "marking this cluster, to keep it apart from any founded with the same flags"
                 );
-                self.adopt(Founding::marked(Mark::drawn(self.runtime.random()))).await;
+                self.adopt(Founding::marked(Mark::drawn(self.runtime.random())), attempt).await;
             }
             Finding::Unmarked | Finding::Unknown => {}
         }
     }
 
-    async fn adopt(self: &Arc<Self>, founding: Founding) {
+    async fn adopt(self: &Arc<Self>, founding: Founding, attempt: OwnedMutexGuard<()>) {
         let this = self.clone();
-        let _stopping = self.runtime.off_thread(move || this.keep(founding)).await;
+        let keep = move || {
+            this.keep(founding);
+            drop(attempt);
+        };
+        let _stopping = self.runtime.off_thread(keep).await;
     }
 }

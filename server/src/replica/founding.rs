@@ -69,6 +69,9 @@ pub(crate) enum Finding {
 
 /// Takes an answer, or none, from each other member.
 pub(crate) fn weigh(reports: Vec<Option<Report>>, own: RaftStatus) -> Finding {
+    if own.leader == 0 {
+        return Finding::Unknown;
+    }
     let mut finding = Finding::Unmarked;
     for report in reports {
         // Another cluster may have taken over a member's URL.

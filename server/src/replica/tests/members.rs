@@ -73,6 +73,10 @@ fn a_mark_is_drawn_only_if_every_other_member_says_that_it_has_none() {
     for (mark, is_drawing, term) in [("", true, 2), ("1-", false, 2), ("1-ab", false, 3)] {
         assert!(matches!(weighed(mark, is_drawing, term), Finding::Unknown));
     }
+    let founding = Founding::marked(Mark::drawn(7));
+    let leaderless = Report { founding, is_drawing: false, leader: 0, term: 2 };
+    let own = RaftStatus { leader: 0, term: 2 };
+    assert!(matches!(weigh(vec![Some(leaderless)], own), Finding::Unknown));
     let unsealed = Founding::marked(Mark { origin: 1, seal: None });
     let mut introduced = voters([]);
     introduced.insert(MemberInfo { client_urls: vec!["http://m1".into()], ..Default::default() });
