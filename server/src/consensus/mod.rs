@@ -291,6 +291,12 @@ impl Consensus {
             }
             MessageType::MsgTimeoutNow => self.takeover = Some(convert::message_in(message)),
             MessageType::MsgApp if self.apply_is_far_behind() => {}
+            // raft tells its later term only to a pre-candidate. A candidate that this member
+            // does not know of would never hear of it, and could not catch up.
+            MessageType::MsgVote if message.term < self.node.raft.term => {
+                message.set_type(MessageType::MsgPreVote);
+                let _ignored = self.node.step(convert::message_in(message));
+            }
             // raft's errors here only say that it ignored the message.
             _ => drop(self.node.step(convert::message_in(message))),
         }
