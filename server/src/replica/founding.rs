@@ -46,7 +46,9 @@ impl Founding {
 
     /// A founder that a snapshot took past that entry has to ask, like any other member.
     pub(crate) fn has_missed_seal(&self, membership: &Membership) -> bool {
-        self.mark.is_some_and(|mark| mark.seal.is_none()) && membership.has_introductions()
+        // A removed member took its introduction with it.
+        let may_be_past = membership.has_introductions() || membership.removed().next().is_some();
+        self.mark.is_some_and(|mark| mark.seal.is_none()) && may_be_past
     }
 }
 

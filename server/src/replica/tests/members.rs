@@ -81,4 +81,7 @@ fn a_mark_is_drawn_only_if_every_other_member_says_that_it_has_none() {
     let mut introduced = voters([]);
     introduced.insert(MemberInfo { client_urls: vec!["http://m1".into()], ..Default::default() });
     assert!(unsealed.has_missed_seal(&introduced) && !unsealed.has_missed_seal(&voters([1])));
+    let mut left_by_one = voters([1, 2]);
+    left_by_one.remove(2);
+    assert!(unsealed.has_missed_seal(&left_by_one));
 }
