@@ -46,7 +46,8 @@ impl Consensus {
 
     /// raft would draw it from the thread's generator, which no seed can replay.
     pub(super) fn choose_election_timeout(&mut self) {
-        let draw = (self.settings.seed, self.node.raft.term, self.pre_votes_begun);
+        let draw =
+            (self.settings.seed, self.settings.id, self.node.raft.term, self.pre_votes_begun);
         let random = BuildHasherDefault::<DefaultHasher>::default().hash_one(draw) as usize;
         let least = self.settings.election_ticks;
         self.node.raft.set_randomized_election_timeout(least + random % least);
