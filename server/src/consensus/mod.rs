@@ -276,6 +276,7 @@ impl Consensus {
                 (self.has_left, self.held) = (true, HeldMessages::default());
             }
         })?;
+        self.acknowledged.doubt(&mut message, &self.node.raft);
         if self.node.raft.prs().get(message.from).is_some() {
             self.heard_at_tick.insert(message.from, self.ticks);
         }

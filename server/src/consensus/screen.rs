@@ -28,18 +28,40 @@ pub(crate) enum Refusal {
 pub(super) struct Acknowledged {
     term: u64,
     index: u64,
+    /// What that leader says an earlier run acknowledged, where the log cannot show it.
+    claimed: u64,
 }
 
 impl Acknowledged {
     /// In the term that it starts with, an earlier run may have acknowledged anything.
     pub(super) fn new(term: u64) -> Self {
-        Self { term, index: u64::MAX }
+        Self { term, index: u64::MAX, claimed: 0 }
     }
 
     pub(super) fn note(&mut self, sent: &Message) {
         if sent.r#type() == MessageType::MsgAppResp && !sent.reject {
-            *self = Self { index: sent.index.max(self.in_term(sent.term)), term: sent.term };
+            let claimed = if sent.term == self.term { self.claimed } else { 0 };
+            let index = sent.index.max(self.in_term(sent.term));
+            *self = Self { term: sent.term, index, claimed };
         }
+    }
+
+    /// Only an entry of the leader's own term shows that an earlier run's log is the leader's too.
+    /// Until there is one, a heartbeat commits nothing, and the next append settles it.
+    pub(super) fn doubt(&mut self, message: &mut Message, raft: &Raft<Log>) {
+        if message.r#type() == MessageType::MsgHeartbeat
+            && self.in_term(message.term) == u64::MAX
+            && raft.raft_log.last_term() < message.term
+        {
+            self.claimed = self.claimed.max(std::mem::take(&mut message.commit));
+        }
+    }
+
+    fn is_disproved_by(&self, message: &Message, raft: &Raft<Log>) -> bool {
+        message.r#type() == MessageType::MsgApp
+            && message.term == self.term
+            && (raft.raft_log.committed + 1..=self.claimed).contains(&message.index)
+            && !raft.raft_log.match_term(message.index, message.log_term)
     }
 
     fn in_term(&self, term: u64) -> u64 {
@@ -66,6 +88,10 @@ pub(super) fn check(
     let held = raft.raft_log.last_index().min(acknowledged.in_term(message.term));
     if message.r#type() == MessageType::MsgHeartbeat && message.commit > held {
         return Err(Refusal::LostLog { stored: message.commit, held });
+    }
+    if acknowledged.is_disproved_by(message, raft) {
+        let (stored, held) = (acknowledged.claimed, raft.raft_log.committed);
+        return Err(Refusal::LostLog { stored, held });
     }
     check_against_log(message, raft)
 }

@@ -346,6 +346,36 @@ fn a_member_that_has_lost_entries_never_answers_again() {
 }
 
 #[test]
+fn an_old_copy_does_not_commit_entries_that_its_leader_has_replaced() {
+    // It had heard of term 2, and still ended in two entries of term 1.
+    for (leaders_term_at_5, is_old_copy) in [(2, true), (1, false)] {
+        let mut cluster = Cluster::new(3);
+        let recovered = Recovered {
+            hard_state: HardState { term: 2, vote: 0, commit: 3 },
+            applied: SnapshotMetadata { conf_state: voters(1..=3), index: 3, term: 1 },
+            entries: [4, 5].map(|index| Entry { index, term: 1, ..Default::default() }).into(),
+        };
+        let (now, settings) = (cluster.now, cluster.node(2).consensus.settings.clone());
+        let mut member = Consensus::new(settings, recovered, now).unwrap();
+        let of = |kind: MessageType| Message {
+            r#type: kind as i32,
+            from: 1,
+            to: 2,
+            term: 2,
+            commit: 5,
+            ..Default::default()
+        };
+        member.step(of(MessageType::MsgHeartbeat), now).unwrap();
+        assert_eq!(member.commit_index(), 3);
+
+        let append = Message { index: 5, log_term: leaders_term_at_5, ..of(MessageType::MsgApp) };
+        let lost = Refusal::LostLog { stored: 5, held: 3 };
+        assert_eq!(member.step(append, now).err(), is_old_copy.then_some(lost));
+        assert_eq!(member.commit_index(), if is_old_copy { 3 } else { 5 });
+    }
+}
+
+#[test]
 fn a_former_leader_passes_on_only_what_cannot_have_waited_long() {
     for (has_stalled, ticks, applied) in
         [(false, 0, &["late"][..]), (true, 0, &[]), (false, 21, &[])]
