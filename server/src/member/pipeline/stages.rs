@@ -52,7 +52,8 @@ impl Stages {
     ) -> Result<Self, BoxError> {
         let Stored { dir, wal, store, state, hard_state, entries, .. } = stored;
         let Log { runtime, board, .. } = &*log;
-        // Consensus bounds what these carry: it stops taking entries while too many are unapplied.
+        // Consensus bounds the entries in these: it takes no more while too many are unapplied.
+        // Nothing bounds the reads and Defragment calls that wait while apply stands still.
         let (to_log, log_jobs) = mpsc::unbounded_channel();
         let (to_applier, apply_jobs) = mpsc::unbounded_channel();
 
