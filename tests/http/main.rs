@@ -3,6 +3,7 @@
 mod alerts;
 mod gateway;
 mod listener;
+mod long_json;
 mod metrics;
 mod v2_auth;
 mod v2_cluster;

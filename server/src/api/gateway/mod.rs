@@ -1,6 +1,7 @@
 //! The v3 API as JSON over HTTP.
 
 mod input;
+mod long_json;
 mod numbers;
 mod routes;
 mod split;
@@ -18,6 +19,7 @@ use quorate_proto::{Code, Method, RpcError, Shape};
 use serde_json::json;
 
 use self::input::Input;
+use self::transcode::Json;
 use super::context::ConnectionContext;
 use super::{Api, caller, grpc, respond};
 use crate::net::Body;
@@ -76,7 +78,7 @@ async fn unary(
     deadline: Option<Duration>,
 ) -> RpcResult<Response<Body>> {
     let reply = api.unary(method, caller, Ok(request), deadline).await?;
-    Ok(respond::json(StatusCode::OK, transcode::reply(method, reply, (b"", b"")).await?))
+    Ok(transcode::reply(method, reply, (b"", b"")).await?.into_response())
 }
 
 async fn streaming(method: Method, mut replies: Replies) -> Response<Body> {
@@ -90,16 +92,16 @@ async fn streaming(method: Method, mut replies: Replies) -> Response<Body> {
     let lines = stream::iter(first)
         .chain(replies)
         .and_then(move |reply| transcode::reply(method, reply, transcode::AS_RESULT));
-    respond::json_stream(through_first_error(lines.boxed()))
+    transcode::response(through_first_error(lines.boxed()))
 }
 
 /// Going on after a reply that could not be converted would leave a gap.
-fn through_first_error(lines: BoxStream<'static, RpcResult<Bytes>>) -> impl Stream<Item = Bytes> {
+fn through_first_error(lines: BoxStream<'static, RpcResult<Json>>) -> impl Stream<Item = Json> {
     stream::unfold(Some(lines), |lines| async {
         let mut lines = lines?;
         Some(match lines.next().await? {
             Ok(line) => (line, Some(lines)),
-            Err(error) => (stream_error(&error), None),
+            Err(error) => (stream_error(&error).into(), None),
         })
     })
 }
@@ -142,7 +144,8 @@ mod tests {
     #[tokio::test]
     async fn nothing_follows_a_lost_reply() {
         let lines = stream::iter([Ok("first".into()), Err(TOO_MANY_REQUESTS), Ok("third".into())]);
-        let sent: Vec<_> = through_first_error(lines.boxed()).collect().await;
+        let lines = through_first_error(lines.map_ok(|line: Bytes| line.into()).boxed());
+        let sent: Vec<_> = transcode::chunks(lines).try_collect().await.unwrap();
         assert_eq!(sent, ["first".into(), stream_error(&TOO_MANY_REQUESTS)]);
     }
 }

@@ -1,22 +1,25 @@
 //! Between JSON and encoded messages, by the schema.
 
+use std::fmt::Display;
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use http::{Response, StatusCode};
 use prost::Message;
-use prost_reflect::{DeserializeOptions, DynamicMessage, MethodDescriptor, SerializeOptions};
+use prost_reflect::{
+    DeserializeOptions, DynamicMessage, MessageDescriptor, MethodDescriptor, SerializeOptions,
+};
 use quorate_proto::{Code, Method, RpcError, SCHEMA};
 
+use super::long_json::{CHUNK_BYTES, Converter};
 use super::numbers;
-use crate::service::{Budget, Reply, Room, RpcResult};
+use crate::api::respond;
+use crate::net::{self, Body};
+use crate::service::{Reply, RpcResult};
 
-/// A larger reply is converted on another thread, so that it holds up no other connection.
-const INLINE_BYTES: usize = 256 << 10;
-
-/// Such replies are held whole until they are sent. Counted as protobuf, they share this much.
-static LARGE_REPLIES: LazyLock<Budget> = LazyLock::new(|| Budget::new(64 << 20, u64::MAX));
-const PATIENCE: Duration = Duration::from_secs(10);
+/// A larger reply is converted piece by piece, as the client reads it.
+const WHOLE_BYTES: usize = 64 << 10;
 
 static SIGNATURES: LazyLock<Vec<MethodDescriptor>> = LazyLock::new(|| {
     let find = |method: &Method| {
@@ -55,51 +58,96 @@ pub(super) type Wrapping = (&'static [u8], &'static [u8]);
 /// A line of a stream.
 pub(super) const AS_RESULT: Wrapping = (b"{\"result\":", b"}\n");
 
-pub(super) async fn reply(method: Method, reply: Reply, wrapping: Wrapping) -> RpcResult<Bytes> {
-    if reply.len() <= INLINE_BYTES {
-        return to_json(method, reply.into_bytes().await?, wrapping);
-    }
-    let room = LARGE_REPLIES.reserve(reply.len(), tokio::time::sleep(PATIENCE)).await;
-    // etcd's error tells a client that nothing was done, which is true only of a read.
-    let _room = room.map_err(|refusal| match method {
-        Method::Range | Method::RangeStream => refusal,
-        _ => RpcError::new(
-            Code::ResourceExhausted,
-            "the call ran, but there is no room for its reply among other large JSON replies",
-        ),
-    })?;
-    let encoded = reply.into_bytes().await?;
-    let convert = move || {
-        let json = to_json(method, encoded, wrapping)?;
-        Ok(Bytes::from_owner(Unsent { json, _room }))
-    };
-    tokio::task::spawn_blocking(convert).await.map_err(internal)?
+/// The text of one reply or error.
+pub(super) struct Json {
+    first: Option<Bytes>,
+    rest: Option<Box<Converter>>,
 }
 
-struct Unsent {
-    json: Bytes,
-    _room: Room,
-}
-
-impl AsRef<[u8]> for Unsent {
-    fn as_ref(&self) -> &[u8] {
-        &self.json
+impl From<Bytes> for Json {
+    fn from(whole: Bytes) -> Self {
+        Self { first: Some(whole), rest: None }
     }
 }
 
-fn to_json(method: Method, encoded: Bytes, (before, after): Wrapping) -> RpcResult<Bytes> {
-    let mut json = Vec::with_capacity(encoded.len() * 3 / 2 + 256);
-    let message =
-        DynamicMessage::decode(SIGNATURES[method as usize].output(), encoded).map_err(internal)?;
+impl Json {
+    /// After an error, the text is broken off, and nothing may follow it.
+    pub(super) async fn next_chunk(&mut self) -> RpcResult<Option<Bytes>> {
+        if self.first.is_some() {
+            return Ok(self.first.take());
+        }
+        let Some(mut rest) = self.rest.take() else { return Ok(None) };
+        // A client that reads fast would otherwise keep the thread to itself.
+        tokio::task::yield_now().await;
+        let chunk = rest.next_chunk().await?;
+        self.rest = (!rest.is_finished()).then_some(rest);
+        Ok(Some(chunk))
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        self.first.is_none() && self.rest.is_none()
+    }
+
+    /// It has a Content-Length if the text is one chunk.
+    pub(super) fn into_response(self) -> Response<Body> {
+        match self {
+            Self { first: Some(whole), rest: None } => respond::json(StatusCode::OK, whole),
+            long => response(stream::iter([long])),
+        }
+    }
+}
+
+/// The body fails if a text breaks off, so that no client takes it for complete.
+pub(super) fn response(texts: impl Stream<Item = Json> + Send + 'static) -> Response<Body> {
+    respond::with_body(StatusCode::OK, respond::JSON, net::from_stream(chunks(texts)))
+}
+
+/// Ends with the first error.
+pub(super) fn chunks(
+    texts: impl Stream<Item = Json> + Send + 'static,
+) -> impl Stream<Item = RpcResult<Bytes>> {
+    let none = Json { first: None, rest: None };
+    stream::try_unfold((none, texts.boxed()), |(mut text, mut texts)| async move {
+        loop {
+            if let Some(chunk) = text.next_chunk().await? {
+                return Ok(Some((chunk, (text, texts))));
+            }
+            let Some(next) = texts.next().await else { return Ok(None) };
+            text = next;
+        }
+    })
+}
+
+/// Makes the first chunk at once: while nothing has been sent, a failure can still be the answer.
+pub(super) async fn reply(method: Method, reply: Reply, wrapping: Wrapping) -> RpcResult<Json> {
+    if reply.len() <= WHOLE_BYTES {
+        let mut json = Vec::with_capacity(reply.len() * 3 / 2 + 256);
+        json.extend(wrapping.0);
+        write_json(reply_kind(method), reply.into_bytes().await?, &mut json)?;
+        json.extend(wrapping.1);
+        return Ok(Bytes::from(json).into());
+    }
+    let mut rest = Box::new(Converter::new(reply_kind(method), reply, wrapping, CHUNK_BYTES));
+    let first = Some(rest.next_chunk().await?);
+    Ok(Json { first, rest: (!rest.is_finished()).then_some(rest) })
+}
+
+pub(super) fn reply_kind(method: Method) -> MessageDescriptor {
+    SIGNATURES[method as usize].output()
+}
+
+pub(super) fn write_json(
+    kind: MessageDescriptor,
+    encoded: Bytes,
+    json: &mut Vec<u8>,
+) -> RpcResult<()> {
+    let message = DynamicMessage::decode(kind, encoded).map_err(internal)?;
     let options = SerializeOptions::new().use_proto_field_name(true);
-    json.extend(before);
     message
-        .serialize_with_options(&mut serde_json::Serializer::new(&mut json), &options)
-        .map_err(internal)?;
-    json.extend(after);
-    Ok(json.into())
+        .serialize_with_options(&mut serde_json::Serializer::new(json), &options)
+        .map_err(internal)
 }
 
-fn internal(error: impl std::error::Error) -> RpcError {
-    RpcError::new(Code::Internal, format!("cannot write the reply as JSON: {error}"))
+pub(super) fn internal(cause: impl Display) -> RpcError {
+    RpcError::new(Code::Internal, format!("cannot write the reply as JSON: {cause}"))
 }

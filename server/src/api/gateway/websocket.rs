@@ -25,6 +25,7 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_util::io::InspectReader;
 
 use super::input::Input;
+use super::transcode::Json;
 use super::{error_body, split, stream_error, through_first_error, transcode};
 use crate::api::context::ConnectionContext;
 use crate::api::{Api, SKIP_COMMON_NAME, access, caller, respond};
@@ -130,12 +131,12 @@ async fn converse(
         Ok::<_, Error>(())
     };
     let code = tokio::select! {
-        _ = answer => CloseCode::Normal,
+        sent = answer => if sent.is_ok() { CloseCode::Normal } else { CloseCode::Error },
         ended = receive(incoming, &received, limit, is_two_way, payloads) => match ended {
             Ok(()) => CloseCode::Normal,
             Err(error) => {
                 if !is_mid_reply {
-                    _ = send(&mut outgoing, stream_error(&error)).await;
+                    _ = send(&mut outgoing, stream_error(&error).into()).await;
                 }
                 CloseCode::Policy
             }
@@ -145,18 +146,25 @@ async fn converse(
     _ = outgoing.flush().await;
 }
 
+/// If the text breaks off, the message is left unfinished, and the socket must be closed.
 async fn send(
     socket: &mut (impl Sink<Message, Error = Error> + Unpin),
-    json: Bytes,
+    mut json: Json,
 ) -> Result<(), Error> {
-    let (mut rest, mut kind) = (json.slice(..json.trim_ascii_end().len()), Data::Text);
-    while !rest.is_empty() {
-        let part = rest.split_to(rest.len().min(FRAME_BYTES));
-        let frame = Frame::message(part, OpCode::Data(kind), rest.is_empty());
-        // Any pongs go first, so that the frame has room.
-        socket.flush().await?;
-        socket.send(Message::Frame(frame)).await?;
-        kind = Data::Continue;
+    let mut kind = Data::Text;
+    while let Some(mut rest) = json.next_chunk().await.map_err(std::io::Error::other)? {
+        if json.is_finished() {
+            rest.truncate(rest.trim_ascii_end().len());
+        }
+        while !rest.is_empty() {
+            let part = rest.split_to(rest.len().min(FRAME_BYTES));
+            let is_last = rest.is_empty() && json.is_finished();
+            let frame = Frame::message(part, OpCode::Data(kind), is_last);
+            // Any pongs go first, so that the frame has room.
+            socket.flush().await?;
+            socket.send(Message::Frame(frame)).await?;
+            kind = Data::Continue;
+        }
     }
     Ok(())
 }
@@ -168,7 +176,7 @@ async fn call(
     caller: Caller,
     mut input: Input,
     deadline: Option<Duration>,
-) -> BoxStream<'static, Bytes> {
+) -> BoxStream<'static, Json> {
     if method.shape() == Shape::Unary {
         let answer = async {
             let request = input.first().await?.unwrap_or_default();
@@ -176,7 +184,8 @@ async fn call(
             let reply = api.unary(method, &caller, Ok(request), deadline).await?;
             transcode::reply(method, reply, (b"", b"")).await
         };
-        return stream::iter([answer.await.unwrap_or_else(|error| error_body(&error))]).boxed();
+        let json = answer.await.unwrap_or_else(|error| error_body(&error).into());
+        return stream::iter([json]).boxed();
     }
     let open = async {
         // A page may open its socket long before it has something to watch.
