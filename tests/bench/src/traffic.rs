@@ -119,6 +119,7 @@ impl Calls {
                 let (pending, reply) = self.by_stream.remove(&stream).expect("an open call");
                 (pending, reply.expect("a reply before the status"))
             }
+            Event::Failed { reason, .. } => panic!("a call failed: {reason}"),
         };
         assert!(revision >= pending.least_revision, "a stale reply, at revision {revision}");
         progress.revision = progress.revision.max(revision);

@@ -12,7 +12,7 @@ use crate::data::{Data, PREFIX, key};
 use crate::http2::{Connection, Event};
 use crate::protobuf::{by_tag, repeated};
 
-const EVENTS_TAG: usize = 11;
+pub(crate) const EVENTS_TAG: usize = 11;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {
@@ -125,5 +125,6 @@ fn reply(event: Event<'_>) -> (u32, &[u8]) {
     match event {
         Event::Message { stream, message } => (stream, message),
         Event::End { .. } => panic!("a watch stream ended"),
+        Event::Failed { reason, .. } => panic!("a watch stream failed: {reason}"),
     }
 }

@@ -1,6 +1,7 @@
 //! The receiving half: frames in, gRPC messages out.
 
 use std::collections::HashMap;
+use std::io;
 
 use super::{FRAME_HEADER_BYTES, MESSAGE_HEADER_BYTES, Outbox, RECEIVE_WINDOW, frame, hpack};
 
@@ -14,6 +15,11 @@ pub(crate) enum Event<'a> {
     /// The call ended with status OK.
     End {
         stream: u32,
+    },
+    /// The call ended with another status, or was reset.
+    Failed {
+        stream: u32,
+        reason: &'a str,
     },
 }
 
@@ -59,18 +65,19 @@ impl Inbox {
         &mut self,
         outbox: &mut Outbox,
         mut handle: impl FnMut(&mut Outbox, Event),
-    ) {
+    ) -> io::Result<()> {
         let mut rest = &self.buffer[..self.filled];
         while let Some((header, after)) = rest.split_first_chunk::<FRAME_HEADER_BYTES>()
             && let Some((payload, after)) = after.split_at_checked(number(&header[..3]) as usize)
         {
-            self.frames.receive(header, payload, outbox, &mut handle);
+            self.frames.receive(header, payload, outbox, &mut handle)?;
             rest = after;
         }
         let left = rest.len();
         self.buffer.copy_within(self.filled - left..self.filled, 0);
         self.filled = left;
         outbox.unblock();
+        Ok(())
     }
 }
 
@@ -81,20 +88,25 @@ impl Frames {
         payload: &[u8],
         outbox: &mut Outbox,
         handle: &mut impl FnMut(&mut Outbox, Event),
-    ) {
+    ) -> io::Result<()> {
         const TRAILERS: u8 = frame::END_HEADERS | frame::END_STREAM;
         let (kind, flags, stream) = (header[3], header[4], number(&header[5..]));
         match (kind, flags) {
             (frame::DATA, 0) => self.receive_data(stream, payload, outbox, handle),
             (frame::HEADERS, frame::END_HEADERS) => self.headers.decode(payload, |_, _| {}),
             (frame::HEADERS, TRAILERS) => {
-                self.require_ok(payload);
+                let status = self.status(payload);
                 outbox.close(stream);
                 if let Some(ended) = self.streams.remove(&stream) {
-                    assert!(ended.partial_message.is_empty(), "a call ended in mid-message");
+                    let is_whole = ended.partial_message.is_empty();
+                    assert!(is_whole || status.is_err(), "a call ended in mid-message");
                     self.spare = ended.partial_message;
+                    self.spare.clear();
                 }
-                handle(outbox, Event::End { stream });
+                match status {
+                    Ok(()) => handle(outbox, Event::End { stream }),
+                    Err(reason) => handle(outbox, Event::Failed { stream, reason: &reason }),
+                }
             }
             (frame::SETTINGS, 0) => {
                 for (name, value) in payload.chunks(6).map(|setting| setting.split_at(2)) {
@@ -109,11 +121,19 @@ impl Frames {
             (frame::SETTINGS, frame::ACK) => {}
             (frame::WINDOW_UPDATE, _) => outbox.widen(stream, number(payload)),
             (frame::RST_STREAM, _) => {
-                assert!(!outbox.close(stream), "a call was reset with code {}", number(payload));
+                if outbox.close(stream) {
+                    self.streams.remove(&stream);
+                    let reason = &format!("reset with code {}", number(payload));
+                    handle(outbox, Event::Failed { stream, reason });
+                }
             }
-            (frame::GOAWAY, _) => panic!("the server hung up: {}", payload.escape_ascii()),
+            (frame::GOAWAY, _) => {
+                let reason = format!("the server hung up: {}", payload.escape_ascii());
+                return Err(io::Error::other(reason));
+            }
             _ => panic!("unexpected frame {header:?}"),
         }
+        Ok(())
     }
 
     fn receive_data(
@@ -144,14 +164,14 @@ impl Frames {
         }
     }
 
-    fn require_ok(&mut self, trailers: &[u8]) {
+    fn status(&mut self, trailers: &[u8]) -> Result<(), String> {
         let (mut is_ok, mut reason) = (false, String::new());
         self.headers.decode(trailers, |name, value| match name {
             "grpc-status" => is_ok = value == "0",
             "grpc-message" => reason = value.into(),
             _ => {}
         });
-        assert!(is_ok, "a call failed: {reason}");
+        if is_ok { Ok(()) } else { Err(reason) }
     }
 }
 

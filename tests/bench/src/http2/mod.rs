@@ -1,7 +1,7 @@
 //! A minimal gRPC client that costs far less than any server it measures.
 //!
 //! It answers all the replies of one read with one write, and allocates nothing for a call.
-//! Anything unexpected, a status other than OK included, is a panic.
+//! A failed call is an event. A frame that it does not expect is a panic.
 
 mod hpack;
 mod inbox;
@@ -9,11 +9,13 @@ mod outbox;
 
 use std::future::poll_fn;
 use std::io;
+use std::net::Ipv4Addr;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use quorate_harness::{Io, Target};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpSocket;
 
 pub(crate) use inbox::Event;
 use inbox::Inbox;
@@ -59,10 +61,36 @@ impl Connection {
         connection
     }
 
+    /// Connects from this address, without TLS, and does not wait for the server's settings.
+    pub(crate) async fn open_from(source: Ipv4Addr, target: &Target) -> io::Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind((source, 0).into())?;
+        let stream = socket.connect(target.authority().parse().expect("an IP and a port")).await?;
+        stream.set_nodelay(true)?;
+        Ok(Self { io: Box::new(stream), inbox: Inbox::new(), outbox: Outbox::new(target, None) })
+    }
+
+    /// Sends what is queued, and reads nothing.
+    pub(crate) async fn flush(&mut self) -> io::Result<()> {
+        while !self.outbox.unsent().is_empty() {
+            let sent = self.io.write(self.outbox.unsent()).await?;
+            self.outbox.mark_sent(sent);
+        }
+        self.io.flush().await
+    }
+
     /// Sends what is queued, reads once, and hands each event in that read to `handle`.
     pub(crate) async fn turn(&mut self, handle: impl FnMut(&mut Outbox, Event)) {
-        poll_fn(|context| self.poll_io(context)).await.expect("the connection holds");
-        self.inbox.dispatch(&mut self.outbox, handle);
+        self.try_turn(handle).await.expect("the connection holds");
+    }
+
+    /// A `turn` that may lose the connection. If it is dropped unfinished, no event is lost.
+    pub(crate) async fn try_turn(
+        &mut self,
+        handle: impl FnMut(&mut Outbox, Event),
+    ) -> io::Result<()> {
+        poll_fn(|context| self.poll_io(context)).await?;
+        self.inbox.dispatch(&mut self.outbox, handle)
     }
 
     fn poll_io(&mut self, context: &mut Context) -> Poll<io::Result<()>> {

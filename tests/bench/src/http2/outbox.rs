@@ -123,6 +123,7 @@ impl Outbox {
 
     /// Forgets a stream, and tells whether it was open.
     pub(super) fn close(&mut self, id: u32) -> bool {
+        self.blocked.retain(|&blocked| blocked != id);
         self.streams.remove(&id).is_some()
     }
 
