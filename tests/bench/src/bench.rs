@@ -26,6 +26,8 @@ pub(crate) struct Bench {
     pub(crate) scale: f64,
     pub(crate) connections: usize,
     pub(crate) tls: bool,
+    /// Whether a quiet client shares its source address with the noisy one.
+    pub(crate) same_address: bool,
     /// Without them, values are random bytes.
     pub(crate) objects: Option<&'static Corpus>,
     /// These two override a load's own choice.

@@ -36,7 +36,7 @@ fn command_line() -> Command {
     let names = LOADS.iter().flat_map(|load| [load.group, load.name]).chain(["all"]);
     let catalogue: String = LOADS
         .iter()
-        .map(|load| format!("  {:<12}{:<13}{}\n", load.group, load.name, load.about))
+        .map(|load| format!("  {:<12}{:<20}{}\n", load.group, load.name, load.about))
         .collect();
     let count = |most| RangedU64ValueParser::<usize>::new().range(1..=most);
     let program = |path: &str| fs::canonicalize(path);
@@ -67,7 +67,8 @@ fn command_line() -> Command {
                 .value_parser(count(data::MAX_VALUE_BYTES as u64)),
             arg!(--objects <FILE> "Make values from this output of scripts/objects, not of random bytes")
                 .value_parser(Corpus::read),
-            arg!(--tls "Mutual TLS for clients and between members"),
+            arg!(--tls "Mutual TLS for clients and between members, except in the group `beside`"),
+            arg!(--"same-address" "In the group `beside`, both clients connect from 127.0.0.1"),
             arg!(--"quorate-flag" <FLAG> "A flag for quorate's members")
                 .allow_hyphen_values(true)
                 .action(ArgAction::Append),
@@ -94,6 +95,7 @@ fn benches(options: &ArgMatches) -> Vec<(&'static str, Bench)> {
             scale: *options.get_one("scale")?,
             connections: *options.get_one("connections")?,
             tls: options.get_flag("tls"),
+            same_address: options.get_flag("same-address"),
             objects: options.get_one("objects").copied(),
             members: options.get_one("members").copied(),
             value_bytes: options.get_one("value-bytes").copied(),

@@ -121,7 +121,7 @@ fn batch(data: Data, nth: u64) -> std::ops::Range<u64> {
 }
 
 /// Requests go through the pages in order, as a paged list does.
-fn page_start(data: Data, limit: u64, nth: u64) -> u64 {
+pub(crate) fn page_start(data: Data, limit: u64, nth: u64) -> u64 {
     nth % data.keys.div_ceil(limit) * limit
 }
 

@@ -1,5 +1,6 @@
 //! The loads, by name.
 
+mod beside;
 mod capacity;
 mod features;
 mod keys;
@@ -58,6 +59,15 @@ loads! {
         "shared", "1 member, puts beside 1 and 1,000 equal watches on quorate's proxy": features::shared_watches;
         "auth", "3 members, auth on against off, and a burst of logins": features::auth;
         "failover", "3 members, 500 writes/s while the leader is stopped": operations::failover;
+    }
+    "beside" {
+        "beside-nothing", "3 members, a quiet client's puts, pages and renewals": beside::nothing;
+        "beside-puts", "the quiet client beside 2,048 puts in flight": beside::puts;
+        "beside-lists", "the quiet client beside 8 lists of 100,000 keys at once": beside::lists;
+        "beside-unread", "the quiet client beside 45 such lists that are never read": beside::unread;
+        "beside-abandoned", "the quiet client beside 16 txns of 128 sorts, each given up after 1 s": beside::abandoned;
+        "beside-replays", "the quiet client beside 100 watches from revision 1": beside::replays;
+        "beside-connections", "the quiet client beside 1,000 connections with a put or a get each": beside::connections;
     }
     "sizes" {
         "keys-100k", "1 member, 100,000 keys of 256 B": |bench| keys::sized(bench, 100_000, 256);
