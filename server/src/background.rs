@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use parking_lot::Mutex;
+use quorate_proto::THREAD_STACK_BYTES;
 
 /// Writes count as under way for this long after the log's last sync.
 const LINGER: Duration = Duration::from_secs(2);
@@ -35,7 +36,7 @@ pub(crate) fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Res
         yield_to_requests();
         work();
     };
-    thread::Builder::new().name(name.into()).spawn(run).map(drop)
+    thread::Builder::new().name(name.into()).stack_size(THREAD_STACK_BYTES).spawn(run).map(drop)
 }
 
 /// Only Linux gives each thread a niceness of its own. At 10, it still gets a tenth of a busy core.

@@ -32,6 +32,7 @@ mod replica;
 mod runtime;
 mod server;
 mod service;
+mod sharing;
 #[cfg(test)]
 #[path = "../../tests/simulation/mod.rs"]
 mod simulation;

@@ -116,7 +116,7 @@ impl Serving {
         {
             info!(%url, routes = routes.in_words(), "listening for clients");
             let (api, workers, stop) = (self.api.clone(), self.workers.clone(), self.stop.clone());
-            let draining = stop.clone();
+            let (listener, draining) = (listener.with_shares(api.shares().clone()), stop.clone());
             let handle = move |stream, info| {
                 api.clone().serve_connection(stream, info, routes, draining.child_token())
             };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 
-use crate::api::{Api, V2Route};
+use crate::api::{Api, TrustedProxies, V2Route};
 use crate::config::{Config, ProxyMode};
 use crate::ending::{self, Ending};
 use crate::listeners::{ClientListeners, Network};
@@ -16,6 +16,7 @@ use crate::peer::{self, PeerClient, Transport, TransportSettings};
 use crate::process::{self, StopSignals};
 use crate::proxy::{self, Proxy};
 use crate::runtime::Runtime;
+use crate::sharing;
 use crate::startup::{Found, Site, find_member};
 use crate::state::View;
 use crate::v2::V2View;
@@ -73,6 +74,7 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     let transport = Transport::start(settings, network.dialer.clone(), reports);
     let links = Arc::new(transport.clone());
     let around = Surroundings {
+        shares: sharing::start(&config.sharing),
         runtime: Runtime::current(),
         raft_runtime,
         links,
@@ -96,7 +98,8 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
         .enable_v2
         .then(|| Arc::new(V2View::new(member.clone(), member.clone(), &settings)));
     let v2_route = v2.clone().map_or(V2Route::Off, |view| V2Route::To(view));
-    let mut serving = clients.attach(Api::new(member.clone(), settings, v2_route))?;
+    let proxies = TrustedProxies::new(config.sharing.trusted_proxies.clone(), peer_tls);
+    let mut serving = clients.attach(Api::new(member.clone(), settings, v2_route, proxies))?;
     serving.serve_metrics();
 
     let serve = async {
@@ -131,9 +134,12 @@ async fn serve_as_proxy(
     peer_urls: Option<Vec<Url>>,
     mut signals: StopSignals,
 ) -> Result<Ending, BoxError> {
-    let proxy = Proxy::start(config.clone(), &network.resolver, &network.dialer, peer_urls).await?;
+    let shares = sharing::start(&config.sharing);
+    let proxy =
+        Proxy::start(config.clone(), shares, &network.resolver, &network.dialer, peer_urls).await?;
     let v2 = if config.client.enable_v2 { V2Route::To(proxy.clone()) } else { V2Route::Off };
-    let mut serving = clients.attach(Api::new(proxy.clone(), (&**config).into(), v2))?;
+    let proxies = TrustedProxies::new(config.sharing.trusted_proxies.clone(), None);
+    let mut serving = clients.attach(Api::new(proxy.clone(), (&**config).into(), v2, proxies))?;
     serving.serve_clients();
     signals.received().await;
     let drained = serving.drain();

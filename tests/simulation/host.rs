@@ -23,6 +23,7 @@ use crate::member::{Member, RunningMember, Surroundings};
 use crate::net::{BoxError, PeerHosts, Resolver};
 use crate::peer::PeerClient;
 use crate::replica::driver::Halt;
+use crate::service::Shares;
 use crate::startup::{Found, Site, find_member};
 
 const EVENT_SLOTS: usize = 256;
@@ -248,6 +249,7 @@ impl Host {
         let around = Surroundings {
             runtime: process.runtime(Lane::Chores),
             raft_runtime: process.runtime(Lane::Raft),
+            shares: Shares::new(process.runtime(Lane::Chores), usize::MAX),
             links: links.clone(),
             events,
             peer_hosts: PeerHosts::default(),

@@ -145,8 +145,7 @@ async fn answer(port: Port, request: Request<Bytes>) -> Answer {
         Port::Member(links, host) => (links, host),
     };
     let (handshake, asked) = (links.handshake(), request.headers().clone());
-    let info =
-        ConnectionInfo { remote: None, is_tls: false, has_certificate: false, common_name: None };
+    let info = ConnectionInfo::default();
     let calls = Calls { handshake, host: &*host, info: &info, log_refusal: &|_| () };
     let mut answer = calls.answer(request).await;
     answer.headers_mut().extend(handshake.reply_headers(&asked));

@@ -1,9 +1,12 @@
 //! Who is calling, from the headers and the connection.
 
-use http::HeaderMap;
+use std::sync::Arc;
 
+use http::{HeaderMap, HeaderValue};
+
+use super::ON_BEHALF_OF;
 use crate::net::ConnectionInfo;
-use crate::service::Caller;
+use crate::service::{Caller, Party};
 
 /// With this header, a request does not act as the user that the connection's certificate names.
 /// A proxy adds it, so that its clients do not gain the proxy's identity.
@@ -14,8 +17,13 @@ pub(crate) const SKIP_COMMON_NAME: &str = "grpcgateway-accept";
 pub(crate) const NO_LOGIN: &str = "Basic KGFub255bW91cyk6";
 
 /// gRPC metadata, or HTTP headers, where the gateway's `Grpc-Metadata-` prefix is optional.
-pub(crate) fn identify(headers: &HeaderMap, connection: &ConnectionInfo) -> Caller {
-    let (mut token, mut authorization) = (None, None);
+/// `party_of` is given the token, and whom a proxy says that it speaks for.
+pub(super) fn identify(
+    headers: &HeaderMap,
+    connection: &ConnectionInfo,
+    party_of: impl FnOnce(Option<&str>, Option<&HeaderValue>) -> Party,
+) -> Caller {
+    let (mut token, mut authorization, mut behalf) = (None, None, None);
     let (mut require_leader, mut skip_common_name) = (false, false);
     // One pass over a handful of names costs less than hashing each name that is wanted.
     for (name, value) in headers {
@@ -25,13 +33,15 @@ pub(crate) fn identify(headers: &HeaderMap, connection: &ConnectionInfo) -> Call
             "authorization" if value != NO_LOGIN => authorization = authorization.or(Some(value)),
             "hasleader" => require_leader |= value == "true",
             SKIP_COMMON_NAME => skip_common_name = true,
+            _ if name == ON_BEHALF_OF.as_str() => behalf = Some(value),
             _ => {}
         }
     }
-    let token = token.or(authorization).map(|value| {
+    let token: Option<Arc<str>> = token.or(authorization).map(|value| {
         let value = String::from_utf8_lossy(value.as_bytes());
         value.strip_prefix("Bearer ").unwrap_or(&value).into()
     });
     let common_name = connection.common_name.as_ref().filter(|_| !skip_common_name).cloned();
-    Caller { token, common_name, require_leader, remote: connection.remote }
+    let party = party_of(token.as_deref(), behalf);
+    Caller { party, token, common_name, require_leader, remote: connection.remote }
 }

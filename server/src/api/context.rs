@@ -2,11 +2,16 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use http::HeaderMap;
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 
-use super::{Api, Routes};
+use super::parties::Parties;
+use super::{Api, ON_BEHALF_OF, Routes, access, caller, proxies};
 use crate::net::ConnectionInfo;
+use crate::service::shares::turns;
+use crate::service::{Caller, Party};
 
 /// What the requests of one connection share.
 pub(super) struct ConnectionContext {
@@ -14,6 +19,9 @@ pub(super) struct ConnectionContext {
     pub info: ConnectionInfo,
     pub routes: Routes,
     pub stop: CancellationToken,
+    parties: Parties,
+    /// Looked into when it first says that it speaks for someone.
+    is_trusted_proxy: OnceCell<bool>,
     /// What takes the connection over from HTTP, after an upgrade.
     sequel: Mutex<Option<BoxFuture<'static, ()>>>,
 }
@@ -25,7 +33,53 @@ impl ConnectionContext {
         routes: Routes,
         stop: CancellationToken,
     ) -> Self {
-        Self { api, info, routes, stop, sequel: Mutex::default() }
+        let parties = Parties::new(api.shares().clone(), &info);
+        turns::charge_to(&parties.own);
+        Self {
+            api,
+            info,
+            routes,
+            stop,
+            parties,
+            is_trusted_proxy: OnceCell::new(),
+            sequel: Mutex::default(),
+        }
+    }
+
+    pub(super) async fn identify(&self, headers: &mut HeaderMap) -> Caller {
+        access::disown_unlisted_origin(&self.api.settings, headers);
+        if !self.is_trusted_proxy.initialized() && headers.contains_key(ON_BEHALF_OF) {
+            let check = || self.api.proxies.include(&self.info);
+            Box::pin(self.is_trusted_proxy.get_or_init(check)).await;
+        }
+        caller::identify(headers, &self.info, |token, behalf| {
+            let is_trusted = self.is_trusted_proxy.get() == Some(&true);
+            let behalf = behalf.filter(|_| is_trusted).and_then(proxies::read_behalf);
+            match (token.and_then(|token| self.user_of(token)), behalf) {
+                (user, Some((connection, name))) => {
+                    self.parties.named(user.unwrap_or(name), connection)
+                }
+                (Some(user), None) => self.party_of_user(user),
+                (None, None) => self.parties.own.clone(),
+            }
+        })
+    }
+
+    /// For a token that came some other way than in a header.
+    pub(super) fn with_token(&self, caller: Caller, token: &str) -> Caller {
+        let party = self.user_of(token).map_or(caller.party, |user| self.party_of_user(user));
+        Caller { party, token: Some(token.into()), ..caller }
+    }
+
+    fn user_of(&self, token: &str) -> Option<Arc<str>> {
+        let service = &self.api.service;
+        service.user_of(token).or_else(|| service.user_of(&self.api.v2.token_for(token)?))
+    }
+
+    fn party_of_user(&self, user: Arc<str>) -> Party {
+        let party = self.parties.named(user, 0);
+        turns::charge_to(&party);
+        party
     }
 
     pub(super) fn continue_with(&self, sequel: impl Future<Output = ()> + Send + 'static) {

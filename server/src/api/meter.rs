@@ -13,9 +13,9 @@ use quorate_proto::{Code, Method, RpcError, Shape};
 use tokio::time::{Sleep, sleep, timeout};
 use tracing::warn;
 
-use super::Api;
+use super::{Api, admission};
 use crate::metrics::{self, CallClock};
-use crate::service::{Caller, Keyed, Replies, Reply, Requests, RpcResult};
+use crate::service::{Caller, Keyed, Replies, Reply, Requests, Room, RpcResult};
 
 const DEADLINE_PASSED: RpcError = RpcError {
     code: Code::DeadlineExceeded,
@@ -132,6 +132,8 @@ impl Api {
         let mut running = Running::start(method);
         let request = request.inspect_err(|error| _ = running.finish(error.code))?;
         metrics::GRPC_RECEIVED_BYTES.inc_by(request.len() as u64);
+        let admitted = admission::admit(&caller.party, request.len());
+        let _room = admitted.inspect_err(|error| _ = running.finish(error.code))?;
         let mut call = self.service.unary(method, caller, request.clone());
         if let Some(clock) = running.clock.clone() {
             call = match self.service.is_member() {
@@ -146,6 +148,7 @@ impl Api {
         };
         if let Ok(reply) = &result {
             metrics::GRPC_SENT_BYTES.inc_by(reply.len() as u64);
+            caller.party.note_bytes(reply.len());
         }
         let took = running.finish(result.as_ref().map_or_else(|error| error.code, |_| Code::Ok));
         if took > self.settings.slow_request && self.slow_calls.admit(method.path()).is_some() {
@@ -163,6 +166,10 @@ impl Api {
         deadline: Option<Duration>,
     ) -> RpcResult<Replies> {
         let mut running = Running::start(method);
+        let party = caller.party.clone();
+        let _room = admission::admit_stream(&party, method)
+            .inspect_err(|error| _ = running.finish(error.code))?;
+        let requests = admission::paced_requests(&party, method, requests);
         let count = |request: &Bytes| metrics::GRPC_RECEIVED_BYTES.inc_by(request.len() as u64);
         let mut deadline = deadline.map(|limit| Box::pin(sleep(limit)));
         let open = self.service.clone().stream(method, caller, requests.inspect_ok(count).boxed());
@@ -175,7 +182,8 @@ impl Api {
             },
         };
         let replies = opened.inspect_err(|error| _ = running.finish(error.code))?;
-        Ok(Metered { replies, running, deadline }.boxed())
+        let replies = admission::paced_replies(&party, method, replies);
+        Ok(Metered { replies, running, deadline, _room }.boxed())
     }
 }
 
@@ -183,6 +191,7 @@ struct Metered {
     replies: Replies,
     running: Running,
     deadline: Option<Pin<Box<Sleep>>>,
+    _room: Room,
 }
 
 impl Stream for Metered {
@@ -220,6 +229,7 @@ fn warn_slow(
     warn!(
         method = method.path(),
         ?took,
+        client = caller.party.name(),
         remote = caller.remote.map(tracing::field::display),
         key = key.map(|key| key[..key.len().min(LOGGED_KEY_BYTES)].escape_ascii().to_string()),
         request_bytes,

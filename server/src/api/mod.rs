@@ -1,6 +1,7 @@
 //! The client listener's wire formats, over one `Service`: gRPC, the JSON gateway and health.
 
 mod access;
+mod admission;
 mod caller;
 mod connection;
 mod context;
@@ -8,6 +9,8 @@ mod gateway;
 mod grpc;
 mod health;
 mod meter;
+mod parties;
+mod proxies;
 pub(crate) mod respond;
 mod router;
 mod settings;
@@ -16,11 +19,12 @@ mod v2_route;
 use std::sync::Arc;
 
 use crate::log_limiter::LogLimiter;
-use crate::service::Service;
+use crate::service::{Service, Shares};
 
-pub(crate) use caller::{NO_LOGIN, SKIP_COMMON_NAME, identify};
+pub(crate) use caller::{NO_LOGIN, SKIP_COMMON_NAME};
 #[cfg(any(fuzzing, test))]
 pub(crate) use connection::fuzzing;
+pub(crate) use proxies::{ON_BEHALF_OF, TrustedProxies, on_behalf_of};
 pub(crate) use settings::{ApiSettings, BODY_TIMEOUT, Routes};
 pub(crate) use v2_route::{V2Handler, V2Route};
 
@@ -28,13 +32,23 @@ pub(crate) struct Api {
     service: Arc<dyn Service>,
     settings: ApiSettings,
     v2: V2Route,
+    proxies: TrustedProxies,
     /// Overload makes every call slow, and a line for each would add to it.
     slow_calls: LogLimiter,
 }
 
 impl Api {
-    pub(crate) fn new(service: Arc<dyn Service>, settings: ApiSettings, v2: V2Route) -> Arc<Self> {
+    pub(crate) fn new(
+        service: Arc<dyn Service>,
+        settings: ApiSettings,
+        v2: V2Route,
+        proxies: TrustedProxies,
+    ) -> Arc<Self> {
         meter::register();
-        Arc::new(Self { service, settings, v2, slow_calls: LogLimiter::default() })
+        Arc::new(Self { service, settings, v2, proxies, slow_calls: LogLimiter::default() })
+    }
+
+    pub(crate) fn shares(&self) -> &Arc<Shares> {
+        self.service.shares()
     }
 }

@@ -5,29 +5,34 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::Either;
 use http::{Method, Request, Response, StatusCode};
-use hyper::body::Incoming;
 
+use super::connection::RequestBody;
 use super::context::ConnectionContext;
 use super::grpc::{self, ResponseBody};
 use super::{Routes, access, gateway, health, respond};
 use crate::metrics;
 use crate::net::{self, Body};
+use crate::service::Caller;
 
 pub(super) fn route(
     connection: Arc<ConnectionContext>,
-    mut request: Request<Incoming>,
+    caller: Caller,
+    request: Request<RequestBody>,
 ) -> impl Future<Output = Response<ResponseBody>> {
-    access::disown_unlisted_origin(&connection.api.settings, request.headers_mut());
     if grpc::is_call(&request) {
-        return Either::Left(grpc::serve(connection, request));
+        return Either::Left(grpc::serve(connection, caller, request));
     }
     // Boxed, so that a gRPC call's future does not carry room for all the other APIs.
     Either::Right(Box::pin(async move {
-        serve_http(&connection, request).await.map(ResponseBody::Http)
+        serve_http(&connection, caller, request).await.map(ResponseBody::Http)
     }))
 }
 
-async fn serve_http(connection: &ConnectionContext, request: Request<Incoming>) -> Response<Body> {
+async fn serve_http(
+    connection: &ConnectionContext,
+    caller: Caller,
+    request: Request<RequestBody>,
+) -> Response<Body> {
     let settings = &connection.api.settings;
     match connection.routes {
         Routes::All | Routes::HttpOnly => {}
@@ -43,8 +48,8 @@ async fn serve_http(connection: &ConnectionContext, request: Request<Incoming>) 
     let allowed_origin = access::allowed_origin(settings, request.headers());
     let mut response = match request.uri().path().split('/').nth(1) {
         _ if request.method() == Method::OPTIONS => respond::empty(StatusCode::OK),
-        Some("v3" | "v3beta" | "v3alpha") => gateway::serve(connection, request).await,
-        Some("v2") => connection.api.v2.serve(&connection.info, request).await,
+        Some("v3" | "v3beta" | "v3alpha") => gateway::serve(connection, caller, request).await,
+        Some("v2") => connection.api.v2.serve(caller, request).await,
         _ => observe(connection, &request.into_parts().0).await,
     };
     access::add_cors_headers(response.headers_mut(), allowed_origin);

@@ -1,6 +1,5 @@
 //! `--config-file`: YAML or JSON whose keys are flag names, or etcd's nested forms of them.
 
-use std::io::Read;
 use std::path::Path;
 
 use super::error::{ConfigError, refuse};
@@ -8,9 +7,8 @@ use super::flag::{Flag, Kind, did_you_mean, nearest};
 use super::scalar::{parse_bool, parse_integer};
 use super::table::SERVER;
 use super::values::Values;
-use super::yaml::{self, Entry, Node};
-
-const MAX_FILE_BYTES: u64 = 1 << 20;
+use super::yaml::{Entry, Node};
+use super::yaml_file::{self, scalar};
 
 /// A section of the file, and the flag that each of its keys stands for.
 type Section = (&'static str, &'static [(&'static str, &'static str)]);
@@ -79,51 +77,17 @@ const SECTIONS: &[Section] = &[
 ];
 
 pub(super) fn read(path: &Path) -> Result<Values, ConfigError> {
-    let mut bytes = Vec::new();
-    let file = std::fs::File::open(path);
-    match file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
-        Err(error) => refuse!("cannot read --config-file {}: {error}", path.display()),
-        Ok(length) if length as u64 > MAX_FILE_BYTES => {
-            refuse!("--config-file {} is larger than 1 MiB", path.display())
-        }
-        Ok(_) => parse(&bytes, &path.display().to_string()),
-    }
+    parse(&yaml_file::read("--config-file", path)?, &path.display().to_string())
 }
 
 pub(super) fn parse(bytes: &[u8], file_name: &str) -> Result<Values, ConfigError> {
     let mut file = File { values: Values::new(&SERVER), name: file_name };
     file.values.is_from_file = true;
-    let text = decode(bytes);
-    // The parser would take a NUL for the end, and drop the rest without a word.
-    if text.contains('\0') {
-        refuse!("{file_name} holds NUL bytes; save it as UTF-8 text");
-    }
-    // Pasted from a web page, it looks like a space but neither indents nor ends a key.
-    let is_bare_in =
-        |line: &str| line.split(['#', '"', '\'']).take(1).any(|it| it.contains('\u{a0}'));
-    if let Some((_, line)) = text.lines().zip(1..).find(|(line, _)| is_bare_in(line)) {
-        refuse!("{file_name}, line {line}: replace the no-break space with a plain one");
-    }
-    match yaml::parse(&text) {
-        Ok(Node::Empty) => file.values.warn(format!("{file_name} is empty; using every default")),
-        Ok(Node::Map(entries)) => file.read_section("", &entries)?,
-        Ok(_) => refuse!("{file_name} must hold YAML lines of the form `name: value`"),
-        Err(error) => refuse!("{file_name}, {error}"),
+    match yaml_file::parse(bytes, file_name)? {
+        None => file.values.warn(format!("{file_name} is empty; using every default")),
+        Some(entries) => file.read_section("", &entries)?,
     }
     Ok(file.values)
-}
-
-/// Bytes that are not text are tolerated in comments; `text_of` refuses them in values.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-        String::from_utf16_lossy(&units)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into(),
-    }
 }
 
 struct File<'a> {
@@ -216,18 +180,5 @@ fn text_of(flag: &Flag, node: &Node) -> Result<String, &'static str> {
                 _ => text.into(),
             })
         }
-    }
-}
-
-fn scalar(node: &Node) -> Result<&str, &'static str> {
-    match node {
-        Node::Empty => Ok(""),
-        Node::Scalar(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
-            Err("is not UTF-8 text; save the file as UTF-8")
-        }
-        // A block scalar ends in a newline that nobody means.
-        Node::Scalar(text) => Ok(text.trim_end_matches('\n')),
-        Node::List(_) => Err("takes a single value, not a list"),
-        Node::Map(_) => Err("takes a value, not nested keys; check the indentation, or quote it"),
     }
 }

@@ -5,11 +5,14 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ipnet::IpNet;
+
 pub(crate) use crate::disk::Backend;
 use crate::disk::DirSettings;
 pub(crate) use crate::logging::{LogConfig, LogFormat, LogOutput, LogRotation};
 use crate::net::{SocketOptions, TlsSettings, Url};
 pub(crate) use crate::replica::auto_compaction::AutoCompaction;
+use crate::service::shares::LimitTable;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -19,6 +22,7 @@ pub(crate) struct Config {
     pub storage: StorageConfig,
     pub checks: CorruptionChecks,
     pub limits: Limits,
+    pub sharing: SharingConfig,
     pub client: ClientConfig,
     pub peer: PeerConfig,
     pub sockets: SocketOptions,
@@ -161,6 +165,13 @@ pub(crate) struct Limits {
     pub max_request_bytes: usize,
     pub max_txn_ops: usize,
     pub max_concurrent_streams: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SharingConfig {
+    /// With what it held at the start.
+    pub limits_file: Option<(PathBuf, LimitTable)>,
+    pub trusted_proxies: Vec<IpNet>,
 }
 
 #[derive(Clone, Debug)]

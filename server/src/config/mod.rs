@@ -15,12 +15,14 @@ mod forwarding;
 pub(crate) mod fuzzing;
 mod go_spelling;
 mod groups;
+pub(crate) mod limits_file;
 mod scalar;
 mod table;
 #[cfg(test)]
 mod tests;
 mod values;
 mod yaml;
+mod yaml_file;
 
 pub(crate) use build::parse_initial_cluster;
 pub(crate) use command_line::{Arguments, CommandLine, Request};

@@ -131,10 +131,19 @@ const STORAGE: &[Flag] = &[
 ];
 
 #[rustfmt::skip]
+pub(super) const LIMITS_FILE: Flag =
+    flag("client-limits-file", Path, "", "A YAML file of limits for each client. It is read again when it changes.");
+#[rustfmt::skip]
+pub(super) const TRUSTED_PROXIES: Flag =
+    flag("trusted-proxies", List, "", "Addresses or networks of proxies that may say whom they speak for.");
+
+#[rustfmt::skip]
 const CLIENTS: &[Flag] = &[
     flag("max-request-bytes", Kind::BYTES, "1572864", "The largest request."),
     flag("max-txn-ops", COUNT, "128", "The most operations in a transaction."),
-    flag("max-concurrent-streams", U32, "4294967295", "The most streams on one connection."),
+    flag("max-concurrent-streams", U32, "4294967295", "The most streams on one connection. The default stands for 65536."),
+    LIMITS_FILE,
+    TRUSTED_PROXIES,
     flag("grpc-keepalive-interval", Duration, "2h", "Idle time before a client is pinged; 0 is never."),
     flag("grpc-keepalive-timeout", Duration, "20s", "How long it has to answer; 0 turns pings off."),
     flag("watch-progress-notify-interval", Duration, "10m", "Time between progress notifications; at least 100ms.")

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use self::rotation::Rotation;
-use crate::api::{Api, ApiSettings, Routes, V2Route};
+use crate::api::{Api, ApiSettings, Routes, TrustedProxies, V2Route};
 use crate::bootstrap::comma_separated;
 use crate::config::{GatewayConfig, GrpcProxyConfig};
 use crate::listeners::ClientListeners;
@@ -20,7 +20,7 @@ use crate::net::{
 };
 use crate::process::StopSignals;
 use crate::proxy::GrpcProxy;
-use crate::systemd;
+use crate::{sharing, systemd};
 
 const SLOW_REQUEST: Duration = Duration::from_millis(300);
 const LISTEN_FLAG: &str = "--listen-addr";
@@ -52,7 +52,8 @@ pub(crate) async fn grpc_proxy(config: GrpcProxyConfig) -> Result<(), BoxError> 
     let members = addresses::members(&config.endpoints, &listen, &resolver).await?;
     let seeds = members.into_iter().map(|member| member.url).collect();
 
-    let proxy = GrpcProxy::start(&config, dialer, seeds, listen.clone());
+    let proxy =
+        GrpcProxy::start(&config, sharing::start(&config.sharing), dialer, seeds, listen.clone());
     let settings = ApiSettings {
         max_request_bytes: config.clients.max_request_bytes,
         max_concurrent_streams: config.clients.max_concurrent_streams,
@@ -62,7 +63,9 @@ pub(crate) async fn grpc_proxy(config: GrpcProxyConfig) -> Result<(), BoxError> 
         cors: Vec::new(),
         host_whitelist: Vec::new(),
     };
-    let mut serving = listeners.attach(Api::new(proxy.clone(), settings, V2Route::Absent))?;
+    let proxies = TrustedProxies::new(config.sharing.trusted_proxies.clone(), None);
+    let mut serving =
+        listeners.attach(Api::new(proxy.clone(), settings, V2Route::Absent, proxies))?;
     serving.serve_clients();
     info!(address = listen.authority(), "started gRPC proxy");
 

@@ -10,7 +10,7 @@ use quorate_proto::{Bucket, raftpb};
 
 use crate::disk::{os, snapshot};
 use crate::fuzz_input::take_field;
-use crate::state::{Body, Loader, LocalRules, Outcome, State, Unreadable, no_pause};
+use crate::state::{Loader, LocalRules, Outcome, State, Unreadable, no_pause};
 
 /// The input is the file, but for the checksum of its first meta page, which is put right.
 /// What loads must load the same from the snapshot that quorate writes of it.
@@ -94,14 +94,13 @@ fn rows_of(state: &State) -> Vec<Row> {
 
 fn all_keys(state: &State) -> RangeResponse {
     let request = RangeRequest { key: "\0".into(), range_end: "\0".into(), ..Default::default() };
-    let body = Body::Range(state.view().range(&request).unwrap());
+    let body = state.view().range(&request).unwrap();
     let reply = encoded(Outcome { revision: state.view().revision(), body });
     let reply = RangeResponse::decode(&reply[..]).unwrap();
     assert_eq!(reply.count, reply.kvs.len() as i64);
     reply
 }
 
-fn encoded(mut outcome: Outcome) -> Bytes {
-    outcome.sort_by_values().unwrap();
-    outcome.encode(ResponseHeader::default()).into_bytes()
+fn encoded(outcome: Outcome) -> Bytes {
+    outcome.completed().unwrap().encode(ResponseHeader::default()).into_bytes()
 }

@@ -167,7 +167,7 @@ impl Admissions {
     /// It also shows that the cluster has a quorum without the caller.
     async fn check_may_self_join(&self, from: &ConnectionInfo) -> RpcResult<()> {
         self.log.linearize().await.map_err(|_| refusal("the cluster has no quorum"))?;
-        if self.board.views.current().await.auth().enabled() && !from.has_certificate {
+        if self.board.views.current().await.auth().enabled() && from.certificate.is_none() {
             return Err(refusal(
                 "with auth on, joining takes a peer certificate; set --peer-client-cert-auth on \
                  all members, or add the member as root",

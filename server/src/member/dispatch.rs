@@ -11,12 +11,21 @@ use quorate_proto::{Code, Method, RpcError, error};
 use super::Member;
 use crate::concurrency;
 use crate::service::{
-    Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Versions, cut_short, decode,
+    Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Shares, Versions, cut_short,
+    decode,
 };
 
 impl Service for Member {
     fn is_member(&self) -> bool {
         true
+    }
+
+    fn shares(&self) -> &Arc<Shares> {
+        &self.log.shares
+    }
+
+    fn user_of(&self, token: &str) -> Option<Arc<str>> {
+        self.board.auth().enabled().then(|| self.access.authenticator.user_of(token))?
     }
 
     fn unary<'a>(
@@ -33,6 +42,9 @@ impl Service for Member {
         }
         if let Err(refusal) = self.check_available(method, caller) {
             return async { Err(refusal) }.boxed();
+        }
+        if method != Method::Status {
+            caller.party.note_call();
         }
         match method {
             Method::Range => to!(kv.range),

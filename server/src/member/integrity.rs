@@ -14,11 +14,11 @@ use tracing::{error, info};
 use super::peers::{Peers, ask_member};
 use super::pipeline::{Board, Log};
 use super::quota::alarm;
-use super::scans::Scans;
 use crate::background::give_way;
+use crate::metrics::CallClock;
 use crate::replica::integrity::Comparison;
 use crate::runtime::Runtime;
-use crate::service::RpcResult;
+use crate::service::{Party, RpcResult, Work};
 use crate::state::{CompactionHash, KvHash, View};
 
 /// As many as etcd remembers.
@@ -26,12 +26,19 @@ const REMEMBERED_COMPACTIONS: usize = 10;
 
 type LazyHash = Arc<LazyLock<KvHash, Box<dyn FnOnce() -> KvHash + Send>>>;
 
+/// A pass over all the data. Any number may be asked for; few run at once.
+pub(super) async fn scan<T: Send + 'static>(
+    party: &Party,
+    pass: impl FnOnce() -> T + Send + 'static,
+) -> RpcResult<T> {
+    CallClock::current().pause_during(party.run(Work::Hashes, |_| pass())).await
+}
+
 pub(super) struct Integrity {
     runtime: Runtime,
     board: Arc<Board>,
     log: Arc<Log>,
     peers: Arc<Peers>,
-    scans: Scans,
     request_timeout: Duration,
     /// What HashKV answers at the revisions of the last compactions: the history just before each.
     compactions: Mutex<VecDeque<(i64, LazyHash)>>,
@@ -42,11 +49,10 @@ impl Integrity {
     pub(super) fn new(
         (runtime, board, log): (Runtime, Arc<Board>, Arc<Log>),
         peers: Arc<Peers>,
-        scans: Scans,
         request_timeout: Duration,
     ) -> Self {
         let (compactions, compacted) = Default::default();
-        Self { runtime, board, log, peers, scans, request_timeout, compactions, compacted }
+        Self { runtime, board, log, peers, request_timeout, compactions, compacted }
     }
 
     pub(super) fn remember_compaction(&self, revision: i64, hash: CompactionHash) {
@@ -64,37 +70,40 @@ impl Integrity {
             self.compacted.notified().await;
             let recent = self.compactions.lock().clone();
             let compute = move || recent.iter().for_each(|(_, hash)| _ = LazyLock::force(hash));
-            let _computed_on_demand_otherwise = self.scans.run("hash", compute).await;
+            let _computed_on_demand_otherwise = scan(&self.log.own_party, compute).await;
         }
     }
 
-    pub(super) async fn hash_all(&self) -> RpcResult<HashResponse> {
+    pub(super) async fn hash_all(&self, party: &Party) -> RpcResult<HashResponse> {
         let view = self.board.views.current().await;
         let header = Some(self.board.header(view.revision()));
-        Ok(HashResponse {
-            header,
-            hash: self.scans.run("hash", move || view.hash(give_way)).await?,
-        })
+        Ok(HashResponse { header, hash: scan(party, move || view.hash(give_way)).await? })
     }
 
-    pub(super) async fn hash_history(&self, revision: i64) -> RpcResult<HashKvResponse> {
+    pub(super) async fn hash_history(
+        &self,
+        party: &Party,
+        revision: i64,
+    ) -> RpcResult<HashKvResponse> {
         let view = self.board.views.current().await;
         let header = Some(self.board.header(view.revision()));
-        let KvHash { hash, compact_revision, revision, .. } = self.hash_of(view, revision).await?;
+        let KvHash { hash, compact_revision, revision, .. } =
+            self.hash_of(party, view, revision).await?;
         Ok(HashKvResponse { header, hash, compact_revision, hash_revision: revision })
     }
 
-    async fn hash_of(&self, view: Arc<View>, revision: i64) -> RpcResult<KvHash> {
+    async fn hash_of(&self, party: &Party, view: Arc<View>, revision: i64) -> RpcResult<KvHash> {
         let remembered = self.compactions.lock().iter().find(|(at, _)| *at == revision).cloned();
         let hashed = move || {
             remembered.map_or_else(|| view.hash_kv(revision, give_way), |(_, hash)| Ok(**hash))
         };
-        self.scans.run("hash", hashed).await?
+        scan(party, hashed).await?
     }
 
     /// With the members that answer.
     async fn compare(&self, revision: i64) -> RpcResult<Comparison> {
-        let own = self.hash_of(self.board.views.current().await, revision).await?;
+        let own =
+            self.hash_of(&self.log.own_party, self.board.views.current().await, revision).await?;
         let (revision, others) = (own.revision, self.board.other_members());
         let ask = others.iter().map(|member| async move {
             let hash = ask_member(Some(member), |url| async move {

@@ -7,18 +7,22 @@ use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::etcdserverpb::{
     CompactionRequest, DeleteRangeRequest, PutRequest, RangeRequest, TxnRequest,
 };
+use quorate_proto::{Code, RpcError};
 
 use super::auth::Access;
-use super::large_reads::LargeReads;
 use super::pipeline::{Board, Log};
+use super::replies::{PAGE_STEPS, ReplyBuilder, effort_of};
 use super::values::Values;
 use super::versions::Versions;
 use super::writer::Writer;
 use crate::config::Limits;
 use crate::metrics::{self, CallClock};
-use crate::service::{Caller, Replies, Reply, Room, RpcResult};
+use crate::service::{Caller, Party, Replies, Reply, RpcResult, Work};
 use crate::state::auth::{authorize_range, authorize_txn};
-use crate::state::{Body, Failure, Inputs, Outcome, RangeStream, View, check};
+use crate::state::{Body, Effort, Failure, Inputs, Outcome, RangeStream, View, check};
+
+/// A txn may return this many keys, or as many as the store holds.
+const MAX_TXN_KEYS: usize = 8 << 20;
 
 pub(super) struct Kv {
     pub board: Arc<Board>,
@@ -27,7 +31,7 @@ pub(super) struct Kv {
     pub writer: Writer,
     pub versions: Arc<Versions>,
     pub values: Arc<Values>,
-    pub large_reads: LargeReads,
+    pub replies: ReplyBuilder,
     pub limits: Limits,
 }
 
@@ -39,41 +43,54 @@ impl Kv {
         check::range(&request)?;
         let view = self.view_for_range(caller, &request).await?;
         let header = self.board.header(view.revision());
-        let (outcome, room) = self.read_range(view, request).await?;
-        Ok(self.values.reply_with(header, outcome).await?.holding(room))
+        self.replies.reply(&caller.party, header, read_range(view, &request)?).await
     }
 
-    async fn read_range(
+    /// Runs `look` where its size demands, and again once a damaged value that it met has been mended.
+    async fn look_at<T: Send + 'static>(
         &self,
+        party: &Party,
         view: Arc<View>,
-        request: RangeRequest,
-    ) -> RpcResult<(Outcome, Option<Room>)> {
-        let revision = view.revision();
-        let (range, room) =
-            self.large_reads.read(view, request, |view, it| view.range(&it)).await?;
-        Ok((Outcome { revision, body: Body::Range(range?) }, room))
-    }
-
-    /// Runs `look` again once a damaged value that it met has been mended.
-    async fn read_txn<T: Send + 'static>(
-        &self,
-        view: Arc<View>,
-        mut txn: TxnRequest,
-        look: fn(&View, &TxnRequest) -> Result<T, Failure>,
-    ) -> RpcResult<(T, Option<Room>)> {
+        txn: &TxnRequest,
+        look: fn(&View, &TxnRequest, &Effort) -> Result<T, Failure>,
+    ) -> RpcResult<T> {
+        let complete = move |view: &View, txn: &TxnRequest, effort: Effort| {
+            Some(look(view, txn, &effort)).filter(|_| !effort.has_run_out())
+        };
+        let mut result = (!view.compares_may_block(txn))
+            .then(|| complete(&view, txn, Effort::inline()))
+            .flatten();
+        let mut class = (Work::Pages, Some(PAGE_STEPS));
         loop {
-            let look = move |view: &View, txn| (look(view, &txn), txn);
-            let ((result, unchanged), room) =
-                self.large_reads.read(view.clone(), txn, look).await?;
             match result {
-                Ok(result) => return Ok((result, room)),
-                Err(Failure::Refused(refusal)) => return Err(refusal),
-                Err(Failure::Unreadable(cause)) => {
+                Some(Ok(found)) => return Ok(found),
+                Some(Err(Failure::Refused(refusal))) => return Err(refusal),
+                Some(Err(Failure::Unreadable(cause))) => {
                     Box::pin(self.values.recover_from(cause)).await?
                 }
+                None => {}
             }
-            txn = unchanged;
+            let (view, txn, (work, steps)) = (view.clone(), txn.clone(), class);
+            result = party
+                .run(work, move |is_wanted| complete(&view, &txn, effort_of(steps, is_wanted)))
+                .await?;
+            class = (Work::Lists, None);
         }
+    }
+
+    async fn check_size(&self, party: &Party, view: Arc<View>, txn: &TxnRequest) -> RpcResult<()> {
+        let most = MAX_TXN_KEYS.max(view.record_count());
+        if view.most_keys_of_txn(txn, None) <= most {
+            return Ok(());
+        }
+        let count =
+            |view: &View, txn: &_, effort: &Effort| Ok(view.most_keys_of_txn(txn, Some(effort)));
+        let keys = Box::pin(self.look_at(party, view, txn, count)).await?;
+        if keys <= most {
+            return Ok(());
+        }
+        let text = format!("the txn reads {keys} keys; split it to read at most {most}");
+        Err(RpcError::new(Code::ResourceExhausted, text))
     }
 
     pub(super) async fn range_stream(
@@ -86,18 +103,22 @@ impl Kv {
         let chunk_bytes = self.limits.max_request_bytes;
         if RangeStream::is_one_chunk(&request) {
             let header = self.board.header(view.revision());
-            let (outcome, room) = self.read_range(view, request).await?;
-            let only = self.values.sorted(outcome).await?.encode_as_chunk(header);
-            return Ok(stream::iter([Ok(self.values.reply(only).await?.holding(room))]).boxed());
+            let outcome = read_range(view, &request)?;
+            let only =
+                self.replies.reply_as(&caller.party, header, outcome, Outcome::encode_as_chunk);
+            return Ok(stream::iter([Ok(only.await?)]).boxed());
         }
         let chunks = RangeStream::new(&view, request, chunk_bytes)?;
-        let replies = stream::unfold((self, chunks), async |(kv, mut chunks)| {
-            let view = kv.board.views.current().await;
-            let chunk = chunks.next_chunk(&view, kv.board.header(view.revision()))?;
-            drop(view);
-            let reply = async { kv.values.reply(chunk?).await }.await;
-            Some((reply, (kv, chunks)))
-        });
+        let replies =
+            stream::unfold((self, caller.party, chunks), async |(kv, party, mut chunks)| {
+                let view = kv.board.views.current().await;
+                let chunk = chunks.next_chunk(&view, kv.board.header(view.revision()))?;
+                drop(view);
+                let reply =
+                    async { kv.values.reply(&party, chunk?, chunks.keys_in_chunk(), None).await }
+                        .await;
+                Some((reply, (kv, party, chunks)))
+            });
         Ok(replies.boxed())
     }
 
@@ -125,6 +146,7 @@ impl Kv {
 
     pub(super) async fn txn(&self, caller: &Caller, txn: TxnRequest) -> RpcResult<Reply> {
         check::txn(&txn, self.limits.max_txn_ops)?;
+        let party = &caller.party;
         if check::is_read_only(&txn) {
             if !check::is_serializable(&txn) {
                 self.log.linearize().await?;
@@ -133,9 +155,12 @@ impl Kv {
                 self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
             metrics::TXNS.inc();
             let header = self.board.header(view.revision());
-            let (result, room) = self.read_txn(view, txn, View::read_only_txn).await?;
+            if check::reads_spans(&txn) {
+                self.check_size(party, view.clone(), &txn).await?;
+            }
+            let result = self.look_at(party, view, &txn, View::read_only_txn).await?;
             let outcome = Outcome { revision: header.revision, body: Body::Txn(result) };
-            return Ok(self.values.reply_with(header, outcome).await?.holding(room));
+            return self.replies.reply(party, header, outcome).await;
         }
         // Before 3.7, members that did not propose a txn let its bad reads pass.
         if self.versions.is_before_newest() && self.board.views.current().await.must_check_txn(&txn)
@@ -143,26 +168,20 @@ impl Kv {
             self.log.linearize().await?;
             let (_, view) =
                 self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
-            Box::pin(self.read_txn(view, txn.clone(), View::check_txn)).await?;
+            Box::pin(self.look_at(party, view, &txn, View::check_txn)).await?;
         }
         // Once it is logged, a value that cannot be read would stop apply.
         if Inputs::span_ranges(&txn) {
             let (_, view) =
                 self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
-            Box::pin(self.read_txn(view, txn.clone(), Inputs::verify)).await?;
+            Box::pin(self.look_at(party, view, &txn, Inputs::verify)).await?;
         }
         if check::reads_spans(&txn) {
-            return Box::pin(self.write_and_read(caller, txn)).await;
+            let (_, view) =
+                self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
+            self.check_size(party, view, &txn).await?;
         }
         self.writer.write(caller, Operation::Txn(txn)).await
-    }
-
-    async fn write_and_read(&self, caller: &Caller, txn: TxnRequest) -> RpcResult<Reply> {
-        let (_, view) =
-            self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
-        let (txn, room) = self.large_reads.room_for_reads(view, txn).await?;
-        let reply = self.writer.write(caller, Operation::Txn(txn)).await?;
-        Ok(reply.holding(room))
     }
 
     pub(super) async fn compact(
@@ -178,4 +197,8 @@ impl Kv {
         }
         Ok(reply)
     }
+}
+
+fn read_range(view: Arc<View>, request: &RangeRequest) -> RpcResult<Outcome> {
+    Ok(Outcome { revision: view.revision(), body: view.range(request)? })
 }

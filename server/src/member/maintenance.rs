@@ -9,18 +9,17 @@ use quorate_proto::{Code, Method, RpcError, error};
 use tracing::info;
 
 use super::auth::Access;
-use super::integrity::Integrity;
+use super::integrity::{Integrity, scan};
 use super::monitor::Monitor;
 use super::pipeline::{Board, Log};
-use super::scans::Scans;
+use super::replies::ReplyBuilder;
 use super::timeouts::Timeouts;
-use super::values::Values;
 use super::versions::Versions;
 use crate::disk::snapshot;
 use crate::replica::members::check_can_lead;
 use crate::replica::quota::Limit;
 use crate::runtime::Runtime;
-use crate::service::{Caller, Replies, Reply, RpcResult};
+use crate::service::{Budget, Caller, Replies, Reply, RpcResult};
 
 pub(super) struct Maintenance {
     pub runtime: Runtime,
@@ -30,8 +29,7 @@ pub(super) struct Maintenance {
     pub versions: Arc<Versions>,
     pub integrity: Arc<Integrity>,
     pub monitor: Arc<Monitor>,
-    pub values: Arc<Values>,
-    pub scans: Scans,
+    pub replies: ReplyBuilder,
     pub timeouts: Timeouts,
     pub limit: Limit,
 }
@@ -44,8 +42,8 @@ impl Maintenance {
     ) -> RpcResult<Reply> {
         let operation = Operation::Alarm(request);
         let who = self.access.admit_operation(caller, &operation).await?;
-        let outcome = self.log.propose(operation, &who).await?;
-        self.values.reply_with(self.board.header(outcome.revision), outcome).await
+        let outcome = self.log.propose(&caller.party, operation, &who).await?;
+        self.replies.reply(&caller.party, self.board.header(outcome.revision), outcome).await
     }
 
     pub(super) async fn report_status(
@@ -99,7 +97,10 @@ impl Maintenance {
     ) -> RpcResult<Reply> {
         self.access.require_root(caller, Method::Defragment).await?;
         let bytes_before = self.monitor.db_sizes().0;
-        self.log.defragment().await?.map_err(|cause| RpcError::new(Code::Unknown, cause))?;
+        self.log
+            .defragment(&caller.party)
+            .await?
+            .map_err(|cause| RpcError::new(Code::Unknown, cause))?;
         info!(
             bytes_before,
             bytes_after = self.monitor.db_sizes().0,
@@ -110,7 +111,7 @@ impl Maintenance {
 
     pub(super) async fn hash(&self, caller: &Caller, _: pb::HashRequest) -> RpcResult<Reply> {
         self.access.require_root(caller, Method::Hash).await?;
-        Ok(Reply::encode(&self.integrity.hash_all().await?))
+        Ok(Reply::encode(&self.integrity.hash_all(&caller.party).await?))
     }
 
     pub(super) async fn hash_kv(
@@ -119,7 +120,7 @@ impl Maintenance {
         request: pb::HashKvRequest,
     ) -> RpcResult<Reply> {
         self.access.require_root(caller, Method::HashKV).await?;
-        Ok(Reply::encode(&self.integrity.hash_history(request.revision).await?))
+        Ok(Reply::encode(&self.integrity.hash_history(&caller.party, request.revision).await?))
     }
 
     pub(super) async fn backup(
@@ -128,12 +129,12 @@ impl Maintenance {
         _: pb::SnapshotRequest,
     ) -> RpcResult<Replies> {
         self.access.require_root(&caller, Method::Snapshot).await?;
+        let room = caller.party.reserve(Budget::Backups, 1).await;
         // A backup should hold what was just written elsewhere, but is needed most without a quorum.
         self.log.catch_up_within(self.timeouts.election).await;
         let view = self.board.views.current().await;
         let sized = view.clone();
-        let mut remaining_bytes =
-            self.scans.run("snapshot", move || snapshot::size(&sized)).await?;
+        let mut remaining_bytes = scan(&caller.party, move || snapshot::size(&sized)).await?;
         info!(bytes = remaining_bytes, revision = view.revision(), "sending a backup to a client");
         let version = self.versions.report(false).storage.unwrap_or_default();
         let chunks = self
@@ -151,7 +152,7 @@ impl Maintenance {
                 version,
             }))
         });
-        Ok(replies.boxed())
+        Ok(room.until_read(replies.boxed()))
     }
 
     pub(super) async fn move_leader(

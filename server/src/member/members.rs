@@ -137,7 +137,7 @@ impl Members {
         let view = self.board.views.current().await;
         let find = move || view.events_from(0).find(|it| it.value().is_lost()).cloned();
         let lost = self.runtime.off_thread(find).await?;
-        self.values.bring_into_memory(Vec::from_iter(lost)).await
+        self.values.bring_into_memory(&self.log.own_party, Vec::from_iter(lost)).await
     }
 
     pub(super) async fn remove(&self, id: u64) -> RpcResult<Vec<MemberInfo>> {

@@ -23,10 +23,12 @@ impl Observer for Member {
             Effect::LeaseGranted { id, ttl } => {
                 metrics::LEASES_GRANTED.inc();
                 leases.lock().granted(id, ttl, self.runtime.now());
+                self.leases.owners.lock().granted(id);
             }
             Effect::LeaseRevoked { id } => {
                 metrics::LEASES_REVOKED.inc();
                 leases.lock().revoked(id);
+                self.leases.owners.lock().revoked(id);
             }
             Effect::Compacted { revision, hash } => {
                 info!(revision, "finished scheduled compaction");
@@ -65,6 +67,7 @@ impl Observer for Member {
     fn state_replaced(&self, view: &View) {
         self.access.authenticator.follow_snapshot(&self.board.auth(), view.auth());
         self.leases.keeper.machine.lock().inherit(view, self.runtime.now());
+        self.leases.owners.lock().inherit(view);
         self.quota.inherit(view, true);
     }
 

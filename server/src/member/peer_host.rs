@@ -55,7 +55,7 @@ impl PeerHost for Member {
     }
 
     fn hash_kv(&self, revision: i64) -> BoxFuture<'_, RpcResult<HashKvResponse>> {
-        self.integrity.hash_history(revision).boxed()
+        self.integrity.hash_history(&self.log.own_party, revision).boxed()
     }
 
     fn promote(
@@ -65,7 +65,10 @@ impl PeerHost for Member {
     ) -> BoxFuture<'_, RpcResult<Vec<MemberInfo>>> {
         async move {
             self.access
-                .require_root(&Caller { token, ..Default::default() }, Method::MemberPromote)
+                .require_root(
+                    &Caller { token, ..Caller::without_credentials(self.log.own_party.clone()) },
+                    Method::MemberPromote,
+                )
                 .await?;
             self.members.promote_here(id).await
         }

@@ -11,7 +11,6 @@ use super::auth::{Access, Accounts, Authenticator};
 use super::founding::FoundingMark;
 use super::integrity::Integrity;
 use super::kv::Kv;
-use super::large_reads::LargeReads;
 use super::leases::{Keeper, Leases};
 use super::maintenance::Maintenance;
 use super::members::Members;
@@ -19,7 +18,7 @@ use super::monitor::Monitor;
 use super::peers::Peers;
 use super::pipeline::{Board, Log, Observer, SnapshotReceiver, StageSettings, Stages, Witness};
 use super::quota::Quota;
-use super::scans::Scans;
+use super::replies::ReplyBuilder;
 use super::timeouts::Timeouts;
 use super::values::Values;
 use super::versions::Versions;
@@ -34,6 +33,7 @@ use crate::replica::gate::LogGate;
 use crate::replica::members::ChangeRules;
 use crate::replica::quota::Limit;
 use crate::runtime::Runtime;
+use crate::service::Shares;
 use crate::state::LocalRules;
 
 /// All that a member has of the world, apart from its disk.
@@ -42,6 +42,7 @@ pub(crate) struct Surroundings {
     pub runtime: Runtime,
     /// Its home is the thread that consensus has alone.
     pub raft_runtime: Runtime,
+    pub shares: Arc<Shares>,
     pub links: Arc<dyn Links>,
     pub events: mpsc::Receiver<PeerEvent>,
     pub peer_hosts: PeerHosts,
@@ -60,11 +61,16 @@ pub(super) fn assemble(
     stored: Stored,
     around: Surroundings,
 ) -> Result<(Arc<Member>, Stages), BoxError> {
-    let Surroundings { runtime, raft_runtime, links, events, peer_hosts, witness } = around;
+    let Surroundings { runtime, raft_runtime, shares, links, events, peer_hosts, witness } = around;
     let (view, timeouts) = (stored.state.view(), Timeouts::from(&config.raft));
     let board = Arc::new(Board::new(stored.member_id, stored.cluster_id, view, runtime.now()));
-    let (log, commands) =
-        Log::new(runtime.clone(), board.clone(), timeouts.request, config.limits.max_request_bytes);
+    let (log, commands) = Log::new(
+        runtime.clone(),
+        board.clone(),
+        shares,
+        timeouts.request,
+        config.limits.max_request_bytes,
+    );
     let peers =
         Arc::new(Peers::new(runtime.clone(), board.clone(), links.clone(), timeouts.request));
     let settings = stage_settings(config, board.id, runtime.random(), witness);
@@ -91,23 +97,29 @@ fn concerns(
     peer_hosts: PeerHosts,
 ) -> Result<Arc<Member>, BoxError> {
     let ((runtime, board, log), timeouts) = (core.clone(), Timeouts::from(&config.raft));
-    let (storage, scans) = (&config.storage, Scans::new(runtime.clone()));
+    let storage = &config.storage;
     let authenticator = Authenticator::new(&config.auth, runtime.clone())?;
     let access = Arc::new(Access { board: board.clone(), log: log.clone(), authenticator });
     let versions = Arc::new(Versions::load(dir, core.clone(), peers.clone(), timeouts)?);
     let limit = Limit { bytes: storage.quota_bytes };
     let wal_end = entries.last().map_or((0, 0), |entry| (entry.term, entry.index));
     let quota = Arc::new(Quota::new(core.clone(), dir.clone(), wal_end, limit)?);
-    let values = Arc::new(Values::new(runtime.clone(), board.clone(), peers.clone(), dir.clone()));
+    let values = Arc::new(Values::new(
+        runtime.clone(),
+        board.clone(),
+        peers.clone(),
+        dir.clone(),
+        log.own_party.clone(),
+    ));
+    let replies = ReplyBuilder { runtime: runtime.clone(), values: values.clone() };
     let writer = Writer {
-        values: values.clone(),
+        replies: replies.clone(),
         board: board.clone(),
         log: log.clone(),
         access: access.clone(),
         quota: quota.clone(),
     };
-    let integrity =
-        Arc::new(Integrity::new(core.clone(), peers.clone(), scans.clone(), timeouts.request));
+    let integrity = Arc::new(Integrity::new(core.clone(), peers.clone(), timeouts.request));
     let members = Arc::new(Members::new(
         core.clone(),
         peers.clone(),
@@ -130,7 +142,7 @@ fn concerns(
         writer: writer.clone(),
         versions: versions.clone(),
         values: values.clone(),
-        large_reads: LargeReads::new(runtime.clone(), timeouts.request),
+        replies: replies.clone(),
         limits: config.limits.clone(),
     };
     let watch_settings = WatchSettings {
@@ -145,6 +157,7 @@ fn concerns(
         peers: peers.clone(),
         versions: versions.clone(),
         keeper: Keeper::new(runtime.clone(), board.clone(), log.clone(), timeouts).into(),
+        owners: Default::default(),
     };
     let admissions = Admissions {
         runtime: runtime.clone(),
@@ -168,8 +181,7 @@ fn concerns(
         versions: versions.clone(),
         integrity: integrity.clone(),
         monitor: monitor.clone(),
-        values: values.clone(),
-        scans,
+        replies,
         timeouts,
         limit,
     };

@@ -66,6 +66,12 @@ metrics! {
     PROXY_SHARING_WATCHES: IntGauge =
         "quorate_proxy_sharing_watches", "Clients' watches that read from a shared one.";
 
+    CLIENTS_LIMITED: IntCounterVec = "quorate_client_limited_total",
+        "Times that a client met a limit or the end of its share.",
+        labels ["client", "limit", "action"];
+    LIMITS_FILE_IS_GOOD: IntGauge =
+        "quorate_client_limits_file_ok", "0 while --client-limits-file cannot be loaded.";
+
     WAL_FSYNC_SECONDS: Histogram =
         "etcd_disk_wal_fsync_duration_seconds", "Time to sync the WAL.", buckets(0.001, 14);
     BACKEND_COMMIT_SECONDS: Histogram = "etcd_disk_backend_commit_duration_seconds",

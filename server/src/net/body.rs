@@ -9,7 +9,8 @@ use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use quorate_proto::RpcError;
 
-use super::Unfinished;
+use crate::service::Party;
+use crate::service::shares::Unfinished;
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub(crate) type Body = UnsyncBoxBody<Bytes, BoxError>;
@@ -49,10 +50,11 @@ pub(crate) async fn read_limited(
 
 /// Like `read_limited`, for a client's request: it counts as `Unfinished` until it is whole.
 pub(crate) async fn read_request(
+    party: &Party,
     body: impl http_body::Body<Data = Bytes, Error: Into<BoxError>>,
     limit: usize,
 ) -> Result<Bytes, ReadBodyError> {
-    read(body, limit, Some(Unfinished::default())).await
+    read(body, limit, Some(Unfinished::of(party))).await
 }
 
 async fn read(

@@ -16,6 +16,7 @@ use quorate_proto::{Code, Method, RpcError};
 use super::grpc_frame::{self, Decoder};
 use super::h2_pool::{H2Pool, OpenStream, Slot};
 use super::{Dialer, Url};
+use crate::service::{Party, Room};
 
 const MAX_REPLY_BYTES: usize = i32::MAX as usize;
 
@@ -46,18 +47,25 @@ impl GrpcClient {
         Self(Arc::new(Channel { pool: H2Pool::new(dialer, url), authority }))
     }
 
+    /// A large reply is not read until `party` has room for it.
     pub(crate) async fn unary(
         &self,
         method: Method,
         metadata: HeaderMap,
         request: Bytes,
-    ) -> Result<Bytes, CallError> {
+        party: Option<&Party>,
+    ) -> Result<(Bytes, Option<Room>), CallError> {
         let OpenStream { response, mut sender, slot } = self.open(method, metadata).await?;
         // If this fails, the response tells why.
         let _ = sender.send_data(grpc_frame::framed(&request), true);
         let mut replies = ReplyReader::start(self.clone(), response, slot).await?;
+        while replies.decoder.announced().is_none() && replies.receive().await? {}
+        let room = match (party, replies.decoder.announced()) {
+            (Some(party), Some((_, len))) => party.room_for_whole_reply(len).await,
+            _ => None,
+        };
         match (replies.next().await?, replies.next().await?) {
-            (Some(reply), None) => Ok(reply),
+            (Some(reply), None) => Ok((reply, room)),
             _ => Err(self.malformed("did not send exactly one reply")),
         }
     }
@@ -159,28 +167,35 @@ impl ReplyReader {
     }
 
     async fn next(&mut self) -> Result<Option<Bytes>, CallError> {
-        let broken = |error| CallError::Broken(self.client.0.pool.describe(&error));
-        while !self.ended {
+        loop {
             match self.decoder.pop().map_err(CallError::Status)? {
                 Some(message) if message.compressed => {
                     return Err(self.client.malformed("compressed a reply unasked"));
                 }
                 Some(message) => return Ok(Some(message.bytes)),
-                None => {}
-            }
-            if let Some(data) = self.body.data().await.transpose().map_err(broken)? {
-                self.body.flow_control().release_capacity(data.len()).map_err(broken)?;
-                self.decoder.push(data);
-                continue;
-            }
-            self.ended = true;
-            let trailers = self.body.trailers().await.map_err(broken)?.unwrap_or_default();
-            let status =
-                grpc_frame::read_status(&trailers).transpose().map_err(CallError::Status)?;
-            if status.is_none() || !self.decoder.is_empty() {
-                return Err(self.client.malformed("cut its reply short"));
+                None if self.receive().await? => {}
+                None => return Ok(None),
             }
         }
-        Ok(None)
+    }
+
+    /// False at the end of the replies. The decoder must hold no whole message.
+    async fn receive(&mut self) -> Result<bool, CallError> {
+        let broken = |error| CallError::Broken(self.client.0.pool.describe(&error));
+        if self.ended {
+            return Ok(false);
+        }
+        if let Some(data) = self.body.data().await.transpose().map_err(broken)? {
+            self.body.flow_control().release_capacity(data.len()).map_err(broken)?;
+            self.decoder.push(data);
+            return Ok(true);
+        }
+        self.ended = true;
+        let trailers = self.body.trailers().await.map_err(broken)?.unwrap_or_default();
+        let status = grpc_frame::read_status(&trailers).transpose().map_err(CallError::Status)?;
+        if status.is_none() || !self.decoder.is_empty() {
+            return Err(self.client.malformed("cut its reply short"));
+        }
+        Ok(false)
     }
 }

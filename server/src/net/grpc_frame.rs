@@ -56,12 +56,17 @@ impl Decoder {
         self.buffered() == 0
     }
 
-    /// The next message, once all of it has been pushed.
-    pub(crate) fn pop(&mut self) -> Result<Option<Message>, RpcError> {
+    /// The flag and the length of the next message, once those have been pushed.
+    pub(crate) fn announced(&self) -> Option<(u8, usize)> {
         let mut start = self.partial.iter().chain(&self.fresh).copied();
         let header: [_; HEADER_BYTES] = std::array::from_fn(|_| start.next());
-        let [Some(flag), Some(a), Some(b), Some(c), Some(d)] = header else { return Ok(None) };
-        let len = u32::from_be_bytes([a, b, c, d]) as usize;
+        let [Some(flag), Some(a), Some(b), Some(c), Some(d)] = header else { return None };
+        Some((flag, u32::from_be_bytes([a, b, c, d]) as usize))
+    }
+
+    /// The next message, once all of it has been pushed.
+    pub(crate) fn pop(&mut self) -> Result<Option<Message>, RpcError> {
+        let Some((flag, len)) = self.announced() else { return Ok(None) };
         if flag > 1 {
             let text = format!("grpc: received unexpected payload format {flag}");
             return Err(RpcError::new(Code::Internal, text));

@@ -145,6 +145,8 @@ async fn connect(dialer: Dialer, url: Url) -> Result<Connection, String> {
     let stream = dialer.dial(&url, Alpn::H2).await.map_err(|error| error.to_string())?;
     let (sender, mut driver) = h2::client::Builder::new()
         .enable_push(false)
+        // Or the small events that stalled readers leave unread would end the connection.
+        .data_frame_budget(usize::MAX)
         .initial_max_send_streams(0)
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use socket2::Socket;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -13,8 +14,9 @@ use tracing::{error, warn};
 
 use super::socket::{self, Acceptor, SocketFile};
 use super::tls::HANDSHAKE_TIMEOUT;
-use super::{ServerTls, SocketOptions, Stream, Url, Workers};
+use super::{ClientCertificate, ServerTls, SocketOptions, Stream, Url, Workers};
 use crate::log_limiter::LogLimiter;
+use crate::service::{Budget, Party, Shares};
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
 
@@ -24,13 +26,15 @@ const TLS_HANDSHAKE: u8 = 0x16;
 /// Clients leave this many descriptors to files and peers, and peers leave half of them to files.
 const SPARE_DESCRIPTORS: u64 = 128;
 
+const MOST_CONNECTIONS: usize = 128 << 10;
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ConnectionInfo {
     /// `None` on a Unix socket.
     pub remote: Option<SocketAddr>,
     pub is_tls: bool,
-    /// The client showed a certificate that passed every check.
-    pub has_certificate: bool,
+    /// The one that the client showed, which has passed every check.
+    pub certificate: Option<Arc<ClientCertificate>>,
     /// The CN of the client's certificate, if it showed one that passed every check. On the client
     /// port that takes `--client-cert-auth`.
     pub common_name: Option<Arc<str>>,
@@ -52,6 +56,18 @@ pub(crate) struct Listener {
     file: Option<SocketFile>,
     /// No connection gets a descriptor this high.
     descriptor_ceiling: u64,
+    /// Without them, connections are neither counted nor given turns.
+    shares: Option<Arc<Shares>>,
+}
+
+pub(crate) fn most_client_connections() -> usize {
+    (descriptor_ceiling(false) as usize).min(MOST_CONNECTIONS)
+}
+
+fn descriptor_ceiling(is_for_peers: bool) -> u64 {
+    socket::raise_descriptor_limit();
+    let limit = socket::descriptor_limit().unwrap_or(u64::MAX);
+    limit - SPARE_DESCRIPTORS.min(limit / 4) / if is_for_peers { 2 } else { 1 }
 }
 
 pub(crate) const PEER_FLAG: &str = "--listen-peer-urls";
@@ -86,7 +102,7 @@ impl Listener {
                 "TLS needs --{side}cert-file and --{side}key-file, or --{side}auto-tls"
             )));
         }
-        socket::raise_descriptor_limit();
+        let descriptor_ceiling = descriptor_ceiling(is_for_peers);
         let (socket, file) = socket::listen(url, options).map_err(|error| {
             refuse(match error.kind() {
                 io::ErrorKind::AddrInUse => {
@@ -99,8 +115,6 @@ impl Listener {
                 _ => error.to_string(),
             })
         })?;
-        let limit = socket::descriptor_limit().unwrap_or(u64::MAX);
-        let spare = SPARE_DESCRIPTORS.min(limit / 4) / if is_for_peers { 2 } else { 1 };
         let tls = tls.filter(|_| url.is_tls());
         Ok(Self {
             url: url.clone(),
@@ -108,13 +122,18 @@ impl Listener {
             tls,
             also_plain: false,
             file,
-            descriptor_ceiling: limit - spare,
+            descriptor_ceiling,
+            shares: None,
         })
     }
 
     /// Serves a connection that does not begin with a TLS handshake, instead of rejecting it.
     pub(crate) fn with_plain(self, also_plain: bool) -> Self {
         Self { also_plain, ..self }
+    }
+
+    pub(crate) fn with_shares(self, shares: Arc<Shares>) -> Self {
+        Self { shares: Some(shares), ..self }
     }
 
     /// Accepts until `stop`, then closes the socket and waits for the handlers that still run.
@@ -124,7 +143,7 @@ impl Listener {
         stop: CancellationToken,
         handle: impl Fn(Stream, ConnectionInfo) -> F + Clone + Send + 'static,
     ) {
-        let Self { url, socket, tls, also_plain, file, descriptor_ceiling } = self;
+        let Self { url, socket, tls, also_plain, file, descriptor_ceiling, shares } = self;
         let socket = match Acceptor::register(socket, url.is_unix()) {
             Ok(socket) => socket,
             Err(error) => return error!(%url, %error, "cannot accept connections"),
@@ -136,14 +155,22 @@ impl Listener {
         {
             let (tls, stop, handle) = (tls.clone(), stop.clone(), handle.clone());
             let running = running.clone();
-            workers.next().spawn(async move {
+            let serve = async move {
                 let establishing = establish(accepted, remote, tls, also_plain);
                 if let Some((stream, info)) = stop.run_until_cancelled(establishing).await.flatten()
                 {
                     handle(stream, info).await;
                 }
                 drop(running);
-            });
+            };
+            let Some(shares) = &shares else {
+                workers.next().spawn(serve);
+                continue;
+            };
+            let party = shares.party(&Party::name_of_address(remote));
+            if let Ok(room) = party.take(Budget::Connections, 1) {
+                workers.next_turns().spawn(&party, serve.map(|()| drop(room)));
+            }
         }
         drop((socket, file, running));
         all_ended.recv().await;

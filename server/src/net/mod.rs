@@ -18,7 +18,6 @@ mod stream;
 mod tests;
 mod tls;
 mod tls_probe;
-mod unfinished;
 mod url;
 mod workers;
 
@@ -29,14 +28,16 @@ pub(crate) use channel::{Channel, reply, rpc_error};
 pub(crate) use dialer::{Alpn, DialError, Dialer};
 pub(crate) use grpc_client::{CallError, GrpcClient};
 pub(crate) use http_client::{HttpClient, HttpError};
-pub(crate) use listener::{ConnectionInfo, Listener, PEER_FLAG, distinct_sockets};
+pub(crate) use listener::{
+    ConnectionInfo, Listener, PEER_FLAG, distinct_sockets, most_client_connections,
+};
 pub(crate) use resolver::{ResolveError, Resolver};
 pub(crate) use socket::{SocketOptions, descriptor_limit};
 pub(crate) use stream::Stream;
 pub(crate) use tls::{
-    AutoTls, ClientTls, Finding, PeerHosts, ServerTls, TlsError, TlsSettings, TlsSide, TlsVersion,
+    AutoTls, ClientCertificate, ClientTls, Finding, PeerHosts, ServerTls, TlsError, TlsSettings,
+    TlsSide, TlsVersion,
 };
 pub(crate) use tls_probe::name_tls_port;
-pub(crate) use unfinished::Unfinished;
 pub(crate) use url::Url;
 pub(crate) use workers::Workers;

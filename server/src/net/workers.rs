@@ -1,12 +1,14 @@
 //! The single-threaded runtimes that connections are spread over, and the one that raft has alone.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use quorate_proto::THREAD_STACK_BYTES;
 use tokio::runtime::{Builder, Handle};
 use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::service::shares::turns::Turns;
 
 /// For sockets and for wake-ups from other threads. One task is a whole connection's turn, so
 /// tokio's defaults of 61 and 31 would let a busy stream keep other clients waiting.
@@ -19,7 +21,7 @@ const RAFT_THREAD: &str = "raft";
 pub(crate) struct Workers(Arc<Pool>);
 
 struct Pool {
-    runtimes: Vec<Handle>,
+    runtimes: Vec<(Handle, OnceLock<Turns>)>,
     turn: AtomicUsize,
     _stop: Option<DropGuard>,
 }
@@ -54,11 +56,29 @@ impl Workers {
     }
 
     fn over(runtimes: Vec<Handle>, stop: Option<DropGuard>) -> Self {
-        Self(Arc::new(Pool { runtimes, turn: AtomicUsize::new(0), _stop: stop }))
+        Self(Arc::new(Pool {
+            runtimes: runtimes.into_iter().map(|it| (it, OnceLock::new())).collect(),
+            turn: AtomicUsize::new(0),
+            _stop: stop,
+        }))
     }
 
     /// Each runtime in turn.
     pub(crate) fn next(&self) -> &Handle {
+        &self.next_worker().0
+    }
+
+    /// Each runtime's way to run clients' connections fairly.
+    pub(crate) fn next_turns(&self) -> &Turns {
+        let (runtime, turns) = self.next_worker();
+        turns.get_or_init(|| {
+            let turns = Turns::new();
+            runtime.spawn(turns.clone().run());
+            turns
+        })
+    }
+
+    fn next_worker(&self) -> &(Handle, OnceLock<Turns>) {
         let turn = self.0.turn.fetch_add(1, Ordering::Relaxed);
         &self.0.runtimes[turn % self.0.runtimes.len()]
     }

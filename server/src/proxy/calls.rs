@@ -9,9 +9,9 @@ use quorate_proto::{Code, Method, RpcError, error};
 
 use super::upstream::{self, HAS_LEADER, TRUE, Upstream};
 use super::{Proxy, policy};
-use crate::api::SKIP_COMMON_NAME;
+use crate::api::{SKIP_COMMON_NAME, on_behalf_of};
 use crate::net::CallError;
-use crate::service::{Caller, Replies, Reply, Requests, RpcResult};
+use crate::service::{Caller, Replies, Reply, Requests, Room, RpcResult};
 
 const TOKEN: HeaderName = HeaderName::from_static("token");
 pub(super) const NOT_AS_PROXY: (HeaderName, HeaderValue) =
@@ -23,13 +23,13 @@ impl Proxy {
         method: Method,
         caller: &Caller,
         request: Bytes,
-    ) -> RpcResult<Bytes> {
+    ) -> RpcResult<(Bytes, Option<Room>)> {
         // These two wait for another client, for however long that takes.
         let may_wait = matches!(method, Method::Lock | Method::Campaign);
         let attempt = |upstream: Arc<Upstream>| {
             let (metadata, request) = (self.metadata(caller), request.clone());
             async move {
-                let call = upstream.unary(method, metadata, request);
+                let call = upstream.unary(method, metadata, request, Some(&caller.party));
                 if may_wait { call.await } else { self.in_time(&upstream, call).await }
             }
         };
@@ -115,6 +115,7 @@ impl Proxy {
             caller.token.as_ref().and_then(|it| HeaderValue::from_bytes(it.as_bytes()).ok());
         metadata.extend(token.map(|token| (TOKEN, token)));
         metadata.extend(caller.require_leader.then_some((HAS_LEADER, TRUE)));
+        metadata.extend([on_behalf_of(&caller.party)]);
         let lends = self.settings.rules.lend_identity && caller.token.is_none();
         metadata.extend((!lends).then_some(NOT_AS_PROXY));
         metadata

@@ -14,10 +14,10 @@ use quorate_proto::RpcError;
 use super::calls::NOT_AS_PROXY;
 use super::upstream::Upstream;
 use super::{Proxy, policy};
-use crate::api::{BODY_TIMEOUT, NO_LOGIN, SKIP_COMMON_NAME, V2Handler};
+use crate::api::{BODY_TIMEOUT, NO_LOGIN, SKIP_COMMON_NAME, V2Handler, on_behalf_of};
 use crate::config::ProxyMode;
-use crate::net::{self, Body, BoxError, CallError, ConnectionInfo, HttpError, ReadBodyError};
-use crate::service::{RpcResult, cut_short};
+use crate::net::{self, Body, BoxError, CallError, HttpError, ReadBodyError};
+use crate::service::{Caller, RpcResult, cut_short};
 
 const SINGLE_HOP_HEADERS: [&str; 9] = [
     "connection",
@@ -32,12 +32,8 @@ const SINGLE_HOP_HEADERS: [&str; 9] = [
 ];
 
 impl V2Handler for Proxy {
-    fn handle<'a>(
-        &'a self,
-        request: Request<Body>,
-        connection: &'a ConnectionInfo,
-    ) -> BoxFuture<'a, Response<Body>> {
-        let forwarded = self.forward_v2(request, connection);
+    fn handle(&self, caller: Caller, request: Request<Body>) -> BoxFuture<'_, Response<Body>> {
+        let forwarded = self.forward_v2(caller, request);
         forwarded.map(|outcome| outcome.unwrap_or_else(refusal)).boxed()
     }
 }
@@ -45,15 +41,15 @@ impl V2Handler for Proxy {
 impl Proxy {
     async fn forward_v2(
         &self,
+        caller: Caller,
         request: Request<Body>,
-        connection: &ConnectionInfo,
     ) -> Result<Response<Body>, (StatusCode, String)> {
         let (mut head, body) = request.into_parts();
         if self.settings.rules.mode == ProxyMode::ReadOnly && !is_read(&head) {
             return Err((StatusCode::NOT_IMPLEMENTED, policy::READ_ONLY.into()));
         }
         // Read whole first: a member must never get part of a body, nor be blamed for one.
-        let body = net::read_request(body, self.settings.max_form_bytes);
+        let body = net::read_request(&caller.party, body, self.settings.max_form_bytes);
         let body = match tokio::time::timeout(BODY_TIMEOUT, body).await {
             Ok(Ok(body)) => body,
             Ok(Err(error @ ReadBodyError::TooLarge(_))) => {
@@ -65,20 +61,21 @@ impl Proxy {
             Ok(Err(error)) => return Err((StatusCode::BAD_REQUEST, error.to_string())),
             Err(_) => return Err((StatusCode::REQUEST_TIMEOUT, "the body did not arrive".into())),
         };
-        self.rewrite(&mut head.headers, connection);
+        self.rewrite(&mut head.headers, &caller);
         let unavailable = |error: RpcError| (StatusCode::SERVICE_UNAVAILABLE, error.to_string());
         self.send_http(&head, body).await.map_err(unavailable)
     }
 
-    fn rewrite(&self, headers: &mut HeaderMap, connection: &ConnectionInfo) {
+    fn rewrite(&self, headers: &mut HeaderMap, caller: &Caller) {
         let lends = self.settings.rules.lend_identity && !headers.contains_key(SKIP_COMMON_NAME);
         remove_single_hop(headers);
         for name in [HOST, CONTENT_LENGTH, EXPECT] {
             headers.remove(name);
         }
-        if let Some(from) = connection.remote.and_then(|it| it.ip().to_string().parse().ok()) {
+        if let Some(from) = caller.remote.and_then(|it| it.ip().to_string().parse().ok()) {
             headers.append("x-forwarded-for", from);
         }
+        headers.extend([on_behalf_of(&caller.party)]);
         headers.extend((!lends).then_some(NOT_AS_PROXY));
     }
 

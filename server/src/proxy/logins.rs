@@ -48,10 +48,11 @@ impl Logins {
 
     pub(super) fn identify(&self, caller: &Caller) -> Identity {
         let Some(token) = &caller.token else { return Identity::Anonymous };
+        self.user_of(token).map_or_else(|| Identity::Token(token.clone()), Identity::User)
+    }
+
+    pub(super) fn user_of(&self, token: &str) -> Option<Arc<str>> {
         let logins = self.0.lock();
-        match logins.recent.get(token).or_else(|| logins.older.get(token)) {
-            Some(user) => Identity::User(user.clone()),
-            None => Identity::Token(token.clone()),
-        }
+        logins.recent.get(token).or_else(|| logins.older.get(token)).cloned()
     }
 }

@@ -27,11 +27,11 @@ use self::keep_alive::KeepAlives;
 use self::logins::Logins;
 use self::upstream::Upstreams;
 use self::watch::{Groups, Sharer, Watches};
-use crate::api::ApiSettings;
+use crate::api::{ApiSettings, ON_BEHALF_OF};
 use crate::config::{Config, ProxyConfig};
 use crate::net::{ClientTls, Dialer, HttpClient, Resolver, TlsError, TlsSettings, Url};
 use crate::service::{
-    Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Versions, cut_short,
+    Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Shares, Versions, cut_short,
 };
 
 pub(crate) use directory::has_run_before;
@@ -49,6 +49,7 @@ struct ProxySettings {
 
 pub(crate) struct Proxy {
     settings: ProxySettings,
+    shares: Arc<Shares>,
     upstreams: Arc<Upstreams>,
     http: HttpClient,
     logins: Logins,
@@ -58,7 +59,7 @@ pub(crate) struct Proxy {
 
 impl Proxy {
     /// It has yet to be told of any member.
-    fn new(settings: ProxySettings, dialer: Dialer) -> Arc<Self> {
+    fn new(settings: ProxySettings, shares: Arc<Shares>, dialer: Dialer) -> Arc<Self> {
         let dialer = timed(dialer, &settings.rules);
         Arc::new(Self {
             upstreams: Arc::new(Upstreams::new(dialer.clone(), settings.rules.failure_wait)),
@@ -67,6 +68,7 @@ impl Proxy {
             equal_watches: Arc::default(),
             stopping: CancellationToken::new(),
             settings,
+            shares,
         })
     }
 
@@ -74,6 +76,7 @@ impl Proxy {
     /// already found.
     pub(crate) async fn start(
         config: Arc<Config>,
+        shares: Arc<Shares>,
         resolver: &Resolver,
         peer_dialer: &Dialer,
         peer_urls: Option<Vec<Url>>,
@@ -90,7 +93,8 @@ impl Proxy {
             max_txn_ops: config.limits.max_txn_ops,
             max_form_bytes: ApiSettings::from(&*config).max_form_bytes(),
         };
-        let proxy = Self::new(settings, Dialer::new(resolver.clone(), ClientTls::load(&tls)?));
+        let proxy =
+            Self::new(settings, shares, Dialer::new(resolver.clone(), ClientTls::load(&tls)?));
         let peer_dialer = timed(peer_dialer.clone(), &config.proxy);
         let directory = Directory::open(config, resolver.clone(), peer_dialer, peer_urls);
         let (looked, first_look) = oneshot::channel();
@@ -100,12 +104,18 @@ impl Proxy {
     }
 
     fn watches_of(&self, caller: &Caller) -> Watches {
-        Watches::new(Sharer {
-            groups: self.equal_watches.clone(),
-            identity: self.logins.identify(caller),
-            require_leader: caller.require_leader,
-            metadata: self.metadata(caller),
-        })
+        // A shared watch is the proxy's own, and must not suffer from its first reader's limits.
+        let mut metadata = self.metadata(caller);
+        metadata.remove(ON_BEHALF_OF);
+        Watches::new(
+            caller.party.clone(),
+            Sharer {
+                groups: self.equal_watches.clone(),
+                identity: self.logins.identify(caller),
+                require_leader: caller.require_leader,
+                metadata,
+            },
+        )
     }
 
     /// Streams never end by themselves, so a shutdown would wait for them.
@@ -120,6 +130,14 @@ fn timed(dialer: Dialer, rules: &ProxyConfig) -> Dialer {
 }
 
 impl Service for Proxy {
+    fn shares(&self) -> &Arc<Shares> {
+        &self.shares
+    }
+
+    fn user_of(&self, token: &str) -> Option<Arc<str>> {
+        self.logins.user_of(token)
+    }
+
     fn unary<'a>(
         &'a self,
         method: Method,
@@ -128,11 +146,11 @@ impl Service for Proxy {
     ) -> BoxFuture<'a, RpcResult<Reply>> {
         async move {
             let request = policy::admit(&self.settings, method, caller, request)?;
-            let reply = self.call(method, caller, request.clone()).await?;
+            let (reply, room) = self.call(method, caller, request.clone()).await?;
             if method == Method::Authenticate {
                 self.logins.note(request, reply.clone());
             }
-            Ok(Reply::Whole(reply))
+            Ok(Reply::Whole(reply).holding(room))
         }
         .boxed()
     }

@@ -18,7 +18,7 @@ use tracing::{info, warn};
 use crate::log_limiter::LogLimiter;
 use crate::metrics;
 use crate::net::{CallError, Dialer, GrpcClient, Url};
-use crate::service::cut_short;
+use crate::service::{Party, Room, cut_short};
 
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 /// Longer than the directory pauses between looks for a cluster.
@@ -141,9 +141,10 @@ impl Upstream {
         method: Method,
         metadata: HeaderMap,
         request: Bytes,
-    ) -> Result<Bytes, CallError> {
+        party: Option<&Party>,
+    ) -> Result<(Bytes, Option<Room>), CallError> {
         let (client, silence) = self.connection()?;
-        let call = silence.run_until_cancelled(client.unary(method, metadata, request));
+        let call = silence.run_until_cancelled(client.unary(method, metadata, request, party));
         call.await.unwrap_or_else(|| Err(CallError::Broken(self.silent())))
     }
 
@@ -213,7 +214,7 @@ impl Upstream {
         let mut metadata = HeaderMap::new();
         metadata.extend(require_leader.then_some((HAS_LEADER, TRUE)));
         let client = self.client();
-        let ping = client.unary(Method::Range, metadata, Bytes::new());
+        let ping = client.unary(Method::Range, metadata, Bytes::new(), None);
         let Ok(outcome) = tokio::time::timeout(SILENCE, ping).await else {
             let mut state = self.state.lock();
             state.silence.cancel();

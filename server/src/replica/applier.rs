@@ -9,7 +9,9 @@ use quorate_proto::error;
 use quorate_proto::raftpb::Entry;
 
 use crate::service::RpcResult;
-use crate::state::{Change, Effect, FatalEntry, Outcome, Record, State, Tally, Unreadable};
+use crate::state::{
+    Change, Effect, FatalEntry, Outcome, Payload, Record, State, Tally, Unreadable, decode_entry,
+};
 
 /// Compacted history stays this long, so that a watcher just behind the compaction still gets it.
 const TRIM_DELAY: Duration = Duration::from_millis(100);
@@ -55,6 +57,12 @@ pub(crate) struct Batch<W> {
     pub began: Instant,
 }
 
+impl<W> Batch<W> {
+    fn new(entries: usize, committed: Instant, began: Instant) -> Self {
+        Self { answers: Vec::new(), entries, tally: Tally::default(), committed, began }
+    }
+}
+
 enum Task<W> {
     Apply(vec::IntoIter<Entry>, Batch<W>),
     Trim,
@@ -69,12 +77,21 @@ pub(crate) struct Applier<W> {
     trim_debt: Option<usize>,
     /// The entries that wait for a value to be mended, and its record.
     blocked: Option<(Vec<Entry>, Record)>,
+    /// All before the next entry have been published and answered.
+    has_made_way: bool,
 }
 
 impl<W> Applier<W> {
     pub(crate) fn new(state: State, now: Instant) -> Self {
         // A checkpoint may have caught a compaction half trimmed.
-        Self { state, task: None, trim_at: Some(now), trim_debt: None, blocked: None }
+        Self {
+            state,
+            task: None,
+            trim_at: Some(now),
+            trim_debt: None,
+            blocked: None,
+            has_made_way: false,
+        }
     }
 
     pub(crate) fn state(&self) -> &State {
@@ -114,8 +131,7 @@ impl<W> Applier<W> {
         if !self.state.view().auth().enabled() {
             out.push_back(Output::WithdrawUnreadView);
         }
-        let (answers, tally) = Default::default();
-        let batch = Batch { answers, entries: entries.len(), tally, committed, began: now };
+        let batch = Batch::new(entries.len(), committed, now);
         self.task = Some(Task::Apply(entries.into_iter(), batch));
     }
 
@@ -154,10 +170,17 @@ impl<W> Applier<W> {
         out: &mut Outputs<W>,
     ) -> Result<(), FatalEntry> {
         if let Some(Task::Apply(entries, batch)) = &mut self.task
-            && let Some(entry) = entries.next()
+            && let Some(next) = entries.as_slice().first()
         {
-            let mut waiter = None;
-            let result = self.state.apply(&entry, |request_id| {
+            let payload = decode_entry(next)?;
+            if !mem::take(&mut self.has_made_way)
+                && matches!(&payload, Payload::Request(_, it) if self.state.view().is_heavy(it))
+            {
+                self.make_way(now, out);
+                return Ok(());
+            }
+            let (entry, mut waiter) = (entries.next().expect("it has just been decoded"), None);
+            let result = self.state.apply_decoded(&entry, payload, |request_id| {
                 waiter = take_waiter(request_id);
                 waiter.is_some()
             });
@@ -181,6 +204,15 @@ impl<W> Applier<W> {
             None => {}
         }
         Ok(())
+    }
+
+    /// Those ahead of a heavy entry need not wait for it, nor need readers go without a view.
+    fn make_way(&mut self, now: Instant, out: &mut Outputs<W>) {
+        let Some(Task::Apply(entries, batch)) = &mut self.task else { return };
+        let rest = Batch::new(entries.len(), batch.committed, now);
+        let ahead = Batch { entries: batch.entries - rest.entries, ..mem::replace(batch, rest) };
+        self.has_made_way = true;
+        self.finish(ahead, out);
     }
 
     fn finish(&mut self, batch: Batch<W>, out: &mut Outputs<W>) {

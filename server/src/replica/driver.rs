@@ -60,8 +60,8 @@ pub(crate) enum Output<C> {
         since: Instant,
     },
     Admit(Vec<Waiter<C>>),
-    /// Once all that was handed to the applier before has been applied.
-    AdmitAfterApply(Vec<Waiter<C>>),
+    /// Once this index, which the applier has been handed, is applied.
+    AdmitAfterApply(u64, Vec<Waiter<C>>),
     TimeOut(Vec<Waiter<C>>),
     Members {
         membership: Membership,
@@ -418,7 +418,7 @@ impl<C: Caller> Driver<C> {
             out.push(if is_applied {
                 Output::Admit(reads)
             } else {
-                Output::AdmitAfterApply(reads)
+                Output::AdmitAfterApply(index, reads)
             });
         }
     }

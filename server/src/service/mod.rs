@@ -3,8 +3,8 @@
 //! Messages cross it encoded, so a member answers from its stored bytes and a proxy forwards
 //! without decoding.
 
-mod budget;
 mod reply;
+pub(crate) mod shares;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,8 +15,8 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 use quorate_proto::{Code, Method, RpcError};
 
-pub(crate) use budget::{Budget, Room};
 pub(crate) use reply::{Pieces, Reply};
+pub(crate) use shares::{Budget, Party, Room, Shares, Work};
 
 pub(crate) type RpcResult<T> = Result<T, RpcError>;
 
@@ -27,8 +27,10 @@ pub(crate) type Requests = BoxStream<'static, RpcResult<Bytes>>;
 pub(crate) type Replies = BoxStream<'static, RpcResult<Reply>>;
 
 /// What the transport knows about whoever makes a call. Nothing here has been authorized.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Caller {
+    /// Whose share the call uses.
+    pub party: Party,
     /// From the `token` or `authorization` metadata, without any `Bearer ` prefix.
     pub token: Option<Arc<str>>,
     /// The CN of the verified client certificate, where that may stand for a user.
@@ -36,6 +38,12 @@ pub(crate) struct Caller {
     /// The `hasleader` metadata: fail rather than wait while there is no leader.
     pub require_leader: bool,
     pub remote: Option<SocketAddr>,
+}
+
+impl Caller {
+    pub(crate) fn without_credentials(party: Party) -> Self {
+        Self { party, token: None, common_name: None, require_leader: false, remote: None }
+    }
 }
 
 /// One condition that `/health`, `/livez` and `/readyz` are put together from.
@@ -66,6 +74,11 @@ pub(crate) trait Service: Send + Sync + 'static {
     fn is_member(&self) -> bool {
         false
     }
+
+    fn shares(&self) -> &Arc<Shares>;
+
+    /// The user that a token stands for, as far as is known here. It authorizes nothing.
+    fn user_of(&self, token: &str) -> Option<Arc<str>>;
 
     /// Answers a `Shape::Unary` method. Dropping the future abandons the call.
     fn unary<'a>(

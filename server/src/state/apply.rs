@@ -10,7 +10,7 @@ use quorate_proto::{Code, RpcError};
 
 use super::auth::{self, Identity};
 use super::entry::{self, FatalEntry, Payload};
-use super::{Body, Change, Effect, Failure, Outcome, RpcResult, View};
+use super::{Body, Change, Effect, Effort, Failure, Outcome, RpcResult, View};
 
 /// The two local settings that decide what an entry does. They must match on all members.
 #[derive(Clone, Copy, Debug)]
@@ -85,7 +85,15 @@ impl State {
         entry: &Entry,
         wanted: impl FnOnce(u64) -> bool,
     ) -> Result<RpcResult<Outcome>, FatalEntry> {
-        let payload = entry::decode(entry)?;
+        self.apply_decoded(entry, entry::decode(entry)?, wanted)
+    }
+
+    pub(crate) fn apply_decoded(
+        &mut self,
+        entry: &Entry,
+        payload: Payload,
+        wanted: impl FnOnce(u64) -> bool,
+    ) -> Result<RpcResult<Outcome>, FatalEntry> {
         let (index_before, term_before) = (self.view.applied_index, self.view.applied_term);
         self.set_applied(entry.index, entry.term);
         let body = match payload {
@@ -178,16 +186,14 @@ impl State {
     ) -> Result<Body, Failure> {
         auth::authorize(&self.view, who, op)?;
         match op {
-            Operation::Range(request) if wanted => {
-                return Ok(Body::Range(self.view.range(request)?));
-            }
+            Operation::Range(request) if wanted => return Ok(self.view.range(request)?),
             Operation::Put(request) => {
                 let value = self.view.plan_put(request)?;
                 return Ok(self.write(wanted).put(request, value));
             }
             Operation::DeleteRange(request) => return Ok(self.write(wanted).delete_range(request)),
             Operation::Txn(txn) => {
-                let plan = self.view.plan(txn)?;
+                let plan = self.view.plan(txn, &Effort::unlimited())?;
                 return Ok(self.write(wanted).txn(plan));
             }
             Operation::LeaseGrant(request) => return Ok(self.grant_lease(request)?),

@@ -1,92 +1,24 @@
-//! What a request's reads will take, known before they run.
-
-use std::iter::Sum;
+//! What a request will take at most, known before it runs.
 
 use quorate_proto::etcdserverpb::compare::CompareTarget;
+use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::etcdserverpb::range_request::SortTarget;
 use quorate_proto::etcdserverpb::request_op::Request;
 use quorate_proto::etcdserverpb::{Compare, RangeRequest, RequestOp, TxnRequest};
 
-use super::View;
+use super::check::{any_op, both_branches};
 use super::key_range::Span;
-use super::range::{has_filters, limit_of};
+use super::lease::Lease;
+use super::range::limit_of;
+use super::{Effort, View};
 
-/// Upper bounds, in keys. A read of one key counts as nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Cost {
-    pub visited: usize,
-    /// Those that the reply points to until it is sent.
-    pub held: usize,
-    /// It compares values that may have to come from the disk.
-    pub may_block: bool,
-}
+/// A write of more steps than this keeps the apply thread for a millisecond or so.
+const HEAVY_STEPS: usize = 32 << 10;
+const STEPS_TO_DELETE: usize = 32;
+const STEPS_TO_COMPARE_A_VALUE: usize = 8;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Estimate {
-    /// O(log n) for each range, but too high at an old revision.
-    Quick,
-    /// It may visit as many keys as the read does.
-    Close,
-}
-
-pub(crate) trait Reads {
-    fn cost(&self, view: &View, estimate: Estimate) -> Cost;
-}
-
-impl Reads for RangeRequest {
-    fn cost(&self, view: &View, estimate: Estimate) -> Cost {
-        let (span, history) = (Span::new(&self.key, &self.range_end), &view.history);
-        let Some(revision) = history.readable(self.revision).ok().filter(|_| !span.is_single())
-        else {
-            return Cost::default();
-        };
-        let undone = history.count_events_after(revision);
-        let keys = match estimate {
-            Estimate::Quick => history.count_now(span) + undone,
-            Estimate::Close => history.count(span, revision),
-        };
-        let limit = if self.sort_target() == SortTarget::Value { keys } else { limit_of(self) };
-        let held = if self.count_only { 0 } else { keys.min(limit) };
-        let may_visit_all = self.sort_target() != SortTarget::Key || has_filters(self);
-        Cost { visited: if may_visit_all { keys } else { held + undone }, held, may_block: false }
-    }
-}
-
-impl Reads for TxnRequest {
-    /// Of whichever branch costs more.
-    fn cost(&self, view: &View, estimate: Estimate) -> Cost {
-        let of_op = |op: &RequestOp| match &op.request {
-            Some(Request::RequestRange(range)) => range.cost(view, estimate),
-            Some(Request::RequestTxn(nested)) => nested.0.cost(view, estimate),
-            _ => Cost::default(),
-        };
-        let [yes, no]: [Cost; 2] =
-            [&self.success, &self.failure].map(|ops| ops.iter().map(of_op).sum());
-        let compared = (self.compare.iter())
-            .map(|compare| Span::new(&compare.key, &compare.range_end))
-            .filter(|span| !span.is_single())
-            .map(|span| view.history.count_now(span));
-        let is_on_disk = |compare: &Compare| {
-            !compare.range_end.is_empty()
-                || view.get(&compare.key).is_some_and(|live| !live.value().is_in_memory())
-        };
-        let mut of_values = self.compare.iter().filter(|it| it.target() == CompareTarget::Value);
-        Cost {
-            may_block: yes.may_block || no.may_block || of_values.any(is_on_disk),
-            visited: compared.sum::<usize>() + yes.visited.max(no.visited),
-            held: yes.held.max(no.held),
-        }
-    }
-}
-
-impl Sum for Cost {
-    fn sum<I: Iterator<Item = Self>>(costs: I) -> Self {
-        costs.fold(Self::default(), |sum, cost| Self {
-            visited: sum.visited + cost.visited,
-            held: sum.held + cost.held,
-            may_block: sum.may_block || cost.may_block,
-        })
-    }
+pub(super) fn steps_for_each_key(compare: &Compare) -> usize {
+    if compare.target() == CompareTarget::Value { STEPS_TO_COMPARE_A_VALUE } else { 1 }
 }
 
 impl View {
@@ -94,4 +26,96 @@ impl View {
     pub(crate) fn record_count(&self) -> usize {
         self.history.count_events_after(0)
     }
+
+    /// The keys that its reply points to. Without `effort` that takes O(log n), and may be too
+    /// high at an old revision.
+    pub(super) fn most_keys_of_range(
+        &self,
+        range: &RangeRequest,
+        effort: Option<&Effort>,
+    ) -> usize {
+        let (span, history) = (Span::new(&range.key, &range.range_end), &self.history);
+        let keys = match (history.readable(range.revision), effort) {
+            _ if range.count_only || span.is_single() => 0,
+            (Err(_), _) => 0,
+            (Ok(revision), None) => history.count_now(span) + history.count_events_after(revision),
+            (Ok(revision), Some(effort)) => history.count(span, revision, effort),
+        };
+        if range.sort_target() == SortTarget::Value { keys } else { keys.min(limit_of(range)) }
+    }
+
+    /// The same, of whichever branch has more.
+    pub(crate) fn most_keys_of_txn(&self, txn: &TxnRequest, effort: Option<&Effort>) -> usize {
+        larger_branch(txn, |op| match op {
+            Request::RequestRange(range) => self.most_keys_of_range(range, effort),
+            Request::RequestTxn(nested) => self.most_keys_of_txn(&nested.0, effort),
+            _ => 0,
+        })
+    }
+
+    /// Whether the txn compares values that may have to come from the disk.
+    pub(crate) fn compares_may_block(&self, txn: &TxnRequest) -> bool {
+        let is_on_disk = |compare: &Compare| {
+            !compare.range_end.is_empty()
+                || self.get(&compare.key).is_some_and(|live| !live.value().is_in_memory())
+        };
+        txn.compare.iter().filter(|it| it.target() == CompareTarget::Value).any(is_on_disk)
+            || both_branches(txn)
+                .any(|op| matches!(op, Request::RequestTxn(it) if self.compares_may_block(&it.0)))
+    }
+
+    /// Whether applying it may keep other writes waiting. Its ranges do not count, since they are
+    /// built elsewhere.
+    pub(crate) fn is_heavy(&self, operation: &Operation) -> bool {
+        let steps = match operation {
+            Operation::Txn(txn) => self.steps_to_apply(txn),
+            Operation::DeleteRange(it) => STEPS_TO_DELETE * self.keys_in(&it.key, &it.range_end),
+            Operation::LeaseRevoke(it) => {
+                STEPS_TO_DELETE * self.lease(it.id).map_or(0, Lease::key_count)
+            }
+            _ => 0,
+        };
+        steps > HEAVY_STEPS
+    }
+
+    fn steps_to_apply(&self, txn: &TxnRequest) -> usize {
+        let compared = |it: &Compare| steps_for_each_key(it) * self.keys_in(&it.key, &it.range_end);
+        let written = larger_branch(txn, |op| match op {
+            Request::RequestDeleteRange(it) => {
+                STEPS_TO_DELETE * self.keys_in(&it.key, &it.range_end)
+            }
+            Request::RequestTxn(nested) => self.steps_to_apply(&nested.0),
+            _ => 0,
+        });
+        txn.compare.iter().map(compared).sum::<usize>() + written
+    }
+
+    /// A single key counts as nothing: the size of the request bounds those.
+    fn keys_in(&self, key: &[u8], range_end: &[u8]) -> usize {
+        if range_end.is_empty() { 0 } else { self.history.count_now(Span::new(key, range_end)) }
+    }
+}
+
+/// If not, no view is needed to tell that it is light.
+pub(crate) fn may_be_heavy(operation: &Operation) -> bool {
+    fn compares_spans(txn: &TxnRequest) -> bool {
+        txn.compare.iter().any(|compare| !compare.range_end.is_empty())
+            || both_branches(txn)
+                .any(|op| matches!(op, Request::RequestTxn(it) if compares_spans(&it.0)))
+    }
+    let deletes_span =
+        |op: &_| matches!(op, Request::RequestDeleteRange(it) if !it.range_end.is_empty());
+    match operation {
+        Operation::Txn(txn) => compares_spans(txn) || any_op(txn, &deletes_span),
+        Operation::DeleteRange(delete) => !delete.range_end.is_empty(),
+        Operation::LeaseRevoke(_) => true,
+        _ => false,
+    }
+}
+
+fn larger_branch(txn: &TxnRequest, cost: impl Fn(&Request) -> usize) -> usize {
+    let sum = |ops: &[RequestOp]| {
+        ops.iter().filter_map(|op| op.request.as_ref()).map(&cost).sum::<usize>()
+    };
+    sum(&txn.success).max(sum(&txn.failure))
 }

@@ -9,7 +9,7 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len, message};
 
 use super::Record;
-use super::unsent::{Census, Draft, PIECE_BYTES, Piece, Unsent};
+use super::unsent::{Census, Draft, EAGER_BYTES, PIECE_BYTES, Piece, Unsent};
 use crate::values::Peek;
 
 /// Room for a response header and a few numbers.
@@ -159,10 +159,10 @@ impl Encoding {
         self.lists.extend(moved);
     }
 
-    /// A message that fits in one piece is encoded at once; a larger one as the client reads it.
+    /// A small message is encoded at once; a larger one as the client reads it.
     pub(super) fn finish(mut self) -> Unsent {
         let len = self.len();
-        let first = match (len <= PIECE_BYTES).then(|| self.take_piece()) {
+        let first = match (len <= EAGER_BYTES).then(|| self.take_piece()) {
             Some(Piece::Ready(whole)) => return Unsent::Whole(whole),
             first => first,
         };

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use quorate_proto::error;
 
-use super::RpcResult;
 use super::key_range::Span;
 use super::key_sort::{of_each_key, sorted_by_key};
 use super::record::{Record, RowKey};
 use super::tree::{Item, Tree};
+use super::{Effort, RpcResult};
 
 /// The compaction revision of a store that has never been compacted.
 pub(super) const NEVER_COMPACTED: i64 = -1;
@@ -195,6 +195,17 @@ impl History {
         revision: i64,
         is_reversed: bool,
     ) -> impl Iterator<Item = &'a Record> {
+        self.live_while(span, revision, is_reversed, || true)
+    }
+
+    /// `may_step` is asked at each key of a range, whether or not that exists at `revision`.
+    pub(super) fn live_while<'a>(
+        &'a self,
+        span: Span<'_>,
+        revision: i64,
+        is_reversed: bool,
+        may_step: impl Fn() -> bool,
+    ) -> impl Iterator<Item = &'a Record> {
         let single = span.is_single().then(|| self.get(span.start, revision)).flatten();
         let many = (!span.is_single()).then(|| {
             let keys = if is_reversed {
@@ -207,6 +218,7 @@ impl History {
                     true => !span.starts_after(history.latest.key()),
                     false => span.reaches(history.latest.key()),
                 })
+                .take_while(move |_| may_step())
                 .filter_map(move |history| history.live_at(revision))
         });
         single.into_iter().chain(many.into_iter().flatten())
@@ -226,18 +238,19 @@ impl History {
     }
 
     /// How many keys of `span` exist at `revision`.
-    pub(super) fn count(&self, span: Span<'_>, revision: i64) -> usize {
-        let now = self.count_now(span);
-        if self.count_events_after(revision) > now {
-            return self.live(span, revision, false).count();
+    pub(super) fn count(&self, span: Span<'_>, revision: i64, effort: &Effort) -> usize {
+        let (now, later) = (self.count_now(span), self.count_events_after(revision));
+        effort.foresee(now.min(later));
+        if later > now {
+            return self.live_while(span, revision, false, || effort.spend(1)).count();
         }
         let undo = |event: &Record| match event.is_tombstone() {
             true => 1,
             false => -isize::from(event.version() == 1),
         };
         let is_old = |row: &RowKey| row.revision <= revision;
-        let events = self.log.iter_after(is_old).filter(|event| span.contains(event.key()));
-        now.saturating_add_signed(events.map(undo).sum())
+        let events = self.log.iter_after(is_old).take_while(|_| effort.spend(1));
+        now.saturating_add_signed(events.filter(|it| span.contains(it.key())).map(undo).sum())
     }
 
     pub(super) fn events_from(&self, first: RowKey) -> impl Iterator<Item = &Record> {

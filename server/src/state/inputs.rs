@@ -8,7 +8,7 @@ use quorate_proto::etcdserverpb::{Compare, PutRequest, TxnRequest};
 use super::check::both_branches;
 use super::key_range::Span;
 use super::txn::needs_value;
-use super::{Failure, Record, View};
+use super::{Effort, Failure, Record, View};
 
 /// Single keys, each with the compare that looks at it, if any does.
 pub(crate) struct Inputs<'a>(Vec<(&'a [u8], Option<&'a Compare>)>);
@@ -33,16 +33,16 @@ impl<'a> Inputs<'a> {
 
     /// Reads what each such compare needs in this view, whether or not the txn would get to it.
     /// Beyond that it finds only damage that is known. It blocks.
-    pub(crate) fn verify(view: &View, txn: &TxnRequest) -> Result<(), Failure> {
+    pub(crate) fn verify(view: &View, txn: &TxnRequest, effort: &Effort) -> Result<(), Failure> {
         for compare in of_values(txn).filter(|it| !it.range_end.is_empty()) {
-            view.holds(compare)?;
+            view.holds(compare, effort)?;
             let span = Span::new(&compare.key, &compare.range_end);
-            let all = view.history.live(span, view.revision(), false);
+            let all = view.history.live_while(span, view.revision(), false, || effort.spend(1));
             let mut lost = all.filter(|it| it.value().is_lost() && needs_value(compare, it));
             lost.try_for_each(|record| record.with_value(|_| ()))?;
         }
         both_branches(txn).try_for_each(|op| match op {
-            Request::RequestTxn(nested) => Self::verify(view, &nested.0),
+            Request::RequestTxn(nested) => Self::verify(view, &nested.0, effort),
             _ => Ok(()),
         })
     }

@@ -59,6 +59,10 @@ impl Lease {
         Self { id, ttl, remaining_ttl, keys: Tree::default() }
     }
 
+    pub(super) fn key_count(&self) -> usize {
+        self.keys.weight()
+    }
+
     pub(super) fn row(&self) -> (Vec<u8>, Vec<u8>) {
         let stored =
             leasepb::Lease { id: self.id, ttl: self.ttl, remaining_ttl: self.remaining_ttl };

@@ -1,14 +1,13 @@
 //! What a request came to, and its reply. Outcomes hold pointers to records, not copies.
 
-use std::ops::Add;
-
 use quorate_proto::MemberInfo;
 use quorate_proto::etcdserverpb::{AlarmMember, Member, ResponseHeader};
 
 use super::auth::AuthOutcome;
 use super::encoding::{Encoding, Fields};
+use super::range::UnbuiltRange;
 use super::value_sort::ValueSort;
-use super::{Record, Unreadable, Unsent};
+use super::{Effort, Record, Unreadable, Unsent};
 
 pub(crate) struct Outcome {
     pub revision: i64,
@@ -19,6 +18,7 @@ pub(crate) enum Body {
     /// The reply has nothing but its header, or nobody here waits for it.
     Empty,
     Range(RangeResult),
+    Unbuilt(Box<UnbuiltRange>),
     Put {
         previous: Option<Record>,
     },
@@ -51,30 +51,83 @@ pub(crate) struct TxnResult {
     pub responses: Vec<Outcome>,
 }
 
-impl Outcome {
-    /// Whether `sort_by_values` must come before `encode`.
-    /// How many records are still to be sorted by value.
-    pub(crate) fn unsorted_count(&self) -> Option<usize> {
-        match &self.body {
-            Body::Range(range) => range.value_sort.map(|_| range.records.len()),
-            Body::Txn(txn) => {
-                txn.responses.iter().filter_map(Self::unsorted_count).reduce(Add::add)
+/// What must be done to an outcome before it is encoded.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Remainder {
+    /// No more than this many will be in the reply.
+    pub keys: usize,
+    pub unbuilt_pages: usize,
+    pub unbuilt_others: usize,
+    /// The records that are to be sorted by value.
+    pub unsorted: Option<usize>,
+}
+
+impl Remainder {
+    pub(crate) fn is_built(&self) -> bool {
+        self.unbuilt_pages + self.unbuilt_others == 0
+    }
+
+    fn add(&mut self, outcome: &Outcome) {
+        match &outcome.body {
+            Body::Range(RangeResult { records, value_sort, .. }) => {
+                self.keys += records.len();
+                if value_sort.is_some() {
+                    *self.unsorted.get_or_insert(0) += records.len();
+                }
             }
-            _ => None,
+            Body::Unbuilt(range) => {
+                self.keys += range.most_keys();
+                *if range.is_page() {
+                    &mut self.unbuilt_pages
+                } else {
+                    &mut self.unbuilt_others
+                } += 1;
+            }
+            Body::DeleteRange { previous, .. } => self.keys += previous.len(),
+            Body::Txn(txn) => txn.responses.iter().for_each(|response| self.add(response)),
+            _ => {}
+        }
+    }
+}
+
+impl Outcome {
+    pub(crate) fn remainder(&self) -> Remainder {
+        let mut remainder = Remainder::default();
+        remainder.add(self);
+        remainder
+    }
+
+    /// Builds ranges in order, until `effort` runs out. Before each further one it asks `goes_on`.
+    pub(crate) fn build(&mut self, effort: &Effort, goes_on: &dyn Fn() -> bool) -> bool {
+        match &mut self.body {
+            Body::Unbuilt(range) => {
+                range.build(effort).map(|range| self.body = Body::Range(range)).is_some()
+                    && goes_on()
+            }
+            Body::Txn(txn) => txn.responses.iter_mut().all(|it| it.build(effort, goes_on)),
+            _ => true,
         }
     }
 
-    /// It blocks, which is why apply leaves it to whoever replies. After a failure it may be repeated.
-    pub(crate) fn sort_by_values(&mut self) -> Result<(), Unreadable> {
+    /// It blocks, which is why apply leaves it to whoever replies. After a failure it may be
+    /// repeated. If `effort` runs out, the outcome is of no more use.
+    pub(crate) fn sort_by_values(&mut self, effort: &Effort) -> Result<(), Unreadable> {
         match &mut self.body {
             Body::Range(RangeResult { records, value_sort, .. }) => {
-                value_sort.iter().try_for_each(|sort| sort.run(records))?;
+                value_sort.iter().try_for_each(|sort| sort.run(records, effort))?;
                 *value_sort = None;
                 Ok(())
             }
-            Body::Txn(txn) => txn.responses.iter_mut().try_for_each(Self::sort_by_values),
+            Body::Txn(txn) => txn.responses.iter_mut().try_for_each(|it| it.sort_by_values(effort)),
             _ => Ok(()),
         }
+    }
+
+    /// All that remains, on the calling thread.
+    #[cfg(any(fuzzing, test))]
+    pub(crate) fn completed(mut self) -> Result<Self, Unreadable> {
+        self.build(&Effort::unlimited(), &|| true);
+        self.sort_by_values(&Effort::unlimited()).map(|()| self)
     }
 
     /// The RPC's response. The header's revision is replaced with the outcome's.
@@ -98,6 +151,7 @@ impl Outcome {
         match self.body {
             Body::Empty => {}
             Body::Range(range) => range.encode(&mut out),
+            Body::Unbuilt(_) => unreachable!("ranges are built before they are encoded"),
             Body::Put { previous } => out.records(2, Vec::from_iter(previous), Fields::All),
             Body::DeleteRange { deleted, previous } => {
                 out.number(2, deleted as u64);

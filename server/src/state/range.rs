@@ -7,21 +7,74 @@ use quorate_proto::etcdserverpb::range_request::{SortOrder, SortTarget};
 
 use super::encoding::Fields;
 use super::key_range::Span;
-use super::outcome::RangeResult;
+use super::outcome::{Body, RangeResult};
 use super::value_sort::ValueSort;
-use super::{Record, RpcResult, View};
+use super::{Effort, Record, RpcResult, View};
+
+/// A reply of no more keys is a page. Kubernetes asks for up to 10,000 at a time.
+pub(crate) const PAGE_KEYS: usize = 16 << 10;
+
+/// For fewer keys, trying costs less than counting them first.
+const FORESEEN_KEYS: usize = 1024;
+
+/// A range that was too large to build where it was met.
+pub(crate) struct UnbuiltRange {
+    view: View,
+    request: RangeRequest,
+    revision: i64,
+}
+
+impl UnbuiltRange {
+    pub(super) fn build(&self, effort: &Effort) -> Option<RangeResult> {
+        let result = self.view.range_at(&self.request, self.revision, effort);
+        (!effort.has_run_out()).then_some(result)
+    }
+
+    pub(super) fn most_keys(&self) -> usize {
+        self.view.most_keys_of_range(&self.request, None)
+    }
+
+    /// Only its count can take long, if much has been written since its revision.
+    pub(super) fn is_page(&self) -> bool {
+        let RangeRequest { limit, .. } = self.request;
+        (1..=PAGE_KEYS as i64).contains(&limit)
+            && self.request.sort_target() == SortTarget::Key
+            && !has_filters(&self.request)
+    }
+}
 
 impl View {
-    pub(crate) fn range(&self, request: &RangeRequest) -> RpcResult<RangeResult> {
-        Ok(self.range_at(request, self.history.readable(request.revision)?))
+    pub(crate) fn range(&self, request: &RangeRequest) -> RpcResult<Body> {
+        Ok(self.range_or_unbuilt(
+            request,
+            self.history.readable(request.revision)?,
+            &Effort::inline(),
+        ))
     }
 
     /// `revision` must be readable. It takes the place of the request's.
-    pub(super) fn range_at(&self, request: &RangeRequest, revision: i64) -> RangeResult {
+    pub(super) fn range_or_unbuilt(
+        &self,
+        request: &RangeRequest,
+        revision: i64,
+        effort: &Effort,
+    ) -> Body {
+        if request.range_end.is_empty() {
+            return Body::Range(self.range_at(request, revision, &Effort::unlimited()));
+        }
+        match self.range_at(request, revision, effort) {
+            result if !effort.has_run_out() => Body::Range(result),
+            _ => Body::Unbuilt(
+                UnbuiltRange { view: self.clone(), request: request.clone(), revision }.into(),
+            ),
+        }
+    }
+
+    fn range_at(&self, request: &RangeRequest, revision: i64, effort: &Effort) -> RangeResult {
         let span = Span::new(&request.key, &request.range_end);
         let fields = self.fields_for(request);
         if request.count_only {
-            let count = self.history.count(span, revision);
+            let count = self.history.count(span, revision, effort);
             return RangeResult {
                 records: Vec::new(),
                 fields,
@@ -40,10 +93,20 @@ impl View {
         let is_reversed = target == SortTarget::Key && order == SortOrder::Descend;
 
         let mut seen = 0;
-        let live = self.history.live(span, revision, is_reversed).inspect(|_| seen += 1);
+        if wanted > FORESEEN_KEYS && !span.is_single() {
+            effort.foresee(wanted.min(self.history.count_now(span)));
+        }
+        let live = self
+            .history
+            .live_while(span, revision, is_reversed, || effort.spend(1))
+            .inspect(|_| seen += 1);
         let matching = live.filter(|record| !is_filtered || passes_filters(request, record));
         let mut found: Vec<&Record> = matching.take(wanted).collect();
-        let count = if found.len() < wanted { seen } else { self.history.count(span, revision) };
+        let count =
+            if found.len() < wanted { seen } else { self.history.count(span, revision, effort) };
+        if effort.has_run_out() {
+            found.clear();
+        }
         let more = found.len() > limit;
         let mut value_sort = None;
         match target {

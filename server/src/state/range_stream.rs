@@ -8,7 +8,7 @@ use super::encoding::Encoding;
 use super::key_range::Span;
 use super::outcome::RangeResult;
 use super::range::limit_of;
-use super::{RpcResult, Unsent, View};
+use super::{Effort, RpcResult, Unsent, View};
 
 const FIRST_CHUNK_KEYS: usize = 10;
 
@@ -67,6 +67,11 @@ impl RangeStream {
         }))
     }
 
+    /// The last chunk had about this many.
+    pub(crate) fn keys_in_chunk(&self) -> usize {
+        self.chunk_keys
+    }
+
     fn read_chunk(&mut self, view: &View) -> RpcResult<RangeResult> {
         let request = &self.request;
         let revision = view.history.readable(request.revision)?;
@@ -87,7 +92,7 @@ impl RangeStream {
             _ => {
                 self.is_done = true;
                 chunk.more = next_key.is_some();
-                chunk.count = self.sent + view.history.count(span, revision);
+                chunk.count = self.sent + view.history.count(span, revision, &Effort::unlimited());
             }
         }
         Ok(chunk)

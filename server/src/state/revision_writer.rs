@@ -7,7 +7,7 @@ use quorate_proto::mvccpb::KeyValue;
 use super::key_range::Span;
 use super::outcome::{Body, Outcome, TxnResult};
 use super::txn::{Step, TxnPlan};
-use super::{Change, Record, RowKey, State};
+use super::{Change, Effort, Record, RowKey, State};
 
 /// The writes of one entry, which have been validated and cannot fail.
 pub(super) struct RevisionWriter<'a> {
@@ -15,12 +15,14 @@ pub(super) struct RevisionWriter<'a> {
     next_row: RowKey,
     /// Without it, nothing is read for the sake of the reply.
     wants_result: bool,
+    /// For all the ranges of a txn. Those that need more are built off the apply thread.
+    effort: Effort<'static>,
 }
 
 impl State {
     pub(super) fn write(&mut self, wants_result: bool) -> RevisionWriter<'_> {
         let next_row = RowKey::first_of(self.view.revision().saturating_add(1));
-        RevisionWriter { state: self, next_row, wants_result }
+        RevisionWriter { state: self, next_row, wants_result, effort: Effort::inline() }
     }
 }
 
@@ -71,7 +73,7 @@ impl RevisionWriter<'_> {
         for step in plan.steps {
             let response = match step {
                 Step::Range(_) if !self.wants_result => continue,
-                Step::Range(request) => self.state.view.planned_range(request),
+                Step::Range(request) => self.state.view.planned_range(request, &self.effort),
                 Step::Put(request, value) => {
                     let body = self.put(request, value);
                     self.state.outcome(body)

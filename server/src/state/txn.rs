@@ -12,9 +12,10 @@ use quorate_proto::etcdserverpb::{
 };
 
 use super::check::{any_op, both_branches};
+use super::cost::steps_for_each_key;
 use super::key_range::Span;
-use super::outcome::{Body, Outcome, TxnResult};
-use super::{Failure, Record, RpcResult, Unreadable, View};
+use super::outcome::{Outcome, TxnResult};
+use super::{Effort, Failure, Record, RpcResult, Unreadable, View};
 
 /// The operations that a txn's compares chose. None of them can fail.
 pub(super) struct TxnPlan<'a> {
@@ -32,10 +33,15 @@ pub(super) enum Step<'a> {
 
 impl View {
     /// Runs a txn for which `check::is_read_only` holds.
-    pub(crate) fn read_only_txn(&self, txn: &TxnRequest) -> Result<TxnResult, Failure> {
-        let TxnPlan { succeeded, steps } = self.plan(txn)?;
+    pub(crate) fn read_only_txn(
+        &self,
+        txn: &TxnRequest,
+        for_compares: &Effort,
+    ) -> Result<TxnResult, Failure> {
+        let (TxnPlan { succeeded, steps }, effort) =
+            (self.plan(txn, for_compares)?, Effort::inline());
         let responses = steps.iter().filter_map(|step| match step {
-            Step::Range(request) => Some(self.planned_range(request)),
+            Step::Range(request) => Some(self.planned_range(request, &effort)),
             _ => None,
         });
         Ok(TxnResult { succeeded, responses: responses.collect() })
@@ -49,8 +55,8 @@ impl View {
     }
 
     /// The error that the txn would meet in this view.
-    pub(crate) fn check_txn(&self, txn: &TxnRequest) -> Result<(), Failure> {
-        self.plan(txn).map(drop)
+    pub(crate) fn check_txn(&self, txn: &TxnRequest, effort: &Effort) -> Result<(), Failure> {
+        self.plan(txn, effort).map(drop)
     }
 
     /// Before 3.7, members that did not propose a txn strip its top-level ranges unexamined.
@@ -60,8 +66,12 @@ impl View {
     }
 
     /// It blocks if it needs a value that is not in memory.
-    pub(super) fn plan<'a>(&self, txn: &'a TxnRequest) -> Result<TxnPlan<'a>, Failure> {
-        let succeeded = all(txn.compare.iter().map(|compare| self.holds(compare)))?;
+    pub(super) fn plan<'a>(
+        &self,
+        txn: &'a TxnRequest,
+        effort: &Effort,
+    ) -> Result<TxnPlan<'a>, Failure> {
+        let succeeded = all(txn.compare.iter().map(|compare| self.holds(compare, effort)))?;
         let ops = if succeeded { &txn.success } else { &txn.failure };
         let steps = ops.iter().filter_map(|op| op.request.as_ref()).map(|op| match op {
             Request::RequestRange(range) => {
@@ -70,14 +80,17 @@ impl View {
             }
             Request::RequestPut(put) => self.plan_put(put).map(|value| Step::Put(put, value)),
             Request::RequestDeleteRange(delete) => Ok(Step::DeleteRange(delete)),
-            Request::RequestTxn(nested) => self.plan(&nested.0).map(Step::Txn),
+            Request::RequestTxn(nested) => self.plan(&nested.0, effort).map(Step::Txn),
         });
         Ok(TxnPlan { succeeded, steps: steps.collect::<Result<_, _>>()? })
     }
 
-    pub(super) fn planned_range(&self, request: &RangeRequest) -> Outcome {
+    pub(super) fn planned_range(&self, request: &RangeRequest, effort: &Effort) -> Outcome {
         let revision = if request.revision > 0 { request.revision } else { self.revision() };
-        Outcome { revision: self.revision(), body: Body::Range(self.range_at(request, revision)) }
+        Outcome {
+            revision: self.revision(),
+            body: self.range_or_unbuilt(request, revision, effort),
+        }
     }
 
     /// Unlike a plain range, etcd takes a negative revision in a txn to be an old one.
@@ -103,9 +116,11 @@ impl View {
     }
 
     /// A compare must hold for every key of its range. With no keys, it sees zeros and no value.
-    pub(super) fn holds(&self, compare: &Compare) -> Result<bool, Unreadable> {
+    pub(super) fn holds(&self, compare: &Compare, effort: &Effort) -> Result<bool, Unreadable> {
         let span = Span::new(&compare.key, &compare.range_end);
-        let mut records = self.history.live(span, self.revision(), false).peekable();
+        let may_step = || effort.spend(steps_for_each_key(compare));
+        let mut records =
+            self.history.live_while(span, self.revision(), false, may_step).peekable();
         if records.peek().is_none() {
             return Ok(compare.target() != CompareTarget::Value && holds_for(compare, None)?);
         }

@@ -8,6 +8,9 @@ use crate::values::Peek;
 
 pub(crate) const PIECE_BYTES: usize = 64 << 10;
 
+/// A larger message is not encoded until there is room for it.
+pub(super) const EAGER_BYTES: usize = 4 << 10;
+
 pub(crate) enum Unsent {
     Whole(Bytes),
     Pieces {
@@ -32,6 +35,7 @@ impl Unsent {
 #[derive(Default)]
 pub(crate) struct Census {
     pub count: usize,
+    pub largest: usize,
     /// One that is known to be damaged. Once a message has begun, it can only be broken off.
     pub damaged: Option<Record>,
 }
@@ -39,6 +43,7 @@ pub(crate) struct Census {
 impl Census {
     pub(crate) fn note(&mut self, record: &Record) {
         self.count += 1;
+        self.largest = self.largest.max(record.value().len());
         if record.value().is_lost() {
             self.damaged = Some(record.clone());
         }
@@ -46,6 +51,7 @@ impl Census {
 
     pub(super) fn merge(&mut self, other: Self) {
         self.count += other.count;
+        self.largest = self.largest.max(other.largest);
         self.damaged = self.damaged.take().or(other.damaged);
     }
 }

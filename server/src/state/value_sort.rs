@@ -1,10 +1,12 @@
 //! Sorts records by values that need not fit in memory together.
 
-use super::{Record, Unreadable};
+use super::{Effort, Record, Unreadable};
 
 /// The excerpts that are compared at once take about this much.
 const EXCERPTS_BYTES: usize = 16 << 20;
 const LEAST_EXCERPT_BYTES: usize = 16;
+
+const STEPS_TO_READ: usize = 64;
 
 #[derive(Clone, Copy)]
 pub(super) struct ValueSort {
@@ -14,14 +16,17 @@ pub(super) struct ValueSort {
 
 impl ValueSort {
     /// Ties are left in key order, whichever way the sort runs.
-    pub(super) fn run(self, records: &mut Vec<Record>) -> Result<(), Unreadable> {
+    pub(super) fn run(self, records: &mut Vec<Record>, effort: &Effort) -> Result<(), Unreadable> {
         let mut unsorted = Vec::from_iter(Some(0..records.len()));
         while let Some(run) = unsorted.pop() {
             if run.len() < 2 || run.start >= self.limit {
                 continue;
             }
             let excerpt_bytes = LEAST_EXCERPT_BYTES.max(EXCERPTS_BYTES / run.len());
-            let mut excerpts = excerpts(&records[run.clone()], excerpt_bytes)?;
+            let mut excerpts = excerpts(&records[run.clone()], excerpt_bytes, effort)?;
+            if effort.has_run_out() {
+                return Ok(());
+            }
             excerpts.sort_unstable_by(|(a, of_a), (b, of_b)| {
                 let ordering = if self.is_descending { b.cmp(a) } else { a.cmp(b) };
                 ordering.then_with(|| of_a.key().cmp(of_b.key()))
@@ -40,9 +45,13 @@ impl ValueSort {
 }
 
 /// Of each value, the bytes that follow what all of them begin with.
-fn excerpts(records: &[Record], most_bytes: usize) -> Result<Vec<(Vec<u8>, Record)>, Unreadable> {
+fn excerpts(
+    records: &[Record],
+    most_bytes: usize,
+    effort: &Effort,
+) -> Result<Vec<(Vec<u8>, Record)>, Unreadable> {
     let mut common = records[0].with_value(<[u8]>::to_vec)?;
-    for record in &records[1..] {
+    for record in records[1..].iter().take_while(|_| effort.spend(STEPS_TO_READ)) {
         let shared = |value: &[u8]| common.iter().zip(value).take_while(|(a, b)| a == b).count();
         common.truncate(record.with_value(shared)?);
         if common.is_empty() {
@@ -51,7 +60,9 @@ fn excerpts(records: &[Record], most_bytes: usize) -> Result<Vec<(Vec<u8>, Recor
     }
     let excerpt =
         |value: &[u8]| value[common.len()..value.len().min(common.len() + most_bytes)].into();
-    records.iter().map(|record| Ok((record.with_value(excerpt)?, record.clone()))).collect()
+    let wanted =
+        records.iter().take_while(|_| !effort.has_run_out() && effort.spend(STEPS_TO_READ));
+    wanted.map(|record| Ok((record.with_value(excerpt)?, record.clone()))).collect()
 }
 
 #[cfg(test)]
@@ -71,7 +82,7 @@ mod tests {
                 Record::new(RowKey::default(), KeyValue { key, value, ..KeyValue::default() })
             };
             let mut records = values.iter().zip(0..).map(record).collect();
-            ValueSort { limit, is_descending }.run(&mut records).unwrap();
+            ValueSort { limit, is_descending }.run(&mut records, &Effort::unlimited()).unwrap();
             records.iter().map(|record| record.key()[0]).collect::<Vec<_>>()
         };
         assert_eq!(sorted(9, false), [1, 3, 2, 4, 0]);

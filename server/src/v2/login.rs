@@ -33,10 +33,19 @@ impl Logins {
         Self { secret, tokens: Mutex::default() }
     }
 
+    pub(super) fn kept_token(&self, authorization: &str) -> Option<Arc<str>> {
+        let digest = self.digest(credentials_in(authorization)?);
+        self.tokens.lock().get(&digest).map(|(token, _)| token.clone())
+    }
+
+    fn digest(&self, credentials: &str) -> Vec<u8> {
+        hmac::sign(&self.secret, credentials.as_bytes()).as_ref().to_vec()
+    }
+
     /// Gives a caller with Basic credentials a token instead. `renew` forces a new login.
     pub(super) async fn resolve(&self, v3: &V3Client, renew: bool) -> RpcResult<V3Client> {
         let Some(credentials) = basic_credentials(&v3.caller) else { return Ok(v3.clone()) };
-        let digest = hmac::sign(&self.secret, credentials.as_bytes()).as_ref().to_vec();
+        let digest = self.digest(credentials);
         let kept = self.tokens.lock().get(&digest).cloned();
         let token = match kept.filter(|(_, since)| !renew && since.elapsed() < KEEP_FOR) {
             Some((token, _)) => token,
@@ -62,7 +71,11 @@ pub(super) fn is_stale_login(caller: &Caller, refusal: &RpcError) -> bool {
 }
 
 fn basic_credentials(caller: &Caller) -> Option<&str> {
-    let (scheme, credentials) = caller.token.as_ref()?.split_once(' ')?;
+    credentials_in(caller.token.as_ref()?)
+}
+
+fn credentials_in(authorization: &str) -> Option<&str> {
+    let (scheme, credentials) = authorization.split_once(' ')?;
     scheme.eq_ignore_ascii_case("basic").then_some(credentials.trim())
 }
 
@@ -71,7 +84,8 @@ async fn log_in(v3: &V3Client, credentials: &str) -> RpcResult<Arc<str>> {
     let (name, password) =
         text.as_ref().and_then(|it| it.split_once(':')).ok_or(error::AUTH_FAILED)?;
     let request = AuthenticateRequest { name: name.into(), password: password.into() };
-    let nobody = Caller { remote: v3.caller.remote, ..Caller::default() };
+    let nobody =
+        Caller { remote: v3.caller.remote, ..Caller::without_credentials(v3.caller.party.clone()) };
     match v3.service.call(Method::Authenticate, &nobody, &request).await {
         Ok(AuthenticateResponse { token, .. }) => Ok(token.into()),
         // A user without a password. v3 tells this apart, but v2 has one answer for bad credentials.

@@ -8,6 +8,7 @@ pub(crate) mod fuzzing;
 mod host;
 mod key_write;
 mod layout;
+mod listing_room;
 mod login;
 mod members;
 mod path;

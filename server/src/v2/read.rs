@@ -1,16 +1,20 @@
 //! Finding and listing nodes.
 
-use quorate_proto::etcdserverpb::RangeRequest;
+use quorate_proto::etcdserverpb::{RangeRequest, RangeResponse};
 
 use super::error::{self, KeyError, KeyResult};
 use super::event::{Event, Node, now_unix_ms};
 use super::layout::{Action, Space, Stored};
+use super::listing_room::ListingRoom;
 use super::path::Path;
 use super::request::KeyRequest;
 use super::v3_client::{At, V3Client};
+use crate::service::decode;
+use crate::service::shares::turns;
 
 /// A plain listing reads this many keys at a time, and jumps over what is inside subdirectories.
 const PAGE_KEYS: i64 = 128;
+const RECURSIVE_PAGE_KEYS: i64 = 1024;
 
 /// How much of a path exists at one revision.
 pub(super) struct Lookup {
@@ -63,35 +67,56 @@ pub(super) fn was_overtaken(failure: &KeyError) -> bool {
 }
 
 /// With the index of the state that was read.
-pub(super) async fn get(v3: &V3Client, request: &KeyRequest) -> KeyResult<(Event, i64)> {
+pub(super) async fn get(
+    v3: &V3Client,
+    request: &KeyRequest,
+    room: &mut ListingRoom,
+) -> KeyResult<(Event, i64)> {
     loop {
-        match try_get(v3, request).await {
-            Err(failure) if was_overtaken(&failure) => {}
-            result => return result,
+        match try_get(v3, request, room).await {
+            Err(failure) if was_overtaken(&failure) => room.start_over(),
+            Err(failure) => return Err(failure),
+            Ok(None) => room.wait_and_start_over().await,
+            Ok(Some(found)) => return Ok(found),
         }
     }
 }
 
-async fn try_get(v3: &V3Client, request: &KeyRequest) -> KeyResult<(Event, i64)> {
+/// `None` if it ran out of room.
+async fn try_get(
+    v3: &V3Client,
+    request: &KeyRequest,
+    room: &mut ListingRoom,
+) -> KeyResult<Option<(Event, i64)>> {
     let at = if request.quorum { At::Quorum } else { At::Local };
     let lookup = Lookup::new(v3, at, request.path.clone()).await?;
     let top = lookup.existing()?;
     let mut listing = Listing::new(top);
-    if top.is_dir {
-        list(v3, &lookup, request.recursive, &mut listing).await?;
+    if top.is_dir && !list(v3, &lookup, request.recursive, &mut listing, room).await? {
+        return Ok(None);
     }
     let event = Event { action: Action::Get, node: Some(listing.finish()), prev_node: None };
-    Ok((event, lookup.revision))
+    Ok(Some((event, lookup.revision)))
 }
 
-async fn list(v3: &V3Client, of: &Lookup, recursive: bool, into: &mut Listing) -> KeyResult<()> {
+async fn list(
+    v3: &V3Client,
+    of: &Lookup,
+    recursive: bool,
+    into: &mut Listing,
+    room: &mut ListingRoom,
+) -> KeyResult<bool> {
     let dir = &of.path;
     let mut key = Space::Nodes.inside(dir);
     loop {
-        let limit = if recursive { 0 } else { PAGE_KEYS };
+        let limit = if recursive { RECURSIVE_PAGE_KEYS } else { PAGE_KEYS };
         let range =
             RangeRequest { key, range_end: Space::Nodes.end(dir), limit, ..Default::default() };
-        let page = v3.range(At::Revision(of.revision), range).await?;
+        let page = v3.encoded_range(At::Revision(of.revision), range).await?;
+        if !room.add(page.len()) {
+            return Ok(false);
+        }
+        let page: RangeResponse = decode(page.into_bytes().await?)?;
         for node in page.kvs.iter().filter_map(Stored::decode) {
             if !node.path.is_hidden_from(dir)
                 && (recursive || node.path.names_below(dir).count() == 1)
@@ -99,12 +124,13 @@ async fn list(v3: &V3Client, of: &Lookup, recursive: bool, into: &mut Listing) -
                 into.add(node);
             }
         }
-        let Some(last) = page.kvs.last().filter(|_| page.more) else { return Ok(()) };
-        let last_path = Space::Nodes.path(&last.key);
+        let Some(last) = page.kvs.last().filter(|_| page.more) else { return Ok(true) };
+        let last_path = Space::Nodes.path(&last.key).filter(|_| !recursive);
         key = match last_path.as_ref().and_then(|path| path.names_below(dir).next()) {
             Some(child) => Space::Nodes.end(&dir.clone().join(child)),
             None => [&last.key[..], b"\0"].concat().into(),
         };
+        turns::give_way().await;
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use prost::Message;
 use quorate_proto::Method;
 use quorate_proto::etcdserverpb::compare::{CompareResult, CompareTarget, TargetUnion};
 use quorate_proto::etcdserverpb::request_op::Request;
@@ -16,7 +17,7 @@ use quorate_proto::mvccpb::KeyValue;
 use super::error::{self, KeyResult};
 use super::layout::{BETWEEN_KINDS, Space, Stored};
 use super::path::Path;
-use crate::service::{Caller, RpcResult, Service};
+use crate::service::{Caller, Reply, RpcResult, Service, decode};
 
 #[derive(Clone)]
 pub(super) struct V3Client {
@@ -37,13 +38,18 @@ pub(super) enum At {
 impl V3Client {
     /// For the member's own upkeep. The root user exists whenever auth is on.
     pub(super) fn as_member(service: Arc<dyn Service>) -> Self {
-        Self { service, caller: Caller { common_name: Some("root".into()), ..Caller::default() } }
+        let nobody = Caller::without_credentials(service.shares().own_party());
+        Self { service, caller: Caller { common_name: Some("root".into()), ..nobody } }
     }
 
     pub(super) async fn range(&self, at: At, request: RangeRequest) -> RpcResult<RangeResponse> {
+        decode(self.encoded_range(at, request).await?.into_bytes().await?)
+    }
+
+    pub(super) async fn encoded_range(&self, at: At, request: RangeRequest) -> RpcResult<Reply> {
         let revision = if let At::Revision(revision) = at { revision } else { 0 };
         let request = RangeRequest { revision, serializable: at != At::Quorum, ..request };
-        self.service.call(Method::Range, &self.caller, &request).await
+        self.service.unary(Method::Range, &self.caller, request.encode_to_vec().into()).await
     }
 
     /// With the store's revision.

@@ -13,6 +13,7 @@ use tokio::time::timeout;
 use super::error::{self, KeyError, KeyResult};
 use super::key_write::{Turns, write};
 use super::layout::Action;
+use super::listing_room::ListingRoom;
 use super::login::{Logins, is_stale_login};
 use super::request::KeyRequest;
 use super::v3_client::V3Client;
@@ -21,9 +22,9 @@ use super::{
     CLUSTER_ID, INDEX, RAFT_INDEX, RAFT_TERM, V2Host, expiry, has_content_type, members, read,
     stats,
 };
-use crate::api::{self, ApiSettings, BODY_TIMEOUT, V2Handler, respond};
-use crate::net::{self, Body, ConnectionInfo, ReadBodyError};
-use crate::service::{Caller, Service};
+use crate::api::{ApiSettings, BODY_TIMEOUT, V2Handler, respond};
+use crate::net::{self, Body, ReadBodyError};
+use crate::service::{Caller, Party, Service};
 
 pub(crate) struct V2View {
     service: Arc<dyn Service>,
@@ -59,13 +60,13 @@ impl<'a> Route<'a> {
 }
 
 impl V2Handler for V2View {
-    fn handle<'a>(
-        &'a self,
-        request: Request<Body>,
-        connection: &'a ConnectionInfo,
-    ) -> BoxFuture<'a, Response<Body>> {
+    fn handle(&self, caller: Caller, request: Request<Body>) -> BoxFuture<'_, Response<Body>> {
         let (head, body) = request.into_parts();
-        self.serve(api::identify(&head.headers, connection), head, body).boxed()
+        self.serve(caller, head, body).boxed()
+    }
+
+    fn token_for(&self, credentials: &str) -> Option<Arc<str>> {
+        self.logins.kept_token(credentials)
     }
 }
 
@@ -121,7 +122,7 @@ impl V2View {
         head: &Parts,
         body: Body,
     ) -> KeyResult<Response<Body>> {
-        let body = self.read_body(body).await?;
+        let body = self.read_body(&v3.caller.party, body).await?;
         if !self.host.status().auth_enabled {
             return self.answer(v3, route, head, &body).await;
         }
@@ -133,8 +134,8 @@ impl V2View {
         }
     }
 
-    async fn read_body(&self, body: Body) -> KeyResult<Bytes> {
-        match timeout(BODY_TIMEOUT, net::read_request(body, self.max_body_bytes)).await {
+    async fn read_body(&self, party: &Party, body: Body) -> KeyResult<Bytes> {
+        match timeout(BODY_TIMEOUT, net::read_request(party, body, self.max_body_bytes)).await {
             Ok(Ok(body)) => Ok(body),
             Ok(Err(failure @ ReadBodyError::TooLarge(_))) => Err(error::TOO_LARGE.because(failure)),
             Ok(Err(ReadBodyError::NoRoom(refusal))) => Err(refusal.into()),
@@ -172,8 +173,9 @@ impl V2View {
             let events = watch.into_events().take(if request.stream { usize::MAX } else { 1 });
             (respond::json_stream(events.map(|event| respond::to_json_line(&event))), index)
         } else {
+            let mut room = ListingRoom::of(&v3.caller.party);
             let (mut event, index) = match request.method {
-                Method::GET | Method::HEAD => read::get(v3, request).await?,
+                Method::GET | Method::HEAD => read::get(v3, request, &mut room).await?,
                 _ => write(v3, &self.turns, request).await?,
             };
             let status = if event.is_creation() { StatusCode::CREATED } else { StatusCode::OK };
@@ -183,7 +185,7 @@ impl V2View {
             {
                 (event.node, event.prev_node) = (None, None);
             }
-            (respond::json(status, respond::to_json_line(&event)), index)
+            (room.respond(status, event).await?, index)
         };
         response.headers_mut().insert(INDEX, index.into());
         Ok(response)

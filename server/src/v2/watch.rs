@@ -153,6 +153,7 @@ fn refusal(reason: String) -> RpcError {
         v3_error::INVALID_AUTH_TOKEN,
         v3_error::AUTH_OLD_REVISION,
         v3_error::USER_EMPTY,
+        v3_error::TOO_MANY_REQUESTS,
     ]
     .into_iter()
     .find(|known| reason.ends_with(&*known.message))

@@ -8,12 +8,17 @@ use prost::Message;
 use quorate_proto::{Code, Method, RpcError, error};
 use tokio::sync::mpsc;
 
+use crate::member::Member;
 use crate::service::{Caller, RpcResult, Service, decode};
 use crate::simulation::host::Endpoint;
 use crate::simulation::scheduler::Lane;
 
 /// No fault lasts long enough to excuse a call that takes longer.
 pub(in crate::simulation) const PATIENCE: Duration = Duration::from_secs(45);
+
+fn caller(member: &Member) -> Caller {
+    Caller::without_credentials(member.shares().party("simulated"))
+}
 
 fn connection_lost() -> RpcError {
     RpcError::new(Code::Unavailable, "the connection was lost")
@@ -34,7 +39,7 @@ impl Endpoint {
     ) -> RpcResult<Bytes> {
         let (member, request) = (self.member.clone(), request.encode_to_vec().into());
         let call = async move {
-            member.unary(method, &Caller::default(), request).await?.into_bytes().await
+            member.unary(method, &caller(&member), request).await?.into_bytes().await
         };
         match self.process.run(Lane::Clients, call).await {
             Some(Err(error)) if self.excuses(&error.message) => Err(connection_lost()),
@@ -73,8 +78,11 @@ impl Endpoint {
             (self.member.clone(), stream::poll_fn(move |context| sent.poll_recv(context)));
         self.process.spawn_on(Lane::Clients, async move {
             let serve = async {
-                let mut replies =
-                    member.stream(method, Caller::default(), sent.map(Ok).boxed()).await.ok()?;
+                let mut replies = member
+                    .clone()
+                    .stream(method, caller(&member), sent.map(Ok).boxed())
+                    .await
+                    .ok()?;
                 loop {
                     to_client
                         .send(replies.next().await?.ok()?.into_bytes().await.ok()?)

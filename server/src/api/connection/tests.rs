@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::task::Context;
+use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use flate2::Compression;
@@ -20,16 +20,20 @@ use tokio::task::JoinHandle;
 
 use super::authority::AuthorityMask;
 use super::*;
-use crate::api::V2Route;
+use crate::api::{ApiSettings, V2Route};
 use crate::config::Keepalive;
 use crate::net::grpc_frame::{self, Decoder, framed};
-use crate::service::{Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Versions};
+use crate::runtime::Runtime;
+use crate::service::{
+    Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Shares, Versions,
+};
 
 const BATCH: usize = 300;
 const PIECE_BYTES: usize = 64 << 10;
 const PIECES: usize = 200;
 
 struct Echo {
+    shares: Arc<Shares>,
     batch: Barrier,
     pieces_made: Arc<AtomicUsize>,
     /// Each waiting call holds a clone.
@@ -37,6 +41,14 @@ struct Echo {
 }
 
 impl Service for Echo {
+    fn shares(&self) -> &Arc<Shares> {
+        &self.shares
+    }
+
+    fn user_of(&self, _: &str) -> Option<Arc<str>> {
+        None
+    }
+
     fn unary<'a>(
         &'a self,
         method: Method,
@@ -138,11 +150,19 @@ fn settings() -> ApiSettings {
 
 fn start(settings: ApiSettings) -> (Server, DuplexStream) {
     let (pieces_made, waiting, writes) = Default::default();
-    let echo = Arc::new(Echo { batch: Barrier::new(BATCH), pieces_made, waiting });
+    let echo = Arc::new(Echo {
+        shares: Shares::new(Runtime::current(), 1),
+        batch: Barrier::new(BATCH),
+        pieces_made,
+        waiting,
+    });
     let (near, far) = duplex(1 << 20);
     let stream = CountedWrites(far, Arc::clone(&writes));
     let info = ConnectionInfo { common_name: Some("alice".into()), ..Default::default() };
-    let (api, stop) = (Api::new(echo.clone(), settings, V2Route::Off), CancellationToken::new());
+    let (api, stop) = (
+        Api::new(echo.clone(), settings, V2Route::Off, Default::default()),
+        CancellationToken::new(),
+    );
     let task = tokio::spawn(api.serve_connection(stream, info, Routes::All, stop.clone()));
     (Server { echo, writes, stop, task }, near)
 }

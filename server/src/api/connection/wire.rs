@@ -1,5 +1,5 @@
-//! The socket as hyper sees it. h2 writes and flushes every DATA frame by itself; here writes are
-//! gathered until the connection's task has nothing more to do.
+//! The socket as h2 and hyper see it. h2 writes and flushes every DATA frame by itself; here writes are
+//! gathered until the connection's task has nothing more to do, or its turn is over.
 
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
@@ -7,10 +7,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::time::Instant;
 
-use super::authority::AuthorityMask;
+use super::authority::{AuthorityMask, PREFACE};
+use crate::net::BoxError;
+use crate::service::shares::turns;
 
 const GATHER_BYTES: usize = 128 << 10;
 /// A larger buffer is given back once the traffic no longer fills it.
@@ -22,6 +26,9 @@ pub(super) struct Wire<S>(Arc<Mutex<Shared<S>>>);
 struct Shared<S> {
     stream: S,
     mask: AuthorityMask,
+    /// What was read to tell the protocol.
+    greeting: Bytes,
+    last_heard: Instant,
     gathered: Vec<u8>,
     sent: usize,
 }
@@ -34,27 +41,52 @@ impl<S> Clone for Wire<S> {
 
 impl<S> Wire<S> {
     pub(super) fn new(stream: S) -> Self {
-        let shared =
-            Shared { stream, mask: AuthorityMask::default(), gathered: Vec::new(), sent: 0 };
+        let shared = Shared {
+            stream,
+            mask: AuthorityMask::default(),
+            greeting: Bytes::new(),
+            last_heard: Instant::now(),
+            gathered: Vec::new(),
+            sent: 0,
+        };
         Self(Arc::new(Mutex::new(shared)))
     }
 
-    /// Whether the client has sent enough to tell HTTP/1.1 from HTTP/2.
-    pub(super) fn was_greeted(&self) -> bool {
-        self.0.lock().mask.knows_protocol()
+    pub(super) fn last_heard(&self) -> Instant {
+        self.0.lock().last_heard
     }
 }
 
 impl<S: AsyncRead + AsyncWrite + Unpin> Wire<S> {
-    /// The real flush.
-    pub(super) fn poll_send(&self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.0.lock().poll_send(cx)
+    pub(super) async fn is_http2(&self) -> io::Result<bool> {
+        let (mut greeting, mut len) = ([0; PREFACE.len()], 0);
+        while !self.0.lock().mask.knows_protocol() {
+            match self.clone().read(&mut greeting[len..]).await? {
+                0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+                read => len += read,
+            }
+        }
+        let mut shared = self.0.lock();
+        shared.greeting = Bytes::copy_from_slice(&greeting[..len]);
+        Ok(!shared.mask.is_http1())
+    }
+
+    /// The real flush. It passes `ended` on, unless the socket has failed.
+    pub(super) fn send_gathered(
+        &self,
+        cx: &mut Context<'_>,
+        ended: Poll<Result<(), BoxError>>,
+    ) -> Poll<Result<(), BoxError>> {
+        match self.0.lock().poll_send(cx) {
+            Poll::Ready(Err(error)) => Poll::Ready(Err(error.into())),
+            _ => ended,
+        }
     }
 
     /// Closing a socket with unread input resets it, which can destroy the reply that says why the
     /// input was refused. So the rest of an HTTP/1.1 request is read and dropped first.
     pub(super) async fn close(mut self) -> io::Result<()> {
-        poll_fn(|cx| self.poll_send(cx)).await?;
+        poll_fn(|cx| self.0.lock().poll_send(cx)).await?;
         self.shutdown().await?;
         if self.0.lock().mask.is_http1() {
             tokio::io::copy(&mut self, &mut tokio::io::sink()).await?;
@@ -91,8 +123,15 @@ impl<S: AsyncRead + Unpin> AsyncRead for Wire<S> {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let mut shared = self.0.lock();
+        if !shared.greeting.is_empty() {
+            let len = shared.greeting.len().min(buffer.remaining());
+            buffer.put_slice(&shared.greeting.split_to(len));
+            return Poll::Ready(Ok(()));
+        }
+        ready!(turns::poll_time_left(cx));
         let before = buffer.filled().len();
         ready!(Pin::new(&mut shared.stream).poll_read(cx, buffer))?;
+        shared.last_heard = Instant::now();
         shared.mask.apply(&mut buffer.filled_mut()[before..]);
         Poll::Ready(Ok(()))
     }
@@ -114,6 +153,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Wire<S> {
     ) -> Poll<io::Result<usize>> {
         let mut shared = self.0.lock();
         if shared.gathered.len() == GATHER_BYTES {
+            ready!(turns::poll_time_left(cx));
             ready!(shared.poll_send(cx))?;
         }
         let before = shared.gathered.len();

@@ -5,17 +5,18 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use http_body::Body;
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use quorate_proto::{Code, Method, RpcError, Shape};
 use tokio::time::timeout;
 
 use super::split::{self, Splitter};
 use super::transcode;
+use crate::api::connection::RequestBody;
 use crate::api::settings::BODY_TIMEOUT;
-use crate::net::Unfinished;
-use crate::service::{Requests, RpcResult};
+use crate::service::shares::Unfinished;
+use crate::service::{Party, Requests, RpcResult};
 
 pub(super) struct Input {
+    party: Party,
     method: Method,
     data: BoxStream<'static, RpcResult<Bytes>>,
     /// A body's announced length. `None` on a WebSocket, which stays open after its last request.
@@ -25,21 +26,27 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn of_body(method: Method, body: Incoming, max_message_bytes: usize) -> Self {
+    pub(super) fn of_body(
+        party: &Party,
+        method: Method,
+        body: RequestBody,
+        max_message_bytes: usize,
+    ) -> Self {
         let least_bytes = Some(body.size_hint().lower());
         let broken =
             |error| RpcError::new(Code::InvalidArgument, format!("the body broke off: {error}"));
         let data = body.into_data_stream().map_err(broken).boxed();
-        Self { least_bytes, ..Self::of_messages(method, data, max_message_bytes) }
+        Self { least_bytes, ..Self::of_messages(party, method, data, max_message_bytes) }
     }
 
     pub(super) fn of_messages(
+        party: &Party,
         method: Method,
         data: BoxStream<'static, RpcResult<Bytes>>,
         max_message_bytes: usize,
     ) -> Self {
         let splitter = Splitter::new(Self::max_json_bytes(max_message_bytes));
-        Self { method, data, least_bytes: None, splitter, max_message_bytes }
+        Self { party: party.clone(), method, data, least_bytes: None, splitter, max_message_bytes }
     }
 
     /// Room for base64 and the names of fields.
@@ -57,7 +64,7 @@ impl Input {
         let read = async {
             let first = self.next().await?;
             // The request is not finished until its body ends, which the client may put off.
-            let mut held = Unfinished::default();
+            let mut held = Unfinished::of(&self.party);
             held.grow_to(first.as_ref().map_or(0, Bytes::len))?;
             if is_only && self.next().await?.is_some() {
                 return Err(RpcError::new(Code::InvalidArgument, "the body holds a second object"));
@@ -80,7 +87,7 @@ impl Input {
     }
 
     async fn next(&mut self) -> RpcResult<Option<Bytes>> {
-        let mut unfinished = Unfinished::default();
+        let mut unfinished = Unfinished::of(&self.party);
         let json = loop {
             if let Some(json) = self.splitter.pop()? {
                 break json;

@@ -14,20 +14,21 @@ use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
 use quorate_proto::{Code, Method, RpcError, Shape};
 use serde_json::json;
 
 use self::input::Input;
 use self::transcode::Json;
+use super::connection::RequestBody;
 use super::context::ConnectionContext;
-use super::{Api, caller, grpc, respond};
+use super::{Api, grpc, respond};
 use crate::net::Body;
-use crate::service::{Caller, Replies, RpcResult};
+use crate::service::{Caller, Party, Replies, RpcResult};
 
 pub(super) async fn serve(
     connection: &ConnectionContext,
-    request: Request<Incoming>,
+    caller: Caller,
+    request: Request<RequestBody>,
 ) -> Response<Body> {
     let api = &connection.api;
     if !api.settings.gateway {
@@ -47,15 +48,16 @@ pub(super) async fn serve(
         Err(error) => return refuse(&RpcError { code: Code::InvalidArgument, ..error }),
     };
     if is_websocket {
-        return websocket::accept(connection, request, method, deadline);
+        return websocket::accept(connection, caller, request, method, deadline);
     }
-    let (head, body) = request.into_parts();
-    let caller = caller::identify(&head.headers, &connection.info);
-
-    let mut input = Input::of_body(method, body, api.settings.max_message_bytes());
+    let (party, body) = (caller.party.clone(), request.into_body());
+    let mut input = Input::of_body(&party, method, body, api.settings.max_message_bytes());
     let first = match input.first().await {
         Ok(first) => first,
-        Err(error) if error.code == Code::ResourceExhausted => {
+        Err(error)
+            if error.code == Code::ResourceExhausted
+                && error != quorate_proto::error::TOO_MANY_REQUESTS =>
+        {
             return refuse_with(StatusCode::PAYLOAD_TOO_LARGE, &error);
         }
         Err(error) => return refuse(&error),
@@ -65,7 +67,7 @@ pub(super) async fn serve(
         return answer.unwrap_or_else(|error| refuse(&error));
     }
     match api.stream(method, caller, input.into_requests(first), deadline).await {
-        Ok(replies) => streaming(method, replies).await,
+        Ok(replies) => streaming(party, method, replies).await,
         Err(error) => refuse_stream(&error),
     }
 }
@@ -81,7 +83,7 @@ async fn unary(
     Ok(transcode::reply(method, reply, (b"", b"")).await?.into_response())
 }
 
-async fn streaming(method: Method, mut replies: Replies) -> Response<Body> {
+async fn streaming(party: Party, method: Method, mut replies: Replies) -> Response<Body> {
     // A watch may be silent for hours, so its headers go out now. Any other stream answers at once,
     // and its clients read a refusal from the HTTP status.
     let may_be_silent = matches!(method, Method::Watch | Method::Observe);
@@ -91,7 +93,7 @@ async fn streaming(method: Method, mut replies: Replies) -> Response<Body> {
     }
     let lines = stream::iter(first)
         .chain(replies)
-        .and_then(move |reply| transcode::reply(method, reply, transcode::AS_RESULT));
+        .and_then(move |reply| transcode::line(party.clone(), method, reply));
     transcode::response(through_first_error(lines.boxed()))
 }
 

@@ -16,7 +16,8 @@ use super::long_json::{CHUNK_BYTES, Converter};
 use super::numbers;
 use crate::api::respond;
 use crate::net::{self, Body};
-use crate::service::{Reply, RpcResult};
+use crate::service::shares::turns;
+use crate::service::{Budget, Party, Reply, RpcResult};
 
 /// A larger reply is converted piece by piece, as the client reads it.
 const WHOLE_BYTES: usize = 64 << 10;
@@ -78,7 +79,7 @@ impl Json {
         }
         let Some(mut rest) = self.rest.take() else { return Ok(None) };
         // A client that reads fast would otherwise keep the thread to itself.
-        tokio::task::yield_now().await;
+        turns::give_way().await;
         let chunk = rest.next_chunk().await?;
         self.rest = (!rest.is_finished()).then_some(rest);
         Ok(Some(chunk))
@@ -130,6 +131,20 @@ pub(super) async fn reply(method: Method, reply: Reply, wrapping: Wrapping) -> R
     let mut rest = Box::new(Converter::new(reply_kind(method), reply, wrapping, CHUNK_BYTES));
     let first = Some(rest.next_chunk().await?);
     Ok(Json { first, rest: (!rest.is_finished()).then_some(rest) })
+}
+
+/// A line of a stream over HTTP. A watch's is one chunk, since etcd3gw parses each chunk alone.
+pub(super) async fn line(party: Party, method: Method, message: Reply) -> RpcResult<Json> {
+    if method != Method::Watch || message.len() <= WHOLE_BYTES {
+        return reply(method, message, AS_RESULT).await;
+    }
+    let room = party.reserve(Budget::WholeReplies, 2 * message.len()).await;
+    let mut whole = Vec::with_capacity(message.len() * 3 / 2);
+    let mut text = reply(method, message, AS_RESULT).await?;
+    while let Some(chunk) = text.next_chunk().await? {
+        whole.extend_from_slice(&chunk);
+    }
+    Ok(room.tied_to(whole.into()).into())
 }
 
 pub(super) fn reply_kind(method: Method) -> MessageDescriptor {

@@ -11,7 +11,6 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, Sink, SinkExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
 use http::header::{COOKIE, SEC_WEBSOCKET_PROTOCOL, UPGRADE};
 use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
-use hyper::body::Incoming;
 use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use quorate_proto::{Code, Method, RpcError, Shape};
@@ -27,9 +26,11 @@ use tokio_util::io::InspectReader;
 use super::input::Input;
 use super::transcode::Json;
 use super::{error_body, split, stream_error, through_first_error, transcode};
+use crate::api::connection::RequestBody;
 use crate::api::context::ConnectionContext;
-use crate::api::{Api, SKIP_COMMON_NAME, access, caller, respond};
-use crate::net::{self, Body, Unfinished};
+use crate::api::{Api, SKIP_COMMON_NAME, access, respond};
+use crate::net::{self, Body};
+use crate::service::shares::Unfinished;
 use crate::service::{Caller, RpcResult};
 
 const BEARER: &str = "Bearer";
@@ -49,7 +50,8 @@ pub(super) fn is_requested(headers: &HeaderMap) -> bool {
 /// Answers the handshake, and leaves the call for the connection to run once HTTP has ended.
 pub(super) fn accept(
     connection: &ConnectionContext,
-    mut request: Request<Incoming>,
+    mut caller: Caller,
+    mut request: Request<RequestBody>,
     method: Method,
     deadline: Option<Duration>,
 ) -> Response<Body> {
@@ -62,12 +64,13 @@ pub(super) fn accept(
         Ok(response) => response,
         Err(error) => return respond::line(StatusCode::BAD_REQUEST, error),
     };
-    let mut caller = caller::identify(headers, &connection.info);
     let offered = token_offered(headers);
     if offered.is_some() {
         response.headers_mut().insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(BEARER));
     }
-    caller.token = caller.token.or(offered.or_else(|| token_in_cookie(headers)).map(Arc::from));
+    if let (None, Some(token)) = (&caller.token, offered.or_else(|| token_in_cookie(headers))) {
+        caller = connection.with_token(caller, token);
+    }
     let upgrade = hyper::upgrade::on(&mut request);
     connection.continue_with(
         upgrade
@@ -119,7 +122,8 @@ async fn converse(
 
     let (payloads, mut queue) = mpsc::channel(1);
     let queue = stream::poll_fn(move |context| queue.poll_recv(context)).boxed();
-    let input = Input::of_messages(method, queue, max_message_bytes);
+    let input = Input::of_messages(&caller.party, method, queue, max_message_bytes);
+    let unfinished = Unfinished::of(&caller.party);
     let mut is_mid_reply = false;
     let answer = async {
         let mut replies = call(&api, method, caller, input, deadline).await;
@@ -132,7 +136,7 @@ async fn converse(
     };
     let code = tokio::select! {
         sent = answer => if sent.is_ok() { CloseCode::Normal } else { CloseCode::Error },
-        ended = receive(incoming, &received, limit, is_two_way, payloads) => match ended {
+        ended = receive(incoming, &received, unfinished, limit, is_two_way, payloads) => match ended {
             Ok(()) => CloseCode::Normal,
             Err(error) => {
                 if !is_mid_reply {
@@ -202,11 +206,11 @@ async fn call(
 async fn receive(
     mut incoming: impl Stream<Item = Result<Message, Error>> + Unpin,
     received: &AtomicUsize,
+    mut unfinished: Unfinished,
     limit: usize,
     is_two_way: bool,
     payloads: mpsc::Sender<RpcResult<Bytes>>,
 ) -> RpcResult<()> {
-    let mut unfinished = Unfinished::default();
     loop {
         let message = poll_fn(|context| {
             let polled = incoming.poll_next_unpin(context);
@@ -240,7 +244,7 @@ async fn receive(
         received.store(0, Relaxed);
         // The codec keeps its room, which for other calls may be large, and so stays counted.
         if is_two_way {
-            unfinished = Unfinished::default();
+            unfinished.clear();
         }
     }
 }

@@ -9,18 +9,18 @@ use flate2::bufread::MultiGzDecoder;
 use futures_util::{Stream, TryStreamExt};
 use http::{HeaderMap, HeaderName};
 use http_body::Body;
-use hyper::body::Incoming;
 use quorate_proto::{Code, RpcError};
 
-use crate::net::Unfinished;
+use crate::api::connection::RequestBody;
 use crate::net::grpc_frame::{Decoder, Message};
-use crate::service::RpcResult;
+use crate::service::shares::Unfinished;
+use crate::service::{Party, RpcResult};
 
 const ENCODING: HeaderName = HeaderName::from_static("grpc-encoding");
 
 /// Ends after the first error.
 pub(super) struct Inbound {
-    body: Incoming,
+    body: RequestBody,
     decoder: Decoder,
     unfinished: Unfinished,
     limit: usize,
@@ -29,7 +29,12 @@ pub(super) struct Inbound {
 }
 
 impl Inbound {
-    pub(super) fn new(headers: &HeaderMap, body: Incoming, limit: usize) -> RpcResult<Self> {
+    pub(super) fn new(
+        headers: &HeaderMap,
+        body: RequestBody,
+        limit: usize,
+        party: &Party,
+    ) -> RpcResult<Self> {
         let gzip = match headers.get(ENCODING) {
             Some(name) if name == "gzip" => true,
             Some(name) if name != "identity" && !name.is_empty() => {
@@ -39,7 +44,7 @@ impl Inbound {
             }
             _ => false,
         };
-        let (decoder, unfinished) = (Decoder::new(limit), Unfinished::default());
+        let (decoder, unfinished) = (Decoder::new(limit), Unfinished::of(party));
         Ok(Self { body, decoder, unfinished, limit, gzip, ended: false })
     }
 
@@ -49,7 +54,7 @@ impl Inbound {
         let message = self.try_next().await?;
         let message = message.ok_or_else(|| violation("received no request message from"))?;
         // The request is not finished until its stream ends, which the client may put off.
-        let mut held = Unfinished::default();
+        let mut held = self.unfinished.another();
         held.grow_to(message.len())?;
         match self.try_next().await? {
             None => Ok(message),
@@ -60,14 +65,17 @@ impl Inbound {
     fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<RpcResult<Option<Bytes>>> {
         loop {
             if let Some(message) = self.decoder.pop()? {
-                self.unfinished = Unfinished::default();
+                self.unfinished.clear();
                 return Poll::Ready(self.decompress(message).map(Some));
             }
             self.unfinished.grow_to(self.decoder.buffered())?;
             match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
                 Some(Ok(frame)) => self.decoder.push(frame.into_data().unwrap_or_default()),
-                Some(Err(_)) => {
-                    return Poll::Ready(Err(RpcError::new(Code::Cancelled, "context canceled")));
+                Some(Err(cause)) => {
+                    let gone = |_| RpcError::new(Code::Cancelled, "context canceled");
+                    return Poll::Ready(Err(cause
+                        .downcast()
+                        .map_or_else(gone, |refusal| *refusal)));
                 }
                 None if self.decoder.is_empty() => return Poll::Ready(Ok(None)),
                 None => return Poll::Ready(Err(internal("unexpected EOF".into()))),

@@ -10,17 +10,18 @@ use std::time::Duration;
 use futures_util::{FutureExt, StreamExt};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, Request, Response, StatusCode, Version};
-use hyper::body::Incoming;
 use quorate_proto::{Code, Method, RpcError, Shape};
+use tokio::time::Instant;
 
 use self::inbound::Inbound;
 use self::outbound::Outbound;
+use super::Routes;
+use super::connection::RequestBody;
 use super::context::ConnectionContext;
-use super::{Routes, caller};
 use crate::net::grpc_frame;
 use crate::service::{Caller, RpcResult};
 
-pub(super) use outbound::ResponseBody;
+pub(super) use outbound::{Chunk, ResponseBody, bare_chunk};
 
 const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
@@ -31,14 +32,15 @@ pub(super) fn is_call<B>(request: &Request<B>) -> bool {
 }
 
 /// The request's head is read before the future is made. It would pin the buffer that it came in,
-/// and hyper moves the future several times, so its size counts.
+/// and the future is moved several times, so its size counts.
 pub(super) fn serve(
     connection: Arc<ConnectionContext>,
-    request: Request<Incoming>,
+    caller: Caller,
+    request: Request<RequestBody>,
 ) -> impl Future<Output = Response<ResponseBody>> {
     let is_post = request.method() == http::Method::POST;
     let status = if is_post { StatusCode::OK } else { StatusCode::METHOD_NOT_ALLOWED };
-    answer(Call::accept(connection, request)).map(move |outcome| {
+    answer(Call::accept(connection, caller, request)).map(move |outcome| {
         let mut response = Response::new(ResponseBody::Empty);
         match outcome {
             Ok(outbound) => *response.body_mut() = ResponseBody::Grpc(outbound),
@@ -62,7 +64,8 @@ struct Call {
 impl Call {
     fn accept(
         connection: Arc<ConnectionContext>,
-        request: Request<Incoming>,
+        caller: Caller,
+        request: Request<RequestBody>,
     ) -> RpcResult<Box<Self>> {
         if matches!(connection.routes, Routes::HttpOnly | Routes::MetricsOnly) {
             let advice = "this port serves no gRPC: connect to one of --listen-client-urls";
@@ -78,13 +81,14 @@ impl Call {
         let path = head.uri.path();
         Ok(Box::new(Self {
             method: Method::at_path(path).ok_or_else(|| path.to_owned()),
-            caller: caller::identify(&head.headers, &connection.info),
             deadline: deadline(&head.headers)?,
             inbound: Inbound::new(
                 &head.headers,
                 body,
                 connection.api.settings.max_message_bytes(),
+                &caller.party,
             )?,
+            caller,
             connection,
         }))
     }
@@ -97,7 +101,8 @@ impl Call {
 
 async fn answer(call: RpcResult<Box<Call>>) -> RpcResult<Outbound> {
     let mut call = call?;
-    match call.method {
+    let deadline = call.deadline.map(|limit| Instant::now() + limit);
+    let outbound = match call.method {
         Ok(method) if method.shape() == Shape::Unary => {
             let request = call.inbound.only_message().await;
             Outbound::unary(
@@ -106,7 +111,8 @@ async fn answer(call: RpcResult<Box<Call>>) -> RpcResult<Outbound> {
         }
         Ok(method) => Box::pin(call.open_stream(method)).await,
         Err(ref path) => call_outside_etcd(&call.connection, path, &mut call.inbound).await,
-    }
+    };
+    outbound.map(|outbound| outbound.until(deadline))
 }
 
 async fn call_outside_etcd(

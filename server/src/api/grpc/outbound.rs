@@ -10,6 +10,7 @@ use futures_util::StreamExt;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use quorate_proto::{Code, RpcError};
+use tokio::time::Instant;
 
 use crate::net::grpc_frame::{self, HEADER_BYTES};
 use crate::net::{self, BoxError};
@@ -18,13 +19,13 @@ use crate::service::{Pieces, Replies, Reply, RpcResult};
 const MAX_REPLY_BYTES: usize = i32::MAX as usize;
 
 /// Bytes behind an optional message header, so that neither is copied to join them.
-type Chunk = Chain<Cursor<[u8; HEADER_BYTES]>, Bytes>;
+pub(in crate::api) type Chunk = Chain<Cursor<[u8; HEADER_BYTES]>, Bytes>;
 
 fn first_chunk(len: usize, bytes: Bytes) -> Chunk {
     Cursor::new(grpc_frame::header(len)).chain(bytes)
 }
 
-fn bare_chunk(bytes: Bytes) -> Chunk {
+pub(in crate::api) fn bare_chunk(bytes: Bytes) -> Chunk {
     let mut no_header = Cursor::new([0; HEADER_BYTES]);
     no_header.advance(HEADER_BYTES);
     no_header.chain(bytes)
@@ -46,6 +47,7 @@ pub(in crate::api) struct Outbound {
     unannounced: Option<usize>,
     later: Option<Replies>,
     ended: bool,
+    deadline: Option<Instant>,
 }
 
 impl Outbound {
@@ -55,6 +57,10 @@ impl Outbound {
 
     pub(super) fn stream(replies: Replies) -> Self {
         Self { later: Some(replies), ..Self::default() }
+    }
+
+    pub(super) fn until(self, deadline: Option<Instant>) -> Self {
+        Self { deadline, ..self }
     }
 
     fn poll_chunk(&mut self, cx: &mut Context<'_>) -> Poll<RpcResult<Option<Chunk>>> {
@@ -111,6 +117,22 @@ fn fitting(reply: Reply) -> RpcResult<Reply> {
     let text =
         format!("grpc: trying to send message larger than max ({len} vs. {MAX_REPLY_BYTES})");
     Err(RpcError::new(Code::ResourceExhausted, text))
+}
+
+impl ResponseBody {
+    /// Ask before it is polled.
+    pub(in crate::api) fn is_one_chunk(&self) -> bool {
+        match self {
+            Self::Grpc(outbound) => matches!(outbound.next, Some(Reply::Whole(_))),
+            Self::Http(_) => false,
+            Self::Empty => true,
+        }
+    }
+
+    /// After this, the client has no use for the rest.
+    pub(in crate::api) fn deadline(&self) -> Option<Instant> {
+        if let Self::Grpc(outbound) = self { outbound.deadline } else { None }
+    }
 }
 
 impl Body for ResponseBody {

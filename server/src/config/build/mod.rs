@@ -4,12 +4,14 @@ mod cluster;
 mod gates;
 mod listeners;
 mod log;
+mod sharing;
 
 use std::time::Duration;
 
 pub(crate) use self::cluster::parse_initial_cluster;
 use self::gates::Gates;
 pub(super) use self::listeners::protocol;
+pub(super) use self::sharing::sharing;
 use super::error::{ConfigError, Notice, refuse};
 use super::flag::Treatment;
 use super::groups::*;
@@ -38,6 +40,7 @@ pub(super) fn config(values: &mut Values) -> Result<Config, ConfigError> {
             max_txn_ops: values.count("max-txn-ops") as usize,
             max_concurrent_streams: values.count("max-concurrent-streams") as u32,
         },
+        sharing: sharing(values)?,
         client: listeners::client(values, &storage.data_dir, proxy.mode)?,
         sockets: SocketOptions { reuse_port: values.bool("socket-reuse-port") },
         auth: auth(values),

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use super::{Endpoints, PLACES};
-use crate::config::build::{protocol, report_flags_without_effect};
+use crate::config::build::{protocol, report_flags_without_effect, sharing};
 use crate::config::error::refuse;
+use crate::config::table::{LIMITS_FILE, TRUSTED_PROXIES};
 use crate::config::{
     Command, ConfigError, Flag, Group, Keepalive, Kind, LogConfig, Notice, ProxyConfig, ProxyMode,
-    Treatment, Values,
+    SharingConfig, Treatment, Values,
 };
 use crate::net::{AutoTls, TlsSettings, Url};
 
@@ -46,6 +47,8 @@ pub(crate) static COMMAND: Command = Command {
             Flag::new("max-concurrent-streams", Kind::Number(0, u32::MAX as i64), "4294967295", "The most streams on a client's connection."),
             Flag::new("grpc-keepalive-interval", Kind::Duration, "2h", "Idle time before a client is pinged; 0 is never."),
             Flag::new("grpc-keepalive-timeout", Kind::Duration, "20s", "How long it has to answer; 0 turns pings off."),
+            LIMITS_FILE,
+            TRUSTED_PROXIES,
             Flag::new("debug", Kind::Bool, "", "Log more."),
         ],
     }, Group {
@@ -98,6 +101,7 @@ pub(crate) struct GrpcProxyConfig {
     pub orders_reads: bool,
     pub proxy: ProxyConfig,
     pub clients: ClientLimits,
+    pub sharing: SharingConfig,
     pub log: LogConfig,
 }
 
@@ -143,6 +147,7 @@ pub(crate) fn read(mut values: Values) -> Result<(GrpcProxyConfig, Vec<Notice>),
             lend_identity: false,
         },
         clients: client_limits(&values),
+        sharing: sharing(&values)?,
         log: super::log(values.bool("debug")),
         listen_tls,
         endpoint_tls,

@@ -1,4 +1,5 @@
 mod file;
+mod limits_file;
 mod rules;
 mod spellings;
 mod table;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use quorate_proto::{Code, RpcError, error};
 
 use super::options::{TokenOptionsError, Tokens};
-use super::passwords::Passwords;
+use super::passwords::{Passwords, in_background};
 use super::simple_tokens;
 use crate::config::AuthConfig;
 use crate::runtime::Runtime;
-use crate::service::{Caller, RpcResult};
+use crate::service::{Caller, Party, RpcResult};
 use crate::state::auth::{AuthEffect, AuthState, Identity, Login, User};
 
 pub(crate) fn check_token_options(config: &AuthConfig) -> Result<(), TokenOptionsError> {
@@ -26,7 +26,7 @@ impl Authenticator {
     pub(crate) fn new(config: &AuthConfig, runtime: Runtime) -> Result<Self, TokenOptionsError> {
         Ok(Self {
             tokens: Arc::new(Tokens::new(config)?),
-            passwords: Passwords::new(config.bcrypt_cost, runtime.clone()),
+            passwords: Passwords { cost: config.bcrypt_cost },
             runtime,
         })
     }
@@ -45,6 +45,14 @@ impl Authenticator {
     pub(crate) fn follow_snapshot(&self, before: &AuthState, after: &AuthState) {
         if before.generation() != after.generation() {
             self.observe(&AuthEffect::Disabled);
+        }
+    }
+
+    pub(crate) fn user_of(&self, token: &str) -> Option<Arc<str>> {
+        match &*self.tokens {
+            Tokens::None => None,
+            Tokens::Simple(tokens) => tokens.user(token, self.runtime.now()),
+            Tokens::Jwt(jwt) => jwt.identity(token, self.runtime.wall_time())?.user,
         }
     }
 
@@ -94,7 +102,7 @@ impl Authenticator {
         }
     }
 
-    pub(super) async fn issue_token(&self, login: Login) -> RpcResult<String> {
+    pub(super) async fn issue_token(&self, party: &Party, login: Login) -> RpcResult<String> {
         let (tokens, runtime) = (self.tokens.clone(), self.runtime.clone());
         let issue = move || match &*tokens {
             Tokens::None => Err(error::AUTH_FAILED),
@@ -105,7 +113,7 @@ impl Authenticator {
         };
         match &*self.tokens {
             // An RSA signature takes milliseconds.
-            Tokens::Jwt(_) => self.passwords.in_background(issue).await?,
+            Tokens::Jwt(_) => in_background(party, issue).await?,
             _ => issue(),
         }
     }

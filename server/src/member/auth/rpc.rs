@@ -12,7 +12,7 @@ use super::passwords::Attempt;
 use super::simple_tokens::new_secret;
 use crate::member::pipeline::{Board, Log};
 use crate::member::versions::Versions;
-use crate::service::{Caller, Reply, RpcResult, decode};
+use crate::service::{Caller, Party, Reply, RpcResult, decode};
 use crate::state::auth::{AuthOutcome, Identity};
 use crate::state::auth::{authorize_request, granted_permission, no_password_error};
 use crate::state::{Body, Outcome};
@@ -63,12 +63,12 @@ impl Accounts {
             return Ok(Reply::Whole(answer?.encode(self.board.header(view.revision()))));
         }
         drop(view);
-        let operation = self.prepare(operation).await?;
+        let operation = self.prepare(&caller.party, operation).await?;
         let subject = subject(&operation).to_owned();
         if subject.len() > MAX_NAME_BYTES {
             return Err(error::REQUEST_TOO_LARGE);
         }
-        let outcome = self.log.propose(operation, &who).await?;
+        let outcome = self.log.propose(&caller.party, operation, &who).await?;
         info!(
             user = %Logged(who.name().as_bytes()),
             operation = method.name(),
@@ -79,7 +79,7 @@ impl Accounts {
     }
 
     /// Puts an operation in the form that every member of this cluster applies alike.
-    async fn prepare(&self, mut operation: Operation) -> RpcResult<Operation> {
+    async fn prepare(&self, party: &Party, mut operation: Operation) -> RpcResult<Operation> {
         let passwords = &self.access.authenticator.passwords;
         // etcd 3.4 ignores the hash in an entry, and makes its own from the password.
         let needs_plain = self.versions.may_have_etcd_3_4();
@@ -91,14 +91,14 @@ impl Accounts {
                 add.password.clear();
             }
             Operation::AuthUserAdd(add) => {
-                add.hashed_password = passwords.hash(&add.password).await?;
+                add.hashed_password = passwords.hash(party, &add.password).await?;
                 if !needs_plain {
                     add.password.clear();
                 }
             }
             Operation::AuthUserChangePassword(change) => {
                 if !change.password.is_empty() {
-                    change.hashed_password = passwords.hash(&change.password).await?;
+                    change.hashed_password = passwords.hash(party, &change.password).await?;
                 } else if needs_plain {
                     // etcd 3.4 would let anyone in with the empty password.
                     return Err(error::NOT_CAPABLE);
@@ -115,16 +115,22 @@ impl Accounts {
     async fn log_in(&self, caller: &Caller, request: pb::AuthenticateRequest) -> RpcResult<Reply> {
         let (name, attempt) = (request.name, Attempt::new(request.password));
         self.log.linearize().await?;
-        let response = self.log_in_as(&name, attempt).await.inspect_err(|error| {
-            if *error != error::AUTH_NOT_ENABLED {
-                let remote = caller.remote.map(tracing::field::display);
-                warn!(user = %Logged(name.as_bytes()), remote, %error, "login failed");
-            }
-        })?;
+        let response =
+            self.log_in_as(&caller.party, &name, attempt).await.inspect_err(|error| {
+                if *error != error::AUTH_NOT_ENABLED {
+                    let remote = caller.remote.map(tracing::field::display);
+                    warn!(user = %Logged(name.as_bytes()), remote, %error, "login failed");
+                }
+            })?;
         Ok(Reply::encode(&response))
     }
 
-    async fn log_in_as(&self, name: &str, attempt: Attempt) -> RpcResult<pb::AuthenticateResponse> {
+    async fn log_in_as(
+        &self,
+        party: &Party,
+        name: &str,
+        attempt: Attempt,
+    ) -> RpcResult<pb::AuthenticateResponse> {
         let authenticator = &self.access.authenticator;
         loop {
             let (hash, checked) = {
@@ -135,7 +141,7 @@ impl Accounts {
                 let user = auth.user(name).ok_or(error::AUTH_FAILED)?;
                 (user.password_hash().ok_or_else(no_password_error)?.clone(), user.password_stamp())
             };
-            if !authenticator.passwords.matches(attempt.clone(), hash).await? {
+            if !authenticator.passwords.matches(party, attempt.clone(), hash).await? {
                 return Err(error::AUTH_FAILED);
             }
             let login = Operation::Authenticate(pb::InternalAuthenticateRequest {
@@ -143,12 +149,13 @@ impl Accounts {
                 password: String::new(),
                 simple_token: new_secret(),
             });
-            let Outcome { revision, body } = self.log.propose(login, &Identity::default()).await?;
+            let Outcome { revision, body } =
+                self.log.propose(party, login, &Identity::default()).await?;
             // If the password changed while it was being checked, nobody ever learns this token.
             if let Body::Auth(AuthOutcome::LoggedIn(login)) = body
                 && login.password == checked
             {
-                let token = authenticator.issue_token(login).await?;
+                let token = authenticator.issue_token(party, login).await?;
                 return Ok(pb::AuthenticateResponse {
                     header: Some(self.board.header(revision)),
                     token,

@@ -1,17 +1,19 @@
 //! The Lease service. The leases are replicated; how long each has left is the leader's alone.
 
 mod keeper;
+mod owners;
 mod renewals;
 
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
-use quorate_proto::error;
+use parking_lot::Mutex;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::etcdserverpb::{
     LeaseGrantRequest, LeaseLeasesRequest, LeaseLeasesResponse, LeaseRevokeRequest, LeaseStatus,
     LeaseTimeToLiveRequest, LeaseTimeToLiveResponse,
 };
+use quorate_proto::{Code, error};
 
 use super::auth::Access;
 use super::peers::{Peers, Repeat};
@@ -24,6 +26,7 @@ use crate::state::auth::{
     authorize_lease_list, authorize_lease_time_to_live, authorize_listed_keys,
 };
 pub(super) use keeper::Keeper;
+use owners::Owners;
 
 /// Peer routes. Each body is a list of big-endian 64-bit numbers.
 pub(super) const RENEW_ROUTE: &str = "leases/renew";
@@ -38,6 +41,7 @@ pub(super) struct Leases {
     pub peers: Arc<Peers>,
     pub versions: Arc<Versions>,
     pub keeper: Arc<Keeper>,
+    pub owners: Mutex<Owners>,
 }
 
 impl Leases {
@@ -49,7 +53,13 @@ impl Leases {
         while request.id == 0 {
             request.id = self.writer.log.next_request_id() as i64 & i64::MAX;
         }
-        self.writer.write(caller, Operation::LeaseGrant(request)).await
+        let is_claimed = self.owners.lock().claim(&caller.party, request.id, self.runtime.now())?;
+        let granted = self.writer.write(caller, Operation::LeaseGrant(request)).await;
+        // After a timeout it may still be applied.
+        if is_claimed && granted.as_ref().is_err_and(|refusal| refusal.code != Code::Unavailable) {
+            self.owners.lock().withdraw(request.id);
+        }
+        granted
     }
 
     pub(super) async fn revoke(

@@ -86,6 +86,7 @@ impl Leases {
         caller: Caller,
         requests: Vec<RpcResult<Bytes>>,
     ) -> (Answers, Vec<i64>) {
+        caller.party.note_call();
         let (mut ids, mut refusal) = (Vec::new(), None);
         for request in requests {
             match self.admit_renewal(&caller, request).await {

@@ -5,12 +5,11 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use quorate_proto::error;
 use quorate_proto::raftpb::Entry;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::{error, warn};
 
-use super::answers::{Reader, answer_all, answer_readers};
+use super::answers::answer_all;
 use super::checkpointer::Checkpoints;
 use super::inbox::{Defragmenter, Writer};
 use super::slow_log::SlowLog;
@@ -28,8 +27,6 @@ const MENDING_POLL: Duration = Duration::from_millis(20);
 pub(super) enum ApplyJob {
     /// And since when.
     Committed(Committed, Instant),
-    /// Their read index is among the entries queued before.
-    Admit(Vec<Reader>),
     Defragment(Defragmenter),
 }
 
@@ -43,8 +40,6 @@ pub(super) struct ApplyStage {
     pub witness: Option<Arc<dyn Witness>>,
     pub slow_log: SlowLog,
     pub slow_apply: Duration,
-    /// They wait for entries that wait for a damaged value.
-    pub blocked_readers: Vec<Reader>,
     /// Trimming gets one slice between two jobs.
     pub has_trimmed: bool,
 }
@@ -128,18 +123,13 @@ impl ApplyStage {
         match self.applier.blocking_record() {
             Some(record) if record.value().is_lost() => {
                 board.repairs.report(record.clone());
-                let overdue = self.blocked_readers.extract_if(.., |it| it.deadline <= now);
-                answer_readers(overdue.collect(), &Err(error::TIMEOUT));
                 return Some(now + MENDING_POLL);
             }
             Some(_) => {
                 let entries = self.applier.unblock();
                 self.applier.begin_batch(entries, now, now, &mut self.outputs);
             }
-            None if board.apply_is_blocked() => {
-                board.gauges.apply_is_blocked.store(false, Relaxed);
-                answer_readers(std::mem::take(&mut self.blocked_readers), &Ok(()));
-            }
+            None if board.apply_is_blocked() => board.gauges.apply_is_blocked.store(false, Relaxed),
             None => {}
         }
         None
@@ -153,10 +143,6 @@ impl ApplyStage {
             ApplyJob::Committed(Committed::Snapshot(state), _) => {
                 self.applier.install(*state, now, &mut self.outputs);
             }
-            ApplyJob::Admit(readers) if self.applier.blocking_record().is_some() => {
-                self.blocked_readers.extend(readers);
-            }
-            ApplyJob::Admit(readers) => answer_readers(readers, &Ok(())),
             ApplyJob::Defragment(caller) => self.checkpoints.queue.defragment(caller, now),
         }
     }
@@ -192,6 +178,7 @@ impl ApplyStage {
             Output::PublishIndex => {
                 board.gauges.applied_index.store(view.applied_index(), SeqCst);
                 self.log.inbox.note_applied();
+                self.log.inbox.awaiting_apply.admit_through(view.applied_index());
             }
             Output::Finished(batch) => self.answer(batch, now),
             Output::Changes(changes) => self.checkpoints.queue.gather(changes, now),
@@ -238,6 +225,7 @@ impl ApplyStage {
         metrics::PUTS.inc_by(tally.puts);
         metrics::DELETES.inc_by(tally.deletes);
         metrics::TXNS.inc_by(tally.txns);
+        self.log.shares.note_foreign_entries(entries - answers.len());
         answer_all(answers.into_iter().map(|(writer, outcome)| (writer.caller, outcome)));
         let took = now - began;
         if took > self.slow_apply {

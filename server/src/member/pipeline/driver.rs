@@ -177,6 +177,8 @@ impl RaftTask {
         answer_all(overdue.into_iter().map(|(caller, error)| (caller, given_up(board, error))));
         time_out(board, inbox.reads.take_overdue(cutoff));
         time_out(board, inbox.quorum_checks.take_overdue(cutoff));
+        // An apply that is only busy will get there.
+        time_out(board, inbox.awaiting_apply.review(board.apply_is_blocked().then_some(cutoff)));
     }
 
     async fn advance(&mut self, now: Instant) {
@@ -230,7 +232,10 @@ impl Sinks {
                 self.slow_log.note_reads(now - since, index, board)
             }
             Output::Admit(readers) => answer_readers(readers, &Ok(())),
-            Output::AdmitAfterApply(readers) => self.apply(ApplyJob::Admit(readers)),
+            Output::AdmitAfterApply(index, readers) => {
+                inbox.awaiting_apply.push(index, readers);
+                inbox.awaiting_apply.admit_through(board.applied_index());
+            }
             Output::TimeOut(readers) => time_out(board, readers),
             Output::Members { membership, request_prefix } => {
                 inbox.ids.set_prefix(request_prefix);

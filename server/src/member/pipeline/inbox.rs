@@ -8,20 +8,14 @@ use quorate_proto::raftpb;
 use tokio::sync::Notify;
 
 use super::answers::AnswerTo;
+use super::awaiting_apply::AwaitingApply;
 use super::request_ids::RequestIds;
 use super::waiting_reads::WaitingReads;
 use crate::consensus::{Fetch, Proposal};
 use crate::disk::IncomingSnapshot;
 use crate::replica::pending::Pending;
 use crate::replica::waiter::Waiter;
-use crate::service::Budget;
 use crate::state::{Outcome, State};
-
-/// Proposals past this many bytes wait for earlier ones to finish.
-const BUDGET_BYTES: u32 = 64 << 20;
-
-/// Proposals past this many bytes of such waiters are refused.
-const WAITING_BYTES: u64 = 256 << 20;
 
 pub(super) type Writer = Waiter<AnswerTo<Outcome>>;
 pub(super) type Defragmenter = AnswerTo<Result<(), String>>;
@@ -57,13 +51,13 @@ pub(super) enum Command {
 
 pub(super) struct Inbox {
     pub ids: RequestIds,
-    /// It bounds the next two.
-    pub budget: Budget,
+    /// `Budget::Proposals` bounds the next two.
     pub pending: Mutex<Pending<AnswerTo<Outcome>>>,
     /// By request ID, until the driver takes them.
     pub proposals: Mutex<Vec<(u64, Proposal)>>,
     pub reads: WaitingReads,
     pub quorum_checks: WaitingReads,
+    pub awaiting_apply: AwaitingApply,
     pub wake_driver: Arc<Notify>,
     pub driver_awaits_apply: AtomicBool,
 }
@@ -72,11 +66,11 @@ impl Inbox {
     pub(super) fn new(ids: RequestIds) -> Self {
         Self {
             ids,
-            budget: Budget::new(BUDGET_BYTES, WAITING_BYTES),
             pending: Mutex::default(),
             proposals: Mutex::default(),
             reads: WaitingReads::default(),
             quorum_checks: WaitingReads::default(),
+            awaiting_apply: AwaitingApply::default(),
             wake_driver: Arc::default(),
             driver_awaits_apply: AtomicBool::new(false),
         }
@@ -93,9 +87,9 @@ impl Inbox {
         }
     }
 
-    /// Fails every proposal, now and later, as stopped.
+    /// Fails every proposal as stopped, and the reads that wait for apply.
     pub(super) fn close(&self) {
-        self.budget.close();
+        self.awaiting_apply.clear();
         *self.pending.lock() = Pending::default();
     }
 }

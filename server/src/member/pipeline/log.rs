@@ -20,14 +20,12 @@ use super::waiting_reads::WaitingReads;
 use crate::consensus::Proposal;
 use crate::replica::waiter::Waiter;
 use crate::runtime::Runtime;
-use crate::service::{Room, RpcResult};
+use crate::service::shares::CALL_BYTES;
+use crate::service::{Budget, Party, Room, RpcResult, Shares};
 use crate::state::auth::Identity;
 use crate::state::{Outcome, as_quotas_alarm};
 
 const COMMAND_SLOTS: usize = 1024;
-
-/// What a proposal costs beyond its entry: its request, task and stream.
-const OVERHEAD_BYTES: usize = 2048;
 
 /// The driver's end of the command queue.
 pub(in crate::member) struct Commands(pub(super) mpsc::Receiver<Command>);
@@ -36,6 +34,9 @@ pub(in crate::member) struct Log {
     pub(super) runtime: Runtime,
     pub(super) board: Arc<Board>,
     pub(super) inbox: Inbox,
+    pub(in crate::member) shares: Arc<Shares>,
+    /// For what the member does unasked.
+    pub(in crate::member) own_party: Party,
     commands: mpsc::Sender<Command>,
     request_timeout: Duration,
     max_request_bytes: usize,
@@ -45,12 +46,23 @@ impl Log {
     pub(in crate::member) fn new(
         runtime: Runtime,
         board: Arc<Board>,
+        shares: Arc<Shares>,
         request_timeout: Duration,
         max_request_bytes: usize,
     ) -> (Arc<Self>, Commands) {
         let (commands, receiver) = mpsc::channel(COMMAND_SLOTS);
         let inbox = Inbox::new(RequestIds::new(board.id, runtime.random()));
-        let log = Self { runtime, board, inbox, commands, request_timeout, max_request_bytes };
+        let own_party = shares.own_party();
+        let log = Self {
+            runtime,
+            board,
+            inbox,
+            shares,
+            own_party,
+            commands,
+            request_timeout,
+            max_request_bytes,
+        };
         (log.into(), Commands(receiver))
     }
 
@@ -61,6 +73,7 @@ impl Log {
     /// Waits until this member has applied it. After a timeout it may still take effect.
     pub(in crate::member) async fn propose(
         &self,
+        party: &Party,
         operation: Operation,
         who: &Identity,
     ) -> RpcResult<Outcome> {
@@ -68,7 +81,7 @@ impl Log {
         if payload.len() > self.max_request_bytes {
             return Err(error::REQUEST_TOO_LARGE);
         }
-        self.submit(id, EntryType::EntryNormal, payload, None).await
+        self.submit_for(party, id, entry(EntryType::EntryNormal, payload), None).await
     }
 
     /// With every permission. A leader's decision names its term, and is void in any other.
@@ -134,7 +147,7 @@ impl Log {
         )
     }
 
-    /// Like `propose`, for a payload that already carries `id`.
+    /// Like `propose_own`, for a payload that already carries `id`.
     pub(in crate::member) async fn submit(
         &self,
         id: u64,
@@ -142,10 +155,28 @@ impl Log {
         payload: Vec<u8>,
         only_in_term: Option<u64>,
     ) -> RpcResult<Outcome> {
-        let (now, bytes) = (self.runtime.now(), payload.len() + OVERHEAD_BYTES);
-        let patience = async { self.runtime.sleep_until(now + self.request_timeout).await };
-        let room = self.inbox.budget.reserve(bytes, patience).await?;
-        self.enqueue(id, entry(kind, payload), only_in_term, now, Some(room)).await
+        self.submit_for(&self.own_party, id, entry(kind, payload), only_in_term).await
+    }
+
+    async fn submit_for(
+        &self,
+        party: &Party,
+        id: u64,
+        entry: Entry,
+        only_in_term: Option<u64>,
+    ) -> RpcResult<Outcome> {
+        let (now, began_alone) = (self.runtime.now(), self.shares.has_no_proposals());
+        let room =
+            party.reserve_proposal(entry.data().len(), now, now + self.request_timeout).await?;
+        // Its room would never come back, and others may be waiting for it.
+        if self.commands.is_closed() {
+            return Err(error::STOPPED);
+        }
+        let outcome = self.enqueue(id, entry, only_in_term, now, Some(room)).await?;
+        if began_alone && self.shares.has_no_proposals() {
+            self.shares.note_lone_write(self.runtime.since(now));
+        }
+        Ok(outcome)
     }
 
     fn enqueue(
@@ -221,8 +252,13 @@ impl Log {
     }
 
     /// Rewrites the checkpoint store, while reads and writes go on.
-    pub(in crate::member) async fn defragment(&self) -> RpcResult<Result<(), String>> {
-        self.ask(Command::Defragment).await
+    pub(in crate::member) async fn defragment(
+        &self,
+        party: &Party,
+    ) -> RpcResult<Result<(), String>> {
+        let (caller, answer) = AnswerTo::this_task(Some(party.take(Budget::Calls, CALL_BYTES)?));
+        self.send(Command::Defragment(caller)).await?;
+        answer.await
     }
 
     pub(super) async fn send(&self, command: Command) -> RpcResult<()> {

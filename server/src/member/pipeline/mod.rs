@@ -5,6 +5,7 @@
 
 mod answers;
 mod applier;
+mod awaiting_apply;
 mod board;
 mod checkpointer;
 mod driver;

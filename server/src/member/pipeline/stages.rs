@@ -53,7 +53,7 @@ impl Stages {
         let Stored { dir, wal, store, state, hard_state, entries, .. } = stored;
         let Log { runtime, board, .. } = &*log;
         // Consensus bounds the entries in these: it takes no more while too many are unapplied.
-        // Nothing bounds the reads and Defragment calls that wait while apply stands still.
+        // A Defragment call keeps its room among the calls until it is answered.
         let (to_log, log_jobs) = mpsc::unbounded_channel();
         let (to_applier, apply_jobs) = mpsc::unbounded_channel();
 
@@ -70,7 +70,6 @@ impl Stages {
             slow_log: SlowLog::new(settings.slow_request),
             slow_apply: settings.slow_apply,
             witness: settings.witness.clone(),
-            blocked_readers: Vec::new(),
             has_trimmed: false,
         };
         apply

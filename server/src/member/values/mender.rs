@@ -9,13 +9,12 @@ use prost::Message;
 use quorate_proto::{MemberInfo, error};
 use tracing::{error, warn};
 
-use super::pool::Pool;
 use crate::log_limiter::LogLimiter;
 use crate::member::peers::{Peers, ask_member};
 use crate::member::pipeline::Board;
 use crate::metrics;
 use crate::runtime::Runtime;
-use crate::service::{RpcResult, decode};
+use crate::service::{Party, RpcResult, Work, decode};
 use crate::state::{Record, RowKey, Unreadable, View};
 
 /// Takes `Wanted`, and gives `Found`.
@@ -72,7 +71,7 @@ pub(in crate::member) struct Mender {
     runtime: Runtime,
     board: Arc<Board>,
     peers: Arc<Peers>,
-    pool: Arc<Pool>,
+    party: Party,
     lines: LogLimiter,
 }
 
@@ -81,9 +80,9 @@ impl Mender {
         runtime: Runtime,
         board: Arc<Board>,
         peers: Arc<Peers>,
-        pool: Arc<Pool>,
+        party: Party,
     ) -> Self {
-        Self { runtime, board, peers, pool, lines: LogLimiter::default() }
+        Self { runtime, board, peers, party, lines: LogLimiter::default() }
     }
 
     /// Like `mend`, and has the values beside them checked afterwards.
@@ -102,7 +101,7 @@ impl Mender {
             }
         };
         self.runtime.timeout(PATIENCE, room).await.map_err(|_| error::TOO_MANY_REQUESTS)?;
-        let (mut damaged, causes) = self.pool.run(|| examine(records)).await?;
+        let (mut damaged, causes) = self.party.run(Work::FewValues, |_| examine(records)).await?;
         let lost = || damaged.iter().filter(|it| it.value().is_lost()).collect::<Vec<_>>();
         let (wanted, others) = (lost(), self.board.other_members());
         let mut asked: FuturesUnordered<_> =
@@ -165,7 +164,7 @@ impl Mender {
             }
             Ok(found.encode_to_vec().into())
         };
-        self.pool.run(read).await?
+        self.party.run(Work::ManyValues, |_| read()).await?
     }
 }
 

@@ -9,11 +9,11 @@ use futures_util::future::BoxFuture;
 
 use super::Values;
 use crate::metrics;
-use crate::service::RpcResult;
+use crate::service::{Party, RpcResult, Work};
 use crate::state::{Draft, Piece, Unreadable};
 
 const PIECES_AHEAD: usize = 4;
-const BYTES_AHEAD: usize = 256 << 10;
+pub(super) const BYTES_AHEAD: usize = 256 << 10;
 
 type Filled = Result<Bytes, (Draft, Unreadable)>;
 
@@ -24,6 +24,7 @@ enum Begun {
 
 pub(super) struct ReadAhead {
     values: Arc<Values>,
+    party: Party,
     pieces: Box<dyn Iterator<Item = Piece> + Send>,
     /// With their lengths.
     begun: VecDeque<(Begun, usize)>,
@@ -33,10 +34,11 @@ pub(super) struct ReadAhead {
 impl ReadAhead {
     pub(super) fn new(
         values: Arc<Values>,
+        party: Party,
         pieces: Box<dyn Iterator<Item = Piece> + Send>,
         is_scan: bool,
     ) -> Self {
-        Self { values, pieces, begun: VecDeque::new(), is_scan }
+        Self { values, party, pieces, begun: VecDeque::new(), is_scan }
     }
 
     /// Two, since the first may be no more than a header.
@@ -70,13 +72,13 @@ impl ReadAhead {
 
     fn fill(&self, draft: Draft) -> BoxFuture<'static, RpcResult<Filled>> {
         let (dir, is_scan) = (self.values.dir.clone(), self.is_scan);
-        let fill = move || {
+        let fill = move |_: &dyn Fn() -> bool| {
             draft.fill(|record, bytes| {
                 metrics::VALUES_READ.inc();
                 dir.cache.offer(record, bytes, is_scan);
             })
         };
-        self.values.pool.run(fill).boxed()
+        self.party.run(if is_scan { Work::ManyValues } else { Work::FewValues }, fill).boxed()
     }
 
     async fn finish(&mut self, filling: BoxFuture<'static, RpcResult<Filled>>) -> RpcResult<Bytes> {

@@ -8,18 +8,20 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use quorate_proto::etcdserverpb::watch_request::RequestUnion;
 use quorate_proto::etcdserverpb::{WatchCreateRequest, WatchRequest};
 use quorate_proto::{Code, MESSAGE_SLACK_BYTES, RpcError, error};
-use tokio::task::{coop, yield_now};
+use tokio::task::yield_now;
 
 use super::Watches;
 use super::hub::Hub;
 use crate::member::auth::deny;
 use crate::metrics;
 use crate::replica::watch::{Notice, Watchers, denial_reason};
+use crate::service::shares::{WatchPlace, turns};
 use crate::service::{Caller, Reply, Requests, RpcResult, decode};
 use crate::state::auth::{Identity, authorize_watch};
 use crate::state::{Unsent, View};
@@ -38,6 +40,8 @@ pub(super) struct Session {
     requests: stream::Fuse<Requests>,
     hub: Arc<Hub>,
     watchers: Watchers,
+    /// By watch ID.
+    places: HashMap<i64, WatchPlace>,
     /// Nothing more is read or built until these have been taken, which is what bounds them.
     replies: VecDeque<Unsent>,
     /// The watcher that the first of those are for, and how many they are, until one has been sent.
@@ -65,6 +69,7 @@ impl Session {
             requests: requests.fuse(),
             hub,
             watchers,
+            places: HashMap::default(),
             replies: VecDeque::new(),
             unbegun: None,
             progress_interval,
@@ -78,16 +83,17 @@ impl Session {
                 deny(denial, &who);
             }
             if let Some(unsent) = self.replies.pop_front() {
+                let party = &self.caller.party;
                 let Some((id, count)) = self.unbegun.take() else {
                     // A client might take the fragments before a cancellation for a whole revision.
                     // This error makes it watch again, and by then the damage is known.
-                    let reply = self.watches.values.reply(unsent).await;
+                    let reply = self.watches.values.reply(party, unsent, 0, None).await;
                     return reply.map_err(|cause| RpcError::new(Code::Unavailable, cause.message));
                 };
                 let damaged = self.replies.range(..count - 1).filter_map(Unsent::damaged).collect();
                 let values = &self.watches.values;
-                let reply = match values.bring_into_memory(damaged).await {
-                    Ok(()) => values.reply(unsent).await,
+                let reply = match values.bring_into_memory(party, damaged).await {
+                    Ok(()) => values.reply(party, unsent, 0, None).await,
                     Err(cause) => Err(cause),
                 };
                 let Err(cause) = &reply else { return reply };
@@ -100,7 +106,7 @@ impl Session {
             if self.watchers.has_worked_long() {
                 yield_now().await;
             }
-            coop::consume_budget().await;
+            turns::give_way().await;
             match poll_fn(|context| self.poll_occasion(context)).await {
                 Occasion::Request(request) => self.handle(request?).await?,
                 Occasion::Work => {
@@ -135,6 +141,7 @@ impl Session {
         let watchers_before = self.watchers.len();
         match decode::<WatchRequest>(request)?.request_union {
             Some(RequestUnion::CreateRequest(request)) => {
+                self.caller.party.note_call();
                 let notice = self.create(request).await;
                 self.queue([notice]);
             }
@@ -143,6 +150,7 @@ impl Session {
                 let notices =
                     self.watchers.cancel(&mut self.hub.matcher.lock(), view, request.watch_id);
                 self.queue(notices);
+                self.places.remove(&request.watch_id);
             }
             Some(RequestUnion::ProgressRequest(_)) => {
                 let view = self.watches.board.views.current().await;
@@ -161,10 +169,17 @@ impl Session {
             let may_watch = |view: &View, who: &Identity| {
                 authorize_watch(view, who, &request.key, &request.range_end)
             };
-            match self.watches.access.admit(&self.caller, may_watch).await {
-                Ok((who, view)) => {
-                    return self.watchers.create(&mut self.hub.matcher.lock(), view, who, &request);
+            let admitted = self.watches.access.admit(&self.caller, may_watch).await;
+            match admitted.map(|admitted| (admitted, self.caller.party.open_watch(&request))) {
+                Ok(((who, view), Ok(place))) => {
+                    let notice =
+                        self.watchers.create(&mut self.hub.matcher.lock(), view, who, &request);
+                    if !notice.is_cancellation() {
+                        self.places.insert(notice.watch_id(), place);
+                    }
+                    return notice;
                 }
+                Ok((_, Err(refusal))) => refusal.to_string(),
                 Err(error) => denial_reason(error),
             }
         };
@@ -177,6 +192,9 @@ impl Session {
         for notice in notices {
             metrics::WATCH_EVENTS.inc_by(notice.event_count() as u64);
             let (id, is_first) = (notice.watch_id(), self.replies.is_empty());
+            if notice.is_cancellation() {
+                self.places.get_mut(&id).into_iter().for_each(WatchPlace::end);
+            }
             notice.queue_replies(
                 |revision| board.header(revision),
                 fragment_bytes,

@@ -28,7 +28,7 @@ use std::time::Duration;
 pub(crate) use client::ClientTls;
 pub(crate) use peer_hosts::PeerHosts;
 pub(crate) use rehearsal::Finding;
-pub(crate) use server::ServerTls;
+pub(crate) use server::{ClientCertificate, ServerTls};
 pub(crate) use settings::{AutoTls, TlsSettings, TlsSide, TlsVersion};
 pub(super) use wording::reword;
 

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::server::NoServerSessionStorage;
 use rustls::sign::SingleCertAndKey;
 use rustls::{ConfigBuilder, ServerConfig, WantsVerifier};
@@ -25,6 +26,13 @@ use crate::net::{ConnectionInfo, PeerHosts, Resolver, Stream, Url};
 const LINGER: Duration = Duration::from_secs(1);
 const USE_HTTPS: &[u8] = b"HTTP/1.0 400 Bad Request\r\nContent-Type: text/plain\r\n\
     Connection: close\r\n\r\nClient sent an HTTP request to an HTTPS server. Use https:// here.\n";
+
+#[derive(Debug)]
+pub(crate) struct ClientCertificate {
+    /// Its CN.
+    pub name: Option<Arc<str>>,
+    chain: Vec<CertificateDer<'static>>,
+}
 
 #[derive(Clone)]
 pub(crate) struct ServerTls(Arc<Shared>);
@@ -90,10 +98,13 @@ impl ServerTls {
                 return None;
             }
         };
-        let identified = self.identify(&stream, remote).await;
-        let common_name = identified.map_err(|reason| self.log_rejection(remote, &reason)).ok()?;
-        let has_certificate = stream.get_ref().1.peer_certificates().is_some();
-        let info = ConnectionInfo { remote, is_tls: true, has_certificate, common_name };
+        let identified = self.identify(stream.get_ref().1.peer_certificates(), remote).await;
+        let certificate = identified.map_err(|reason| self.log_rejection(remote, &reason)).ok()?;
+        // As in etcd, a trusted CA alone admits clients but does not make them users.
+        let settings = &self.0.credentials.settings;
+        let is_user = settings.side == TlsSide::Peer || settings.client_cert_auth;
+        let common_name = certificate.as_ref().filter(|_| is_user).and_then(|it| it.name.clone());
+        let info = ConnectionInfo { remote, is_tls: true, certificate, common_name };
         Some((Stream::Tls(Box::new(stream.into())), info))
     }
 
@@ -152,13 +163,26 @@ impl ServerTls {
         }
     }
 
-    /// The CN of the client's certificate, once a peer's address has been checked against that.
+    /// Whether this listener would take the certificate that was shown on another's connection.
+    pub(crate) async fn would_admit(&self, connection: &ConnectionInfo) -> bool {
+        let credentials = &self.0.credentials;
+        let chain = connection.certificate.as_ref().map(|it| &it.chain[..]);
+        let (Some([leaf, rest @ ..]), true) = (chain, credentials.settings.verifies_clients())
+        else {
+            return false;
+        };
+        let Ok((_, verifier)) = credentials.current().await else { return false };
+        verifier.check(leaf, rest, Role::Client, None, UnixTime::now()).is_ok()
+            && self.identify(chain, connection.remote).await.is_ok()
+    }
+
+    /// A peer's address is checked against its certificate.
     async fn identify(
         &self,
-        stream: &TlsStream<Stream>,
+        chain: Option<&[CertificateDer<'static>]>,
         remote: Option<SocketAddr>,
-    ) -> Result<Option<Arc<str>>, String> {
-        let Some([der, ..]) = stream.get_ref().1.peer_certificates() else { return Ok(None) };
+    ) -> Result<Option<Arc<ClientCertificate>>, String> {
+        let Some(chain @ [der, ..]) = chain else { return Ok(None) };
         let leaf = Certificate::parse(der)?;
         let settings = &self.0.credentials.settings;
         let checks_address =
@@ -166,9 +190,8 @@ impl ServerTls {
         if let Some(remote) = remote.filter(|_| checks_address) {
             self.0.address_check.run(remote.ip(), &leaf.hosts()).await?;
         }
-        // As in etcd, a trusted CA alone admits clients but does not make them users.
-        let names_them = settings.side == TlsSide::Peer || settings.client_cert_auth;
-        Ok(Some(leaf.common_name()).filter(|name| names_them && !name.is_empty()).map(Arc::from))
+        let name = Some(leaf.common_name()).filter(|name| !name.is_empty()).map(Arc::from);
+        Ok(Some(Arc::new(ClientCertificate { name, chain: chain.to_vec() })))
     }
 
     fn log_rejection(&self, remote: Option<SocketAddr>, reason: &str) {

@@ -48,7 +48,10 @@ fn forward_to(proxy: &Proxy, urls: &[Url]) {
 }
 
 async fn voters(proxy: &dyn Service, own: &Url) -> Result<Vec<Url>, String> {
-    let (caller, request) = (Caller::default(), MemberListRequest { linearizable: true });
+    let (caller, request) = (
+        Caller::without_credentials(proxy.shares().own_party()),
+        MemberListRequest { linearizable: true },
+    );
     let list = timeout(ANSWER_TIMEOUT, proxy.call(Method::MemberList, &caller, &request)).await;
     let list = list.map_err(|_| format!("no member answered in {ANSWER_TIMEOUT:?}"))?;
     let MemberListResponse { members, .. } = list.map_err(|error| error.to_string())?;

@@ -18,7 +18,9 @@ use self::registration::Registration;
 use super::{Proxy, ProxySettings};
 use crate::config::GrpcProxyConfig;
 use crate::net::{Dialer, Url};
-use crate::service::{Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Versions};
+use crate::service::{
+    Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Shares, Versions,
+};
 
 const MAX_METRICS_BYTES: usize = 64 << 20;
 
@@ -34,6 +36,7 @@ pub(crate) struct GrpcProxy {
 impl GrpcProxy {
     pub(crate) fn start(
         config: &GrpcProxyConfig,
+        shares: Arc<Shares>,
         dialer: Dialer,
         seeds: Vec<Url>,
         own: Url,
@@ -43,7 +46,7 @@ impl GrpcProxy {
             max_txn_ops: usize::MAX,
             max_form_bytes: 0,
         };
-        let proxy = Proxy::new(settings, dialer);
+        let proxy = Proxy::new(settings, shares, dialer);
         endpoints::follow(proxy.clone(), seeds, config.sync_interval, own);
         let keys: Arc<dyn Service> = match &config.namespace {
             Some(prefix) => Arc::new(Namespace::new(proxy.clone(), prefix)),
@@ -66,6 +69,14 @@ impl GrpcProxy {
 }
 
 impl Service for GrpcProxy {
+    fn shares(&self) -> &Arc<Shares> {
+        self.proxy.shares()
+    }
+
+    fn user_of(&self, token: &str) -> Option<Arc<str>> {
+        self.proxy.user_of(token)
+    }
+
     fn unary<'a>(
         &'a self,
         method: Method,

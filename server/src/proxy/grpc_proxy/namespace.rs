@@ -21,7 +21,8 @@ use quorate_proto::etcdserverpb::{
 use quorate_proto::mvccpb::KeyValue;
 
 use crate::service::{
-    Caller, Keyed, Probe, Replies, Reply, Requests, RpcResult, Service, Versions, decode,
+    Budget, Caller, Keyed, Probe, Replies, Reply, Requests, RpcResult, Service, Shares, Versions,
+    decode,
 };
 
 /// As a range's end, it means all keys from the start on.
@@ -43,6 +44,14 @@ impl Namespace {
 }
 
 impl Service for Namespace {
+    fn shares(&self) -> &Arc<Shares> {
+        self.inner.shares()
+    }
+
+    fn user_of(&self, token: &str) -> Option<Arc<str>> {
+        self.inner.user_of(token)
+    }
+
     fn unary<'a>(
         &'a self,
         method: Method,
@@ -52,7 +61,10 @@ impl Service for Namespace {
         async move {
             let request = self.prefix.add_to_request(method, request)?;
             let reply = self.inner.unary(method, caller, request).await?;
-            self.prefix.strip_from_reply(method, reply.into_bytes().await?)
+            let reply = self.prefix.strip_from_reply(method, reply.into_bytes().await?)?;
+            // It cannot wait for room, since it has been built.
+            let room = caller.party.overdraw(Budget::WholeReplies, reply.len());
+            Ok(reply.holding(Some(room)))
         }
         .boxed()
     }

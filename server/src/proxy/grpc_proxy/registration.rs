@@ -50,6 +50,10 @@ pub(super) struct Registration {
 }
 
 impl Registration {
+    fn caller(&self) -> Caller {
+        Caller::without_credentials(self.keys.shares().own_party())
+    }
+
     pub(super) fn start(
         keys: Arc<dyn Service>,
         address: String,
@@ -132,7 +136,7 @@ impl Registration {
             Ok(LeaseKeepAliveRequest { id }.encode_to_vec().into())
         });
         let open =
-            self.keys.clone().stream(Method::LeaseKeepAlive, Caller::default(), renewals.boxed());
+            self.keys.clone().stream(Method::LeaseKeepAlive, self.caller(), renewals.boxed());
         let mut replies = open.await?;
         while let Some(reply) = replies.try_next().await?
             && decode::<LeaseKeepAliveResponse>(reply.into_bytes().await?)?.ttl > 0
@@ -148,9 +152,7 @@ impl Registration {
     ) -> RpcResult<Response> {
         let late =
             RpcError::new(Code::DeadlineExceeded, format!("no member answered in {limit:?}"));
-        timeout(limit, self.keys.call(method, &Caller::default(), request))
-            .await
-            .unwrap_or(Err(late))
+        timeout(limit, self.keys.call(method, &self.caller(), request)).await.unwrap_or(Err(late))
     }
 }
 

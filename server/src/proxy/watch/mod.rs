@@ -28,7 +28,8 @@ use self::shared::{Access, Bells};
 use self::sharing::Seat;
 use super::relay::{Conversation, RelayQueues};
 use super::upstream::Upstream;
-use crate::service::{RpcResult, decode};
+use crate::service::shares::WatchPlace;
+use crate::service::{Party, RpcResult, decode};
 
 pub(super) use shared::Sharer;
 pub(super) use sharing::Groups;
@@ -40,6 +41,8 @@ pub(super) struct Watches {
     live: BTreeMap<Ticket, Watch>,
     /// By the client's ID. One that a member ended stays taken until the client cancels it too.
     tickets: HashMap<i64, Ticket>,
+    /// Whose limit and share the watches count against.
+    party: Option<Party>,
     last_ticket: Ticket,
     next_id: i64,
     /// The creations that the member has yet to answer, in order: a refusal names no watch.
@@ -95,6 +98,7 @@ struct Watch {
     seat: Option<Seat>,
     /// Why the member cancelled the feed that it was reading.
     denial: Option<String>,
+    _place: Option<WatchPlace>,
 }
 
 impl Watch {
@@ -120,7 +124,16 @@ impl Conversation for Watches {
         // A copy, or each watch would keep one of the connection's read buffers alive.
         match decode::<WatchRequest>(Bytes::copy_from_slice(&request))?.request_union {
             Some(RequestUnion::CreateRequest(request)) => {
+                let _place =
+                    match self.party.as_ref().map(|party| party.open_watch(&request)).transpose() {
+                        Ok(place) => place,
+                        Err(refusal) => {
+                            self.refuse(refusal, out);
+                            return Ok(());
+                        }
+                    };
                 let watch = Watch {
+                    _place,
                     next: request.start_revision,
                     request,
                     id: None,
@@ -200,8 +213,19 @@ impl Conversation for Watches {
 }
 
 impl Watches {
-    pub(super) fn new(sharer: Sharer) -> Self {
-        Self { sharer: Some(sharer), ..Self::default() }
+    pub(super) fn new(party: Party, sharer: Sharer) -> Self {
+        Self { party: Some(party), sharer: Some(sharer), ..Self::default() }
+    }
+
+    fn refuse(&self, refusal: RpcError, out: &mut RelayQueues) {
+        out.tell(&WatchReply {
+            header: Some(self.header.unwrap_or_default()),
+            watch_id: NO_WATCH,
+            created: true,
+            canceled: true,
+            cancel_reason: refusal.to_string(),
+            ..Default::default()
+        });
     }
 
     fn is_settled(&self) -> bool {

@@ -88,8 +88,8 @@ async fn follow(outlet: &Outlet, member: &Upstream, metadata: HeaderMap) -> Opti
 
 /// `None` if the member cannot be asked.
 async fn orders_progress(member: &Upstream) -> Option<bool> {
-    match member.unary(Method::Status, HeaderMap::new(), Bytes::new()).await {
-        Ok(status) => {
+    match member.unary(Method::Status, HeaderMap::new(), Bytes::new(), None).await {
+        Ok((status, _)) => {
             let release = decode::<StatusResponse>(status).ok()?.version.parse();
             Some(release.is_ok_and(|release| etcd_version::orders_progress(&release)))
         }

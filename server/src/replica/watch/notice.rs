@@ -48,6 +48,10 @@ impl Notice {
         self.response.watch_id
     }
 
+    pub(crate) fn is_cancellation(&self) -> bool {
+        self.response.canceled
+    }
+
     pub(crate) fn event_count(&self) -> usize {
         self.events.as_ref().map_or(0, Events::count)
     }

@@ -4,6 +4,7 @@ use quorate_proto::Code;
 use quorate_proto::etcdserverpb::range_request::SortTarget;
 
 use super::*;
+use crate::state::Effort;
 
 fn with_keys(count: usize, value: &str) -> Node {
     let mut node = Node::new();
@@ -36,7 +37,10 @@ fn a_negative_revision_is_the_latest_except_in_a_txn_after_a_compaction() {
     let mut node = with_keys(2, "v");
     node.ok([txn([get_at("n000", -1)]), compact(2), get_at("n000", -1)]);
     let read_only = txn_request([get_at("n000", -1)]);
-    assert_eq!(refusal_in(node.view().read_only_txn(&read_only)), Some(error::COMPACTED));
+    assert_eq!(
+        refusal_in(node.view().read_only_txn(&read_only, &Effort::inline())),
+        Some(error::COMPACTED)
+    );
 }
 
 #[test]
@@ -51,37 +55,13 @@ fn keys_only_shows_leases_before_3_7() {
 }
 
 #[test]
-fn a_cost_bounds_what_a_read_holds_and_visits() {
-    use crate::state::{Cost, Estimate, Reads};
-    let mut node = with_keys(10, "v");
-    node.ok([delete("n000", "n004"), put("other", "v")]);
-    let all = range("n", "o");
-    let sorted = RangeRequest { limit: 2, sort_target: SortTarget::Mod.into(), ..all.clone() };
-    let old = RangeRequest { revision: 11, ..all.clone() };
-    for (request, visited, held) in [
-        (range("n005", ""), 0, 0),
-        (all.clone(), 6, 6),
-        (RangeRequest { limit: 2, ..all.clone() }, 2, 2),
-        (RangeRequest { count_only: true, ..all.clone() }, 0, 0),
-        (sorted, 6, 2),
-        (old.clone(), 16, 11),
-    ] {
-        assert_eq!(
-            request.cost(node.view(), Estimate::Quick),
-            Cost { visited, held, may_block: false }
-        );
-    }
-    assert_eq!(old.cost(node.view(), Estimate::Close).held, 10);
-    let read = || Operation::Range(all.clone());
-    let nested = txn_request([read(), txn([read(), read()])]);
-    assert_eq!(nested.cost(node.view(), Estimate::Quick).held, 18);
-}
-
-#[test]
 fn a_large_reply_comes_in_bounded_pieces() {
     let node = with_keys(100, &"v".repeat(4000));
     let everything = || Operation::Range(range("\0", "\0"));
-    let result = node.view().read_only_txn(&txn_request([everything(), everything()])).unwrap();
+    let result = node
+        .view()
+        .read_only_txn(&txn_request([everything(), everything()]), &Effort::inline())
+        .unwrap();
     let outcome = Outcome { revision: 101, body: Body::Txn(result) };
     let Unsent::Pieces { len, values, pieces } = outcome.encode(ResponseHeader::default()) else {
         panic!("it is whole");
@@ -154,7 +134,10 @@ fn a_put_beside_a_compacted_range_follows_the_cluster_version_on_every_member() 
             let mut node = Node::at_version(version);
             node.ok([put("b", "v"), compact(2)]);
             assert_eq!(node.view().must_check_txn(&request), is_written);
-            assert_eq!(refusal_in(node.view().check_txn(&request)), Some(error::COMPACTED));
+            assert_eq!(
+                refusal_in(node.view().check_txn(&request, &Effort::inline())),
+                Some(error::COMPACTED)
+            );
 
             let op = Operation::Txn(request.clone());
             let refusal = node.request(RequestHeader::default(), op, is_proposer).err();

@@ -2,6 +2,7 @@
 
 mod checks;
 mod cluster;
+mod costs;
 mod damage;
 mod keys;
 mod model;
@@ -74,9 +75,8 @@ pub(crate) fn key_value(record: &Record) -> KeyValue {
     KeyValue { value, ..KeyValue::decode(record.head()).unwrap() }
 }
 
-pub(crate) fn encode(mut outcome: Outcome) -> Bytes {
-    outcome.sort_by_values().unwrap();
-    outcome.encode(ResponseHeader::default()).into_bytes()
+pub(crate) fn encode(outcome: Outcome) -> Bytes {
+    outcome.completed().unwrap().encode(ResponseHeader::default()).into_bytes()
 }
 
 fn refusal_in<T>(result: Result<T, Failure>) -> Option<RpcError> {
@@ -181,7 +181,7 @@ fn reply<M: Message + Default>(outcome: Outcome) -> M {
 }
 
 fn read(view: &View, request: &RangeRequest) -> RpcResult<RangeResponse> {
-    Ok(reply(Outcome { revision: view.revision(), body: Body::Range(view.range(request)?) }))
+    Ok(reply(Outcome { revision: view.revision(), body: view.range(request)? }))
 }
 
 fn bytes(text: &str) -> Bytes {

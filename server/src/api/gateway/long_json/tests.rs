@@ -24,7 +24,8 @@ use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use super::*;
 use crate::api::gateway::transcode::{self, AS_RESULT, reply_kind};
 use crate::api::{Api, ApiSettings, Routes, V2Route};
-use crate::service::{Caller, Probe, Replies, Requests, Service, Versions};
+use crate::runtime::Runtime;
+use crate::service::{Caller, Probe, Replies, Requests, Service, Shares, Versions};
 
 fn whole(method: Method, encoded: &[u8]) -> RpcResult<String> {
     let mut json = Vec::new();
@@ -276,9 +277,17 @@ async fn a_failure_is_the_answer_until_a_chunk_has_been_made() {
     }
 }
 
-struct BreaksOff;
+struct BreaksOff(Arc<Shares>);
 
 impl Service for BreaksOff {
+    fn shares(&self) -> &Arc<Shares> {
+        &self.0
+    }
+
+    fn user_of(&self, _: &str) -> Option<Arc<str>> {
+        None
+    }
+
     fn unary<'a>(&'a self, _: Method, _: &'a Caller, _: Bytes) -> BoxFuture<'a, RpcResult<Reply>> {
         async { Ok(broken_at(3 * CHUNK_BYTES)) }.boxed()
     }
@@ -311,8 +320,15 @@ fn connect() -> DuplexStream {
         cors: Vec::new(),
         host_whitelist: Vec::new(),
     };
-    let (api, (near, far)) =
-        (Api::new(Arc::new(BreaksOff), settings, V2Route::Off), duplex(1 << 20));
+    let (api, (near, far)) = (
+        Api::new(
+            Arc::new(BreaksOff(Shares::new(Runtime::current(), 1))),
+            settings,
+            V2Route::Off,
+            Default::default(),
+        ),
+        duplex(1 << 20),
+    );
     tokio::spawn(api.serve_connection(far, Default::default(), Routes::All, Default::default()));
     near
 }

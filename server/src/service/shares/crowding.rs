@@ -1,0 +1,146 @@
+//! How many writes one client may have under way.
+//!
+//! Whatever is in the log delays all who come after it, and cannot be overtaken. So while someone
+//! who writes little is about, a client that writes much gets a window just wide enough to keep
+//! the disks and the network busy. Its other writes wait outside the log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::{Budget, Party, Room, Shares};
+use crate::service::RpcResult;
+
+/// What a proposal costs beyond its entry. It is about what as many bytes cost to write.
+const PROPOSAL_BYTES: usize = 2048;
+
+const LEAST_WINDOW_BYTES: usize = 128 * PROPOSAL_BYTES;
+/// Slow disks and distant peers need more under way for the same rate.
+const WINDOW_BYTES_PER_MICROSECOND: usize = 64 * PROPOSAL_BYTES / 1000;
+
+const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
+/// One who proposes this many times less than another is light.
+const LIGHT_RATIO: usize = 8;
+const CROWDED_FOR: Duration = Duration::from_secs(10);
+
+/// Of one party, since the last review.
+#[derive(Default)]
+pub(super) struct Activity {
+    is_listed: AtomicBool,
+    proposed_bytes: AtomicUsize,
+}
+
+pub(super) struct Crowding {
+    /// Entries that other members have proposed since the last review.
+    foreign_entries: AtomicUsize,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Those who have made a call since the last review, each with its client's ID.
+    active: Vec<(u64, Arc<Activity>)>,
+    reviewed: Instant,
+    crowded_until: Instant,
+    had_several_clients: bool,
+    /// What a write takes when it is alone: about the median of late.
+    lone_write: Option<Duration>,
+}
+
+impl Crowding {
+    pub(super) fn new(now: Instant) -> Self {
+        let state = State {
+            active: Vec::new(),
+            reviewed: now,
+            crowded_until: now,
+            had_several_clients: false,
+            lone_write: None,
+        };
+        Self { foreign_entries: AtomicUsize::new(0), state: state.into() }
+    }
+}
+
+impl Shares {
+    pub(crate) fn note_foreign_entries(&self, count: usize) {
+        self.crowding.foreign_entries.fetch_add(count, Relaxed);
+    }
+
+    pub(crate) fn has_no_proposals(&self) -> bool {
+        self.pool(Budget::Proposals).held() == 0
+    }
+
+    /// For a write that had no other of this member's before it or behind it.
+    pub(crate) fn note_lone_write(&self, took: Duration) {
+        let usual = &mut self.crowding.state.lock().lone_write;
+        *usual = Some(usual.map_or(took, |usual| took.clamp(usual * 7 / 8, usual * 9 / 8)));
+    }
+
+    pub(super) fn review_crowding(&self, now: Instant) {
+        let mut state = self.crowding.state.lock();
+        if now < state.reviewed + REVIEW_INTERVAL {
+            return;
+        }
+        let (mut of_clients, mut of_connections) = (BTreeMap::<_, usize>::new(), Vec::new());
+        for (client, activity) in state.active.drain(..) {
+            activity.is_listed.store(false, Relaxed);
+            let bytes = activity.proposed_bytes.swap(0, Relaxed);
+            *of_clients.entry(client).or_default() += bytes;
+            of_connections.push(bytes);
+        }
+        let foreign = self.crowding.foreign_entries.swap(0, Relaxed) * PROPOSAL_BYTES;
+        let of_clients =
+            Vec::from_iter(of_clients.into_values().chain((foreign > 0).then_some(foreign)));
+        if has_light_beside_heavy(&of_clients) || has_light_beside_heavy(&of_connections) {
+            state.crowded_until = now + CROWDED_FOR;
+        }
+        (state.reviewed, state.had_several_clients) = (now, of_clients.len() > 1);
+        let micros = state.lone_write.unwrap_or_default().as_micros() as usize;
+        let window = LEAST_WINDOW_BYTES.max(micros * WINDOW_BYTES_PER_MICROSECOND);
+        let most = if now < state.crowded_until { window } else { usize::MAX };
+        self.pool(Budget::Proposals).most_for_client.store(most, Relaxed);
+    }
+}
+
+fn has_light_beside_heavy(proposed_bytes: &[usize]) -> bool {
+    let most = proposed_bytes.iter().copied().max().unwrap_or_default();
+    most > LEAST_WINDOW_BYTES && proposed_bytes.iter().any(|bytes| bytes * LIGHT_RATIO < most)
+}
+
+impl Party {
+    /// It has made a call that a long log would delay.
+    pub(crate) fn note_call(&self) {
+        let is_listed = &self.0.activity.is_listed;
+        if !is_listed.load(Relaxed) && !is_listed.swap(true, Relaxed) {
+            let listed = (self.0.client.id, self.0.activity.clone());
+            self.0.shares.crowding.state.lock().active.push(listed);
+        }
+    }
+
+    /// Whether another client has made a call just now.
+    pub(crate) fn has_company(&self) -> bool {
+        let crowding = &self.0.shares.crowding;
+        let state = crowding.state.lock();
+        state.had_several_clients
+            || crowding.foreign_entries.load(Relaxed) > 0
+            || state.active.iter().any(|(client, _)| *client != self.0.client.id)
+    }
+
+    /// Refuses if there is no room by `deadline`.
+    pub(crate) async fn reserve_proposal(
+        &self,
+        entry_bytes: usize,
+        now: Instant,
+        deadline: Instant,
+    ) -> RpcResult<Room> {
+        let (shares, bytes) = (&self.0.shares, entry_bytes + PROPOSAL_BYTES);
+        shares.review_crowding(now);
+        self.0.activity.proposed_bytes.fetch_add(bytes, Relaxed);
+        if let Some(room) = self.try_reserve(Budget::Proposals, bytes) {
+            return Ok(room);
+        }
+        let room = shares.runtime.timeout(deadline - now, self.reserve(Budget::Proposals, bytes));
+        Box::pin(room).await.map_err(|_| self.refuse(Budget::Proposals))
+    }
+}

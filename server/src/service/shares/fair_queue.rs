@@ -1,0 +1,150 @@
+//! A queue that serves the client who has had least, and of its connections the one that has.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use foldhash::HashMap;
+
+/// Up to this many idle parties are remembered, with what they have had.
+const LEAST_REMEMBERED: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    pub client: u64,
+    pub connection: u64,
+}
+
+/// Whether an item can be served now.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Fit {
+    Yes,
+    NotThisConnection,
+    NotThisClient,
+}
+
+pub(super) trait Queued {
+    fn is_abandoned(&self) -> bool;
+}
+
+pub(super) struct FairQueue<T> {
+    clients: Level<Level<VecDeque<T>>>,
+    /// The head start of one who has been idle, so that the steps of a small call do not each wait
+    /// for a whole round.
+    credit: u64,
+}
+
+impl<T: Queued> FairQueue<T> {
+    pub(super) fn new(credit: u64) -> Self {
+        Self { clients: Level::default(), credit }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.clients.order.is_empty()
+    }
+
+    pub(super) fn has_client(&self, client: u64) -> bool {
+        !self.is_empty() && self.clients.entries.get(&client).is_some_and(|it| it.is_waiting)
+    }
+
+    pub(super) fn push(&mut self, place: Place, item: T) {
+        let connections = self.clients.enter(place.client, self.credit);
+        let items = connections.enter(place.connection, self.credit);
+        if items.len() == items.capacity() {
+            items.retain(|item| !item.is_abandoned());
+            items.reserve(items.len());
+        }
+        items.push_back(item);
+    }
+
+    /// The first item of each connection, in the order of their turns.
+    pub(super) fn firsts(&self) -> impl Iterator<Item = &T> {
+        let connections = self.clients.waiting().flat_map(|(_, client)| client.waiting());
+        connections.filter_map(|(_, items)| items.front())
+    }
+
+    /// The next item that fits. Abandoned ones are dropped.
+    pub(super) fn pop(&mut self, fit: impl Fn(&T) -> Fit) -> Option<(Place, T)> {
+        loop {
+            let place = self.find(|item| if item.is_abandoned() { Fit::Yes } else { fit(item) })?;
+            let connections = &mut self.clients.entries.get_mut(&place.client)?.inner;
+            let items = &mut connections.entries.get_mut(&place.connection)?.inner;
+            let (item, has_more) = (items.pop_front()?, !items.is_empty());
+            connections.served(place.connection, has_more);
+            let has_more = !connections.order.is_empty();
+            self.clients.served(place.client, has_more);
+            if !item.is_abandoned() {
+                return Some((place, item));
+            }
+        }
+    }
+
+    fn find(&self, fit: impl Fn(&T) -> Fit) -> Option<Place> {
+        self.clients.waiting().find_map(|(client, connections)| {
+            let fits = connections.waiting().filter_map(|(id, it)| Some((id, fit(it.front()?))));
+            let mut open = fits.take_while(|(_, fit)| *fit != Fit::NotThisClient);
+            let (connection, _) = open.find(|(_, fit)| *fit == Fit::Yes)?;
+            Some(Place { client, connection })
+        })
+    }
+
+    pub(super) fn charge(&mut self, place: Place, cost: u64) {
+        if let Some(connections) = self.clients.charge(place.client, cost) {
+            connections.charge(place.connection, cost);
+        }
+    }
+}
+
+/// Start-time fair queueing among equals.
+#[derive(Default)]
+struct Level<V> {
+    entries: HashMap<u64, Entry<V>>,
+    /// Those who wait: what each has had, and its ID.
+    order: BTreeSet<(u64, u64)>,
+    /// What the one served last had had. Newcomers start here, so nobody saves up while idle.
+    clock: u64,
+    forget_at: usize,
+}
+
+#[derive(Default)]
+struct Entry<V> {
+    had: u64,
+    is_waiting: bool,
+    inner: V,
+}
+
+impl<V: Default> Level<V> {
+    fn enter(&mut self, id: u64, credit: u64) -> &mut V {
+        if self.entries.len() > self.forget_at + LEAST_REMEMBERED {
+            self.entries.retain(|_, entry| entry.is_waiting);
+            self.forget_at = 2 * self.entries.len();
+        }
+        let entry = self.entries.entry(id).or_default();
+        if !std::mem::replace(&mut entry.is_waiting, true) {
+            entry.had = entry.had.max(self.clock.saturating_sub(credit));
+            self.order.insert((entry.had, id));
+        }
+        &mut entry.inner
+    }
+
+    fn waiting(&self) -> impl Iterator<Item = (u64, &V)> {
+        self.order.iter().map(|(_, id)| (*id, &self.entries[id].inner))
+    }
+
+    fn served(&mut self, id: u64, has_more: bool) {
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        self.clock = self.clock.max(entry.had);
+        if !has_more {
+            entry.is_waiting = false;
+            self.order.remove(&(entry.had, id));
+        }
+    }
+
+    fn charge(&mut self, id: u64, cost: u64) -> Option<&mut V> {
+        let entry = self.entries.get_mut(&id)?;
+        if entry.is_waiting {
+            self.order.remove(&(entry.had, id));
+            self.order.insert((entry.had + cost, id));
+        }
+        entry.had += cost;
+        Some(&mut entry.inner)
+    }
+}

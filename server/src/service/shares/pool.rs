@@ -1,0 +1,258 @@
+//! Shares out one budget.
+//!
+//! A client may hold `GREED` times what it leaves free, and a connection `GREED` times what its
+//! client could still take. So one who is alone gets most of the budget, several get equal parts,
+//! and some is left for whoever comes next.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use futures_util::FutureExt;
+use parking_lot::{Mutex, MutexGuard};
+use quorate_proto::error;
+use tokio::sync::oneshot;
+
+use super::fair_queue::{FairQueue, Fit, Queued};
+use super::reports::Action;
+use super::{Budget, Party, unread};
+use crate::service::RpcResult;
+
+const GREED: usize = 7;
+
+/// Gives its amount back when it is dropped.
+pub(crate) struct Room {
+    pub(super) party: Party,
+    pub(super) budget: Budget,
+    pub(super) amount: usize,
+    is_petty: bool,
+}
+
+/// Of a party, in a budget that can be overdrawn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Standing {
+    WithinShare,
+    OverShare,
+    /// And all parties together hold twice the budget.
+    Overdrawn,
+}
+
+pub(super) struct Pool {
+    budget: Budget,
+    capacity: usize,
+    /// It changes only under the lock.
+    held: AtomicUsize,
+    /// A client that holds this much gets no more.
+    pub most_for_client: AtomicUsize,
+    line: Mutex<Line>,
+}
+
+struct Line {
+    waiters: FairQueue<Waiter>,
+    /// A task is looking for unread replies to take the room from.
+    is_reclaiming: bool,
+}
+
+struct Waiter {
+    party: Party,
+    amount: usize,
+    granted: oneshot::Sender<Room>,
+}
+
+impl Queued for Waiter {
+    fn is_abandoned(&self) -> bool {
+        self.granted.is_closed()
+    }
+}
+
+impl Pool {
+    pub(super) fn new(budget: Budget, most_connections: usize) -> Self {
+        let capacity = budget.capacity(most_connections);
+        let waiters = FairQueue::new(capacity as u64 / 1024);
+        Self {
+            budget,
+            capacity,
+            held: AtomicUsize::new(0),
+            most_for_client: if budget == Budget::HeavyWrites { 1 } else { usize::MAX }.into(),
+            line: Mutex::new(Line { waiters, is_reclaiming: false }),
+        }
+    }
+
+    pub(super) fn held(&self) -> usize {
+        self.held.load(Relaxed)
+    }
+
+    /// A larger amount counts as this much, or it would never fit.
+    fn largest_room(&self) -> usize {
+        self.capacity.div_ceil(2)
+    }
+
+    fn fit(&self, party: &Party, amount: usize) -> Fit {
+        let (of_client, of_connection) = party.holdings(self.budget);
+        let free = self.capacity.saturating_sub(self.held() + amount);
+        let left_to_client = (GREED * free).checked_sub(of_client + amount);
+        match left_to_client.filter(|_| of_client < self.most_for_client.load(Relaxed)) {
+            None => Fit::NotThisClient,
+            Some(_) if of_connection == 0 => Fit::Yes,
+            Some(left) if of_connection + amount <= GREED * (left / (GREED + 1)) => Fit::Yes,
+            Some(_) => Fit::NotThisConnection,
+        }
+    }
+
+    fn counts<'a>(&'a self, party: &'a Party) -> [&'a AtomicUsize; 3] {
+        let at = self.budget as usize;
+        [&self.held, &party.0.client.usage.held[at], &party.0.usage.held[at]]
+    }
+
+    fn add(&self, _: &mut Line, party: &Party, amount: usize) {
+        self.counts(party).iter().for_each(|it| it.store(it.load(Relaxed) + amount, Relaxed));
+    }
+
+    fn hand_out(&self, line: &mut Line, party: Party, amount: usize) -> Room {
+        self.add(line, &party, amount);
+        Room { party, budget: self.budget, amount, is_petty: false }
+    }
+
+    fn give_back(&self, party: &Party, amount: usize) {
+        let line = self.line.lock();
+        self.counts(party).iter().for_each(|it| it.store(it.load(Relaxed) - amount, Relaxed));
+        self.admit(line);
+    }
+
+    fn admit(&self, mut line: MutexGuard<Line>) {
+        let mut grants = Vec::new();
+        while let Some((place, waiter)) = line.waiters.pop(|it| self.fit(&it.party, it.amount)) {
+            line.waiters.charge(place, waiter.amount as u64);
+            grants.push((waiter.granted, self.hand_out(&mut line, waiter.party, waiter.amount)));
+        }
+        // A room whose waiter has just gone comes straight back, and takes the lock.
+        drop(line);
+        grants.into_iter().for_each(|(granted, room)| drop(granted.send(room)));
+    }
+
+    /// The waiter that holds least. If there is none, reclaiming ends.
+    pub(super) fn neediest(&self) -> Option<Party> {
+        self.admit(self.line.lock());
+        let mut line = self.line.lock();
+        let parties = line.waiters.firsts().map(|waiter| &waiter.party);
+        let neediest = parties.min_by_key(|party| party.holdings(self.budget)).cloned();
+        line.is_reclaiming = neediest.is_some();
+        neediest
+    }
+}
+
+impl Party {
+    fn pool(&self, budget: Budget) -> &Pool {
+        self.0.shares.pool(budget)
+    }
+
+    /// Its client's, and its own.
+    pub(super) fn holdings(&self, budget: Budget) -> (usize, usize) {
+        let [_, of_client, of_connection] = self.pool(budget).counts(self);
+        (of_client.load(Relaxed), of_connection.load(Relaxed))
+    }
+
+    fn petty_room(&self, budget: Budget, amount: usize) -> Option<Room> {
+        let add = |held: usize| held.checked_add(amount).filter(|sum| *sum <= budget.petty());
+        self.0.petty[budget as usize].fetch_update(Relaxed, Relaxed, add).ok()?;
+        Some(Room { party: self.clone(), budget, amount, is_petty: true })
+    }
+
+    /// `None` if it would have to wait.
+    pub(crate) fn try_reserve(&self, budget: Budget, amount: usize) -> Option<Room> {
+        self.petty_room(budget, amount).or_else(|| {
+            let pool = self.pool(budget);
+            let (mut line, amount) = (pool.line.lock(), amount.min(pool.largest_room()));
+            let is_next = !line.waiters.has_client(self.0.client.id);
+            (is_next && pool.fit(self, amount) == Fit::Yes)
+                .then(|| pool.hand_out(&mut line, self.clone(), amount))
+        })
+    }
+
+    /// For what cannot wait.
+    pub(crate) fn take(&self, budget: Budget, amount: usize) -> RpcResult<Room> {
+        self.try_reserve(budget, amount).ok_or_else(|| self.refuse(budget))
+    }
+
+    pub(crate) fn refuse(&self, budget: Budget) -> quorate_proto::RpcError {
+        self.report(budget.name(), Action::Refused);
+        error::TOO_MANY_REQUESTS
+    }
+
+    /// Waits for as long as it takes. Replies that are not being read give way meanwhile.
+    pub(crate) async fn reserve(&self, budget: Budget, amount: usize) -> Room {
+        if let Some(room) = self.try_reserve(budget, amount) {
+            return room;
+        }
+        let room = self.queue_for(budget, amount);
+        room.await.expect("a waiter is dropped only once it is abandoned")
+    }
+
+    fn queue_for(&self, budget: Budget, amount: usize) -> oneshot::Receiver<Room> {
+        let (pool, (granted, room)) = (self.pool(budget), oneshot::channel());
+        let (mut line, amount) = (pool.line.lock(), amount.min(pool.largest_room()));
+        line.waiters.push(self.place(), Waiter { party: self.clone(), amount, granted });
+        let must_reclaim =
+            budget.is_held_by_replies() && !std::mem::replace(&mut line.is_reclaiming, true);
+        pool.admit(line);
+        if must_reclaim {
+            let shares = &self.0.shares;
+            shares.runtime.spawn_at_home(unread::reclaim(shares.clone(), budget).boxed());
+        }
+        room
+    }
+
+    /// For memory that is already in use. See `standing`.
+    pub(crate) fn overdraw(&self, budget: Budget, amount: usize) -> Room {
+        self.petty_room(budget, amount).unwrap_or_else(|| {
+            let pool = self.pool(budget);
+            pool.hand_out(&mut pool.line.lock(), self.clone(), amount)
+        })
+    }
+
+    pub(crate) fn standing(&self, budget: Budget) -> Standing {
+        let pool = self.pool(budget);
+        if self.0.usage.held[budget as usize].load(Relaxed) == 0 || pool.fit(self, 0) == Fit::Yes {
+            Standing::WithinShare
+        } else if pool.held() < 2 * pool.capacity {
+            Standing::OverShare
+        } else {
+            Standing::Overdrawn
+        }
+    }
+}
+
+impl Room {
+    /// False if there is no room for that just now.
+    pub(crate) fn grow_to(&mut self, amount: usize) -> bool {
+        let pool = self.party.pool(self.budget);
+        let growth = amount.min(pool.largest_room()).saturating_sub(self.amount);
+        if growth == 0 {
+            return true;
+        }
+        if self.is_petty {
+            return self.party.try_reserve(self.budget, amount).map(|it| *self = it).is_some();
+        }
+        let mut line = pool.line.lock();
+        let fits = pool.fit(&self.party, growth) == Fit::Yes;
+        if fits {
+            pool.add(&mut line, &self.party, growth);
+            self.amount += growth;
+        }
+        fits
+    }
+
+    pub(crate) fn shrink_to(&mut self, amount: usize) {
+        let surplus = self.amount.saturating_sub(amount);
+        self.amount -= surplus;
+        if self.is_petty {
+            self.party.0.petty[self.budget as usize].fetch_sub(surplus, Relaxed);
+        } else if surplus > 0 {
+            self.party.pool(self.budget).give_back(&self.party, surplus);
+        }
+    }
+}
+
+impl Drop for Room {
+    fn drop(&mut self) {
+        self.shrink_to(0);
+    }
+}

@@ -1,0 +1,93 @@
+use std::sync::atomic::AtomicUsize;
+use std::{iter, thread};
+
+use quorate_harness::{eventually, in_time};
+use quorate_proto::error;
+use tokio::sync::oneshot;
+
+use super::super::fair_queue::{FairQueue, Fit, Place, Queued};
+use super::super::turns::{self, Turns};
+use super::*;
+
+impl Queued for char {
+    fn is_abandoned(&self) -> bool {
+        *self == 'x'
+    }
+}
+
+#[test]
+fn clients_are_served_equally_by_cost_and_then_their_connections() {
+    let mut queue = FairQueue::new(0);
+    for (client, connection, item) in [(1, 1, 'a'), (1, 2, 'b'), (1, 3, 'x'), (2, 4, 'C')] {
+        (0..50).for_each(|_| queue.push(Place { client, connection }, item));
+    }
+    let mut serve = |count| {
+        let one = || {
+            let (place, item) = queue.pop(|_| Fit::Yes)?;
+            queue.charge(place, if item == 'C' { 4 } else { 1 });
+            Some(item)
+        };
+        String::from_iter(iter::from_fn(one).take(count))
+    };
+    assert_eq!(serve(10), "aCbabaCbab");
+    // A newcomer goes first, and has saved nothing up.
+    (0..50).for_each(|_| queue.push(Place { client: 3, connection: 5 }, 'n'));
+    let (place, first) = queue.pop(|_| Fit::Yes).unwrap();
+    queue.charge(place, 2);
+    assert_eq!([first, queue.pop(|_| Fit::Yes).unwrap().1], ['n', 'a']);
+}
+
+#[tokio::test]
+async fn a_client_with_endless_jobs_leaves_threads_for_others_and_they_stop_when_it_goes() {
+    let (shares, running) = (shares(), Arc::new(AtomicUsize::new(0)));
+    let endless = |party: Party| {
+        let running = running.clone();
+        party.run(Work::LargeSorts, move |is_wanted| {
+            running.fetch_add(1, Relaxed);
+            while is_wanted() {
+                thread::sleep(Duration::from_millis(1));
+            }
+            running.fetch_sub(1, Relaxed);
+        })
+    };
+    let jobs = Vec::from_iter((0..50).map(|_| endless(shares.party("noisy"))));
+    eventually("three jobs", async || running.load(Relaxed) == 3).await;
+    for (name, work) in [("quiet", Work::LargeSorts), ("noisy", Work::SmallSorts)] {
+        assert_eq!(in_time("a job", shares.party(name).run(work, |_| 7)).await, Ok(7));
+    }
+    assert_eq!(running.load(Relaxed), 3);
+    drop(jobs);
+    eventually("their end", async || Arc::strong_count(&running) == 1).await;
+}
+
+#[tokio::test]
+async fn a_job_that_panics_costs_no_thread() {
+    let party = shares().party("a");
+    for _ in 0..5 {
+        assert_eq!(
+            in_time("a job", party.run(Work::Hashes, |_| panic!("planted"))).await,
+            Err::<(), _>(error::STOPPED)
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_quiet_connection_does_not_wait_for_a_round_of_busy_ones() {
+    let (shares, turns, busy_turns) = (shares(), Turns::new(), Arc::new(AtomicUsize::new(0)));
+    tokio::spawn(turns.clone().run());
+    for _ in 0..200 {
+        let busy_turns = busy_turns.clone();
+        turns.spawn(&shares.party("noisy"), async move {
+            loop {
+                while !turns::is_over() {}
+                busy_turns.fetch_add(1, Relaxed);
+                turns::give_way().await;
+            }
+        });
+    }
+    eventually("a round", async || busy_turns.load(Relaxed) > 200).await;
+    let (seen, (ran, run)) = (busy_turns.clone(), oneshot::channel());
+    let before = busy_turns.load(Relaxed);
+    turns.spawn(&shares.party("quiet"), async move { ran.send(seen.load(Relaxed)).unwrap() });
+    assert!(run.await.unwrap() - before <= 1);
+}
