@@ -16,6 +16,9 @@ use crate::{members, read};
 
 const TTL: i64 = 3;
 
+/// A client has one heavy txn under way at a time, so a backlog takes many clients.
+const AS_MANY_CLIENTS: &str = "--trusted-proxies=127.0.0.0/8";
+
 async fn lease_with_key(client: &Client, ttl: i64, key: &str) -> i64 {
     let lease = client.grant(ttl).await.unwrap();
     client.kv().put(PutRequest { lease, ..request::put(key, "held") }).await.unwrap();
@@ -62,7 +65,10 @@ async fn occupy_apply(cluster: &Cluster, member: usize, txns: Vec<TxnRequest>) -
     let last = client.status().await.unwrap().raft_index as usize + txns.len();
     let applied = tokio::spawn(async move {
         // They may time out, and are applied all the same.
-        join_all(txns.into_iter().map(|txn| client.txn(txn))).await;
+        let send = async |(txn, number): (_, usize)| {
+            client.with_metadata("quorate-client", &format!("1 heavy-{number}")).txn(txn).await
+        };
+        join_all(txns.into_iter().zip(0..).map(send)).await;
         while client.get("heavy").await.is_err() {}
     });
     eventually("the txns to be committed", async || commit_index(&cluster[member]).await >= last)
@@ -72,7 +78,7 @@ async fn occupy_apply(cluster: &Cluster, member: usize, txns: Vec<TxnRequest>) -
 
 #[tokio::test]
 async fn renewals_are_answered_while_apply_is_busy_even_behind_one_for_a_lease_that_is_gone() {
-    let cluster = members().start().await;
+    let cluster = members().flag(AS_MANY_CLIENTS).start().await;
     let follower = cluster.follower().await;
     let client = cluster.client(follower);
     let txns = heavy_txns(&client).await;
@@ -101,7 +107,7 @@ async fn renewals_are_answered_while_apply_is_busy_even_behind_one_for_a_lease_t
 
 #[tokio::test]
 async fn no_number_of_leases_that_are_gone_ends_or_blocks_a_stream() {
-    let cluster = members().size(1).start().await;
+    let cluster = members().flag(AS_MANY_CLIENTS).size(1).start().await;
     let client = cluster.client(0);
     let txns = heavy_txns(&client).await;
     let kept = lease_with_key(&client, TTL, "kept").await;
@@ -134,7 +140,7 @@ async fn no_number_of_leases_that_are_gone_ends_or_blocks_a_stream() {
 
 #[tokio::test]
 async fn a_new_leader_renews_before_it_has_applied_its_backlog_with_auth_on() {
-    let mut cluster = members().flag("--bcrypt-cost=4").start().await;
+    let mut cluster = members().flag("--bcrypt-cost=4").flag(AS_MANY_CLIENTS).start().await;
     let (leader, follower) = (cluster.leader().await, cluster.follower().await);
     cluster[follower].client().enable_auth("pw").await.unwrap();
     cluster.use_token(&cluster[follower].client().authenticate("root", "pw").await.unwrap());

@@ -61,7 +61,9 @@ async fn admit_to(
     let _room = match admission::admit(&party, request.uri().query().map_or(0, str::len)) {
         Ok(room) => room,
         Err(refusal) => {
-            let body = respond::to_json_line(&serde_json::json!({"message": refusal.message}));
+            let body = respond::to_json_line(
+                &serde_json::json!({"errorCode": 300, "message": refusal.message}),
+            );
             return respond::json(StatusCode::TOO_MANY_REQUESTS, body);
         }
     };

@@ -15,7 +15,7 @@ use crate::state::{Effort, Outcome, PAGE_KEYS, Remainder, Unsent};
 const INLINE_KEYS: usize = 4096;
 
 /// Work of no more steps runs among the pages, and takes a few milliseconds.
-pub(super) const PAGE_STEPS: usize = 128 << 10;
+pub(super) const PAGE_STEPS: usize = 64 << 10;
 
 /// A txn that has worked this long stands in line again before its next range.
 const LONGEST_TURN: Duration = Duration::from_millis(10);

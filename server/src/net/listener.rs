@@ -168,8 +168,13 @@ impl Listener {
                 continue;
             };
             let party = shares.party(&Party::name_of_address(remote));
-            if let Ok(room) = party.take(Budget::Connections, 1) {
-                workers.next_turns().spawn(&party, serve.map(|()| drop(room)));
+            match party.take(Budget::Connections, 1) {
+                Ok(room) => workers.next_turns(shares).spawn(&party, serve.map(|()| drop(room))),
+                Err(_) => warn_of_shortage(
+                    &url,
+                    &io::Error::other("its address has its share of them"),
+                    &warnings,
+                ),
             }
         }
         drop((socket, file, running));
@@ -194,13 +199,17 @@ async fn accept(
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
             Err(error) => (error, true),
         };
-        if warnings.admit(error.raw_os_error()).is_some() {
-            let limit = socket::descriptor_limit();
-            warn!(%url, %error, limit, "cannot accept a connection; check the limit on open files");
-        }
+        warn_of_shortage(url, &error, warnings);
         if must_wait {
             tokio::time::sleep(ACCEPT_RETRY).await;
         }
+    }
+}
+
+fn warn_of_shortage(url: &Url, error: &io::Error, warnings: &LogLimiter) {
+    if warnings.admit(error.raw_os_error()).is_some() {
+        let limit = socket::descriptor_limit();
+        warn!(%url, %error, limit, "cannot accept a connection; check the limit on open files");
     }
 }
 

@@ -8,6 +8,7 @@ use quorate_proto::THREAD_STACK_BYTES;
 use tokio::runtime::{Builder, Handle};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::service::Shares;
 use crate::service::shares::turns::Turns;
 
 /// For sockets and for wake-ups from other threads. One task is a whole connection's turn, so
@@ -69,11 +70,11 @@ impl Workers {
     }
 
     /// Each runtime's way to run clients' connections fairly.
-    pub(crate) fn next_turns(&self) -> &Turns {
+    pub(crate) fn next_turns(&self, shares: &Arc<Shares>) -> &Turns {
         let (runtime, turns) = self.next_worker();
         turns.get_or_init(|| {
             let turns = Turns::new();
-            runtime.spawn(turns.clone().run());
+            runtime.spawn(turns.clone().run(shares.clone()));
             turns
         })
     }

@@ -26,6 +26,8 @@ fn unusual(flag: &Flag) -> &'static str {
         ("cipher-suites", _) => "TLS_AES_128_GCM_SHA256",
         ("log-rotation-config-json", _) => r#"{"maxsize":1}"#,
         ("election-timeout", _) => "2000",
+        ("trusted-proxies", _) => "10.0.0.0/8",
+        ("client-limits-file", _) => "/dev/null",
         ("cache-bytes", _) => "7MiB",
         (_, Kind::Bool) if flag.default == "true" => "false",
         (_, Kind::Bool) => "true",

@@ -70,7 +70,8 @@ impl Budget {
             Self::Calls | Self::WholeReplies => 512 * MIB,
             Self::Receiving | Self::Sending | Self::Pages | Self::Lists => 128 * MIB,
             Self::Proposals => 64 * MIB,
-            Self::Backups | Self::HeavyWrites => 64,
+            Self::HeavyWrites => 1024,
+            Self::Backups => 64,
         }
     }
 

@@ -77,6 +77,11 @@ impl Shares {
         *usual = Some(usual.map_or(took, |usual| took.clamp(usual * 7 / 8, usual * 9 / 8)));
     }
 
+    pub(super) fn has_several_clients(&self, now: Instant) -> bool {
+        self.review_crowding(now);
+        self.crowding.state.lock().had_several_clients
+    }
+
     pub(super) fn review_crowding(&self, now: Instant) {
         let mut state = self.crowding.state.lock();
         if now < state.reviewed + REVIEW_INTERVAL {

@@ -3,6 +3,7 @@
 //! Whatever is done for a call is done in the name of its `Party`, which is one connection of one
 //! client. Clients share equally, and so do the connections of each.
 
+mod breaths;
 mod budget;
 mod crew;
 mod crowding;

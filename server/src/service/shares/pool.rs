@@ -1,8 +1,8 @@
 //! Shares out one budget.
 //!
-//! A client may hold `GREED` times what it leaves free, and a connection `GREED` times what its
-//! client could still take. So one who is alone gets most of the budget, several get equal parts,
-//! and some is left for whoever comes next.
+//! A client may hold `GREED` times what it leaves free. So one who is alone gets most of the budget,
+//! several get equal parts, and some is left for whoever comes next. In the same way, a connection
+//! may hold `GREED` times what its client could still take.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -92,6 +92,10 @@ impl Pool {
         match left_to_client.filter(|_| of_client < self.most_for_client.load(Relaxed)) {
             None => Fit::NotThisClient,
             Some(_) if of_connection == 0 => Fit::Yes,
+            // Or a client would get more by having more connections.
+            Some(_) if of_connection == of_client && of_client + amount <= self.capacity / 2 => {
+                Fit::Yes
+            }
             Some(left) if of_connection + amount <= GREED * (left / (GREED + 1)) => Fit::Yes,
             Some(_) => Fit::NotThisConnection,
         }

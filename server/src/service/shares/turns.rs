@@ -17,8 +17,9 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::task::{coop, yield_now};
 
-use super::Party;
+use super::breaths::Breaths;
 use super::fair_queue::{FairQueue, Fit, Place, Queued};
+use super::{Party, Shares};
 
 /// For each part of a turn: reading, calls, and writing.
 const SLICE: Duration = Duration::from_micros(250);
@@ -142,13 +143,14 @@ impl Turns {
     }
 
     /// The thread's one task for all its connections.
-    pub(crate) async fn run(self) {
-        let mut busy_for = Duration::ZERO;
+    pub(crate) async fn run(self, shares: Arc<Shares>) {
+        let (mut busy_for, mut breaths) = (Duration::ZERO, Breaths::default());
         loop {
             let (place, seat) = poll_fn(|context| {
                 let mut line = self.0.lock();
                 line.due.pop(|_| Fit::Yes).map(Poll::Ready).unwrap_or_else(|| {
                     (line.waker, busy_for) = (Some(context.waker().clone()), Duration::ZERO);
+                    breaths.rested();
                     Poll::Pending
                 })
             })
@@ -160,6 +162,7 @@ impl Turns {
             }
             let took = seat.take_turn();
             self.0.lock().due.charge(place, took.as_nanos() as u64);
+            breaths.after_turn(took, &shares);
             busy_for += took;
             if busy_for > LOOK_AROUND || !coop::has_budget_remaining() {
                 busy_for = Duration::ZERO;

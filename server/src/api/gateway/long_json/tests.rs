@@ -339,9 +339,8 @@ async fn no_client_takes_a_broken_reply_for_complete() {
         hyper::client::conn::http1::handshake(TokioIo::new(connect())).await.unwrap();
     tokio::spawn(connection);
     let request = http::Request::post("/v3/kv/range").header("host", "localhost");
-    let response = sender.send_request(request.body(Full::new(&b"{}"[..])).unwrap()).await.unwrap();
-    assert_eq!(response.status(), 200);
-    assert!(response.collect().await.is_err());
+    let response = sender.send_request(request.body(Full::new(&b"{}"[..])).unwrap());
+    assert!(async { response.await?.collect().await }.await.is_err());
 
     let (mut socket, _) =
         tokio_tungstenite::client_async("ws://localhost/v3/kv/range", connect()).await.unwrap();

@@ -74,7 +74,7 @@ async fn a_job_that_panics_costs_no_thread() {
 #[tokio::test]
 async fn a_quiet_connection_does_not_wait_for_a_round_of_busy_ones() {
     let (shares, turns, busy_turns) = (shares(), Turns::new(), Arc::new(AtomicUsize::new(0)));
-    tokio::spawn(turns.clone().run());
+    tokio::spawn(turns.clone().run(shares.clone()));
     for _ in 0..200 {
         let busy_turns = busy_turns.clone();
         turns.spawn(&shares.party("noisy"), async move {
