@@ -27,7 +27,7 @@ import (
 const (
 	largeReadBytes  = 128 * mib
 	callBytes       = 512 * mib
-	unfinishedBytes = 128 * mib
+	unfinishedBytes = 192 * mib
 	slackBytes      = 96 * mib
 )
 
@@ -118,14 +118,16 @@ func TestReadsOfManyKeysShareABudget(t *testing.T) {
 	}
 	lease, before := leasedKey(t, client, "leased", time.Minute), node.PeakMemory()
 
-	// Each reply points to 20 MiB of keys, so four fit. The others begin as those are broken off.
-	outcomes, hangUp := flood(t, node, "Txn", txnOf(readEverything, 128), 16)
-	require.Equal(t, map[error]int{nil: cap(outcomes)}, endure(t, client, lease, outcomes))
-	node.WaitForLog("broken-off")
-	hangUp()
+	// Each reply points to 20 MiB of keys, so four fit, and the others wait.
+	outcomes, hangUp := flood(t, node, "Txn", txnOf(readEverything, 128), 40)
+	for range 4 {
+		require.NoError(t, framework.Receive(t, outcomes))
+	}
+	renew(t, client, lease)
 	all, err := client.Get(framework.Context(t), "k", clientv3.WithPrefix())
 	require.NoError(t, err)
 	require.Len(t, all.Kvs, batches*batchKeys)
+	hangUp()
 
 	// A nested txn goes through the log, and is refused before that.
 	inner := &pb.RequestOp{Request: &pb.RequestOp_RequestTxn{RequestTxn: txnOf(readEverything, 64)}}

@@ -62,9 +62,16 @@ struct Narrow(SendRequest<Bytes>);
 
 impl Narrow {
     async fn to(node: &Node) -> Self {
+        Self::with_window(node, 64 << 10).await
+    }
+
+    async fn with_window(node: &Node, stream_bytes: u32) -> Self {
         let socket = node.target().connect("h2").await.unwrap();
         let mut builder = h2::client::Builder::new();
-        builder.initial_connection_window_size(1 << 30).data_frame_budget(usize::MAX);
+        builder
+            .initial_window_size(stream_bytes)
+            .initial_connection_window_size(1 << 30)
+            .data_frame_budget(usize::MAX);
         let (sender, connection) = builder.handshake(socket).await.unwrap();
         tokio::spawn(connection);
         Self(sender)

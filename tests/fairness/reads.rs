@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use h2::RecvStream;
+use h2::{Reason, RecvStream};
 use quorate_harness::{eventually, in_time};
 use quorate_proto::etcdserverpb::range_request::{SortOrder, SortTarget};
 use quorate_proto::etcdserverpb::{RangeRequest, TxnRequest};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::*;
 
@@ -22,14 +22,24 @@ fn all_keys_times(times: usize) -> TxnRequest {
     request::txn(vec![RangeRequest { keys_only: true, ..everything() }.op(); times])
 }
 
-/// The rest of a reply is read and dropped. Gives its gRPC status and message.
-async fn status_of(mut body: RecvStream) -> Result<(String, String), h2::Error> {
-    while let Some(data) = body.data().await {
-        body.flow_control().release_capacity(data?.len())?;
+/// The rest of a reply is read and dropped. Gives the reason, if its stream is reset.
+async fn end_of(mut body: RecvStream) -> Option<Reason> {
+    loop {
+        match body.data().await? {
+            Ok(data) => body.flow_control().release_capacity(data.len()).ok()?,
+            Err(error) => return error.reason(),
+        }
     }
-    let trailers = body.trailers().await?.unwrap();
-    let text = |name| trailers.get(name).map_or("", |it| it.to_str().unwrap()).to_owned();
-    Ok((text("grpc-status"), text("grpc-message")))
+}
+
+async fn begin_json_list(node: &Node, client: &str) -> impl Sized + use<> {
+    let body = r#"{"key":"aw==","range_end":"bA=="}"#;
+    let mut socket = node.target().connect("http/1.1").await.unwrap();
+    let head = format!("POST /v3/kv/range HTTP/1.1\r\nHost: test\r\n{CLIENT_HEADER}: 1 {client}");
+    let request = format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    socket.write_all(request.as_bytes()).await.unwrap();
+    in_time("the reply to begin", socket.read_u8()).await.unwrap();
+    socket
 }
 
 /// Whether it has used next to no processor time in half a second.
@@ -48,13 +58,7 @@ async fn a_json_list_that_is_never_read_holds_up_no_other() {
     let node = Node::single(QUORATE, &[]).await;
     fill(&node.client(), "k", 70, 1_000_000).await;
     fill(&node.client(), "s", 300, 1000).await;
-    let body = r#"{"key":"aw==","range_end":"bA=="}"#;
-    let mut unread = node.target().connect("http/1.1").await.unwrap();
-    let head =
-        format!("POST /v3/kv/range HTTP/1.1\r\nHost: test\r\nContent-Length: {}", body.len());
-    unread.write_all(format!("{head}\r\n\r\n{body}").as_bytes()).await.unwrap();
-    in_time("the reply to begin", unread.read_u8()).await.unwrap();
-
+    let _unread = begin_json_list(&node, "noisy").await;
     let small = node.http().post("/v3/kv/range", r#"{"key":"cw==","range_end":"dA=="}"#).await;
     assert_eq!(small.json()["kvs"].as_array().unwrap().len(), 300);
     assert_eq!(metric(&node, &[LIMITED]).await, 0.0);
@@ -106,11 +110,41 @@ async fn an_unread_reply_gives_way_to_a_client_that_needs_its_room() {
     let third = in_time("a reply", ask("1 quiet")).await.unwrap();
     assert!(!third.headers().contains_key("grpc-status"));
 
-    let (code, message) = status_of(first.into_body()).await.unwrap();
-    assert!(code == "14" && message.contains("left unread"), "{code} {message}");
     let broken = [LIMITED, "client=\"noisy\"", "limit=\"lists-budget\"", "action=\"broken-off\""];
     assert_eq!(metric(&node, &broken).await, 1.0);
-    drop(second);
+    let ends = [first, second].map(|it| timeout(Duration::from_secs(1), end_of(it.into_body())));
+    assert!(join_all(ends).await.contains(&Ok(Some(Reason::INTERNAL_ERROR))));
+}
+
+#[tokio::test]
+async fn small_unread_replies_give_way_too() {
+    let node = Node::single(QUORATE, &[TRUST_LOOPBACK]).await;
+    fill(&node.client(), "k", 10, 60_000).await;
+    let (connection, one) = (Narrow::with_window(&node, 1).await, request::get("k000000"));
+    // Each in turn takes most of what is left.
+    let mut unread = Vec::new();
+    for (client, gets) in [("1 a", 1700), ("1 b", 600), ("1 c", 100), ("1 d", 100), ("1 e", 100)] {
+        let calls =
+            (0..gets).map(|_| connection.call(Method::Range, &[(CLIENT_HEADER, client)], &one));
+        unread.push(in_time("the replies to begin", join_all(calls)).await);
+    }
+    assert_eq!(as_client(&node, "quiet").range(everything()).await.unwrap().kvs.len(), 10);
+    assert!(metric(&node, &[LIMITED, "client=\"a\"", "pages-budget", "broken-off"]).await > 0.0);
+}
+
+#[tokio::test]
+async fn an_unread_json_list_gives_way_by_losing_its_connection() {
+    let node = Node::single(QUORATE, &[TRUST_LOOPBACK]).await;
+    fill(&node.client(), "k", 20, 1_000_000).await;
+    let mut unread = Vec::new();
+    // Each counts 2 MB, and one client gets 112 MiB.
+    for client in ["noisy"; 50].into_iter().chain(["other"; 12]) {
+        unread.push(begin_json_list(&node, client).await);
+    }
+    assert!(
+        metric(&node, &[LIMITED, "client=\"noisy\"", "pages-budget", "broken-off"]).await > 0.0
+    );
+    assert_eq!(metric(&node, &[LIMITED, "client=\"other\""]).await, 0.0);
 }
 
 #[tokio::test]
@@ -121,7 +155,7 @@ async fn a_reply_that_is_unread_at_its_deadline_is_dropped() {
         Narrow::to(&node).await.call(Method::Range, &[("grpc-timeout", "3S")], &everything());
     let body = late.await.unwrap().into_body();
     sleep(Duration::from_secs(4)).await;
-    assert_eq!(status_of(body).await.unwrap_err().reason(), Some(h2::Reason::CANCEL));
+    assert_eq!(end_of(body).await, Some(Reason::CANCEL));
 }
 
 #[tokio::test]

@@ -23,7 +23,7 @@ pub(super) struct ConnectionContext {
     /// Looked into when it first says that it speaks for someone.
     is_trusted_proxy: OnceCell<bool>,
     /// What takes the connection over from HTTP, after an upgrade.
-    sequel: Mutex<Option<BoxFuture<'static, ()>>>,
+    sequel: Mutex<Option<(BoxFuture<'static, ()>, Party)>>,
 }
 
 impl ConnectionContext {
@@ -60,7 +60,7 @@ impl ConnectionContext {
                     self.parties.named(user.unwrap_or(name), connection)
                 }
                 (Some(user), None) => self.party_of_user(user),
-                (None, None) => self.parties.own.clone(),
+                (None, None) => self.parties.own.for_new_call(),
             }
         })
     }
@@ -82,11 +82,15 @@ impl ConnectionContext {
         party
     }
 
-    pub(super) fn continue_with(&self, sequel: impl Future<Output = ()> + Send + 'static) {
-        *self.sequel.lock() = Some(sequel.boxed());
+    pub(super) fn continue_with(
+        &self,
+        party: Party,
+        sequel: impl Future<Output = ()> + Send + 'static,
+    ) {
+        *self.sequel.lock() = Some((sequel.boxed(), party));
     }
 
-    pub(super) fn take_sequel(&self) -> Option<BoxFuture<'static, ()>> {
+    pub(super) fn take_sequel(&self) -> Option<(BoxFuture<'static, ()>, Party)> {
         self.sequel.lock().take()
     }
 }

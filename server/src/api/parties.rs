@@ -44,6 +44,6 @@ impl Parties {
         known
             .entry((name, connection))
             .or_insert_with_key(|(name, _)| self.shares.party(name))
-            .clone()
+            .for_new_call()
     }
 }

@@ -15,7 +15,7 @@ use crate::net::{self, Body};
 pub(crate) const JSON: &str = "application/json";
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
 
-pub(crate) fn with_body(status: StatusCode, kind: &'static str, body: Body) -> Response<Body> {
+pub(super) fn with_body(status: StatusCode, kind: &'static str, body: Body) -> Response<Body> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(kind));

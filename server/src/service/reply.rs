@@ -1,11 +1,13 @@
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
 use bytes::{Bytes, BytesMut};
-use futures_util::stream::{self, BoxStream};
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt, TryStreamExt};
 
 use super::shares::{CALL_BYTES, turns};
 use super::{Budget, Party, Room, RpcResult};
 
-const PIECE_BYTES: usize = 64 << 10;
 /// Up to this size, a reply that is held whole counts as a page.
 const WHOLE_PAGE_BYTES: usize = 4 << 20;
 
@@ -35,14 +37,11 @@ impl Reply {
         }
     }
 
-    /// Keeps `room` until it has been sent. One in pieces may be broken off to make room for others.
+    /// Keeps `room` until it has been sent.
     pub(crate) fn holding(self, room: Option<Room>) -> Self {
         let Some(room) = room else { return self };
         match self {
-            Self::Whole(bytes) if bytes.len() <= PIECE_BYTES => Self::Whole(room.tied_to(bytes)),
-            Self::Whole(bytes) => {
-                Self::Pieces { len: bytes.len(), pieces: room.until_read(cut_up(bytes)) }
-            }
+            Self::Whole(bytes) => Self::Whole(room.tied_to(bytes)),
             Self::Pieces { len, pieces } => Self::Pieces { len, pieces: room.until_read(pieces) },
         }
     }
@@ -60,11 +59,20 @@ impl Reply {
     }
 }
 
-/// Copies, since a slice that is waiting to be sent would keep the whole.
-fn cut_up(whole: Bytes) -> Pieces {
-    let starts = (0..whole.len()).step_by(PIECE_BYTES);
-    let piece = move |at| Bytes::copy_from_slice(&whole[at..whole.len().min(at + PIECE_BYTES)]);
-    stream::iter(starts.map(piece).map(Ok)).boxed()
+struct StreamWithRoom<T: 'static>(Option<(BoxStream<'static, T>, Room)>);
+
+impl<T> Stream for StreamWithRoom<T> {
+    type Item = T;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<T>> {
+        self.0.as_mut().map_or(Poll::Ready(None), |(items, _)| items.poll_next_unpin(context))
+    }
+}
+
+impl<T> Drop for StreamWithRoom<T> {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|(items, room)| room.free(items));
+    }
 }
 
 impl Party {
@@ -76,6 +84,14 @@ impl Party {
 }
 
 impl Room {
+    /// It is given back when the stream is dropped.
+    pub(crate) fn until_read<T: 'static>(
+        self,
+        items: BoxStream<'static, T>,
+    ) -> BoxStream<'static, T> {
+        StreamWithRoom(Some((items, self))).boxed()
+    }
+
     /// It is given back when the last of the bytes is dropped.
     pub(crate) fn tied_to(self, bytes: Bytes) -> Bytes {
         Bytes::from_owner(WithRoom { bytes, _room: self })

@@ -1,11 +1,10 @@
 //! The memory of one listing, which is a tree and so has to be held whole.
 
-use http::header::CONTENT_LENGTH;
 use http::{Response, StatusCode};
 
 use super::event::Event;
 use crate::api::respond;
-use crate::net::{self, Body};
+use crate::net::Body;
 use crate::service::shares::CALL_BYTES;
 use crate::service::{Budget, Party, Reply, Room, RpcResult, Work};
 
@@ -64,15 +63,7 @@ impl ListingRoom {
         };
         let mut room = self.room.map(|(_, room)| room);
         room.iter_mut().for_each(|room| room.shrink_to(json.len()));
-        Ok(match Reply::Whole(json).holding(room) {
-            Reply::Whole(json) => respond::json(status, json),
-            Reply::Pieces { len, pieces } => {
-                let mut response =
-                    respond::with_body(status, respond::JSON, net::from_stream(pieces));
-                response.headers_mut().insert(CONTENT_LENGTH, len.into());
-                response
-            }
-        })
+        Ok(respond::json(status, Reply::Whole(json).holding(room).into_bytes().await?))
     }
 }
 

@@ -11,6 +11,7 @@ mod http1;
 mod http2;
 mod inflow;
 mod outflow;
+mod stall;
 #[cfg(test)]
 mod tests;
 mod wire;

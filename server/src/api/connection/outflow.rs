@@ -5,7 +5,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
@@ -15,8 +14,9 @@ use h2::{Reason, SendStream};
 use http::Response;
 use http::header::CONTENT_LENGTH;
 use http_body::Body;
-use tokio::time::{Sleep, sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep_until};
 
+use super::stall::Stall;
 use crate::api::grpc::{Chunk, ResponseBody, bare_chunk};
 use crate::service::shares::{Standing, turns};
 use crate::service::{Budget, Party, Room};
@@ -24,12 +24,13 @@ use crate::service::{Budget, Party, Room};
 const BACKLOG_BYTES: usize = 256 << 10;
 /// What h2 takes to keep a frame.
 const FRAME_BYTES: usize = 384;
-const OVERDRAWN_RETRY: Duration = Duration::from_millis(100);
 
 /// What one stream has handed to h2, and h2 has yet to write.
 #[derive(Default)]
 struct Backlog {
     bytes: AtomicUsize,
+    /// All that h2 has ever written.
+    written: AtomicUsize,
     sender: AtomicWaker,
 }
 
@@ -64,6 +65,9 @@ impl Buf for Outgoing {
 
     fn advance(&mut self, count: usize) {
         self.chunk.advance(count);
+        self.counted_in
+            .iter()
+            .for_each(|(backlog, _)| _ = backlog.written.fetch_add(count, SeqCst));
     }
 }
 
@@ -71,10 +75,13 @@ pub(super) struct Outflow {
     stream: SendStream<Outgoing>,
     body: ResponseBody,
     party: Party,
-    /// `None` for a body of one chunk.
+    /// `None` for a small reply, which is handed over and forgotten.
     backlog: Option<Arc<Backlog>>,
-    retry: Option<Pin<Box<Sleep>>>,
-    deadline: Option<Pin<Box<Sleep>>>,
+    /// h2 has it all. The call stays until that is written, so that it can still be broken off.
+    is_handed_over: bool,
+    stall: Stall,
+    deadline: Option<Instant>,
+    deadline_timer: Option<Pin<Box<Sleep>>>,
 }
 
 /// Sends the headers. `None` if nothing is to follow them.
@@ -90,44 +97,77 @@ pub(super) fn begin(
     }
     let is_all = !wants_body || body.is_end_stream();
     let stream = respond.send_response(Response::from_parts(head, ()), is_all).ok()?;
-    let backlog = (!body.is_one_chunk()).then(Arc::default);
-    (!is_all).then_some(Outflow { stream, body, party, backlog, retry: None, deadline: None })
+    let deadline = body.deadline();
+    let backlog = (!body.is_small()).then(Arc::default);
+    (!is_all).then_some(Outflow {
+        stream,
+        body,
+        party,
+        backlog,
+        is_handed_over: false,
+        stall: Stall::default(),
+        deadline,
+        deadline_timer: None,
+    })
 }
 
 impl Outflow {
     /// `None` if the stream was cut short.
     pub(super) fn poll_send(&mut self, cx: &mut Context<'_>) -> Poll<Option<()>> {
-        if self.backlog.is_some() && self.stream.poll_reset(cx).is_ready() {
-            return Poll::Ready(None);
-        }
         loop {
-            if self.poll_room(cx).is_pending() {
-                ready!(self.poll_deadline(cx));
-                self.stream.send_reset(Reason::CANCEL);
-                return Poll::Ready(None);
+            match self.backlog.clone() {
+                None if self.is_handed_over => return Poll::Ready(Some(())),
+                None => {}
+                Some(backlog) if self.is_handed_over && backlog.bytes.load(SeqCst) == 0 => {
+                    return Poll::Ready(Some(()));
+                }
+                Some(_) if self.stream.poll_reset(cx).is_ready() => return Poll::Ready(None),
+                Some(backlog) if self.poll_room(&backlog, cx).is_pending() => {
+                    return self.poll_giving_up(&backlog, cx).map(|()| None);
+                }
+                Some(_) if self.is_handed_over => continue,
+                Some(_) => {}
             }
-            let (chunk, is_last) = match ready!(Pin::new(&mut self.body).poll_frame(cx)) {
-                None => (bare_chunk(Bytes::new()), true),
-                Some(Ok(frame)) => match frame.into_data() {
+            let (chunk, is_last) = match Pin::new(&mut self.body).poll_frame(cx) {
+                Poll::Pending => {
+                    match self.backlog.clone().filter(|it| it.bytes.load(SeqCst) > 0) {
+                        Some(backlog) => return self.poll_giving_up(&backlog, cx).map(|()| None),
+                        None => return Poll::Pending,
+                    }
+                }
+                Poll::Ready(None) => (bare_chunk(Bytes::new()), true),
+                Poll::Ready(Some(Ok(frame))) => match frame.into_data() {
                     Ok(chunk) => (chunk, self.body.is_end_stream()),
                     Err(frame) => {
-                        let trailers = frame.into_trailers().unwrap_or_default();
-                        return Poll::Ready(self.stream.send_trailers(trailers).ok());
+                        if self
+                            .stream
+                            .send_trailers(frame.into_trailers().unwrap_or_default())
+                            .is_err()
+                        {
+                            return Poll::Ready(None);
+                        }
+                        self.hand_over();
+                        continue;
                     }
                 },
-                Some(Err(_)) => {
+                Poll::Ready(Some(Err(_))) => {
                     self.stream.send_reset(Reason::INTERNAL_ERROR);
                     return Poll::Ready(None);
                 }
             };
-            let sent = self.stream.send_data(self.counted(chunk), is_last).ok();
-            if is_last || sent.is_none() {
-                return Poll::Ready(sent);
+            if self.stream.send_data(self.counted(chunk), is_last).is_err() {
+                return Poll::Ready(None);
             }
-            if self.backlog.is_some() {
+            if is_last {
+                self.hand_over();
+            } else if self.backlog.is_some() && !self.body.has_only_status_left() {
                 ready!(turns::poll_time_left(cx));
             }
         }
+    }
+
+    fn hand_over(&mut self) {
+        (self.is_handed_over, self.body) = (true, ResponseBody::Empty);
     }
 
     fn counted(&self, chunk: Chunk) -> Outgoing {
@@ -139,17 +179,14 @@ impl Outflow {
         Outgoing { chunk, _room: self.party.overdraw(Budget::Sending, bytes), counted_in }
     }
 
-    fn poll_room(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(backlog) = &self.backlog else { return Poll::Ready(()) };
+    fn poll_room(&self, backlog: &Backlog, cx: &mut Context<'_>) -> Poll<()> {
         let most = match self.party.standing(Budget::Sending) {
+            _ if self.is_handed_over => 1,
+            _ if self.body.has_only_status_left() => usize::MAX,
             Standing::WithinShare => BACKLOG_BYTES,
             // One chunk at a time, so that streams which are read pass those which are not.
             Standing::OverShare => 1,
-            Standing::Overdrawn => {
-                let _never_ready =
-                    self.retry.insert(Box::pin(sleep(OVERDRAWN_RETRY))).poll_unpin(cx);
-                return Poll::Pending;
-            }
+            Standing::Overdrawn => 0,
         };
         if backlog.bytes.load(SeqCst) >= most {
             backlog.sender.register(cx.waker());
@@ -157,8 +194,21 @@ impl Outflow {
         if backlog.bytes.load(SeqCst) < most { Poll::Ready(()) } else { Poll::Pending }
     }
 
+    /// Ready once the stream has been reset, which frees all that h2 holds of it.
+    fn poll_giving_up(&mut self, backlog: &Backlog, cx: &mut Context<'_>) -> Poll<()> {
+        let reason = if self.poll_deadline(cx).is_ready() {
+            Reason::CANCEL
+        } else {
+            ready!(self.stall.poll(cx, backlog.written.load(SeqCst), &self.party));
+            // Clients resume a watch after this one, and do not repeat a write.
+            Reason::INTERNAL_ERROR
+        };
+        self.stream.send_reset(reason);
+        Poll::Ready(())
+    }
+
     fn poll_deadline(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(deadline) = self.body.deadline() else { return Poll::Pending };
-        self.deadline.get_or_insert_with(|| Box::pin(sleep_until(deadline))).poll_unpin(cx)
+        let Some(deadline) = self.deadline else { return Poll::Pending };
+        self.deadline_timer.get_or_insert_with(|| Box::pin(sleep_until(deadline))).poll_unpin(cx)
     }
 }

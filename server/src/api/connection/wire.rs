@@ -31,6 +31,8 @@ struct Shared<S> {
     last_heard: Instant,
     gathered: Vec<u8>,
     sent: usize,
+    /// All that the socket has ever taken.
+    written: usize,
 }
 
 impl<S> Clone for Wire<S> {
@@ -48,8 +50,15 @@ impl<S> Wire<S> {
             last_heard: Instant::now(),
             gathered: Vec::new(),
             sent: 0,
+            written: 0,
         };
         Self(Arc::new(Mutex::new(shared)))
+    }
+
+    /// If output waits for the socket, a number that changes when the socket takes some.
+    pub(super) fn blocked_at(&self) -> Option<usize> {
+        let shared = self.0.lock();
+        (!shared.gathered.is_empty()).then_some(shared.written)
     }
 
     pub(super) fn last_heard(&self) -> Instant {
@@ -103,7 +112,10 @@ impl<S: AsyncWrite + Unpin> Shared<S> {
         while self.sent < self.gathered.len() {
             match ready!(Pin::new(&mut self.stream).poll_write(cx, &self.gathered[self.sent..]))? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                written => self.sent += written,
+                written => {
+                    (self.sent, self.written) =
+                        (self.sent + written, self.written.wrapping_add(written))
+                }
             }
         }
         ready!(Pin::new(&mut self.stream).poll_flush(cx))?;

@@ -138,12 +138,14 @@ pub(super) async fn line(party: Party, method: Method, message: Reply) -> RpcRes
     if method != Method::Watch || message.len() <= WHOLE_BYTES {
         return reply(method, message, AS_RESULT).await;
     }
-    let room = party.reserve(Budget::WholeReplies, 2 * message.len()).await;
+    let mut room = party.reserve(Budget::WholeReplies, 2 * message.len()).await;
     let mut whole = Vec::with_capacity(message.len() * 3 / 2);
     let mut text = reply(method, message, AS_RESULT).await?;
     while let Some(chunk) = text.next_chunk().await? {
         whole.extend_from_slice(&chunk);
     }
+    whole.shrink_to_fit();
+    room.shrink_to(whole.len());
     Ok(room.tied_to(whole.into()).into())
 }
 

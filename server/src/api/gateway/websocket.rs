@@ -73,6 +73,7 @@ pub(super) fn accept(
     }
     let upgrade = hyper::upgrade::on(&mut request);
     connection.continue_with(
+        caller.party.clone(),
         upgrade
             .and_then(move |socket| converse(socket, api, method, caller, deadline).map(Ok))
             .map(drop),

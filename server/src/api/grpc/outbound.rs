@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use crate::net::grpc_frame::{self, HEADER_BYTES};
 use crate::net::{self, BoxError};
+use crate::service::shares::CALL_BYTES;
 use crate::service::{Pieces, Replies, Reply, RpcResult};
 
 const MAX_REPLY_BYTES: usize = i32::MAX as usize;
@@ -121,12 +122,18 @@ fn fitting(reply: Reply) -> RpcResult<Reply> {
 
 impl ResponseBody {
     /// Ask before it is polled.
-    pub(in crate::api) fn is_one_chunk(&self) -> bool {
+    pub(in crate::api) fn is_small(&self) -> bool {
         match self {
-            Self::Grpc(outbound) => matches!(outbound.next, Some(Reply::Whole(_))),
+            Self::Grpc(it) => {
+                matches!(&it.next, Some(Reply::Whole(bytes)) if bytes.len() <= CALL_BYTES)
+            }
             Self::Http(_) => false,
             Self::Empty => true,
         }
+    }
+
+    pub(in crate::api) fn has_only_status_left(&self) -> bool {
+        matches!(self, Self::Grpc(Outbound { next: None, pieces: None, later: None, .. }))
     }
 
     /// After this, the client has no use for the rest.

@@ -68,7 +68,8 @@ impl Budget {
             Self::Connections => most_connections,
             Self::Watches => 1024 * MIB,
             Self::Calls | Self::WholeReplies => 512 * MIB,
-            Self::Receiving | Self::Sending | Self::Pages | Self::Lists => 128 * MIB,
+            Self::Receiving => 192 * MIB,
+            Self::Sending | Self::Pages | Self::Lists => 128 * MIB,
             Self::Proposals => 64 * MIB,
             Self::HeavyWrites => 1024,
             Self::Backups => 64,
@@ -84,9 +85,5 @@ impl Budget {
             Self::Watches => 16 * KIB,
             _ => 0,
         }
-    }
-
-    pub(super) fn is_held_by_replies(self) -> bool {
-        matches!(self, Self::Pages | Self::Lists | Self::WholeReplies | Self::Backups)
     }
 }

@@ -7,6 +7,7 @@ use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -56,6 +57,15 @@ impl Work {
             Self::FewValues | Self::ManyValues => 32,
             Self::Pages | Self::Lists | Self::Passwords => 2 * cores.max(2),
             Self::SmallSorts | Self::LargeSorts | Self::Hashes => 4,
+        }
+    }
+
+    /// A job that took longer was probably paused, which is not to be held against its client.
+    fn longest_counted(self) -> Duration {
+        match self {
+            Self::FewValues | Self::ManyValues => Duration::from_micros(500),
+            Self::Pages => Duration::from_millis(5),
+            _ => Duration::from_millis(200),
         }
     }
 
@@ -144,7 +154,7 @@ impl Crew {
             if let Some(job) = job.upgrade().and_then(|job| job.lock().take()) {
                 let _its_caller_is_told = catch_unwind(AssertUnwindSafe(job));
             }
-            let took = shares.runtime.since(began);
+            let took = shares.runtime.since(began).min(self.work.longest_counted());
             line = self.line.lock();
             self.counts(&party).iter().for_each(|count| _ = count.fetch_sub(1, Relaxed));
             line.tickets.charge(place, took.as_nanos() as u64);

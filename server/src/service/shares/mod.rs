@@ -37,7 +37,6 @@ use self::pool::Pool;
 pub(crate) use self::pool::{Room, Standing};
 use self::reports::Reports;
 pub(crate) use self::unfinished::Unfinished;
-use self::unread::UnreadReplies;
 pub(crate) use self::watch_place::WatchPlace;
 use crate::runtime::Runtime;
 
@@ -50,7 +49,6 @@ pub(crate) struct Shares {
     runtime: Runtime,
     pools: [Pool; Budget::ALL.len()],
     crews: [Crew; Work::ALL.len()],
-    unread: UnreadReplies,
     crowding: Crowding,
     reports: Reports,
     roster: Mutex<Roster>,
@@ -69,7 +67,6 @@ impl Shares {
         Arc::new(Self {
             pools: Budget::ALL.map(|budget| Pool::new(budget, most_connections)),
             crews: Work::ALL.map(Crew::new),
-            unread: UnreadReplies::default(),
             crowding: Crowding::new(runtime.now()),
             reports: Reports::default(),
             roster: Mutex::default(),
@@ -106,7 +103,6 @@ impl Shares {
         loop {
             self.runtime.sleep(UPKEEP_INTERVAL).await;
             let now = self.runtime.now();
-            self.unread.break_off_the_forsaken(now);
             self.review_crowding(now);
             let matters = |it: &Arc<Client>| Arc::strong_count(it) > 1 || it.allowance.owes(now);
             self.roster.lock().clients.retain(|_, client| matters(client));

@@ -1,8 +1,9 @@
 //! A client, and one of its connections.
 
 use std::net::SocketAddr;
+use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::crowding::Activity;
 use super::fair_queue::Place;
@@ -31,7 +32,21 @@ impl Client {
 
 /// One connection of one client. Clones are the same party.
 #[derive(Clone)]
-pub(crate) struct Party(pub(super) Arc<Connection>);
+pub(crate) struct Party(pub(super) Arc<Call>);
+
+pub(super) struct Call {
+    connection: Arc<Connection>,
+    /// How many rooms it has in each budget.
+    pub rooms: [AtomicU32; Budget::ALL.len()],
+}
+
+impl Deref for Call {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.connection
+    }
+}
 
 pub(super) struct Connection {
     pub shares: Arc<Shares>,
@@ -46,7 +61,13 @@ pub(super) struct Connection {
 impl Party {
     pub(super) fn new(shares: Arc<Shares>, client: Arc<Client>) -> Self {
         let (usage, petty, activity) = Default::default();
-        Self(Arc::new(Connection { id: shares.new_id(), shares, client, usage, petty, activity }))
+        let connection = Connection { id: shares.new_id(), shares, client, usage, petty, activity };
+        Self(Arc::new(Call { connection: connection.into(), rooms: Default::default() }))
+    }
+
+    /// The same party. What the result and its clones take is known to be one call's.
+    pub(crate) fn for_new_call(&self) -> Self {
+        Self(Arc::new(Call { connection: self.0.connection.clone(), rooms: Default::default() }))
     }
 
     /// The name of a client that has no other.
@@ -62,8 +83,8 @@ impl Party {
         Place { client: self.0.client.id, connection: self.0.id }
     }
 
-    /// False if this is the last clone.
+    /// Whether any of its calls is under way.
     pub(crate) fn is_in_use(&self) -> bool {
-        Arc::strong_count(&self.0) > 1
+        Arc::strong_count(&self.0.connection) > 1
     }
 }

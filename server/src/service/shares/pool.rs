@@ -6,23 +6,24 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use quorate_proto::error;
 use tokio::sync::oneshot;
 
 use super::fair_queue::{FairQueue, Fit, Queued};
 use super::reports::Action;
-use super::{Budget, Party, unread};
+use super::{Budget, Party};
 use crate::service::RpcResult;
 
 const GREED: usize = 7;
 
+const FREED_INLINE_BYTES: usize = 512 << 10;
+
 /// Gives its amount back when it is dropped.
 pub(crate) struct Room {
-    pub(super) party: Party,
-    pub(super) budget: Budget,
-    pub(super) amount: usize,
+    party: Party,
+    budget: Budget,
+    amount: usize,
     is_petty: bool,
 }
 
@@ -31,7 +32,7 @@ pub(crate) struct Room {
 pub(crate) enum Standing {
     WithinShare,
     OverShare,
-    /// And all parties together hold twice the budget.
+    /// And all parties together hold twice the budget, to which this one adds much.
     Overdrawn,
 }
 
@@ -45,11 +46,7 @@ pub(super) struct Pool {
     line: Mutex<Line>,
 }
 
-struct Line {
-    waiters: FairQueue<Waiter>,
-    /// A task is looking for unread replies to take the room from.
-    is_reclaiming: bool,
-}
+type Line = FairQueue<Waiter>;
 
 struct Waiter {
     party: Party,
@@ -72,7 +69,7 @@ impl Pool {
             capacity,
             held: AtomicUsize::new(0),
             most_for_client: if budget == Budget::HeavyWrites { 1 } else { usize::MAX }.into(),
-            line: Mutex::new(Line { waiters, is_reclaiming: false }),
+            line: Mutex::new(waiters),
         }
     }
 
@@ -101,6 +98,20 @@ impl Pool {
         }
     }
 
+    /// The next waiter has nothing, and would never fit if those who have some kept taking more.
+    fn is_saving_up(&self, line: &Line) -> bool {
+        line.firsts().next().is_some_and(|next| {
+            !next.is_abandoned()
+                && next.party.holdings(self.budget).0 == 0
+                && self.fit(&next.party, next.amount) != Fit::Yes
+        })
+    }
+
+    fn fit_unless_saving(&self, party: &Party, amount: usize, is_saving: bool) -> Fit {
+        let must_wait = is_saving && party.holdings(self.budget).0 > 0;
+        if must_wait { Fit::NotThisClient } else { self.fit(party, amount) }
+    }
+
     fn counts<'a>(&'a self, party: &'a Party) -> [&'a AtomicUsize; 3] {
         let at = self.budget as usize;
         [&self.held, &party.0.client.usage.held[at], &party.0.usage.held[at]]
@@ -112,7 +123,7 @@ impl Pool {
 
     fn hand_out(&self, line: &mut Line, party: Party, amount: usize) -> Room {
         self.add(line, &party, amount);
-        Room { party, budget: self.budget, amount, is_petty: false }
+        Room::new(party, self.budget, amount, false)
     }
 
     fn give_back(&self, party: &Party, amount: usize) {
@@ -123,8 +134,11 @@ impl Pool {
 
     fn admit(&self, mut line: MutexGuard<Line>) {
         let mut grants = Vec::new();
-        while let Some((place, waiter)) = line.waiters.pop(|it| self.fit(&it.party, it.amount)) {
-            line.waiters.charge(place, waiter.amount as u64);
+        loop {
+            let is_saving = self.is_saving_up(&line);
+            let next = line.pop(|it| self.fit_unless_saving(&it.party, it.amount, is_saving));
+            let Some((place, waiter)) = next else { break };
+            line.charge(place, waiter.amount as u64);
             grants.push((waiter.granted, self.hand_out(&mut line, waiter.party, waiter.amount)));
         }
         // A room whose waiter has just gone comes straight back, and takes the lock.
@@ -132,14 +146,16 @@ impl Pool {
         grants.into_iter().for_each(|(granted, room)| drop(granted.send(room)));
     }
 
-    /// The waiter that holds least. If there is none, reclaiming ends.
-    pub(super) fn neediest(&self) -> Option<Party> {
+    /// Of the first waiter of each connection.
+    pub(super) fn least_of_waiters<T: Ord>(&self, rate: impl Fn(&Party) -> Option<T>) -> Option<T> {
+        // Those who have gone may stand before some that fit.
         self.admit(self.line.lock());
-        let mut line = self.line.lock();
-        let parties = line.waiters.firsts().map(|waiter| &waiter.party);
-        let neediest = parties.min_by_key(|party| party.holdings(self.budget)).cloned();
-        line.is_reclaiming = neediest.is_some();
-        neediest
+        self.line
+            .lock()
+            .firsts()
+            .filter(|it| !it.is_abandoned())
+            .filter_map(|it| rate(&it.party))
+            .min()
     }
 }
 
@@ -157,7 +173,7 @@ impl Party {
     fn petty_room(&self, budget: Budget, amount: usize) -> Option<Room> {
         let add = |held: usize| held.checked_add(amount).filter(|sum| *sum <= budget.petty());
         self.0.petty[budget as usize].fetch_update(Relaxed, Relaxed, add).ok()?;
-        Some(Room { party: self.clone(), budget, amount, is_petty: true })
+        Some(Room::new(self.clone(), budget, amount, true))
     }
 
     /// `None` if it would have to wait.
@@ -165,8 +181,8 @@ impl Party {
         self.petty_room(budget, amount).or_else(|| {
             let pool = self.pool(budget);
             let (mut line, amount) = (pool.line.lock(), amount.min(pool.largest_room()));
-            let is_next = !line.waiters.has_client(self.0.client.id);
-            (is_next && pool.fit(self, amount) == Fit::Yes)
+            let is_next = !line.has_client(self.0.client.id);
+            (is_next && pool.fit_unless_saving(self, amount, pool.is_saving_up(&line)) == Fit::Yes)
                 .then(|| pool.hand_out(&mut line, self.clone(), amount))
         })
     }
@@ -193,14 +209,8 @@ impl Party {
     fn queue_for(&self, budget: Budget, amount: usize) -> oneshot::Receiver<Room> {
         let (pool, (granted, room)) = (self.pool(budget), oneshot::channel());
         let (mut line, amount) = (pool.line.lock(), amount.min(pool.largest_room()));
-        line.waiters.push(self.place(), Waiter { party: self.clone(), amount, granted });
-        let must_reclaim =
-            budget.is_held_by_replies() && !std::mem::replace(&mut line.is_reclaiming, true);
+        line.push(self.place(), Waiter { party: self.clone(), amount, granted });
         pool.admit(line);
-        if must_reclaim {
-            let shares = &self.0.shares;
-            shares.runtime.spawn_at_home(unread::reclaim(shares.clone(), budget).boxed());
-        }
         room
     }
 
@@ -213,10 +223,10 @@ impl Party {
     }
 
     pub(crate) fn standing(&self, budget: Budget) -> Standing {
-        let pool = self.pool(budget);
-        if self.0.usage.held[budget as usize].load(Relaxed) == 0 || pool.fit(self, 0) == Fit::Yes {
+        let (pool, held) = (self.pool(budget), self.0.usage.held[budget as usize].load(Relaxed));
+        if held == 0 || pool.fit(self, 0) == Fit::Yes {
             Standing::WithinShare
-        } else if pool.held() < 2 * pool.capacity {
+        } else if pool.held() < 2 * pool.capacity || held < pool.capacity / 16 {
             Standing::OverShare
         } else {
             Standing::Overdrawn
@@ -225,6 +235,18 @@ impl Party {
 }
 
 impl Room {
+    fn new(party: Party, budget: Budget, amount: usize, is_petty: bool) -> Self {
+        party.0.rooms[budget as usize].fetch_add(1, Relaxed);
+        Self { party, budget, amount, is_petty }
+    }
+
+    /// Lets go of what the room is for, on another thread if that would take long.
+    pub(crate) fn free(self, contents: impl Send + 'static) {
+        if self.amount > FREED_INLINE_BYTES {
+            self.party.0.shares.runtime.spawn_blocking(Box::new(|| drop(contents)));
+        }
+    }
+
     /// False if there is no room for that just now.
     pub(crate) fn grow_to(&mut self, amount: usize) -> bool {
         let pool = self.party.pool(self.budget);
@@ -258,5 +280,6 @@ impl Room {
 impl Drop for Room {
     fn drop(&mut self) {
         self.shrink_to(0);
+        self.party.0.rooms[self.budget as usize].fetch_sub(1, Relaxed);
     }
 }

@@ -27,6 +27,8 @@ const SLICE: Duration = Duration::from_micros(250);
 /// Sockets and other tasks are looked at this often.
 const LOOK_AROUND: Duration = Duration::from_micros(150);
 
+const ALWAYS_COUNTED: Duration = Duration::from_micros(100);
+
 const CREDIT_NANOS: u64 = 2 * SLICE.as_nanos() as u64;
 
 #[derive(Clone, Copy)]
@@ -103,7 +105,7 @@ struct Seat {
 
 struct Task {
     future: Option<BoxFuture<'static, ()>>,
-    last_turn: Duration,
+    usual_turn: Duration,
 }
 
 impl Queued for Arc<Seat> {
@@ -137,7 +139,7 @@ impl Turns {
     pub(crate) fn spawn(&self, party: &Party, future: impl Future<Output = ()> + Send + 'static) {
         // As with a task, a panic ends only its own connection.
         let future = Some(AssertUnwindSafe(future).catch_unwind().map(drop).boxed());
-        let task = Task { future, last_turn: Duration::ZERO }.into();
+        let task = Task { future, usual_turn: Duration::ZERO }.into();
         let (turns, place) = (self.clone(), party.place().into());
         Arc::new(Seat { turns, place, is_due: false.into(), task }).wake();
     }
@@ -156,7 +158,7 @@ impl Turns {
             })
             .await;
             // What the short turns have begun, such as proposals, must not wait out a long one.
-            if !busy_for.is_zero() && seat.task.lock().last_turn > LOOK_AROUND {
+            if !busy_for.is_zero() && seat.task.lock().usual_turn > LOOK_AROUND {
                 busy_for = Duration::ZERO;
                 yield_now().await;
             }
@@ -173,6 +175,7 @@ impl Turns {
 }
 
 impl Seat {
+    /// Gives the time that counts against it.
     fn take_turn(self: Arc<Self>) -> Duration {
         let (began, mut task) = (Instant::now(), self.task.lock());
         self.is_due.store(false, SeqCst);
@@ -183,7 +186,9 @@ impl Seat {
         if let Some(place) = NEW_PLACE.take() {
             *self.place.lock() = place;
         }
-        task.last_turn = began.elapsed();
-        task.last_turn
+        // The thread may have been paused. Its client would then wait until all others had had as long.
+        let counted = began.elapsed().min(2 * task.usual_turn + ALWAYS_COUNTED);
+        task.usual_turn = (3 * task.usual_turn + counted) / 4;
+        counted
     }
 }

@@ -2,19 +2,13 @@ use std::iter;
 use std::pin::pin;
 
 use futures_util::FutureExt;
-use futures_util::stream::{self, BoxStream, StreamExt};
-use quorate_proto::{Code, error};
-use tokio::time::{self, sleep, timeout};
+use quorate_proto::error;
+use tokio::time::{sleep, timeout};
 
 use super::*;
-use crate::service::RpcResult;
 
 fn hoard(party: &Party, budget: Budget, each: usize) -> Vec<Room> {
     iter::from_fn(|| party.try_reserve(budget, each)).collect()
-}
-
-fn endless(room: Room) -> BoxStream<'static, RpcResult<()>> {
-    room.until_read(stream::repeat(Ok(())).boxed())
 }
 
 #[tokio::test]
@@ -50,45 +44,47 @@ async fn small_calls_go_on_when_the_budget_is_spent() {
     assert_eq!(hoard(&shares.party("quiet"), Budget::Calls, CALL_BYTES).len(), 64);
 }
 
-#[tokio::test(start_paused = true)]
-async fn an_unread_reply_gives_way_and_one_that_is_read_does_not() {
-    let shares = shares();
-    let noisy = shares.party("noisy");
-    let mut replies =
-        Vec::from_iter(hoard(&noisy, Budget::Lists, 30 * MIB).into_iter().map(endless));
-    let (quiet, began) = (shares.party("quiet"), time::Instant::now());
-    let mut wanted = pin!(quiet.reserve(Budget::Lists, 50 * MIB));
-    while wanted.as_mut().now_or_never().is_none() {
-        assert_eq!(replies[0].next().await, Some(Ok(())));
-        sleep(Duration::from_millis(50)).await;
-    }
-    assert!((1000..1300).contains(&began.elapsed().as_millis()));
-    let mut ends = Vec::new();
-    for reply in &mut replies {
-        ends.push(reply.next().await.unwrap().err().map(|it| it.code));
-    }
-    assert_eq!(ends, [None, None, Some(Code::Unavailable)]);
+/// In whole seconds.
+fn patience(call: &Party) -> u64 {
+    (0..).find(|seconds| call.must_give_way(Duration::from_secs(*seconds))).unwrap()
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_connection_waits_longer_before_its_own_replies_give_way() {
-    let party = shares().party("alone");
-    let _replies = Vec::from_iter(hoard(&party, Budget::Lists, 30 * MIB).into_iter().map(endless));
-    let began = time::Instant::now();
-    let _room = party.reserve(Budget::Lists, 30 * MIB).await;
-    assert_eq!(began.elapsed().as_secs(), 5);
+#[tokio::test]
+async fn an_unread_reply_gives_way_soonest_to_another_client_and_never_to_one_that_holds_more() {
+    let shares = shares();
+    let [noisy, also_noisy, quiet] = ["noisy", "noisy", "quiet"].map(|name| shares.party(name));
+    let (hoarding, bystander) = (noisy.for_new_call(), shares.party("bystander"));
+    let _rooms = (hoard(&hoarding, Budget::Lists, 30 * MIB), bystander.take(Budget::Lists, MIB));
+    assert_eq!(patience(&hoarding), 300);
+    for (waiter, expected) in [(&noisy, [30, 300]), (&also_noisy, [5, 300]), (&quiet, [1, 1])] {
+        let mut wait = pin!(waiter.reserve(Budget::Lists, 50 * MIB));
+        assert!(wait.as_mut().now_or_never().is_none());
+        assert_eq!([&hoarding, &bystander].map(patience), expected);
+        assert!(!noisy.for_new_call().must_give_way(Duration::MAX));
+    }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_reply_that_nobody_needs_room_from_lasts_five_minutes() {
+#[tokio::test]
+async fn room_is_saved_up_for_a_large_waiter() {
     let shares = shares();
-    tokio::spawn(shares.clone().keep_up());
-    let mut reply = endless(shares.party("slow").take(Budget::Lists, MIB).unwrap());
-    for (pause, is_whole) in [(290, true), (290, true), (320, false)] {
-        sleep(Duration::from_secs(pause)).await;
-        assert_eq!(reply.next().await.unwrap().is_ok(), is_whole);
+    let (busy, large) = (shares.party("busy"), shares.party("large"));
+    let mut rooms = hoard(&busy, Budget::Lists, MIB);
+    let mut wait = pin!(large.reserve(Budget::Lists, 60 * MIB));
+    while wait.as_mut().now_or_never().is_none() {
+        rooms.pop().unwrap();
+        assert!(busy.try_reserve(Budget::Lists, MIB).is_none());
     }
-    assert_eq!((reply.next().await, shares.pool(Budget::Lists).held()), (None, 0));
+    assert!(rooms.len() > 50);
+}
+
+#[tokio::test]
+async fn only_who_holds_much_is_overdrawn() {
+    let shares = shares();
+    let [frozen, quiet] = ["one", "one"].map(|name| shares.party(name));
+    let _unsent =
+        [frozen.overdraw(Budget::Sending, 300 * MIB), quiet.overdraw(Budget::Sending, MIB)];
+    let standings = [&frozen, &quiet].map(|party| party.standing(Budget::Sending));
+    assert_eq!(standings, [Standing::Overdrawn, Standing::OverShare]);
 }
 
 #[tokio::test(start_paused = true)]
