@@ -138,3 +138,23 @@ async fn a_lease_counts_until_it_is_revoked_or_expires() {
     as_client(&node, "other").lease().lease_revoke(LeaseRevokeRequest { id }).await.unwrap();
     node.client().grant(600).await.unwrap();
 }
+
+#[tokio::test]
+async fn what_gives_a_lock_back_or_opens_a_watch_waits_and_is_not_refused() {
+    let (node, _) = start("everyone-else: {requests-per-second: 2}").await;
+    let (client, free) = (node.client(), as_client(&node, "(quorate)"));
+    let use_up =
+        async || eventually("a refusal", async || is_too_many(&client.get("k").await)).await;
+    for _ in 0..10 {
+        free.put("lock/1", "").await.unwrap();
+    }
+    use_up().await;
+    let deleted = client.kv().delete_range(request::delete("lock/1")).await.unwrap();
+    assert_eq!(deleted.into_inner().deleted, 1);
+    use_up().await;
+    client.txn(request::txn([request::delete("lock/1").op()])).await.unwrap();
+    use_up().await;
+    let mut watch = client.open_watch(request::watch_prefix("k")).await.unwrap();
+    assert!(!watch.next().await.unwrap().canceled);
+    assert!(metric(&node, &["action=\"delayed\""]).await > 0.0);
+}

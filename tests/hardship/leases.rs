@@ -7,7 +7,8 @@ use quorate_harness::request::{self, Op};
 use quorate_harness::{Client, Cluster, Node, eventually, eventually_ok};
 use quorate_proto::etcdserverpb::compare::{CompareResult, CompareTarget, TargetUnion};
 use quorate_proto::etcdserverpb::{
-    Compare, LeaseKeepAliveRequest, PutRequest, RangeRequest, TxnRequest,
+    AuthUserAddRequest, AuthUserGrantRoleRequest, Compare, LeaseKeepAliveRequest, PutRequest,
+    RangeRequest, TxnRequest,
 };
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
@@ -16,8 +17,7 @@ use crate::{members, read};
 
 const TTL: i64 = 3;
 
-/// A client has one heavy txn under way at a time, so a backlog takes many clients.
-const AS_MANY_CLIENTS: &str = "--trusted-proxies=127.0.0.0/8";
+const TRUST_LOOPBACK: &str = "--trusted-proxies=127.0.0.0/8";
 
 async fn lease_with_key(client: &Client, ttl: i64, key: &str) -> i64 {
     let lease = client.grant(ttl).await.unwrap();
@@ -59,16 +59,38 @@ async fn commit_index(node: &Node) -> usize {
     page.lines().find_map(|line| line.strip_prefix(name)?.parse().ok()).unwrap()
 }
 
+/// A client has one heavy txn under way at a time, so a backlog takes as many users as txns.
+async fn users_for(txns: &[TxnRequest], client: &Client) -> Vec<Client> {
+    let mut users = Vec::new();
+    for name in (0..txns.len()).map(|number| format!("heavy-{number}")) {
+        let user =
+            AuthUserAddRequest { name: name.clone(), password: "pw".into(), ..Default::default() };
+        client.auth().user_add(user).await.unwrap();
+        let grant = AuthUserGrantRoleRequest { user: name.clone(), role: "root".into() };
+        client.auth().user_grant_role(grant).await.unwrap();
+        users.push(client.login(&name, "pw").await.unwrap());
+    }
+    users
+}
+
+/// The same without auth, for a member that has `TRUST_LOOPBACK`.
+fn clients_for(txns: &[TxnRequest], client: &Client) -> Vec<Client> {
+    let named = |number| client.with_metadata("quorate-client", &format!("1 heavy-{number}"));
+    (0..txns.len()).map(named).collect()
+}
+
 /// Returns once they are committed, with a task that ends when `cluster[member]` has applied them.
-async fn occupy_apply(cluster: &Cluster, member: usize, txns: Vec<TxnRequest>) -> JoinHandle<()> {
+async fn occupy_apply(
+    cluster: &Cluster,
+    member: usize,
+    senders: Vec<Client>,
+    txns: Vec<TxnRequest>,
+) -> JoinHandle<()> {
     let client = cluster.client(member);
     let last = client.status().await.unwrap().raft_index as usize + txns.len();
     let applied = tokio::spawn(async move {
         // They may time out, and are applied all the same.
-        let send = async |(txn, number): (_, usize)| {
-            client.with_metadata("quorate-client", &format!("1 heavy-{number}")).txn(txn).await
-        };
-        join_all(txns.into_iter().zip(0..).map(send)).await;
+        join_all(senders.iter().zip(txns).map(|(sender, txn)| sender.txn(txn))).await;
         while client.get("heavy").await.is_err() {}
     });
     eventually("the txns to be committed", async || commit_index(&cluster[member]).await >= last)
@@ -78,7 +100,7 @@ async fn occupy_apply(cluster: &Cluster, member: usize, txns: Vec<TxnRequest>) -
 
 #[tokio::test]
 async fn renewals_are_answered_while_apply_is_busy_even_behind_one_for_a_lease_that_is_gone() {
-    let cluster = members().flag(AS_MANY_CLIENTS).start().await;
+    let cluster = members().flag(TRUST_LOOPBACK).start().await;
     let follower = cluster.follower().await;
     let client = cluster.client(follower);
     let txns = heavy_txns(&client).await;
@@ -87,7 +109,7 @@ async fn renewals_are_answered_while_apply_is_busy_even_behind_one_for_a_lease_t
     let mut stream = client.open_keep_alive(kept).await.unwrap();
     assert_eq!(stream.next().await.unwrap().ttl, TTL);
 
-    let applied = occupy_apply(&cluster, follower, txns).await;
+    let applied = occupy_apply(&cluster, follower, clients_for(&txns, &client), txns).await;
     // Only apply can tell that there is no such lease.
     stream.send(LeaseKeepAliveRequest { id: 7 });
     stream.send(LeaseKeepAliveRequest { id: kept });
@@ -107,7 +129,7 @@ async fn renewals_are_answered_while_apply_is_busy_even_behind_one_for_a_lease_t
 
 #[tokio::test]
 async fn no_number_of_leases_that_are_gone_ends_or_blocks_a_stream() {
-    let cluster = members().flag(AS_MANY_CLIENTS).size(1).start().await;
+    let cluster = members().flag(TRUST_LOOPBACK).size(1).start().await;
     let client = cluster.client(0);
     let txns = heavy_txns(&client).await;
     let kept = lease_with_key(&client, TTL, "kept").await;
@@ -115,7 +137,8 @@ async fn no_number_of_leases_that_are_gone_ends_or_blocks_a_stream() {
     stream.next().await.unwrap();
 
     // For longer than a request may take.
-    let applied = occupy_apply(&cluster, 0, [txns.clone(), txns].concat()).await;
+    let txns = [txns.clone(), txns].concat();
+    let applied = occupy_apply(&cluster, 0, clients_for(&txns, &client), txns).await;
     let mut unanswered = 0;
     while !applied.is_finished() {
         for _ in 0..50 {
@@ -140,18 +163,19 @@ async fn no_number_of_leases_that_are_gone_ends_or_blocks_a_stream() {
 
 #[tokio::test]
 async fn a_new_leader_renews_before_it_has_applied_its_backlog_with_auth_on() {
-    let mut cluster = members().flag("--bcrypt-cost=4").flag(AS_MANY_CLIENTS).start().await;
+    let mut cluster = members().flag("--bcrypt-cost=4").start().await;
     let (leader, follower) = (cluster.leader().await, cluster.follower().await);
     cluster[follower].client().enable_auth("pw").await.unwrap();
     cluster.use_token(&cluster[follower].client().authenticate("root", "pw").await.unwrap());
     let client = cluster.client(follower);
     let txns = heavy_txns(&client).await;
+    let users = users_for(&txns, &client).await;
     // Each is to be behind by the backlog alone.
     cluster.assert_converges().await;
     let kept = lease_with_key(&client, TTL, "kept").await;
 
     let backlog = txns.len();
-    let applied = occupy_apply(&cluster, follower, txns).await;
+    let applied = occupy_apply(&cluster, follower, users, txns).await;
     cluster[leader].kill();
     assert_eq!(renew(&client, kept).await, TTL);
     let stale = RangeRequest { serializable: true, ..request::get("heavy") };

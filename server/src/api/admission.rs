@@ -7,15 +7,62 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
-use quorate_proto::{Method, Shape};
+use quorate_proto::Method;
+use quorate_proto::etcdserverpb::request_op::Request;
+use quorate_proto::etcdserverpb::{DeleteRangeRequest, RequestOp, TxnRequest};
 use tokio::time::{Sleep, sleep};
 
 use crate::service::shares::{CALL_BYTES, Standing, turns};
-use crate::service::{Budget, Party, Replies, Reply, Requests, Room, RpcResult};
+use crate::service::{Budget, Party, Replies, Reply, Requests, Room, RpcResult, decode};
+
+const ASK_AGAIN: Duration = Duration::from_secs(1);
 
 /// The call holds the room while it runs.
 pub(super) fn admit(party: &Party, request_bytes: usize) -> RpcResult<Room> {
     party.admit_request()?;
+    make_room(party, request_bytes)
+}
+
+/// With the time for which the call is to wait first.
+pub(super) fn admit_unary(
+    party: &Party,
+    method: Method,
+    request: &Bytes,
+) -> RpcResult<(Room, Duration)> {
+    let booked =
+        party.has_rates().then(|| should_wait(method, request).then(|| party.book_request()));
+    match booked.flatten().flatten() {
+        Some(delay) => Ok((make_room(party, request.len())?, delay)),
+        None => Ok((admit(party, request.len())?, Duration::ZERO)),
+    }
+}
+
+/// A refusal of these would hurt others: a lock would stay held, or a user who has no limit could
+/// not log in from a busy address.
+fn should_wait(method: Method, request: &Bytes) -> bool {
+    let is_of_one_key = |delete: &DeleteRangeRequest| delete.range_end.is_empty();
+    match method {
+        Method::Unlock | Method::Resign | Method::LeaseRevoke | Method::Authenticate => true,
+        Method::DeleteRange => decode(request.clone()).is_ok_and(|it| is_of_one_key(&it)),
+        Method::Txn => decode(request.clone()).is_ok_and(|txn: TxnRequest| {
+            txn.failure.is_empty()
+                && matches!(&txn.success[..], [RequestOp { request: Some(Request::RequestDeleteRange(it)) }] if is_of_one_key(it))
+        }),
+        _ => false,
+    }
+}
+
+pub(super) fn admit_stream(party: &Party, method: Method) -> RpcResult<Room> {
+    match method {
+        // No operator's limit applies, since it would end leases that are in use.
+        Method::LeaseKeepAlive => party.take(Budget::Calls, CALL_BYTES),
+        // Clients give a watch up for good if its stream is refused. Its requests wait instead.
+        Method::Watch | Method::Observe if !party.is_blocked() => make_room(party, 0),
+        _ => admit(party, 0),
+    }
+}
+
+fn make_room(party: &Party, request_bytes: usize) -> RpcResult<Room> {
     party.note_bytes(request_bytes);
     // Small replies are made without asking for room, so they are bounded here.
     if party.standing(Budget::Sending) == Standing::Overdrawn {
@@ -25,29 +72,30 @@ pub(super) fn admit(party: &Party, request_bytes: usize) -> RpcResult<Room> {
     party.take(Budget::Calls, CALL_BYTES + 2 * request_bytes)
 }
 
-/// No operator's limit applies to renewals, since it would end leases that are in use.
-pub(super) fn admit_stream(party: &Party, method: Method) -> RpcResult<Room> {
-    match method {
-        Method::LeaseKeepAlive => party.take(Budget::Calls, CALL_BYTES),
-        _ => admit(party, 0),
-    }
+enum Pace {
+    GoAfter(Duration),
+    AskAfter(Duration),
 }
 
+const AT_ONCE: Pace = Pace::GoAfter(Duration::ZERO);
+
 pub(super) fn paced_requests(party: &Party, method: Method, requests: Requests) -> Requests {
+    let booked =
+        |party: &Party| party.book_request().map_or(Pace::AskAfter(ASK_AGAIN), Pace::GoAfter);
     match method {
         Method::LeaseKeepAlive => requests,
-        // The one request of such a call has been admitted with it.
-        _ if method.shape() != Shape::TwoWay => {
-            paced(party.clone(), requests, Bytes::len, |_| None)
-        }
-        _ => paced(party.clone(), requests, Bytes::len, Party::delay_of_request),
+        Method::Watch | Method::Observe => paced(party.clone(), requests, Bytes::len, booked),
+        // Its one request has been admitted with the call.
+        _ => paced(party.clone(), requests, Bytes::len, |_| AT_ONCE),
     }
 }
 
 pub(super) fn paced_replies(party: &Party, method: Method, replies: Replies) -> Replies {
     match method {
         Method::LeaseKeepAlive => replies,
-        _ => paced(party.clone(), replies, Reply::len, Party::delay_of_reply),
+        _ => paced(party.clone(), replies, Reply::len, |party| {
+            party.delay_of_reply().map_or(AT_ONCE, Pace::AskAfter)
+        }),
     }
 }
 
@@ -56,32 +104,36 @@ fn paced<T: Send + 'static>(
     party: Party,
     mut messages: BoxStream<'static, RpcResult<T>>,
     len_of: fn(&T) -> usize,
-    delay: fn(&Party) -> Option<Duration>,
+    pace: fn(&Party) -> Pace,
 ) -> BoxStream<'static, RpcResult<T>> {
     let (mut held, mut pause) = (None, None::<Pin<Box<Sleep>>>);
     let mut has_just_given = false;
-    let next = move |cx: &mut std::task::Context| loop {
-        // Not every message leads to a reply, where the turn would be looked at.
-        if std::mem::take(&mut has_just_given) {
-            ready!(turns::poll_time_left(cx));
+    stream::poll_fn(move |cx| {
+        loop {
+            // Not every message leads to a reply, where the turn would be looked at.
+            if std::mem::take(&mut has_just_given) {
+                ready!(turns::poll_time_left(cx));
+            }
+            if let Some(timer) = &mut pause {
+                ready!(timer.poll_unpin(cx));
+            }
+            let (message, may_go) = match held.take() {
+                Some(held) => held,
+                None => match ready!(messages.poll_next_unpin(cx)) {
+                    Some(Ok(message)) => (message, false),
+                    end => return Poll::Ready(end),
+                },
+            };
+            (held, pause) = match if may_go { AT_ONCE } else { pace(&party) } {
+                Pace::GoAfter(Duration::ZERO) => {
+                    party.note_bytes(len_of(&message));
+                    (has_just_given, pause) = (true, None);
+                    return Poll::Ready(Some(Ok(message)));
+                }
+                Pace::GoAfter(delay) => (Some((message, true)), Some(Box::pin(sleep(delay)))),
+                Pace::AskAfter(delay) => (Some((message, false)), Some(Box::pin(sleep(delay)))),
+            };
         }
-        if let Some(timer) = &mut pause {
-            ready!(timer.poll_unpin(cx));
-        }
-        let message = match held.take() {
-            Some(message) => message,
-            None => match ready!(messages.poll_next_unpin(cx)) {
-                Some(Ok(message)) => message,
-                end => return Poll::Ready(end),
-            },
-        };
-        pause = delay(&party).map(|delay| Box::pin(sleep(delay)));
-        if pause.is_none() {
-            party.note_bytes(len_of(&message));
-            has_just_given = true;
-            return Poll::Ready(Some(Ok(message)));
-        }
-        held = Some(message);
-    };
-    stream::poll_fn(next).boxed()
+    })
+    .boxed()
 }

@@ -132,9 +132,12 @@ impl Api {
         let mut running = Running::start(method);
         let request = request.inspect_err(|error| _ = running.finish(error.code))?;
         metrics::GRPC_RECEIVED_BYTES.inc_by(request.len() as u64);
-        let admitted = admission::admit(&caller.party, request.len());
-        let _room = admitted.inspect_err(|error| _ = running.finish(error.code))?;
+        let admitted = admission::admit_unary(&caller.party, method, &request);
+        let (_room, delay) = admitted.inspect_err(|error| _ = running.finish(error.code))?;
         let mut call = self.service.unary(method, caller, request.clone());
+        if !delay.is_zero() {
+            call = sleep(delay).then(|()| call).boxed();
+        }
         if let Some(clock) = running.clock.clone() {
             call = match self.service.is_member() {
                 true => clock.scope(call).boxed(),

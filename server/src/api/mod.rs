@@ -24,7 +24,8 @@ use crate::service::{Service, Shares};
 pub(crate) use caller::{NO_LOGIN, SKIP_COMMON_NAME};
 #[cfg(any(fuzzing, test))]
 pub(crate) use connection::fuzzing;
-pub(crate) use proxies::{ON_BEHALF_OF, TrustedProxies, on_behalf_of};
+use proxies::ON_BEHALF_OF;
+pub(crate) use proxies::{TrustedProxies, on_behalf_of, on_own_behalf};
 pub(crate) use settings::{ApiSettings, BODY_TIMEOUT, Routes};
 pub(crate) use v2_route::{V2Handler, V2Route};
 

@@ -10,16 +10,21 @@ use tracing::info;
 use crate::log_limiter::LogLimiter;
 use crate::net::{ConnectionInfo, ServerTls};
 use crate::service::Party;
-use crate::service::shares::MAX_NAME_BYTES;
+use crate::service::shares::{MAX_NAME_BYTES, OWN_NAME};
 
 /// The number of the client's connection to the proxy, a space, and the client's name.
-pub(crate) const ON_BEHALF_OF: HeaderName = HeaderName::from_static("quorate-client");
+pub(super) const ON_BEHALF_OF: HeaderName = HeaderName::from_static("quorate-client");
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
 pub(crate) fn on_behalf_of(party: &Party) -> (HeaderName, HeaderValue) {
     let text =
         format!("{} {}", party.place().connection, utf8_percent_encode(party.name(), ESCAPED));
     (ON_BEHALF_OF, text.try_into().expect("it is printable ASCII"))
+}
+
+/// For what a proxy does for all its clients.
+pub(crate) fn on_own_behalf() -> (HeaderName, HeaderValue) {
+    (ON_BEHALF_OF, format!("0 {OWN_NAME}").try_into().expect("it is printable ASCII"))
 }
 
 pub(super) fn read_behalf(value: &HeaderValue) -> Option<(u64, Arc<str>)> {

@@ -40,6 +40,12 @@ fn find<'a>(entries: &'a [Entry], key: &str) -> Option<&'a Entry> {
     entries.iter().find(|entry| &*entry.key == key)
 }
 
+/// A network, a pattern, a list, or an address with a port.
+fn is_several_addresses(name: &str) -> bool {
+    let first = name.split([',', ' ', '/', '-']).next().unwrap_or_default().replace('*', "0");
+    first.parse::<IpAddr>().is_ok() || first.parse::<std::net::SocketAddr>().is_ok()
+}
+
 struct File<'a>(&'a str);
 
 impl File<'_> {
@@ -80,14 +86,14 @@ impl File<'_> {
             )
         } else if name == OTHERS || name == "*" {
             self.refuse(client, &format!("names no client; write `{OTHERS}:` without indentation"))
-        } else if name.parse::<ipnet::IpNet>().is_ok()
-            || name.parse::<std::net::SocketAddr>().is_ok()
-        {
+        } else if let Ok(ip) = name.trim_matches(['[', ']']).parse::<IpAddr>() {
+            Ok(ip.to_canonical().to_string())
+        } else if is_several_addresses(name) {
             self.refuse(client, "names no client; give one IP address, without a port")
         } else if Limit::ALL.map(Limit::name).contains(&name) && scalar(&client.value).is_ok() {
             self.refuse(client, "must be indented under a client's name")
         } else {
-            Ok(name.parse::<IpAddr>().map_or(name.into(), |ip| ip.to_canonical().to_string()))
+            Ok(name.into())
         }
     }
 
@@ -108,7 +114,8 @@ impl File<'_> {
                 Limit::ByteRate => (parse_size, "a number of bytes, such as 10MiB"),
                 _ => (parse_integer, "a whole number, such as 500"),
             };
-            let count = |text: &str| u64::try_from(parse(text)?).ok();
+            // Flags read 010 as 8, as etcd's do. Nobody means that here.
+            let count = |text: &str| text.parse().ok().or_else(|| u64::try_from(parse(text)?).ok());
             limits.most[limit as usize] = Some(self.value(entry, count, wanted)?);
         }
         Ok(limits)

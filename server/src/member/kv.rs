@@ -17,12 +17,15 @@ use super::versions::Versions;
 use super::writer::Writer;
 use crate::config::Limits;
 use crate::metrics::{self, CallClock};
-use crate::service::{Caller, Party, Replies, Reply, RpcResult, Work};
+use crate::service::{Budget, Caller, Party, Replies, Reply, RpcResult, Work};
 use crate::state::auth::{authorize_range, authorize_txn};
 use crate::state::{Body, Effort, Failure, Inputs, Outcome, RangeStream, View, check};
 
 /// A txn may return this many keys, or as many as the store holds.
 const MAX_TXN_KEYS: usize = 8 << 20;
+
+/// The nodes that are copied because a range of a write keeps its view.
+const UNBUILT_RANGE_BYTES: usize = 16 << 10;
 
 pub(super) struct Kv {
     pub board: Arc<Board>,
@@ -176,10 +179,20 @@ impl Kv {
                 self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
             Box::pin(self.look_at(party, view, &txn, Inputs::verify)).await?;
         }
+        let mut _room = None;
         if check::reads_spans(&txn) {
             let (_, view) =
                 self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
+            let unbuilt = view.most_unbuilt_ranges(&txn);
             self.check_size(party, view, &txn).await?;
+            if unbuilt > 0 {
+                let room = self.writer.wait_for(
+                    party,
+                    Budget::UnbuiltRanges,
+                    unbuilt * UNBUILT_RANGE_BYTES,
+                );
+                _room = Some(Box::pin(room).await?);
+            }
         }
         self.writer.write(caller, Operation::Txn(txn)).await
     }

@@ -12,11 +12,11 @@ use super::auth::Access;
 use super::pipeline::{Board, Log};
 use super::quota::Quota;
 use super::replies::ReplyBuilder;
-use crate::service::{Budget, Caller, Party, Reply, RpcResult};
+use crate::service::{Budget, Caller, Party, Reply, Room, RpcResult};
 use crate::state::auth::Identity;
 use crate::state::{Inputs, Outcome, may_be_heavy};
 
-/// How long a heavy write waits behind its own client's others.
+/// How long a large write waits behind others of its kind.
 const HEAVY_PATIENCE: Duration = Duration::from_secs(30);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
@@ -53,6 +53,17 @@ impl Writer {
         })
     }
 
+    /// For room that a write needs before it is proposed.
+    pub(super) async fn wait_for(
+        &self,
+        party: &Party,
+        budget: Budget,
+        amount: usize,
+    ) -> RpcResult<Room> {
+        let room = self.replies.runtime.timeout(HEAVY_PATIENCE, party.reserve(budget, amount));
+        room.await.map_err(|_| party.refuse(budget))
+    }
+
     /// Every write behind it must wait while it is applied, so a client has one at a time.
     async fn propose_heavy(
         &self,
@@ -61,8 +72,7 @@ impl Writer {
         who: Identity,
     ) -> RpcResult<Outcome> {
         let runtime = self.replies.runtime.clone();
-        let turn = runtime.timeout(HEAVY_PATIENCE, party.reserve(Budget::HeavyWrites, 1)).await;
-        let turn = turn.map_err(|_| party.refuse(Budget::HeavyWrites))?;
+        let turn = self.wait_for(party, Budget::HeavyWrites, 1).await?;
         let (log, party, (done, outcome)) = (self.log.clone(), party.clone(), oneshot::channel());
         // A task of its own, since the turn must last even if the caller goes.
         let propose = async move {

@@ -15,6 +15,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use crate::api::on_own_behalf;
 use crate::log_limiter::LogLimiter;
 use crate::metrics;
 use crate::net::{CallError, Dialer, GrpcClient, Url};
@@ -211,7 +212,7 @@ impl Upstream {
     /// A read without a key. Every release refuses it at no cost and before it asks for credentials,
     /// but after it has checked for a leader.
     pub(super) async fn ping(&self, require_leader: bool) -> Result<(), CallError> {
-        let mut metadata = HeaderMap::new();
+        let mut metadata = HeaderMap::from_iter([on_own_behalf()]);
         metadata.extend(require_leader.then_some((HAS_LEADER, TRUE)));
         let client = self.client();
         let ping = client.unary(Method::Range, metadata, Bytes::new(), None);

@@ -7,9 +7,10 @@ use quorate_proto::etcdserverpb::request_op::Request;
 use quorate_proto::etcdserverpb::{Compare, RangeRequest, RequestOp, TxnRequest};
 
 use super::check::{any_op, both_branches};
+use super::effort::INLINE_STEPS;
 use super::key_range::Span;
 use super::lease::Lease;
-use super::range::limit_of;
+use super::range::{has_filters, limit_of};
 use super::{Effort, View};
 
 /// A write of more steps than this keeps the apply thread for a millisecond or so.
@@ -46,11 +47,21 @@ impl View {
 
     /// The same, of whichever branch has more.
     pub(crate) fn most_keys_of_txn(&self, txn: &TxnRequest, effort: Option<&Effort>) -> usize {
-        larger_branch(txn, |op| match op {
-            Request::RequestRange(range) => self.most_keys_of_range(range, effort),
-            Request::RequestTxn(nested) => self.most_keys_of_txn(&nested.0, effort),
-            _ => 0,
-        })
+        sum_of_ranges(txn, &|range| self.most_keys_of_range(range, effort))
+    }
+
+    /// How many of its ranges may be left to be built after it has been applied.
+    pub(crate) fn most_unbuilt_ranges(&self, txn: &TxnRequest) -> usize {
+        let steps = sum_of_ranges(txn, &|range| {
+            let keys = self.keys_in(&range.key, &range.range_end);
+            let later = self
+                .history
+                .readable(range.revision)
+                .map_or(0, |it| self.history.count_events_after(it));
+            let stops_at_limit = range.sort_target() == SortTarget::Key && !has_filters(range);
+            later + if stops_at_limit { keys.min(limit_of(range)) } else { keys }
+        });
+        if steps > INLINE_STEPS { sum_of_ranges(txn, &|_| 1) } else { 0 }
     }
 
     /// Whether the txn compares values that may have to come from the disk.
@@ -111,6 +122,15 @@ pub(crate) fn may_be_heavy(operation: &Operation) -> bool {
         Operation::LeaseRevoke(_) => true,
         _ => false,
     }
+}
+
+/// Of those that read more than one key.
+fn sum_of_ranges(txn: &TxnRequest, cost: &dyn Fn(&RangeRequest) -> usize) -> usize {
+    larger_branch(txn, |op| match op {
+        Request::RequestRange(range) if !range.range_end.is_empty() => cost(range),
+        Request::RequestTxn(nested) => sum_of_ranges(&nested.0, cost),
+        _ => 0,
+    })
 }
 
 fn larger_branch(txn: &TxnRequest, cost: impl Fn(&Request) -> usize) -> usize {

@@ -4,7 +4,7 @@
 use std::cell::Cell;
 
 /// A step looks at one key, or at one change.
-const INLINE_STEPS: usize = 4096;
+pub(super) const INLINE_STEPS: usize = 4096;
 
 /// Once it has run out, whatever was found with it is incomplete.
 pub(crate) struct Effort<'a> {

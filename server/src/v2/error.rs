@@ -98,9 +98,15 @@ impl KeyError {
             Self::V3(v3) if is_about_credentials(v3) => (UNAUTHORIZED, NO_CREDENTIALS, 0),
             Self::V3(v3) if *v3 == error::REQUEST_TOO_LARGE => (TOO_LARGE, &*v3.message, 0),
             Self::V3(v3) if *v3 == error::LEASE_TTL_TOO_LARGE => (BAD_TTL, &*v3.message, 0),
-            Self::V3(v3) if *v3 == error::TOO_MANY_REQUESTS => {
-                (Fault { status: StatusCode::TOO_MANY_REQUESTS, ..INTERNAL }, &*v3.message, 0)
-            }
+            Self::V3(v3) if *v3 == error::TOO_MANY_REQUESTS => (
+                Fault {
+                    status: StatusCode::TOO_MANY_REQUESTS,
+                    message: "Too many requests",
+                    ..INTERNAL
+                },
+                &*v3.message,
+                0,
+            ),
             Self::V3(v3) => (INTERNAL, &*v3.message, 0),
         };
         let report = Report { error_code: fault.code, message: fault.message, cause, index };

@@ -8,9 +8,9 @@ everyone-else:
 clients:
   kube-apiserver:
   backup: {bytes-per-second: 10MiB, log-only: false}
-  '2001:DB8:0::1':
+  '[2001:DB8:0::1]':
     watches: 0
-    leases: 20
+    leases: 020
 ";
 
 fn read(text: &str) -> Result<LimitTable, String> {
@@ -47,6 +47,8 @@ fn a_fault_refuses_the_file_and_names_its_line() {
         ("clients:\n  a:\n  a:", "line 3: \"a\" is there twice"),
         ("clients:\n  - a", "must hold indented"),
         ("clients:\n  10.0.0.0/8:", "give one IP address"),
+        ("clients:\n  10.0.0.*:", "give one IP address"),
+        ("clients:\n  10.0.0.3, 10.0.0.4:", "give one IP address"),
         ("clients:\n  everyone-else:", "without indentation"),
         ("everyone-else:\n  leases: 1\n  leases: 2", "line 3: \"leases\" is there twice"),
         ("everyone-else:\n  leases: -1", "must be a whole number, such as 500, not \"-1\""),

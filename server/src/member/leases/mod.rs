@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
+use quorate_proto::error;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
 use quorate_proto::etcdserverpb::{
     LeaseGrantRequest, LeaseLeasesRequest, LeaseLeasesResponse, LeaseRevokeRequest, LeaseStatus,
     LeaseTimeToLiveRequest, LeaseTimeToLiveResponse,
 };
-use quorate_proto::{Code, error};
 
 use super::auth::Access;
 use super::peers::{Peers, Repeat};
@@ -55,8 +55,8 @@ impl Leases {
         }
         let is_claimed = self.owners.lock().claim(&caller.party, request.id, self.runtime.now())?;
         let granted = self.writer.write(caller, Operation::LeaseGrant(request)).await;
-        // After a timeout it may still be applied.
-        if is_claimed && granted.as_ref().is_err_and(|refusal| refusal.code != Code::Unavailable) {
+        // One that timed out may still be applied, but must not block grants after an outage.
+        if is_claimed && granted.is_err() {
             self.owners.lock().withdraw(request.id);
         }
         granted

@@ -10,8 +10,8 @@ use crate::service::shares::{Counted, Limit};
 use crate::service::{Party, RpcResult};
 use crate::state::View;
 
-/// A grant whose end nobody saw counts for this long, in case it is still applied.
-const DOUBT: Duration = Duration::from_secs(30);
+/// A grant whose caller has gone counts for this long, in case it is still applied.
+const DOUBT: Duration = Duration::from_secs(7);
 
 #[derive(Default)]
 pub(in crate::member) struct Owners {

@@ -15,6 +15,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
 use super::reply::{Fragments, WatchReply};
 use super::sharing::{Outlet, Running};
+use crate::api::on_own_behalf;
 use crate::etcd_version;
 use crate::net::CallError;
 use crate::proxy::upstream::Upstream;
@@ -88,7 +89,10 @@ async fn follow(outlet: &Outlet, member: &Upstream, metadata: HeaderMap) -> Opti
 
 /// `None` if the member cannot be asked.
 async fn orders_progress(member: &Upstream) -> Option<bool> {
-    match member.unary(Method::Status, HeaderMap::new(), Bytes::new(), None).await {
+    match member
+        .unary(Method::Status, HeaderMap::from_iter([on_own_behalf()]), Bytes::new(), None)
+        .await
+    {
         Ok((status, _)) => {
             let release = decode::<StatusResponse>(status).ok()?.version.parse();
             Some(release.is_ok_and(|release| etcd_version::orders_progress(&release)))

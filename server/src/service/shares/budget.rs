@@ -27,12 +27,14 @@ pub(crate) enum Budget {
     Backups,
     /// Writes that have been proposed and not yet applied.
     Proposals,
+    /// The views that the large ranges of writes keep until they are built.
+    UnbuiltRanges,
     /// A count of those that will keep the apply thread busy.
     HeavyWrites,
 }
 
 impl Budget {
-    pub(super) const ALL: [Self; 11] = [
+    pub(super) const ALL: [Self; 12] = [
         Self::Connections,
         Self::Calls,
         Self::Watches,
@@ -43,6 +45,7 @@ impl Budget {
         Self::WholeReplies,
         Self::Backups,
         Self::Proposals,
+        Self::UnbuiltRanges,
         Self::HeavyWrites,
     ];
 
@@ -59,6 +62,7 @@ impl Budget {
             Self::WholeReplies => "whole-replies-budget",
             Self::Backups => "backups-budget",
             Self::Proposals => "proposals-budget",
+            Self::UnbuiltRanges => "unbuilt-ranges-budget",
             Self::HeavyWrites => "heavy-writes-budget",
         }
     }
@@ -70,7 +74,7 @@ impl Budget {
             Self::Calls | Self::WholeReplies => 512 * MIB,
             Self::Receiving => 192 * MIB,
             Self::Sending | Self::Pages | Self::Lists => 128 * MIB,
-            Self::Proposals => 64 * MIB,
+            Self::Proposals | Self::UnbuiltRanges => 64 * MIB,
             Self::HeavyWrites => 1024,
             Self::Backups => 64,
         }

@@ -8,15 +8,16 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use quorate_proto::error;
 
-use super::Party;
 use super::party::Client;
 use super::reports::Action;
+use super::{OWN_NAME, Party};
 use crate::service::RpcResult;
 
 /// A client may use this much of its rates at once.
 const BURST: Duration = Duration::from_secs(1);
 /// A stream that is held back looks again this soon, since the limits may have changed.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_BOOKING: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Limit {
@@ -57,7 +58,9 @@ pub(crate) struct LimitTable {
 
 impl LimitTable {
     pub(super) fn of(&self, name: &str) -> ClientLimits {
-        *self.named.get(name).unwrap_or(&self.others)
+        // A proxy's pings and shared watches serve all its clients.
+        let unnamed = if name == OWN_NAME { ClientLimits::default() } else { self.others };
+        self.named.get(name).copied().unwrap_or(unnamed)
     }
 }
 
@@ -93,6 +96,12 @@ impl Allowance {
 }
 
 impl Meter {
+    fn is_blocked(&self) -> bool {
+        [Limit::RequestRate, Limit::ByteRate]
+            .iter()
+            .any(|it| self.limits.most[*it as usize] == Some(0))
+    }
+
     /// The first of `rates` that is used up, and for how long.
     fn shortfall(&self, rates: &[Limit], now: Instant) -> Option<(Limit, Duration)> {
         rates.iter().find_map(|&rate| match self.limits.most[rate as usize]? {
@@ -124,11 +133,39 @@ impl Party {
         wait.map_or(Ok(()), |_| Err(error::TOO_MANY_REQUESTS))
     }
 
-    /// For a message on an open stream. `Some` says when to ask again.
-    pub(crate) fn delay_of_request(&self) -> Option<Duration> {
-        self.pass(&[Limit::RequestRate, Limit::ByteRate], Action::Delayed)
+    /// For a request that should wait rather than be refused. It takes the next free place in the
+    /// rate, and gives the time until then. `None` if that is too far off.
+    pub(crate) fn book_request(&self) -> Option<Duration> {
+        let allowance = &self.0.client.allowance;
+        if !allowance.has_rates.load(Relaxed) {
+            return Some(Duration::ZERO);
+        }
+        let (now, mut meter) = (self.0.shares.runtime.now(), allowance.meter.lock());
+        if meter.limits.log_only {
+            drop(meter);
+            return self.admit_request().ok().map(|()| Duration::ZERO);
+        }
+        let wait = meter.shortfall(&[Limit::RequestRate], now).map(|(_, wait)| wait);
+        if meter.is_blocked() || wait > Some(LONGEST_BOOKING) {
+            return None;
+        }
+        meter.spend(Limit::RequestRate, 1, now);
+        drop(meter);
+        wait.inspect(|_| self.report(Limit::RequestRate.name(), Action::Delayed));
+        Some(wait.unwrap_or_default())
     }
 
+    pub(crate) fn has_rates(&self) -> bool {
+        self.0.client.allowance.has_rates.load(Relaxed)
+    }
+
+    /// One of its rates is zero.
+    pub(crate) fn is_blocked(&self) -> bool {
+        let allowance = &self.0.client.allowance;
+        allowance.has_rates.load(Relaxed) && allowance.meter.lock().is_blocked()
+    }
+
+    /// `Some` says when to ask again.
     pub(crate) fn delay_of_reply(&self) -> Option<Duration> {
         self.pass(&[Limit::ByteRate], Action::Delayed)
     }

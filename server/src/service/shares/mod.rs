@@ -43,6 +43,9 @@ use crate::runtime::Runtime;
 /// Clients whose names agree up to here count as one.
 pub(crate) const MAX_NAME_BYTES: usize = 256;
 
+/// The client of what a member or a proxy does unasked.
+pub(crate) const OWN_NAME: &str = "(quorate)";
+
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Shares {
@@ -89,7 +92,7 @@ impl Shares {
 
     /// For what this process does unasked. No operator's limit applies to it.
     pub(crate) fn own_party(self: &Arc<Self>) -> Party {
-        Party::new(self.clone(), Client::new("(quorate)".into(), self.new_id()).into())
+        Party::new(self.clone(), Client::new(OWN_NAME.into(), self.new_id()).into())
     }
 
     pub(crate) fn set_limits(&self, limits: LimitTable) {

@@ -46,6 +46,12 @@ fn a_read_costs_what_it_touches() {
 fn a_range_that_is_built_later_sees_its_own_place_in_its_txn() {
     let (mut node, all) = (filled(), || Operation::Range(range("n", "o")));
     let writes = txn([all(), put("n9", "new"), all(), delete("n0000", "n0010"), all()]);
+    let Operation::Txn(request) = &writes else { panic!() };
+    assert_eq!(node.view().most_unbuilt_ranges(request), 3);
+    assert_eq!(
+        node.view().most_unbuilt_ranges(&txn_request([Operation::Range(range("n0000", "n0100"))])),
+        0
+    );
     let outcome = node.run(writes).unwrap();
     assert_eq!(outcome.remainder().unbuilt_others, 3);
 
