@@ -123,7 +123,7 @@ async fn small_unread_replies_give_way_too() {
     let (connection, one) = (Narrow::with_window(&node, 1).await, request::get("k000000"));
     // Each in turn takes most of what is left.
     let mut unread = Vec::new();
-    for (client, gets) in [("1 a", 1700), ("1 b", 600), ("1 c", 100), ("1 d", 100), ("1 e", 100)] {
+    for (client, gets) in [("1 a", 1700), ("1 b", 350), ("1 c", 100), ("1 d", 100), ("1 e", 100)] {
         let calls =
             (0..gets).map(|_| connection.call(Method::Range, &[(CLIENT_HEADER, client)], &one));
         unread.push(in_time("the replies to begin", join_all(calls)).await);

@@ -40,12 +40,15 @@ pub(super) fn admit_unary(
 /// A refusal of these would hurt others: a lock would stay held, or a user who has no limit could
 /// not log in from a busy address.
 fn should_wait(method: Method, request: &Bytes) -> bool {
-    let is_of_one_key = |delete: &DeleteRangeRequest| delete.range_end.is_empty();
+    let is_of_one_key =
+        |delete: &DeleteRangeRequest| delete.range_end.is_empty() && !delete.prev_kv;
     match method {
+        // It would get round the limit on bytes.
+        _ if request.len() > CALL_BYTES => false,
         Method::Unlock | Method::Resign | Method::LeaseRevoke | Method::Authenticate => true,
         Method::DeleteRange => decode(request.clone()).is_ok_and(|it| is_of_one_key(&it)),
         Method::Txn => decode(request.clone()).is_ok_and(|txn: TxnRequest| {
-            txn.failure.is_empty()
+            txn.failure.is_empty() && txn.compare.iter().all(|it| it.range_end.is_empty())
                 && matches!(&txn.success[..], [RequestOp { request: Some(Request::RequestDeleteRange(it)) }] if is_of_one_key(it))
         }),
         _ => false,

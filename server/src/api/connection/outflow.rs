@@ -1,27 +1,30 @@
 //! Sends a response on an HTTP/2 stream, only a little ahead of the client.
 
+use std::convert::identity;
 use std::io::IoSlice;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use futures_util::FutureExt;
 use futures_util::task::AtomicWaker;
 use h2::server::SendResponse;
 use h2::{Reason, SendStream};
 use http::Response;
 use http::header::CONTENT_LENGTH;
-use http_body::Body;
+use http_body::{Body, Frame};
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::stall::Stall;
 use crate::api::grpc::{Chunk, ResponseBody, bare_chunk};
+use crate::net::BoxError;
 use crate::service::shares::{Standing, turns};
 use crate::service::{Budget, Party, Room};
 
 const BACKLOG_BYTES: usize = 256 << 10;
+const PART_BYTES: usize = 64 << 10;
 /// What h2 takes to keep a frame.
 const FRAME_BYTES: usize = 384;
 
@@ -74,6 +77,8 @@ impl Buf for Outgoing {
 pub(super) struct Outflow {
     stream: SendStream<Outgoing>,
     body: ResponseBody,
+    /// Of a chunk that is handed over in parts.
+    rest: Option<Chunk>,
     party: Party,
     /// `None` for a small reply, which is handed over and forgotten.
     backlog: Option<Arc<Backlog>>,
@@ -102,6 +107,7 @@ pub(super) fn begin(
     (!is_all).then_some(Outflow {
         stream,
         body,
+        rest: None,
         party,
         backlog,
         is_handed_over: false,
@@ -128,7 +134,7 @@ impl Outflow {
                 Some(_) if self.is_handed_over => continue,
                 Some(_) => {}
             }
-            let (chunk, is_last) = match Pin::new(&mut self.body).poll_frame(cx) {
+            let (chunk, is_last) = match self.poll_frame(cx) {
                 Poll::Pending => {
                     match self.backlog.clone().filter(|it| it.bytes.load(SeqCst) > 0) {
                         Some(backlog) => return self.poll_giving_up(&backlog, cx).map(|()| None),
@@ -137,7 +143,7 @@ impl Outflow {
                 }
                 Poll::Ready(None) => (bare_chunk(Bytes::new()), true),
                 Poll::Ready(Some(Ok(frame))) => match frame.into_data() {
-                    Ok(chunk) => (chunk, self.body.is_end_stream()),
+                    Ok(chunk) => (chunk, self.rest.is_none() && self.body.is_end_stream()),
                     Err(frame) => {
                         if self
                             .stream
@@ -160,10 +166,32 @@ impl Outflow {
             }
             if is_last {
                 self.hand_over();
-            } else if self.backlog.is_some() && !self.body.has_only_status_left() {
+            } else if self.backlog.is_some() && !self.has_only_status_left() {
                 ready!(turns::poll_time_left(cx));
             }
         }
+    }
+
+    /// A reset does not free the frame that h2 is writing. So of a large chunk, which may hold much
+    /// room, h2 gets only copies.
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Chunk>, BoxError>>> {
+        let mut rest = match self.rest.take() {
+            Some(rest) => rest,
+            None => match ready!(Pin::new(&mut self.body).poll_frame(cx)?).map(Frame::into_data) {
+                Some(Ok(chunk)) if chunk.remaining() > BACKLOG_BYTES => chunk,
+                other => {
+                    return Poll::Ready(other.map(|it| Ok(it.map_or_else(identity, Frame::data))));
+                }
+            },
+        };
+        let mut part = Vec::with_capacity(rest.remaining().min(PART_BYTES));
+        part.put((&mut rest).take(PART_BYTES));
+        self.rest = rest.has_remaining().then_some(rest);
+        Poll::Ready(Some(Ok(Frame::data(bare_chunk(part.into())))))
+    }
+
+    fn has_only_status_left(&self) -> bool {
+        self.rest.is_none() && self.body.has_only_status_left()
     }
 
     fn hand_over(&mut self) {
@@ -182,7 +210,7 @@ impl Outflow {
     fn poll_room(&self, backlog: &Backlog, cx: &mut Context<'_>) -> Poll<()> {
         let most = match self.party.standing(Budget::Sending) {
             _ if self.is_handed_over => 1,
-            _ if self.body.has_only_status_left() => usize::MAX,
+            _ if self.has_only_status_left() => usize::MAX,
             Standing::WithinShare => BACKLOG_BYTES,
             // One chunk at a time, so that streams which are read pass those which are not.
             Standing::OverShare => 1,

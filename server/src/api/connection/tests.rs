@@ -25,7 +25,7 @@ use crate::config::Keepalive;
 use crate::net::grpc_frame::{self, Decoder, framed};
 use crate::runtime::Runtime;
 use crate::service::{
-    Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Shares, Versions,
+    Budget, Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Shares, Versions,
 };
 
 const BATCH: usize = 300;
@@ -61,6 +61,10 @@ impl Service for Echo {
                 Method::Lock => {
                     let _held = self.waiting.clone();
                     pending::<()>().await;
+                }
+                Method::Hash => {
+                    let room = caller.party.take(Budget::Backups, 32)?;
+                    return Ok(Reply::Whole(vec![0; 8 << 20].into()).holding(Some(room)));
                 }
                 Method::Compact => return Err(RpcError::new(Code::OutOfRange, "100% é\n")),
                 Method::Status => {
@@ -481,4 +485,19 @@ async fn an_http1_head_that_never_ends_is_refused_at_its_limit() {
     stream.write_all(b"GET /version HTTP/1.1\r\nX-Long: ").await.unwrap();
     stream.write_all(&vec![b'a'; 408 << 10]).await.unwrap();
     read_until(&mut stream, b"HTTP/1.1 431").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_whole_reply_gives_its_room_up_though_the_socket_is_full() {
+    let (server, stream) = start(settings());
+    let mut builder = h2::client::Builder::new();
+    builder.initial_window_size(16 << 20).initial_connection_window_size(16 << 20);
+    let (client, mut connection) = builder.handshake(stream).await.unwrap();
+    let _reply = Client(client).send(Method::Hash.path(), &[], framed(b""));
+    assert!((&mut connection).now_or_never().is_none());
+    tokio::time::sleep(Duration::from_millis(100)).await;
+
+    let other = server.echo.shares.party("other");
+    assert!(other.try_reserve(Budget::Backups, 32).is_none());
+    timeout(Duration::from_secs(3), other.reserve(Budget::Backups, 32)).await.unwrap();
 }

@@ -6,11 +6,13 @@ use std::time::Duration;
 use super::reports::Action;
 use super::{Budget, Party, Standing};
 
-/// For another client, unless that holds more.
-const FOR_ANOTHER_CLIENT: Duration = Duration::from_secs(1);
-/// One client's replies take turns on a slow link, and so may seem unread for a while.
-const FOR_ANOTHER_CONNECTION: Duration = Duration::from_secs(5);
-const FOR_ITS_OWN_CONNECTION: Duration = Duration::from_secs(30);
+/// For another client that has no room at all.
+const AT_ONCE: Duration = Duration::from_secs(1);
+/// For a party that has far less. Replies take turns on a slow link, and so may seem unread.
+const SOON: Duration = Duration::from_secs(5);
+const FAR_LESS: usize = 4;
+/// For a party that has no more, as its own connection has.
+const IN_THE_END: Duration = Duration::from_secs(30);
 /// It is then dropped anyway, since it keeps compacted values on disk.
 const FOR_NOBODY: Duration = Duration::from_secs(300);
 
@@ -20,12 +22,9 @@ impl Party {
         let is_held = |budget: &Budget| self.0.rooms[*budget as usize].load(Relaxed) > 0;
         let is_needed = |budget: &Budget| match budget {
             Budget::Pages | Budget::Lists | Budget::WholeReplies | Budget::Backups => {
-                unread_for >= self.patience_in(*budget)
+                unread_for >= AT_ONCE && unread_for >= self.patience_in(*budget)
             }
-            Budget::Sending => {
-                unread_for >= FOR_ANOTHER_CONNECTION
-                    && self.standing(*budget) == Standing::Overdrawn
-            }
+            Budget::Sending => unread_for >= SOON && self.standing(*budget) == Standing::Overdrawn,
             _ => false,
         };
         let needed = Budget::ALL.into_iter().filter(is_held).find(is_needed);
@@ -34,14 +33,19 @@ impl Party {
 
     fn patience_in(&self, budget: Budget) -> Duration {
         let (of_client, of_connection) = self.holdings(budget);
+        // A petty room would free nothing.
+        if of_connection == 0 {
+            return FOR_NOBODY;
+        }
+        let beside = |theirs: usize, own: usize| {
+            (theirs <= own).then_some(if FAR_LESS * theirs <= own { SOON } else { IN_THE_END })
+        };
         let patience = |waiter: &Party| match waiter.holdings(budget) {
-            // A petty room would free nothing.
-            _ if of_connection == 0 => None,
-            (theirs, _) if waiter.place().client != self.place().client => {
-                (theirs <= of_client).then_some(FOR_ANOTHER_CLIENT)
+            (_, theirs) if waiter.place().client == self.place().client => {
+                beside(theirs, of_connection)
             }
-            _ if waiter.place() == self.place() => Some(FOR_ITS_OWN_CONNECTION),
-            (_, theirs) => (theirs <= of_connection).then_some(FOR_ANOTHER_CONNECTION),
+            (0, _) => Some(AT_ONCE),
+            (theirs, _) => beside(theirs, of_client),
         };
         self.0.shares.pool(budget).least_of_waiters(patience).unwrap_or(FOR_NOBODY)
     }

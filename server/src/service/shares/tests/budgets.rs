@@ -62,6 +62,12 @@ async fn an_unread_reply_gives_way_soonest_to_another_client_and_never_to_one_th
         assert_eq!([&hoarding, &bystander].map(patience), expected);
         assert!(!noisy.for_new_call().must_give_way(Duration::MAX));
     }
+    for (held, expected) in [(10, 5), (24, 30)] {
+        let _own = quiet.overdraw(Budget::Lists, held * MIB);
+        let mut wait = pin!(quiet.reserve(Budget::Lists, 50 * MIB));
+        assert!(wait.as_mut().now_or_never().is_none());
+        assert_eq!([&hoarding, &bystander].map(patience), [expected, 300]);
+    }
 }
 
 #[tokio::test]
