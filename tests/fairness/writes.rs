@@ -1,5 +1,7 @@
 //! Writes that keep the apply thread busy.
 
+use std::time::{Duration, Instant};
+
 use futures_util::future::join_all;
 use quorate_harness::eventually;
 use quorate_proto::etcdserverpb::compare::CompareResult;
@@ -35,6 +37,37 @@ async fn a_put_passes_the_heavy_txns_of_another_client() {
     let put = quiet.put("quiet", "").await.unwrap();
     let revisions = heavy.await.unwrap().into_iter().map(|it| it.unwrap().header.unwrap().revision);
     assert!(revisions.filter(|revision| *revision > put).count() > TXNS / 2);
+}
+
+#[tokio::test]
+async fn a_flood_is_held_back_only_when_another_client_is_about() {
+    let node = Node::single(QUORATE, &[TRUST_LOOPBACK]).await;
+    let (quiet, noisy) = (as_client(&node, "quiet"), as_client(&node, "noisy"));
+    let value = vec![b'v'; 8 << 10];
+    let flood_for = async |time| {
+        let until = Instant::now() + time;
+        let write = async |_| {
+            while Instant::now() < until {
+                noisy.put("flood", &value).await.unwrap();
+            }
+        };
+        join_all((0..200).map(write)).await
+    };
+    let held_back = async || metric(&node, &["quorate_writes_held_back_total"]).await;
+    // The member's own upkeep makes several calls in this time.
+    flood_for(Duration::from_secs(2)).await;
+    assert_eq!(held_back().await, 0.0);
+
+    eventually("a write to be held back", async || {
+        let write_little = async {
+            for _ in 0..5 {
+                quiet.put("quiet", "").await.unwrap();
+            }
+        };
+        tokio::join!(flood_for(Duration::from_millis(500)), write_little);
+        held_back().await > 0.0
+    })
+    .await;
 }
 
 #[tokio::test]

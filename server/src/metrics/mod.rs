@@ -69,6 +69,8 @@ metrics! {
     CLIENTS_LIMITED: IntCounterVec = "quorate_client_limited_total",
         "Times that a client met a limit or the end of its share.",
         labels ["client", "limit", "action"];
+    WRITES_HELD_BACK: IntCounter = "quorate_writes_held_back_total",
+        "Writes that waited outside the log, to leave room for other clients.";
     LIMITS_FILE_IS_GOOD: IntGauge =
         "quorate_client_limits_file_ok", "0 while --client-limits-file cannot be loaded.";
 

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::{Budget, Party, Room, Shares};
+use super::{Budget, OWN_NAME, Party, Room, Shares};
+use crate::metrics;
 use crate::service::RpcResult;
 
 /// What a proposal costs beyond its entry. It is about what as many bytes cost to write.
@@ -24,6 +25,10 @@ const WINDOW_BYTES_PER_MICROSECOND: usize = 64 * PROPOSAL_BYTES / 1000;
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 /// One who proposes this many times less than another is light.
 const LIGHT_RATIO: usize = 8;
+/// A call that finds less than this under way has nothing to gain from the window.
+const LONG_LOG_BYTES: usize = LEAST_WINDOW_BYTES / 2;
+/// One call says little about the next.
+const FIRST_CROWDED_FOR: Duration = Duration::from_secs(1);
 const CROWDED_FOR: Duration = Duration::from_secs(10);
 
 /// Of one party, since the last review.
@@ -31,11 +36,29 @@ const CROWDED_FOR: Duration = Duration::from_secs(10);
 pub(super) struct Activity {
     is_listed: AtomicBool,
     proposed_bytes: AtomicUsize,
+    met_long_log: AtomicBool,
+}
+
+/// What an `Activity` came to.
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    proposed_bytes: usize,
+    met_long_log: bool,
+}
+
+impl Activity {
+    fn take(&self) -> Tally {
+        self.is_listed.store(false, Relaxed);
+        Tally {
+            proposed_bytes: self.proposed_bytes.swap(0, Relaxed),
+            met_long_log: self.met_long_log.swap(false, Relaxed),
+        }
+    }
 }
 
 pub(super) struct Crowding {
-    /// Entries that other members have proposed since the last review.
-    foreign_entries: AtomicUsize,
+    /// What other members have proposed, as if it were one client's.
+    foreign: Activity,
     state: Mutex<State>,
 }
 
@@ -43,6 +66,8 @@ struct State {
     /// Those who have made a call since the last review, each with its client's ID.
     active: Vec<(u64, Arc<Activity>)>,
     reviewed: Instant,
+    /// When someone light last met a long log.
+    last_delay: Option<Instant>,
     crowded_until: Instant,
     had_several_clients: bool,
     /// What a write takes when it is alone: about the median of late.
@@ -54,17 +79,29 @@ impl Crowding {
         let state = State {
             active: Vec::new(),
             reviewed: now,
+            last_delay: None,
             crowded_until: now,
             had_several_clients: false,
             lone_write: None,
         };
-        Self { foreign_entries: AtomicUsize::new(0), state: state.into() }
+        Self { foreign: Activity::default(), state: state.into() }
     }
 }
 
 impl Shares {
     pub(crate) fn note_foreign_entries(&self, count: usize) {
-        self.crowding.foreign_entries.fetch_add(count, Relaxed);
+        if count > 0 {
+            self.crowding.foreign.proposed_bytes.fetch_add(count * PROPOSAL_BYTES, Relaxed);
+            self.note_length_of_log(&self.crowding.foreign);
+        }
+    }
+
+    fn note_length_of_log(&self, caller: &Activity) {
+        if !caller.met_long_log.load(Relaxed)
+            && self.pool(Budget::Proposals).held() >= LONG_LOG_BYTES
+        {
+            caller.met_long_log.store(true, Relaxed);
+        }
     }
 
     pub(crate) fn has_no_proposals(&self) -> bool {
@@ -87,18 +124,18 @@ impl Shares {
         if now < state.reviewed + REVIEW_INTERVAL {
             return;
         }
-        let (mut of_clients, mut of_connections) = (BTreeMap::<_, usize>::new(), Vec::new());
+        let (mut of_clients, mut of_connections) = (BTreeMap::<_, Tally>::new(), Vec::new());
         for (client, activity) in state.active.drain(..) {
-            activity.is_listed.store(false, Relaxed);
-            let bytes = activity.proposed_bytes.swap(0, Relaxed);
-            *of_clients.entry(client).or_default() += bytes;
-            of_connections.push(bytes);
+            let (tally, sum) = (activity.take(), of_clients.entry(client).or_default());
+            sum.proposed_bytes += tally.proposed_bytes;
+            sum.met_long_log |= tally.met_long_log;
+            of_connections.push(tally);
         }
-        let foreign = self.crowding.foreign_entries.swap(0, Relaxed) * PROPOSAL_BYTES;
-        let of_clients =
-            Vec::from_iter(of_clients.into_values().chain((foreign > 0).then_some(foreign)));
-        if has_light_beside_heavy(&of_clients) || has_light_beside_heavy(&of_connections) {
-            state.crowded_until = now + CROWDED_FOR;
+        let foreign = Some(self.crowding.foreign.take()).filter(|it| it.proposed_bytes > 0);
+        let of_clients = Vec::from_iter(of_clients.into_values().chain(foreign));
+        if has_light_behind_heavy(&of_clients) || has_light_behind_heavy(&of_connections) {
+            let recurs = state.last_delay.replace(now).is_some_and(|then| now < then + CROWDED_FOR);
+            state.crowded_until = now + if recurs { CROWDED_FOR } else { FIRST_CROWDED_FOR };
         }
         (state.reviewed, state.had_several_clients) = (now, of_clients.len() > 1);
         let micros = state.lone_write.unwrap_or_default().as_micros() as usize;
@@ -108,14 +145,20 @@ impl Shares {
     }
 }
 
-fn has_light_beside_heavy(proposed_bytes: &[usize]) -> bool {
-    let most = proposed_bytes.iter().copied().max().unwrap_or_default();
-    most > LEAST_WINDOW_BYTES && proposed_bytes.iter().any(|bytes| bytes * LIGHT_RATIO < most)
+fn has_light_behind_heavy(tallies: &[Tally]) -> bool {
+    let most = tallies.iter().map(|it| it.proposed_bytes).max().unwrap_or_default();
+    most > LEAST_WINDOW_BYTES
+        && tallies.iter().any(|it| it.met_long_log && it.proposed_bytes * LIGHT_RATIO < most)
 }
 
 impl Party {
     /// It has made a call that a long log would delay.
     pub(crate) fn note_call(&self) {
+        // Upkeep is always about, and in no hurry.
+        if self.name() == OWN_NAME {
+            return;
+        }
+        self.0.shares.note_length_of_log(&self.0.activity);
         let is_listed = &self.0.activity.is_listed;
         if !is_listed.load(Relaxed) && !is_listed.swap(true, Relaxed) {
             let listed = (self.0.client.id, self.0.activity.clone());
@@ -128,7 +171,7 @@ impl Party {
         let crowding = &self.0.shares.crowding;
         let state = crowding.state.lock();
         state.had_several_clients
-            || crowding.foreign_entries.load(Relaxed) > 0
+            || crowding.foreign.proposed_bytes.load(Relaxed) > 0
             || state.active.iter().any(|(client, _)| *client != self.0.client.id)
     }
 
@@ -145,6 +188,7 @@ impl Party {
         if let Some(room) = self.try_reserve(Budget::Proposals, bytes) {
             return Ok(room);
         }
+        metrics::WRITES_HELD_BACK.inc();
         let room = shares.runtime.timeout(deadline - now, self.reserve(Budget::Proposals, bytes));
         Box::pin(room).await.map_err(|_| self.refuse(Budget::Proposals))
     }

@@ -102,30 +102,3 @@ async fn a_waiter_that_has_gone_holds_nobody_up() {
     drop(first);
     assert!(second().await.is_ok());
 }
-
-#[tokio::test(start_paused = true)]
-async fn a_flood_of_writes_is_narrowed_only_beside_someone_who_writes_little() {
-    let shares = shares();
-    let [flood, other_flood, quiet] = ["flood", "flood", "quiet"].map(|name| shares.party(name));
-    let write = |party: &Party, count| {
-        party.note_call();
-        let now = shares.runtime.now();
-        let try_one =
-            |_| party.reserve_proposal(0, now, now + Duration::from_secs(7)).now_or_never();
-        Vec::from_iter((0..count).filter_map(try_one)).len()
-    };
-    let next_review = || sleep(Duration::from_millis(150));
-    for _ in 0..3 {
-        assert_eq!([write(&flood, 1000), write(&other_flood, 1000)], [1000, 1000]);
-        next_review().await;
-    }
-    assert_eq!([write(&flood, 1000), write(&quiet, 1)], [1000, 1]);
-    next_review().await;
-    assert_eq!(write(&flood, 1000), 128);
-
-    shares.note_lone_write(Duration::from_millis(10));
-    next_review().await;
-    assert!((600..700).contains(&write(&flood, 1000)));
-    sleep(Duration::from_secs(11)).await;
-    assert_eq!(write(&flood, 1000), 1000);
-}

@@ -1,4 +1,5 @@
 mod budgets;
+mod crowding;
 mod limits;
 mod threads;
 
