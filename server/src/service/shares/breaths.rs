@@ -8,8 +8,6 @@ use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::Shares;
-
 const WORK: Duration = Duration::from_millis(1);
 const SLEEP: Duration = Duration::from_micros(50);
 
@@ -31,7 +29,7 @@ impl Breaths {
         (self.worked, self.mark) = (Duration::ZERO, None);
     }
 
-    pub(super) fn after_turn(&mut self, took: Duration, shares: &Shares) {
+    pub(super) fn after_turn(&mut self, took: Duration, is_contended: bool) {
         self.worked += took;
         if self.worked < WORK {
             return;
@@ -40,7 +38,7 @@ impl Breaths {
         if self.mark.is_some_and(|(then, before)| now - then > used - before + KEPT_WAITING) {
             self.short_until = Some(now + SHORTAGE_LASTS);
         }
-        if self.short_until > Some(now) && shares.has_several_clients(now) {
+        if is_contended && self.short_until > Some(now) {
             thread::sleep(SLEEP);
         }
         (self.worked, self.mark) = (Duration::ZERO, Some((Instant::now(), used)));

@@ -1,4 +1,4 @@
-//! How many writes one client may have under way.
+//! Who else is about, and so how many writes one client may have under way.
 //!
 //! Whatever is in the log delays all who come after it, and cannot be overtaken. So while someone
 //! who writes little is about, a client that writes much gets a window just wide enough to keep
@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -59,6 +59,9 @@ impl Activity {
 pub(super) struct Crowding {
     /// What other members have proposed, as if it were one client's.
     foreign: Activity,
+    /// Whose connection last had a turn on any client thread.
+    last_served: AtomicU64,
+    has_served_several: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -70,6 +73,8 @@ struct State {
     last_delay: Option<Instant>,
     crowded_until: Instant,
     had_several_clients: bool,
+    /// Someone stands to gain if a busy client is interrupted often.
+    is_contended: bool,
     /// What a write takes when it is alone: about the median of late.
     lone_write: Option<Duration>,
 }
@@ -82,9 +87,15 @@ impl Crowding {
             last_delay: None,
             crowded_until: now,
             had_several_clients: false,
+            is_contended: false,
             lone_write: None,
         };
-        Self { foreign: Activity::default(), state: state.into() }
+        Self {
+            foreign: Activity::default(),
+            last_served: 0.into(),
+            has_served_several: false.into(),
+            state: state.into(),
+        }
     }
 }
 
@@ -114,9 +125,17 @@ impl Shares {
         *usual = Some(usual.map_or(took, |usual| took.clamp(usual * 7 / 8, usual * 9 / 8)));
     }
 
-    pub(super) fn has_several_clients(&self, now: Instant) -> bool {
-        self.review_crowding(now);
-        self.crowding.state.lock().had_several_clients
+    /// A stream can keep a thread busy without making any call.
+    pub(super) fn note_turn(&self, client: u64) {
+        if self.crowding.last_served.load(Relaxed) != client {
+            self.crowding.last_served.store(client, Relaxed);
+            self.crowding.has_served_several.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn is_contended(&self) -> bool {
+        self.review_crowding(self.runtime.now());
+        self.crowding.state.lock().is_contended
     }
 
     pub(super) fn review_crowding(&self, now: Instant) {
@@ -132,12 +151,18 @@ impl Shares {
             of_connections.push(tally);
         }
         let foreign = Some(self.crowding.foreign.take()).filter(|it| it.proposed_bytes > 0);
+        // A flood through other members may well be the same client's.
+        let few_foreign = foreign.filter(|it| it.proposed_bytes <= LEAST_WINDOW_BYTES);
+        let contenders = of_clients.len() + usize::from(few_foreign.is_some());
         let of_clients = Vec::from_iter(of_clients.into_values().chain(foreign));
         if has_light_behind_heavy(&of_clients) || has_light_behind_heavy(&of_connections) {
             let recurs = state.last_delay.replace(now).is_some_and(|then| now < then + CROWDED_FOR);
             state.crowded_until = now + if recurs { CROWDED_FOR } else { FIRST_CROWDED_FOR };
         }
         (state.reviewed, state.had_several_clients) = (now, of_clients.len() > 1);
+        state.is_contended = self.crowding.has_served_several.swap(false, Relaxed)
+            || contenders > 1
+            || now < state.crowded_until;
         let micros = state.lone_write.unwrap_or_default().as_micros() as usize;
         let window = LEAST_WINDOW_BYTES.max(micros * WINDOW_BYTES_PER_MICROSECOND);
         let most = if now < state.crowded_until { window } else { usize::MAX };

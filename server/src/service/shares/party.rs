@@ -11,7 +11,9 @@ use super::limits::Allowance;
 use super::{Budget, Shares, Work};
 
 /// What a client or a connection has now. Each count changes under the lock of its pool or crew.
+/// Aligned, so that the counting does not slow those who read what lies beside it.
 #[derive(Default)]
+#[repr(align(64))]
 pub(super) struct Usage {
     pub held: [AtomicUsize; Budget::ALL.len()],
     pub threads: [AtomicUsize; Work::ALL.len()],

@@ -27,6 +27,9 @@ const SLICE: Duration = Duration::from_micros(250);
 /// Sockets and other tasks are looked at this often.
 const LOOK_AROUND: Duration = Duration::from_micros(150);
 
+/// Both, while nobody contends. Short turns cost system calls, and make the log's batches small.
+const LONE_SLICE: Duration = Duration::from_millis(1);
+
 const ALWAYS_COUNTED: Duration = Duration::from_micros(100);
 
 const CREDIT_NANOS: u64 = 2 * SLICE.as_nanos() as u64;
@@ -42,7 +45,12 @@ enum Slice {
 
 thread_local! {
     static CURRENT: Cell<Slice> = const { Cell::new(Slice::Endless) };
+    static IS_CONTENDED: Cell<bool> = const { Cell::new(true) };
     static NEW_PLACE: Cell<Option<Place>> = const { Cell::new(None) };
+}
+
+fn if_contended(short: Duration) -> Duration {
+    if IS_CONTENDED.get() { short } else { LONE_SLICE }
 }
 
 pub(crate) fn next_slice() {
@@ -56,7 +64,7 @@ pub(crate) fn is_over() -> bool {
         Slice::Endless => false,
         Slice::Until(end) => Instant::now() >= end,
         Slice::Unbegun => {
-            CURRENT.set(Slice::Until(Instant::now() + SLICE));
+            CURRENT.set(Slice::Until(Instant::now() + if_contended(SLICE)));
             false
         }
     }
@@ -147,6 +155,7 @@ impl Turns {
     /// The thread's one task for all its connections.
     pub(crate) async fn run(self, shares: Arc<Shares>) {
         let (mut busy_for, mut breaths) = (Duration::ZERO, Breaths::default());
+        let mut worked_since_asking = Duration::ZERO;
         loop {
             let (place, seat) = poll_fn(|context| {
                 let mut line = self.0.lock();
@@ -157,16 +166,23 @@ impl Turns {
                 })
             })
             .await;
+            let look_around = if_contended(LOOK_AROUND);
             // What the short turns have begun, such as proposals, must not wait out a long one.
-            if !busy_for.is_zero() && seat.task.lock().usual_turn > LOOK_AROUND {
+            if !busy_for.is_zero() && seat.task.lock().usual_turn > look_around {
                 busy_for = Duration::ZERO;
                 yield_now().await;
             }
+            shares.note_turn(place.client);
             let took = seat.take_turn();
             self.0.lock().due.charge(place, took.as_nanos() as u64);
-            breaths.after_turn(took, &shares);
+            worked_since_asking += took;
+            if worked_since_asking > LONE_SLICE {
+                worked_since_asking = Duration::ZERO;
+                IS_CONTENDED.set(shares.is_contended());
+            }
+            breaths.after_turn(took, IS_CONTENDED.get());
             busy_for += took;
-            if busy_for > LOOK_AROUND || !coop::has_budget_remaining() {
+            if busy_for > look_around || !coop::has_budget_remaining() {
                 busy_for = Duration::ZERO;
                 yield_now().await;
             }

@@ -3,7 +3,7 @@ use std::pin::pin;
 
 use futures_util::FutureExt;
 use quorate_proto::error;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::*;
 

@@ -60,3 +60,22 @@ async fn a_flood_is_narrowed_briefly_for_one_call_and_for_longer_when_they_recur
         assert_eq!(write(&flood, 1000).len(), 1000);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn neither_upkeep_nor_a_flood_through_other_members_contends_with_a_lone_client() {
+    let shares = shares();
+    let [flood, same_client, other] = ["flood", "flood", "other"].map(|name| shares.party(name));
+    let contends = async |call: &dyn Fn()| {
+        flood.note_call();
+        call();
+        next_review().await;
+        shares.is_contended()
+    };
+    assert!(!contends(&|| same_client.note_call()).await);
+    assert!(contends(&|| other.note_call()).await);
+    assert!(!contends(&|| shares.own_party().note_call()).await);
+    assert!(contends(&|| shares.note_foreign_entries(5)).await);
+    assert!(!contends(&|| shares.note_foreign_entries(1000)).await);
+    assert!(contends(&|| [1, 2].into_iter().for_each(|client| shares.note_turn(client))).await);
+    assert!(!contends(&|| shares.note_turn(2)).await);
+}
