@@ -7,6 +7,9 @@ use foldhash::HashMap;
 /// Up to this many idle parties are remembered, with what they have had.
 const LEAST_REMEMBERED: usize = 256;
 
+/// So many who usually wait are a crowd.
+const CROWD: f32 = 32.;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
     pub client: u64,
@@ -91,6 +94,17 @@ impl<T: Queued> FairQueue<T> {
             connections.charge(place.connection, cost);
         }
     }
+
+    /// As `charge`, but in a crowd of cheap items all count the same. By cost alone, a dear item
+    /// would wait until each of a thousand rivals had had as much, which is dozens of rounds.
+    pub(super) fn charge_in_rounds(&mut self, place: Place, cost: u64) {
+        let round = self.credit / 2;
+        let of_client = self.clients.price(cost, round);
+        if let Some(connections) = self.clients.charge(place.client, of_client) {
+            let of_connection = connections.price(cost, round);
+            connections.charge(place.connection, of_connection);
+        }
+    }
 }
 
 /// Start-time fair queueing among equals.
@@ -102,6 +116,8 @@ struct Level<V> {
     /// What the one served last had had. Newcomers start here, so nobody saves up while idle.
     clock: u64,
     forget_at: usize,
+    usual_waiters: f32,
+    usual_cost: f32,
 }
 
 #[derive(Default)]
@@ -136,6 +152,12 @@ impl<V: Default> Level<V> {
             entry.is_waiting = false;
             self.order.remove(&(entry.had, id));
         }
+    }
+
+    fn price(&mut self, cost: u64, round: u64) -> u64 {
+        self.usual_waiters += (self.order.len() as f32 - self.usual_waiters) / 256.;
+        self.usual_cost += (cost as f32 - self.usual_cost) / 64.;
+        if self.usual_waiters >= CROWD && self.usual_cost < round as f32 { round } else { cost }
     }
 
     fn charge(&mut self, id: u64, cost: u64) -> Option<&mut V> {

@@ -174,7 +174,7 @@ impl Turns {
             }
             shares.note_turn(place.client);
             let took = seat.take_turn();
-            self.0.lock().due.charge(place, took.as_nanos() as u64);
+            self.0.lock().due.charge_in_rounds(place, took.as_nanos() as u64);
             worked_since_asking += took;
             if worked_since_asking > LONE_SLICE {
                 worked_since_asking = Duration::ZERO;

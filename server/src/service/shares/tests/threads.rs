@@ -37,6 +37,26 @@ fn clients_are_served_equally_by_cost_and_then_their_connections() {
     assert_eq!([first, queue.pop(|_| Fit::Yes).unwrap().1], ['n', 'a']);
 }
 
+#[test]
+fn a_long_turn_costs_one_round_in_a_crowd_of_short_ones_and_otherwise_its_time() {
+    let as_clients = |id| Place { client: id, connection: id };
+    let as_connections = |id| Place { client: 1, connection: id };
+    for place_of in [as_clients as fn(u64) -> Place, as_connections] {
+        for (rivals, short, rounds) in [(1000, 10, 1), (2, 10, 90), (100, 300, 3)] {
+            let mut queue = FairQueue::new(500);
+            (0..=rivals).for_each(|id| queue.push(place_of(id), if id == 0 { 'L' } else { 's' }));
+            let turn = |_| {
+                let (place, item) = queue.pop(|_| Fit::Yes).unwrap();
+                queue.charge_in_rounds(place, if item == 'L' { 900 } else { short });
+                queue.push(place, item);
+                item
+            };
+            let served = String::from_iter((0..20_000).map(turn).skip(10_000));
+            assert_eq!(served.split('L').map(|it| it.len() as u64).max(), Some(rivals * rounds));
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_client_with_endless_jobs_leaves_threads_for_others_and_they_stop_when_it_goes() {
     let (shares, running) = (shares(), Arc::new(AtomicUsize::new(0)));
