@@ -49,8 +49,7 @@ impl<T: Queued> FairQueue<T> {
     }
 
     pub(super) fn push(&mut self, place: Place, item: T) {
-        let connections = self.clients.enter(place.client, self.credit);
-        let items = connections.enter(place.connection, self.credit);
+        let items = self.clients.enter(place.client).enter(place.connection);
         if items.len() == items.capacity() {
             items.retain(|item| !item.is_abandoned());
             items.reserve(items.len());
@@ -71,9 +70,9 @@ impl<T: Queued> FairQueue<T> {
             let connections = &mut self.clients.entries.get_mut(&place.client)?.inner;
             let items = &mut connections.entries.get_mut(&place.connection)?.inner;
             let (item, has_more) = (items.pop_front()?, !items.is_empty());
-            connections.served(place.connection, has_more);
+            connections.served(place.connection, has_more, self.credit);
             let has_more = !connections.order.is_empty();
-            self.clients.served(place.client, has_more);
+            self.clients.served(place.client, has_more, self.credit);
             if !item.is_abandoned() {
                 return Some((place, item));
             }
@@ -113,8 +112,8 @@ struct Level<V> {
     entries: HashMap<u64, Entry<V>>,
     /// Those who wait: what each has had, and its ID.
     order: BTreeSet<(u64, u64)>,
-    /// What the one served last had had. Newcomers start here, so nobody saves up while idle.
-    clock: u64,
+    /// Newcomers start here, so nobody saves up while idle. It follows what those served have had.
+    floor: u64,
     forget_at: usize,
     usual_waiters: f32,
     usual_cost: f32,
@@ -128,14 +127,14 @@ struct Entry<V> {
 }
 
 impl<V: Default> Level<V> {
-    fn enter(&mut self, id: u64, credit: u64) -> &mut V {
+    fn enter(&mut self, id: u64) -> &mut V {
         if self.entries.len() > self.forget_at + LEAST_REMEMBERED {
             self.entries.retain(|_, entry| entry.is_waiting);
             self.forget_at = 2 * self.entries.len();
         }
         let entry = self.entries.entry(id).or_default();
         if !std::mem::replace(&mut entry.is_waiting, true) {
-            entry.had = entry.had.max(self.clock.saturating_sub(credit));
+            entry.had = entry.had.max(self.floor);
             self.order.insert((entry.had, id));
         }
         &mut entry.inner
@@ -145,9 +144,9 @@ impl<V: Default> Level<V> {
         self.order.iter().map(|(_, id)| (*id, &self.entries[id].inner))
     }
 
-    fn served(&mut self, id: u64, has_more: bool) {
+    fn served(&mut self, id: u64, has_more: bool, credit: u64) {
         let Some(entry) = self.entries.get_mut(&id) else { return };
-        self.clock = self.clock.max(entry.had);
+        self.floor = self.floor.max(entry.had.saturating_sub(credit));
         if !has_more {
             entry.is_waiting = false;
             self.order.remove(&(entry.had, id));
@@ -162,6 +161,14 @@ impl<V: Default> Level<V> {
 
     fn charge(&mut self, id: u64, cost: u64) -> Option<&mut V> {
         let entry = self.entries.get_mut(&id)?;
+        // Or an endless supply of newcomers would keep the floor, and themselves, below all the rest.
+        if entry.had <= self.floor
+            && let Some((passed_over, _)) = self.order.range((self.floor + 1, 0)..).next()
+        {
+            // Slower than those who stay, so that a newcomer's head start comes back.
+            let rise = cost / (2 * self.order.len() as u64);
+            self.floor = (self.floor + rise).min(passed_over + 1);
+        }
         if entry.is_waiting {
             self.order.remove(&(entry.had, id));
             self.order.insert((entry.had + cost, id));

@@ -60,10 +60,15 @@ impl Queued for Waiter {
     }
 }
 
+/// Budgets that count in ones are scaled up, since the queue divides a cost among those who wait.
+fn cost(amount: usize, capacity: usize) -> u64 {
+    amount as u64 * (1u64 << 20).div_ceil(capacity.max(1) as u64)
+}
+
 impl Pool {
     pub(super) fn new(budget: Budget, most_connections: usize) -> Self {
         let capacity = budget.capacity(most_connections);
-        let waiters = FairQueue::new(capacity as u64 / 1024);
+        let waiters = FairQueue::new(cost(capacity, capacity) / 1024);
         Self {
             budget,
             capacity,
@@ -138,7 +143,7 @@ impl Pool {
             let is_saving = self.is_saving_up(&line);
             let next = line.pop(|it| self.fit_unless_saving(&it.party, it.amount, is_saving));
             let Some((place, waiter)) = next else { break };
-            line.charge(place, waiter.amount as u64);
+            line.charge(place, cost(waiter.amount, self.capacity));
             grants.push((waiter.granted, self.hand_out(&mut line, waiter.party, waiter.amount)));
         }
         // A room whose waiter has just gone comes straight back, and takes the lock.

@@ -57,6 +57,25 @@ fn a_long_turn_costs_one_round_in_a_crowd_of_short_ones_and_otherwise_its_time()
     }
 }
 
+#[test]
+fn an_endless_supply_of_newcomers_keeps_nobody_waiting_for_more_than_a_few_rounds() {
+    let as_clients = |id| Place { client: id, connection: id };
+    let as_connections = |id| Place { client: 1, connection: id };
+    for place_of in [as_clients as fn(u64) -> Place, as_connections] {
+        let mut queue = FairQueue::new(500);
+        (0..=100).for_each(|id| queue.push(place_of(id), if id == 0 { 'O' } else { 'n' }));
+        let turn = |newcomer| {
+            let (place, item) = queue.pop(|_| Fit::Yes).unwrap();
+            queue.charge(place, 400);
+            queue.push(if item == 'O' { place } else { place_of(newcomer) }, item);
+            item
+        };
+        let served = String::from_iter((101..10_000).map(turn));
+        let waits = Vec::from_iter(served.split('O').map(str::len));
+        assert!(waits.iter().all(|wait| *wait <= 400), "{waits:?}");
+    }
+}
+
 #[tokio::test]
 async fn a_client_with_endless_jobs_leaves_threads_for_others_and_they_stop_when_it_goes() {
     let (shares, running) = (shares(), Arc::new(AtomicUsize::new(0)));
