@@ -96,6 +96,19 @@ async fn replies_count_as_bytes_and_a_watch_over_the_limit_is_slowed_but_whole()
 }
 
 #[tokio::test]
+async fn lists_that_begin_together_do_not_all_pass_a_limit_on_bytes() {
+    let (node, _) = start("everyone-else: {bytes-per-second: 10KB}\nclients: {free: }").await;
+    for number in 0..5 {
+        as_client(&node, "free").put(format!("k{number}"), vec![0; 200_000]).await.unwrap();
+    }
+    let reader = as_client(&node, "reader");
+    let lists = (0..20).map(|_| reader.range(request::get_prefix("k")));
+    let replies = futures_util::future::join_all(lists).await;
+    assert_eq!(replies.iter().filter(|it| it.is_ok()).count(), 1);
+    assert_eq!(replies.iter().filter(|it| is_too_many(it)).count(), 19);
+}
+
+#[tokio::test]
 async fn open_watches_are_counted_on_a_member_and_on_a_proxy() {
     let cluster = Cluster::of(QUORATE).size(1).start().await;
     let limits = "everyone-else: {watches: 2}";

@@ -14,6 +14,7 @@ use tokio::time::{Sleep, sleep};
 
 use crate::service::shares::{CALL_BYTES, Standing, turns};
 use crate::service::{Budget, Party, Replies, Reply, Requests, Room, RpcResult, decode};
+use crate::state::check::is_read_only;
 
 const ASK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -29,12 +30,31 @@ pub(super) fn admit_unary(
     method: Method,
     request: &Bytes,
 ) -> RpcResult<(Room, Duration)> {
-    let booked =
-        party.has_rates().then(|| should_wait(method, request).then(|| party.book_request()));
+    let booked = party
+        .has_rates()
+        .then(|| should_wait(method, request).then(|| party.book_request(request.len())));
     match booked.flatten().flatten() {
         Some(delay) => Ok((make_room(party, request.len())?, delay)),
         None => Ok((admit(party, request.len())?, Duration::ZERO)),
     }
+}
+
+/// Reads that began together were all admitted before the size of any was known.
+pub(super) fn admit_reply(
+    party: &Party,
+    method: Method,
+    request: &Bytes,
+    reply: Reply,
+) -> RpcResult<Reply> {
+    let had_no_effect = || match method {
+        Method::Txn => decode(request.clone()).is_ok_and(|txn| is_read_only(&txn)),
+        _ => method == Method::Range,
+    };
+    if party.has_rates() && reply.len() > CALL_BYTES && had_no_effect() {
+        party.admit_reply(request.len())?;
+    }
+    party.note_bytes(reply.len());
+    Ok(reply)
 }
 
 /// A refusal of these would hurt others: a lock would stay held, or a user who has no limit could
@@ -43,7 +63,7 @@ fn should_wait(method: Method, request: &Bytes) -> bool {
     let is_of_one_key =
         |delete: &DeleteRangeRequest| delete.range_end.is_empty() && !delete.prev_kv;
     match method {
-        // It would get round the limit on bytes.
+        // No lock has so long a name.
         _ if request.len() > CALL_BYTES => false,
         Method::Unlock | Method::Resign | Method::LeaseRevoke | Method::Authenticate => true,
         Method::DeleteRange => decode(request.clone()).is_ok_and(|it| is_of_one_key(&it)),
@@ -83,20 +103,21 @@ enum Pace {
 const AT_ONCE: Pace = Pace::GoAfter(Duration::ZERO);
 
 pub(super) fn paced_requests(party: &Party, method: Method, requests: Requests) -> Requests {
-    let booked =
-        |party: &Party| party.book_request().map_or(Pace::AskAfter(ASK_AGAIN), Pace::GoAfter);
+    let booked = |party: &Party, len| {
+        party.book_request(len).map_or(Pace::AskAfter(ASK_AGAIN), Pace::GoAfter)
+    };
     match method {
         Method::LeaseKeepAlive => requests,
         Method::Watch | Method::Observe => paced(party.clone(), requests, Bytes::len, booked),
         // Its one request has been admitted with the call.
-        _ => paced(party.clone(), requests, Bytes::len, |_| AT_ONCE),
+        _ => paced(party.clone(), requests, Bytes::len, |_, _| AT_ONCE),
     }
 }
 
 pub(super) fn paced_replies(party: &Party, method: Method, replies: Replies) -> Replies {
     match method {
         Method::LeaseKeepAlive => replies,
-        _ => paced(party.clone(), replies, Reply::len, |party| {
+        _ => paced(party.clone(), replies, Reply::len, |party, _| {
             party.delay_of_reply().map_or(AT_ONCE, Pace::AskAfter)
         }),
     }
@@ -107,7 +128,7 @@ fn paced<T: Send + 'static>(
     party: Party,
     mut messages: BoxStream<'static, RpcResult<T>>,
     len_of: fn(&T) -> usize,
-    pace: fn(&Party) -> Pace,
+    pace: fn(&Party, usize) -> Pace,
 ) -> BoxStream<'static, RpcResult<T>> {
     let (mut held, mut pause) = (None, None::<Pin<Box<Sleep>>>);
     let mut has_just_given = false;
@@ -127,7 +148,7 @@ fn paced<T: Send + 'static>(
                     end => return Poll::Ready(end),
                 },
             };
-            (held, pause) = match if may_go { AT_ONCE } else { pace(&party) } {
+            (held, pause) = match if may_go { AT_ONCE } else { pace(&party, len_of(&message)) } {
                 Pace::GoAfter(Duration::ZERO) => {
                     party.note_bytes(len_of(&message));
                     (has_just_given, pause) = (true, None);

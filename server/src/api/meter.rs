@@ -149,9 +149,10 @@ impl Api {
             None => call.await,
             Some(limit) => timeout(limit, call).await.unwrap_or(Err(DEADLINE_PASSED)),
         };
+        let result =
+            result.and_then(|it| admission::admit_reply(&caller.party, method, &request, it));
         if let Ok(reply) = &result {
             metrics::GRPC_SENT_BYTES.inc_by(reply.len() as u64);
-            caller.party.note_bytes(reply.len());
         }
         let took = running.finish(result.as_ref().map_or_else(|error| error.code, |_| Code::Ok));
         if took > self.settings.slow_request && self.slow_calls.admit(method.path()).is_some() {

@@ -76,22 +76,38 @@ pub(super) struct Allowance {
 #[derive(Default)]
 struct Meter {
     limits: ClientLimits,
-    /// For each rate, when it will have paid for all that has been used.
-    paid_at: [Option<Instant>; 2],
+    /// For each rate.
+    debts: [Debt; 2],
+    /// Booked requests wait only for each other's bytes, so that a long list cannot keep a lock held.
+    booked_bytes: Debt,
+}
+
+/// When a rate will have paid for all that has been used.
+#[derive(Default)]
+struct Debt(Option<Instant>);
+
+impl Debt {
+    fn excess(&self, now: Instant) -> Option<Duration> {
+        self.0?.checked_duration_since(now + BURST)
+    }
+
+    fn add(&mut self, cost: Duration, now: Instant) {
+        self.0 = Some(self.0.map_or(now, |at| at.max(now)) + cost);
+    }
 }
 
 impl Allowance {
     pub(super) fn set(&self, limits: ClientLimits) {
         let mut meter = self.meter.lock();
         if meter.limits != limits {
-            *meter = Meter { limits, paid_at: [None; 2] };
+            *meter = Meter { limits, ..Meter::default() };
             let rates = [Limit::RequestRate, Limit::ByteRate].map(|it| limits.most[it as usize]);
             self.has_rates.store(rates != [None; 2], Relaxed);
         }
     }
 
     pub(super) fn owes(&self, now: Instant) -> bool {
-        self.meter.lock().paid_at.iter().any(|paid_at| *paid_at > Some(now))
+        self.meter.lock().debts.iter().any(|debt| debt.0 > Some(now))
     }
 }
 
@@ -106,15 +122,18 @@ impl Meter {
     fn shortfall(&self, rates: &[Limit], now: Instant) -> Option<(Limit, Duration)> {
         rates.iter().find_map(|&rate| match self.limits.most[rate as usize]? {
             0 => Some((rate, LONGEST_PAUSE)),
-            _ => Some((rate, self.paid_at[rate as usize]?.checked_duration_since(now + BURST)?)),
+            _ => Some((rate, self.debts[rate as usize].excess(now)?)),
         })
     }
 
+    fn cost(&self, rate: Limit, amount: usize) -> Duration {
+        let Some(per_second @ 1..) = self.limits.most[rate as usize] else { return Duration::ZERO };
+        Duration::from_secs_f64(amount as f64 / per_second as f64)
+    }
+
     fn spend(&mut self, rate: Limit, amount: usize, now: Instant) {
-        let Some(per_second @ 1..) = self.limits.most[rate as usize] else { return };
-        let cost = Duration::from_secs_f64(amount as f64 / per_second as f64);
-        let paid_at = &mut self.paid_at[rate as usize];
-        *paid_at = Some(paid_at.map_or(now, |at| at.max(now)) + cost);
+        let cost = self.cost(rate, amount);
+        self.debts[rate as usize].add(cost, now);
     }
 }
 
@@ -134,8 +153,8 @@ impl Party {
     }
 
     /// For a request that should wait rather than be refused. It takes the next free place in the
-    /// rate, and gives the time until then. `None` if that is too far off.
-    pub(crate) fn book_request(&self) -> Option<Duration> {
+    /// rates, and gives the time until then. `None` if that is too far off.
+    pub(crate) fn book_request(&self, bytes: usize) -> Option<Duration> {
         let allowance = &self.0.client.allowance;
         if !allowance.has_rates.load(Relaxed) {
             return Some(Duration::ZERO);
@@ -145,14 +164,31 @@ impl Party {
             drop(meter);
             return self.admit_request().ok().map(|()| Duration::ZERO);
         }
-        let wait = meter.shortfall(&[Limit::RequestRate], now).map(|(_, wait)| wait);
-        if meter.is_blocked() || wait > Some(LONGEST_BOOKING) {
+        let for_bytes = meter.booked_bytes.excess(now).map(|wait| (Limit::ByteRate, wait));
+        let shortfalls = meter.shortfall(&[Limit::RequestRate], now).into_iter().chain(for_bytes);
+        let longest = shortfalls.max_by_key(|(_, wait)| *wait);
+        let wait = longest.map_or(Duration::ZERO, |(_, wait)| wait);
+        if meter.is_blocked() || wait > LONGEST_BOOKING {
             return None;
         }
         meter.spend(Limit::RequestRate, 1, now);
+        let cost = meter.cost(Limit::ByteRate, bytes);
+        meter.booked_bytes.add(cost, now);
         drop(meter);
-        wait.inspect(|_| self.report(Limit::RequestRate.name(), Action::Delayed));
-        Some(wait.unwrap_or_default())
+        longest.inspect(|(limit, _)| self.report(limit.name(), Action::Delayed));
+        Some(wait)
+    }
+
+    /// Refuses if other calls have used up the bytes since this one was admitted.
+    pub(crate) fn admit_reply(&self, request_bytes: usize) -> RpcResult<()> {
+        let (now, meter) = (self.0.shares.runtime.now(), self.0.client.allowance.meter.lock());
+        let excess = meter.debts[Limit::ByteRate as usize].excess(now);
+        let is_used_up = excess > Some(meter.cost(Limit::ByteRate, request_bytes));
+        drop(meter);
+        match is_used_up && self.pass(&[Limit::ByteRate], Action::Refused).is_some() {
+            true => Err(error::TOO_MANY_REQUESTS),
+            false => Ok(()),
+        }
     }
 
     pub(crate) fn has_rates(&self) -> bool {

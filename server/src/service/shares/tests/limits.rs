@@ -53,6 +53,23 @@ async fn bytes_are_paid_for_afterwards_and_a_new_limit_forgives_them() {
     assert_eq!(party.admit_request(), Ok(()));
 }
 
+#[tokio::test(start_paused = true)]
+async fn booked_requests_wait_for_each_others_bytes_and_for_no_others() {
+    let party = limited(only(Limit::ByteRate, 1000)).party("a");
+    party.note_bytes(1_000_000);
+    let waits = [4000; 4].map(|bytes| party.book_request(bytes).map(|it| it.as_secs()));
+    assert_eq!(waits, [Some(0), Some(3), Some(7), None]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_is_refused_for_the_bytes_of_other_calls_and_not_for_its_own_request() {
+    let party = limited(only(Limit::ByteRate, 10)).party("a");
+    party.note_bytes(50);
+    assert_eq!(party.admit_reply(50), Ok(()));
+    party.note_bytes(5000);
+    assert_eq!(party.admit_reply(50), Err(error::TOO_MANY_REQUESTS));
+}
+
 #[tokio::test]
 async fn zero_admits_nothing_and_log_only_refuses_nothing() {
     let none = ClientLimits { most: [Some(0); 4], log_only: false };
