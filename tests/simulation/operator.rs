@@ -231,7 +231,13 @@ impl World {
             return;
         }
         let Some(endpoint) = self.any_endpoint() else { return };
+        let is_mending = |other: &Rc<Host>| {
+            other.address != host.address
+                && other.endpoint().is_some_and(|it| !it.seen.stored_values.are_whole())
+        };
         let _repeated = match self.member_at(host.address) {
+            // It may yet start, and have the last good copy.
+            Some(_) if self.hosts().iter().any(is_mending) && !self.has_removed(host) => return,
             Some(member) if member.id == host.member_id.get() => remove(&endpoint, member.id).await,
             None => add(&endpoint, host.address, false).await,
             Some(_) => {
