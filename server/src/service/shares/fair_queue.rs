@@ -7,8 +7,8 @@ use foldhash::HashMap;
 /// Up to this many idle parties are remembered, with what they have had.
 const LEAST_REMEMBERED: usize = 256;
 
-/// So many who usually wait are a crowd.
-const CROWD: f32 = 32.;
+/// So many who wait are a crowd.
+const CROWD: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
@@ -49,7 +49,10 @@ impl<T: Queued> FairQueue<T> {
     }
 
     pub(super) fn push(&mut self, place: Place, item: T) {
-        let items = self.clients.enter(place.client).enter(place.connection);
+        let mut is_crowded = self.clients.order.len() >= CROWD;
+        let connections = self.clients.enter(place.client, self.credit, is_crowded);
+        is_crowded |= connections.order.len() >= CROWD;
+        let items = connections.enter(place.connection, self.credit, is_crowded);
         if items.len() == items.capacity() {
             items.retain(|item| !item.is_abandoned());
             items.reserve(items.len());
@@ -117,6 +120,7 @@ struct Level<V> {
     forget_at: usize,
     usual_waiters: f32,
     usual_cost: f32,
+    usual_charge: u64,
 }
 
 #[derive(Default)]
@@ -127,12 +131,14 @@ struct Entry<V> {
 }
 
 impl<V: Default> Level<V> {
-    fn enter(&mut self, id: u64) -> &mut V {
+    fn enter(&mut self, id: u64, credit: u64, is_crowded: bool) -> &mut V {
         if self.entries.len() > self.forget_at + LEAST_REMEMBERED {
             self.entries.retain(|_, entry| entry.is_waiting);
             self.forget_at = 2 * self.entries.len();
         }
-        let entry = self.entries.entry(id).or_default();
+        // In a crowd a stranger joins the next round, or short-lived ones would always go first.
+        let had = if is_crowded { self.floor + credit + self.usual_charge } else { 0 };
+        let entry = self.entries.entry(id).or_insert_with(|| Entry { had, ..Entry::default() });
         if !std::mem::replace(&mut entry.is_waiting, true) {
             entry.had = entry.had.max(self.floor);
             self.order.insert((entry.had, id));
@@ -156,10 +162,15 @@ impl<V: Default> Level<V> {
     fn price(&mut self, cost: u64, round: u64) -> u64 {
         self.usual_waiters += (self.order.len() as f32 - self.usual_waiters) / 256.;
         self.usual_cost += (cost as f32 - self.usual_cost) / 64.;
-        if self.usual_waiters >= CROWD && self.usual_cost < round as f32 { round } else { cost }
+        if self.usual_waiters >= CROWD as f32 && self.usual_cost < round as f32 {
+            round
+        } else {
+            cost
+        }
     }
 
     fn charge(&mut self, id: u64, cost: u64) -> Option<&mut V> {
+        self.usual_charge = (7 * self.usual_charge + cost) / 8;
         let entry = self.entries.get_mut(&id)?;
         // Or an endless supply of newcomers would keep the floor, and themselves, below all the rest.
         if entry.had <= self.floor

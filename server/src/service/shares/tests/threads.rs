@@ -57,22 +57,36 @@ fn a_long_turn_costs_one_round_in_a_crowd_of_short_ones_and_otherwise_its_time()
     }
 }
 
+/// Each newcomer takes four turns, and is replaced after its third, while it has yet to close.
 #[test]
-fn an_endless_supply_of_newcomers_keeps_nobody_waiting_for_more_than_a_few_rounds() {
+fn short_lived_rivals_neither_pile_up_nor_keep_an_old_one_waiting() {
     let as_clients = |id| Place { client: id, connection: id };
     let as_connections = |id| Place { client: 1, connection: id };
-    for place_of in [as_clients as fn(u64) -> Place, as_connections] {
-        let mut queue = FairQueue::new(500);
-        (0..=100).for_each(|id| queue.push(place_of(id), if id == 0 { 'O' } else { 'n' }));
-        let turn = |newcomer| {
-            let (place, item) = queue.pop(|_| Fit::Yes).unwrap();
-            queue.charge(place, 400);
-            queue.push(if item == 'O' { place } else { place_of(newcomer) }, item);
-            item
-        };
-        let served = String::from_iter((101..10_000).map(turn));
-        let waits = Vec::from_iter(served.split('O').map(str::len));
-        assert!(waits.iter().all(|wait| *wait <= 400), "{waits:?}");
+    let of_many_clients = |id| Place { client: id % (1 << 20), connection: id };
+    for place_of in [as_clients as fn(u64) -> Place, as_connections, of_many_clients] {
+        for rivals in [4, 20, 1000] {
+            let (mut queue, mut waiting, mut most_waiting) = (FairQueue::new(500), rivals, 0);
+            (0..=rivals).for_each(|id| queue.push(place_of(id), if id == 0 { 'O' } else { '1' }));
+            let turn = |_| {
+                let (place, item) = queue.pop(|_| Fit::Yes).unwrap();
+                queue.charge(place, 250);
+                match item {
+                    'O' => queue.push(place, item),
+                    '4' => waiting -= 1,
+                    _ => queue.push(place, (item as u8 + 1).into()),
+                }
+                if item == '3' {
+                    queue.push(place_of(place.connection + (1 << 20)), '1');
+                    waiting += 1;
+                }
+                most_waiting = most_waiting.max(waiting);
+                item
+            };
+            let served = String::from_iter((0..50_000).map(turn));
+            let longest_wait = served.split('O').map(str::len).max().unwrap() as u64;
+            assert!(most_waiting <= 2 * rivals + 32 * 32, "{most_waiting} wait for {rivals}");
+            assert!(longest_wait <= 4 * most_waiting, "{longest_wait} turns beside {rivals}");
+        }
     }
 }
 
