@@ -12,7 +12,7 @@ use quorate_proto::etcdserverpb::request_op::Request;
 use quorate_proto::etcdserverpb::{DeleteRangeRequest, RequestOp, TxnRequest};
 use tokio::time::{Sleep, sleep};
 
-use crate::service::shares::{CALL_BYTES, Standing, turns};
+use crate::service::shares::{Booking, CALL_BYTES, Standing, turns};
 use crate::service::{Budget, Party, Replies, Reply, Requests, Room, RpcResult, decode};
 use crate::state::check::is_read_only;
 
@@ -30,9 +30,9 @@ pub(super) fn admit_unary(
     method: Method,
     request: &Bytes,
 ) -> RpcResult<(Room, Duration)> {
-    let booked = party
-        .has_rates()
-        .then(|| should_wait(method, request).then(|| party.book_request(request.len())));
+    let booked = party.has_rates().then(|| {
+        should_wait(method, request).then(|| party.book_request(Booking::Call, request.len()))
+    });
     match booked.flatten().flatten() {
         Some(delay) => Ok((make_room(party, request.len())?, delay)),
         None => Ok((admit(party, request.len())?, Duration::ZERO)),
@@ -104,7 +104,7 @@ const AT_ONCE: Pace = Pace::GoAfter(Duration::ZERO);
 
 pub(super) fn paced_requests(party: &Party, method: Method, requests: Requests) -> Requests {
     let booked = |party: &Party, len| {
-        party.book_request(len).map_or(Pace::AskAfter(ASK_AGAIN), Pace::GoAfter)
+        party.book_request(Booking::OnStream, len).map_or(Pace::AskAfter(ASK_AGAIN), Pace::GoAfter)
     };
     match method {
         Method::LeaseKeepAlive => requests,

@@ -78,8 +78,15 @@ struct Meter {
     limits: ClientLimits,
     /// For each rate.
     debts: [Debt; 2],
-    /// Booked requests wait only for each other's bytes, so that a long list cannot keep a lock held.
-    booked_bytes: Debt,
+    /// By `Booking`.
+    booked_bytes: [Debt; 2],
+}
+
+/// Each kind waits only for its own bytes, so that neither a list nor a watch can keep a lock held.
+#[derive(Clone, Copy)]
+pub(crate) enum Booking {
+    Call,
+    OnStream,
 }
 
 /// When a rate will have paid for all that has been used.
@@ -154,7 +161,7 @@ impl Party {
 
     /// For a request that should wait rather than be refused. It takes the next free place in the
     /// rates, and gives the time until then. `None` if that is too far off.
-    pub(crate) fn book_request(&self, bytes: usize) -> Option<Duration> {
+    pub(crate) fn book_request(&self, kind: Booking, bytes: usize) -> Option<Duration> {
         let allowance = &self.0.client.allowance;
         if !allowance.has_rates.load(Relaxed) {
             return Some(Duration::ZERO);
@@ -164,7 +171,8 @@ impl Party {
             drop(meter);
             return self.admit_request().ok().map(|()| Duration::ZERO);
         }
-        let for_bytes = meter.booked_bytes.excess(now).map(|wait| (Limit::ByteRate, wait));
+        let for_bytes =
+            meter.booked_bytes[kind as usize].excess(now).map(|wait| (Limit::ByteRate, wait));
         let shortfalls = meter.shortfall(&[Limit::RequestRate], now).into_iter().chain(for_bytes);
         let longest = shortfalls.max_by_key(|(_, wait)| *wait);
         let wait = longest.map_or(Duration::ZERO, |(_, wait)| wait);
@@ -173,7 +181,7 @@ impl Party {
         }
         meter.spend(Limit::RequestRate, 1, now);
         let cost = meter.cost(Limit::ByteRate, bytes);
-        meter.booked_bytes.add(cost, now);
+        meter.booked_bytes[kind as usize].add(cost, now);
         drop(meter);
         longest.inspect(|(limit, _)| self.report(limit.name(), Action::Delayed));
         Some(wait)

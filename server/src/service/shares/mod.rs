@@ -30,7 +30,7 @@ pub(crate) use self::budget::{Budget, CALL_BYTES};
 use self::crew::Crew;
 pub(crate) use self::crew::Work;
 use self::crowding::Crowding;
-pub(crate) use self::limits::{ClientLimits, Counted, Limit, LimitTable};
+pub(crate) use self::limits::{Booking, ClientLimits, Counted, Limit, LimitTable};
 use self::party::Client;
 pub(crate) use self::party::Party;
 use self::pool::Pool;

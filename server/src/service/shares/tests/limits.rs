@@ -57,7 +57,9 @@ async fn bytes_are_paid_for_afterwards_and_a_new_limit_forgives_them() {
 async fn booked_requests_wait_for_each_others_bytes_and_for_no_others() {
     let party = limited(only(Limit::ByteRate, 1000)).party("a");
     party.note_bytes(1_000_000);
-    let waits = [4000; 4].map(|bytes| party.book_request(bytes).map(|it| it.as_secs()));
+    assert_eq!(party.book_request(Booking::OnStream, 1_000_000), Some(Duration::ZERO));
+    let waits =
+        [4000; 4].map(|bytes| party.book_request(Booking::Call, bytes).map(|it| it.as_secs()));
     assert_eq!(waits, [Some(0), Some(3), Some(7), None]);
 }
 
