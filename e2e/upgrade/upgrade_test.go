@@ -70,12 +70,21 @@ func goBack(t *testing.T, cluster *framework.Cluster, node *framework.Node) {
 func requireSnapshot(t *testing.T, cluster *framework.Cluster, traffic *framework.Traffic, from, to *framework.Node) {
 	t.Helper()
 	cluster.MoveLeaderTo(from)
-	to.Stop()
-	for range 25 {
+	// How far back the leader's log reaches varies, as when it has just sent a snapshot.
+	for writes := 25; ; writes *= 2 {
+		to.Stop()
+		for range writes {
+			traffic.RequireProgress()
+		}
+		to.Start()
 		traffic.RequireProgress()
+		_, err := to.Client().Get(framework.Context(t), "caught-up")
+		require.NoError(t, err)
+		if strings.Contains(to.Log(), "installing a snapshot from the leader") {
+			break
+		}
+		require.Less(t, writes, 400, "the follower caught up without a snapshot")
 	}
-	to.Start()
-	to.WaitForLog("installing a snapshot from the leader")
 	traffic.RequireProgress()
 }
 
