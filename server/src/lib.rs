@@ -3,6 +3,7 @@
 mod allocator;
 mod api;
 mod background;
+mod backup;
 mod bootstrap;
 mod cli;
 mod concurrency;

@@ -6,10 +6,12 @@ use tokio::sync::mpsc;
 use tracing::{info, warn};
 
 use crate::api::{Api, TrustedProxies, V2Route};
+use crate::backup::Archive;
+use crate::backup::store::Purpose;
 use crate::config::{Config, ProxyMode};
 use crate::ending::{self, Ending};
 use crate::listeners::{ClientListeners, Network};
-use crate::member::{RunningMember, Surroundings};
+use crate::member::{BackupSite, RunningMember, Surroundings};
 use crate::memory::{Available, Need};
 use crate::net::{BoxError, ServerTls, Url, Workers};
 use crate::peer::{self, PeerClient, Transport, TransportSettings};
@@ -36,6 +38,7 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     if config.proxy.mode != ProxyMode::Off || fell_back {
         return serve_as_proxy(&config, &network, clients, None, signals).await;
     }
+    let store = config.backup.as_ref().map(|it| it.location.open(Purpose::Write)).transpose()?;
     // Only a trial: until they are served, peers are better refused than left waiting.
     let peer_tls = network.peer_tls(&config.peer)?;
     let peer_hosts = peer_tls.as_ref().map(ServerTls::peer_hosts).unwrap_or_default();
@@ -73,6 +76,11 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     let raft_runtime = Runtime::on(raft_thread.next().clone());
     let transport = Transport::start(settings, network.dialer.clone(), reports);
     let links = Arc::new(transport.clone());
+    let backup_thread = store.as_ref().map(|_| Workers::start_one("backup")).transpose()?;
+    let backup = store.zip(backup_thread.as_ref()).map(|(store, thread)| BackupSite {
+        runtime: Runtime::on(thread.next().clone()),
+        archive: Archive(store),
+    });
     let around = Surroundings {
         shares: sharing::start(&config.sharing),
         runtime: Runtime::current(),
@@ -80,6 +88,7 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
         links,
         events,
         peer_hosts,
+        backup,
         witness: None,
     };
     let running = RunningMember::start(config.clone(), stored, &known, around)?;

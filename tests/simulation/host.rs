@@ -253,6 +253,7 @@ impl Host {
             links: links.clone(),
             events,
             peer_hosts: PeerHosts::default(),
+            backup: None,
             witness: Some(seen.clone()),
         };
         let running = RunningMember::start(config.clone(), stored, known, around)?;

@@ -150,6 +150,10 @@ impl FileSystem for SimulatedVolume {
         Ok(device.file(id).map_or(Stat::Directory, of_file))
     }
 
+    fn free_bytes(&self, _: &Path) -> Option<u64> {
+        None
+    }
+
     fn canonicalize(&self, path: &Path) -> io::Result<PathBuf> {
         self.0.lock().find(path).map(|_| path.into())
     }

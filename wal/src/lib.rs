@@ -4,6 +4,7 @@
 //! the last one; [`read`] recovers the log, and tells a torn write from damage by the table in
 //! `docs/storage.md`. A [`Reader`] fetches entries while the log is open.
 
+mod committed;
 mod error;
 mod files;
 mod frame;
@@ -20,6 +21,7 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
+pub use committed::CommittedReader;
 pub use error::{Error, RECOVERY_ADVICE};
 pub use files::{Directory, File, OsDirectory};
 pub use memory::{Fault, MemoryDirectory};

@@ -36,7 +36,7 @@ impl Reader {
         enough_bytes: usize,
     ) -> Result<Vec<Entry>, Error> {
         let (mut next, last) = indexes.into_inner();
-        let mut scan = Scan::new(&*self.dir, self.place_before(next)?);
+        let mut scan = self.scan_from(next)?;
         let (mut entries, mut bytes) = (Vec::new(), 0);
         while next <= last && (entries.is_empty() || bytes < enough_bytes) {
             let place = scan.place();
@@ -51,22 +51,24 @@ impl Reader {
                 entries.push(entry);
             }
         }
+        let end = scan.place();
         if self.bookmarks.len() == BOOKMARKS {
             self.bookmarks.pop_front();
         }
-        self.bookmarks.push_back((next, scan.place()));
+        self.bookmarks.push_back((next, end));
         Ok(entries)
     }
 
-    fn place_before(&self, index: u64) -> Result<Place, Error> {
+    /// It begins at or before that entry.
+    pub(crate) fn scan_from(&self, index: u64) -> Result<Scan<'_>, Error> {
         let segments = segment::list(&*self.dir)?;
         let holder = segment::holding(&segments, index).ok_or_else(|| self.lacks(index))?;
         let start = Place::start_of(segments[holder]);
         let marked = self.bookmarks.iter().filter(|(next, _)| *next <= index);
-        Ok(marked.map(|(_, place)| *place).fold(start, Place::max))
+        Ok(Scan::new(&*self.dir, marked.map(|(_, place)| *place).fold(start, Place::max)))
     }
 
-    fn lacks(&self, index: u64) -> Error {
+    pub(crate) fn lacks(&self, index: u64) -> Error {
         Error::MissingEntry { dir: self.dir.path().into(), index }
     }
 }

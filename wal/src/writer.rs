@@ -307,6 +307,11 @@ impl Wal {
         Some(self.segments[segment::holding(&self.segments, index)?..].iter().map(length).sum())
     }
 
+    /// No earlier entry can be read back.
+    pub fn first_index(&self) -> u64 {
+        self.segments.first().map_or(0, |segment| segment.first_index)
+    }
+
     /// It may be used on another thread, and never delays a write.
     pub fn reader(&self) -> Reader {
         Reader::new(self.dir.clone())

@@ -118,6 +118,7 @@ impl Survivor {
         }
 
         let (dir, state) = (&stored.dir, &mut stored.state);
+        crate::backup::leave_timeline(dir)?;
         let (old, mut alone) = (state.view().membership(), Membership::default());
         gone.into_iter().for_each(|id| alone.remove(id));
         alone.insert(MemberInfo { is_learner: false, ..own });

@@ -6,11 +6,6 @@ use quorate_wal::Position;
 use crate::disk::{DiskError, Layout};
 use crate::state::State;
 
-pub(crate) fn raft_entry(entry: &quorate_wal::Entry) -> raftpb::Entry {
-    let data = Some(entry.data.clone()).filter(|data| !data.is_empty());
-    raftpb::Entry { r#type: entry.kind, term: entry.term, index: entry.index, data }
-}
-
 pub(crate) fn applied(state: &State) -> Position {
     Position { index: state.view().applied_index(), term: state.view().applied_term() }
 }

@@ -27,10 +27,22 @@ pub(super) fn size(bytes: u64) -> String {
 
 /// Counts bytes on standard error if that is a terminal, and clears itself when dropped.
 pub(super) fn progress(doing: &'static str, total_bytes: u64) -> ProgressBar {
-    let template = "{spinner} {msg} [{bar:30}] {decimal_bytes}/{decimal_total_bytes}";
+    show("{spinner} {msg} [{bar:30}] {decimal_bytes}/{decimal_total_bytes}", doing, total_bytes)
+}
+
+/// As `progress`, for keys. Without a total, it shows only how many there have been.
+pub(super) fn counter(doing: &'static str, total: Option<u64>) -> ProgressBar {
+    let template = if total.is_some() {
+        "{spinner} {msg} [{bar:30}] {pos}/{len}"
+    } else {
+        "{spinner} {msg} {pos}"
+    };
+    show(template, doing, total.unwrap_or(0))
+}
+
+fn show(template: &str, doing: &'static str, total: u64) -> ProgressBar {
     let style = ProgressStyle::with_template(template).expect("the template is valid");
-    let bar =
-        ProgressBar::new(total_bytes).with_style(style.progress_chars("=> ")).with_message(doing);
+    let bar = ProgressBar::new(total).with_style(style.progress_chars("=> ")).with_message(doing);
     bar.tick();
     bar.enable_steady_tick(Duration::from_millis(100));
     bar

@@ -134,7 +134,7 @@ impl Endpoint {
         MaintenanceClient::new(self.channel.clone())
     }
 
-    async fn call<T>(
+    pub(super) async fn call<T>(
         &self,
         call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
     ) -> Result<T, RpcError> {

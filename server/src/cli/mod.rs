@@ -1,5 +1,6 @@
 //! The command line: the server, unless the first words name a subcommand.
 
+mod backup;
 mod completions;
 mod display;
 mod doctor;
@@ -7,12 +8,14 @@ mod endpoint;
 mod forwarding;
 mod inspect;
 mod migrate;
+mod new_member;
 mod program;
 mod remote;
 mod report;
 mod snapshot;
 mod stopped_member;
 mod temporary;
+mod undo;
 
 use std::convert::Infallible;
 use std::io::{self, Write};
@@ -26,7 +29,6 @@ use crate::etcd_version::NEWEST;
 use crate::logging;
 use crate::net::BoxError;
 use crate::server;
-use crate::state::LocalRules;
 
 struct Subcommand {
     command: &'static Command,
@@ -37,6 +39,11 @@ static SUBCOMMANDS: &[Subcommand] = &[
     Subcommand { command: &snapshot::save::COMMAND, run: snapshot::save::run },
     Subcommand { command: &snapshot::status::COMMAND, run: snapshot::status::run },
     Subcommand { command: &snapshot::restore::COMMAND, run: snapshot::restore::run },
+    Subcommand { command: &backup::list::COMMAND, run: backup::list::run },
+    Subcommand { command: &backup::verify::COMMAND, run: backup::verify::run },
+    Subcommand { command: &backup::restore::COMMAND, run: backup::restore::run },
+    Subcommand { command: &backup::export::COMMAND, run: backup::export::run },
+    Subcommand { command: &undo::COMMAND, run: undo::run },
     Subcommand { command: &migrate::check::COMMAND, run: migrate::check::run },
     Subcommand { command: &migrate::verify::COMMAND, run: migrate::verify::run },
     Subcommand { command: &migrate::raise::COMMAND, run: migrate::raise::run },
@@ -46,9 +53,6 @@ static SUBCOMMANDS: &[Subcommand] = &[
     Subcommand { command: &inspect::COMMAND, run: inspect::run },
     Subcommand { command: &completions::COMMAND, run: completions::run },
 ];
-
-/// For reading files, when the member's flags are unknown: they change and refuse nothing.
-const OFFLINE_RULES: LocalRules = LocalRules { least_lease_ttl: 0, max_learners: usize::MAX };
 
 /// Exits with 2 for a command line that does not parse, and with 1 for any other failure.
 pub fn main() -> ExitCode {
@@ -118,6 +122,12 @@ fn sole_path<'a>(arguments: &'a Arguments, command: &Command) -> Result<&'a Path
         [path] if !path.is_empty() => Ok(Path::new(path)),
         _ => Err(ConfigError::Usage(format!("{} takes one {}", command.name, command.operands))),
     }
+}
+
+fn no_operands(arguments: &Arguments, command: &Command) -> Result<(), ConfigError> {
+    let Some(first) = arguments.operands.first() else { return Ok(()) };
+    let hint = if first == "ago" { "; put a time in quotes, as in \"10m ago\"" } else { "" };
+    Err(ConfigError::Usage(format!("{} takes only flags, not {first:?}{hint}", command.name)))
 }
 
 /// A line for the operator that is not part of the command's output.

@@ -21,9 +21,9 @@ const HEAD_START: Duration = Duration::from_secs(2);
 pub(super) const SECURITY: Group = Group {
     title: "Security",
     flags: &[
+        Flag::new("key", Kind::Path, "", "The key of --cert."),
         Flag::new("cacert", Kind::Path, "", "The CAs to verify the server with, instead of the system's."),
         Flag::new("cert", Kind::Path, "", "The certificate to present."),
-        Flag::new("key", Kind::Path, "", "That certificate's key."),
         Flag::new("insecure-skip-tls-verify", Kind::Bool, "", "Accept any server certificate."),
         Flag::new("insecure-transport", Kind::Bool, "true", "If false, an endpoint without a scheme uses TLS."),
         Flag::new("user", Kind::Secret, "", "The user to log in as, or user:password."),
@@ -32,6 +32,11 @@ pub(super) const SECURITY: Group = Group {
     ],
 };
 
+/// For a command whose `--key` is a key of the store.
+pub(super) const SECURITY_BUT_KEY: Group =
+    Group { flags: SECURITY.flags.split_at(1).1, ..SECURITY };
+
+#[derive(Clone)]
 pub(super) struct Remote {
     pub dialer: Dialer,
     pub endpoints: Vec<Url>,

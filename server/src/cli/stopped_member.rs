@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use quorate_wal::{Directory, Recovered};
 
-use super::{OFFLINE_RULES, temporary};
+use super::temporary::Temporary;
 use crate::bootstrap::reconcile::reconcile;
-use crate::bootstrap::replay::{applied, apply_unobserved, raft_entry};
+use crate::bootstrap::replay::{applied, apply_unobserved};
 use crate::bootstrap::{import, stored};
-use crate::disk::{self, CheckpointStore, DiskError, Layout, Lock, Manifest, Owner};
+use crate::disk::{self, CheckpointStore, DiskError, Layout, Lock, Manifest, Owner, raft_entry};
 use crate::net::BoxError;
-use crate::state::State;
+use crate::state::{LocalRules, State};
 
 /// Keeps the member from starting while the locks are held.
 pub(super) fn lock(layout: &Layout) -> Result<Vec<Lock>, BoxError> {
@@ -46,7 +46,7 @@ pub(super) struct Replayed {
 
 pub(super) fn replay(layout: &Layout, log: &Recovered) -> Result<Replayed, DiskError> {
     let mut state = match layout.owner()? {
-        Owner::Etcd => import::read(layout, &*log_dir(layout)?, OFFLINE_RULES)?.state,
+        Owner::Etcd => import::read(layout, &*log_dir(layout)?, LocalRules::OFFLINE)?.state,
         Owner::Quorate => read_checkpoint(layout, log)?,
     };
     let applied = applied(&state);
@@ -62,13 +62,16 @@ pub(super) fn replay(layout: &Layout, log: &Recovered) -> Result<Replayed, DiskE
 fn read_checkpoint(layout: &Layout, log: &Recovered) -> Result<State, DiskError> {
     let manifest = Manifest::read(layout)?.ok_or_else(|| layout.foreign_log())?;
     manifest.check_owner(log.metadata, layout)?;
-    let state = temporary::with_directory(|dir| {
-        CheckpointStore::read(layout, manifest, OFFLINE_RULES, dir)
-    })?;
+    let state = CheckpointStore::read(
+        layout,
+        manifest,
+        LocalRules::OFFLINE,
+        Temporary::directory()?.path(),
+    )?;
     match layout.accepted_snapshots()?.pop() {
         Some((index, path)) if index > state.view().applied_index() => {
             drop(state);
-            disk::load_accepted(&layout.volume, &path, OFFLINE_RULES)
+            disk::load_accepted(&layout.volume, &path, LocalRules::OFFLINE)
         }
         _ => Ok(state),
     }

@@ -10,7 +10,8 @@ impl Values {
         let settings = TlsSettings {
             trusted_ca_file: self.path("cacert"),
             cert_file: self.path("cert"),
-            key_file: self.path("key"),
+            // A command that takes a key of the store has another name for this one.
+            key_file: self.path(self.command.flag("cert-key").map_or("key", |flag| flag.name)),
             insecure_skip_verify: self.bool("insecure-skip-tls-verify"),
             ..unset.clone()
         };

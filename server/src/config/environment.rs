@@ -24,6 +24,23 @@ pub(super) fn with_prefix<'a>(
 }
 
 impl Values {
+    /// The flag wins over the variable.
+    pub(crate) fn default_to_variable(
+        &mut self,
+        name: &str,
+        variable: &str,
+        environment: &Environment,
+    ) -> Result<(), ConfigError> {
+        let text = environment
+            .get(std::ffi::OsStr::new(variable))
+            .and_then(|it| it.to_str())
+            .filter(|it| !it.is_empty());
+        match self.command.flag(name).zip(text).filter(|_| !self.is_given(name)) {
+            Some((flag, text)) => self.set(flag, text, variable.into()),
+            None => Ok(()),
+        }
+    }
+
     /// Adds the variables that start with `prefix`. One that competes with a flag is an error.
     pub(crate) fn read_environment(
         &mut self,

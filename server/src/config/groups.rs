@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 
+use crate::backup::WriterSettings;
+use crate::backup::store::Location;
 pub(crate) use crate::disk::Backend;
 use crate::disk::DirSettings;
 pub(crate) use crate::logging::{LogConfig, LogFormat, LogOutput, LogRotation};
@@ -20,6 +22,7 @@ pub(crate) struct Config {
     pub cluster: ClusterConfig,
     pub raft: RaftConfig,
     pub storage: StorageConfig,
+    pub backup: Option<BackupConfig>,
     pub checks: CorruptionChecks,
     pub limits: Limits,
     pub sharing: SharingConfig,
@@ -148,6 +151,12 @@ impl From<&StorageConfig> for DirSettings {
         let cache_bytes = storage.cache_bytes as usize;
         Self { data_dir, wal_dir, backend, wal_options, cache_bytes, ..Self::default() }
     }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct BackupConfig {
+    pub location: Location,
+    pub writer: WriterSettings,
 }
 
 #[derive(Clone, Debug)]

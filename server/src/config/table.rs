@@ -27,6 +27,7 @@ pub(crate) static SERVER: Command = Command {
         Group { title: "Discovery", flags: DISCOVERY },
         Group { title: "Raft", flags: RAFT },
         Group { title: "Storage", flags: STORAGE },
+        Group { title: "Backup", flags: BACKUP },
         Group { title: "Clients", flags: CLIENTS },
         Group { title: "TLS", flags: TLS },
         Group { title: "Auth", flags: AUTH },
@@ -136,6 +137,14 @@ pub(super) const LIMITS_FILE: Flag =
 #[rustfmt::skip]
 pub(super) const TRUSTED_PROXIES: Flag =
     flag("trusted-proxies", List, "", "Addresses or networks of proxies that may say whom they speak for.");
+
+#[rustfmt::skip]
+const BACKUP: &[Flag] = &[
+    flag("backup-url", Secret, "", "Archive every write there: file:///path, s3://bucket/prefix, gs://bucket/prefix or az://container/prefix."),
+    flag("backup-interval", Duration, "1s", "A write is in the archive within this time."),
+    flag("backup-retention", Duration, "7d", "How far back the archive reaches."),
+    flag("backup-recipient", List, "", "Encrypt the archive to these public keys, in age's format."),
+];
 
 #[rustfmt::skip]
 const CLIENTS: &[Flag] = &[

@@ -120,6 +120,14 @@ impl Values {
         Ok(())
     }
 
+    /// What was given for one flag counts for another of its kind instead.
+    pub(crate) fn move_value(&mut self, from: &str, to: &str) {
+        let moved = self.given.remove(self.flag(from).name);
+        self.given.extend(
+            moved.map(|given| (self.command.flag(to).expect("the flag exists").name, given)),
+        );
+    }
+
     pub(super) fn unset(&mut self, name: &str) {
         self.given.remove(self.flag(name).name);
     }

@@ -1,6 +1,6 @@
 //! A data directory that this process has locked.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -84,6 +84,24 @@ impl DataDir {
             next_number: generation.map_or(1, |generation| generation.wrapping_add(1)).into(),
             _locks: locks,
         }))
+    }
+
+    /// A directory inside this one, which this one's locks cover, for putting a member together.
+    pub(crate) fn staged_in(
+        &self,
+        root: &Path,
+        wal_dir: Option<&Path>,
+    ) -> Result<Arc<Self>, DiskError> {
+        let (volume, backend) = (self.layout.volume.clone(), Some(self.backend));
+        let own = Self::open(&DirSettings {
+            volume,
+            data_dir: root.into(),
+            backend,
+            ..Default::default()
+        })?;
+        let mut own = Arc::into_inner(own).expect("it has just been made");
+        own.layout.wal = wal_dir.map_or(own.layout.wal, Path::to_path_buf);
+        Ok(own.into())
     }
 
     /// Creates the member's directories, and closes them to other users. The root is left as it

@@ -28,6 +28,8 @@ pub(crate) trait FileSystem: Debug + Send + Sync {
     fn shrink(&self, path: &Path, pace: &Pace) -> io::Result<()>;
     fn list(&self, dir: &Path) -> io::Result<Vec<PathBuf>>;
     fn stat(&self, path: &Path) -> io::Result<Stat>;
+    /// How much more may be written there, if that is known.
+    fn free_bytes(&self, dir: &Path) -> Option<u64>;
     fn canonicalize(&self, path: &Path) -> io::Result<PathBuf>;
     /// The time, for use in names.
     fn now(&self) -> jiff::Timestamp;

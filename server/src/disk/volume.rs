@@ -64,6 +64,10 @@ impl Volume {
         }
     }
 
+    pub(crate) fn free_bytes(&self, dir: &Path) -> Option<u64> {
+        self.0.free_bytes(dir)
+    }
+
     /// Creates a directory and its missing parents, for the owner alone.
     pub(crate) fn create_dir(&self, path: &Path) -> Result<(), DiskError> {
         if self.is_dir(path) {

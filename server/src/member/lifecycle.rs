@@ -31,6 +31,7 @@ pub(crate) struct RunningMember {
     config: Arc<Config>,
     timeouts: Timeouts,
     stages: Stages,
+    archiver: Option<crate::backup::Writer>,
     chores: DropGuard,
 }
 
@@ -47,7 +48,7 @@ impl RunningMember {
         around.links.handshake().set_founding(founding::load(&stored)?);
         around.links.add_remotes(known);
         let dir = stored.dir.clone();
-        let (member, stages) = assemble(&config, stored, around)?;
+        let (member, stages, archiver) = assemble(&config, stored, around)?;
         info!(name = config.member.name, member_id, cluster_id, "starting member");
         let (stop, timeouts) = (CancellationToken::new(), Timeouts::from(&config.raft));
         for chore in chores(&member, &config, &dir, timeouts) {
@@ -55,7 +56,7 @@ impl RunningMember {
                 .runtime
                 .spawn_at_home(stop.clone().run_until_cancelled_owned(chore).map(drop).boxed());
         }
-        Ok(Self { member, dir, config, timeouts, stages, chores: stop.drop_guard() })
+        Ok(Self { member, dir, config, timeouts, stages, archiver, chores: stop.drop_guard() })
     }
 
     pub(crate) async fn check_data(&self) -> Result<(), BoxError> {
@@ -137,6 +138,9 @@ impl RunningMember {
     pub(crate) async fn stop(self) {
         drop(self.chores);
         self.stages.stop(self.timeouts.request).await;
+        if let Some(archiver) = self.archiver {
+            archiver.flush().await;
+        }
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod admissions;
 mod auth;
+mod backup;
 mod compactor;
 mod dispatch;
 mod founding;
@@ -37,6 +38,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::runtime::Runtime;
 pub(crate) use auth::check_token_options;
+pub(crate) use backup::BackupSite;
 pub(crate) use lifecycle::RunningMember;
 #[cfg(test)]
 pub(crate) use pipeline::Witness;
@@ -66,5 +68,7 @@ pub(crate) struct Member {
     maintenance: Arc<maintenance::Maintenance>,
     monitor: Arc<monitor::Monitor>,
     peer_hosts: crate::net::PeerHosts,
+    /// Present with `--backup-url`.
+    trail: Option<Arc<crate::backup::Trail>>,
     stopping: CancellationToken,
 }

@@ -56,6 +56,7 @@ impl Observer for Member {
     fn batch_applied(&self, view: &View) {
         self.leases.keeper.machine.lock().applied(view.applied_index());
         self.quota.follow(view);
+        self.trail.iter().for_each(|trail| trail.note(view, self.runtime.wall_time().into()));
     }
 
     fn members_changed(&self, view: &View) {
@@ -69,6 +70,7 @@ impl Observer for Member {
         self.leases.keeper.machine.lock().inherit(view, self.runtime.now());
         self.leases.owners.lock().inherit(view);
         self.quota.inherit(view, true);
+        self.trail.iter().for_each(|trail| trail.note_snapshot());
     }
 
     fn gate_passed(&self, output: Output) {

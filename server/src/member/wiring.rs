@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::Member;
 use super::admissions::{AdmissionSettings, Admissions};
 use super::auth::{Access, Accounts, Authenticator};
+use super::backup::{self, BackupSite};
 use super::founding::FoundingMark;
 use super::integrity::Integrity;
 use super::kv::Kv;
@@ -24,6 +25,7 @@ use super::values::Values;
 use super::versions::Versions;
 use super::watch::{WatchSettings, Watches};
 use super::writer::Writer;
+use crate::backup::Trail;
 use crate::bootstrap::stored::Stored;
 use crate::config::Config;
 use crate::consensus::{self, Retention};
@@ -46,6 +48,7 @@ pub(crate) struct Surroundings {
     pub links: Arc<dyn Links>,
     pub events: mpsc::Receiver<PeerEvent>,
     pub peer_hosts: PeerHosts,
+    pub backup: Option<BackupSite>,
     pub witness: Option<Arc<dyn Witness>>,
 }
 
@@ -60,8 +63,9 @@ pub(super) fn assemble(
     config: &Config,
     stored: Stored,
     around: Surroundings,
-) -> Result<(Arc<Member>, Stages), BoxError> {
-    let Surroundings { runtime, raft_runtime, shares, links, events, peer_hosts, witness } = around;
+) -> Result<(Arc<Member>, Stages, Option<crate::backup::Writer>), BoxError> {
+    let Surroundings { runtime, raft_runtime, shares, links, events, peer_hosts, backup, witness } =
+        around;
     let (view, timeouts) = (stored.state.view(), Timeouts::from(&config.raft));
     let board = Arc::new(Board::new(stored.member_id, stored.cluster_id, view, runtime.now()));
     let (log, commands) = Log::new(
@@ -74,7 +78,11 @@ pub(super) fn assemble(
     let peers =
         Arc::new(Peers::new(runtime.clone(), board.clone(), links.clone(), timeouts.request));
     let settings = stage_settings(config, board.id, runtime.random(), witness);
-    let member = concerns(config, &stored, (runtime, board, log.clone()), peers, peer_hosts)?;
+    let (archiver, trail) = (config.backup.as_ref().zip(backup))
+        .map(|(it, site)| backup::start((config, it), site, &stored, (board.clone(), log.clone())))
+        .unzip();
+    let core = (runtime, board, log.clone());
+    let member = concerns(config, &stored, core, peers, peer_hosts, trail)?;
     member.members_changed(view);
     member.leases.keeper.machine.lock().inherit(view, member.runtime.now());
     member.quota.inherit(view, false);
@@ -86,7 +94,7 @@ pub(super) fn assemble(
         (links, events),
         member.clone(),
     )?;
-    Ok((member, stages))
+    Ok((member, stages, archiver))
 }
 
 fn concerns(
@@ -95,6 +103,7 @@ fn concerns(
     core: (Runtime, Arc<Board>, Arc<Log>),
     peers: Arc<Peers>,
     peer_hosts: PeerHosts,
+    trail: Option<Arc<Trail>>,
 ) -> Result<Arc<Member>, BoxError> {
     let ((runtime, board, log), timeouts) = (core.clone(), Timeouts::from(&config.raft));
     let storage = &config.storage;
@@ -215,6 +224,7 @@ fn concerns(
         admissions,
         monitor,
         peer_hosts,
+        trail,
     }))
 }
 

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use prometheus::core::Collector;
 use prometheus::{
-    CounterVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
+    CounterVec, Gauge, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
     IntGaugeVec, Opts, TextEncoder, exponential_buckets,
 };
 
@@ -73,6 +73,19 @@ metrics! {
         "Writes that waited outside the log, to leave room for other clients.";
     LIMITS_FILE_IS_GOOD: IntGauge =
         "quorate_client_limits_file_ok", "0 while --client-limits-file cannot be loaded.";
+
+    BACKUP_ENABLED: IntGauge = "quorate_backup_enabled", "1 if this member has --backup-url.";
+    BACKUP_LAG_SECONDS: Gauge = "quorate_backup_lag_seconds",
+        "The age of the oldest write that this member has applied and the archive cannot restore.";
+    BACKUP_LAST_SUCCESS: Gauge = "quorate_backup_last_success_timestamp_seconds",
+        "When this member last added to an archive that can be restored, or found it up to date.";
+    BACKUP_REVISION: IntGauge =
+        "quorate_backup_revision", "The newest revision that the archive can restore.";
+    BACKUP_FAILURES: IntCounter = "quorate_backup_failures_total", "Steps of backup that failed.";
+    BACKUP_UPLOADED_BYTES: IntCounter =
+        "quorate_backup_uploaded_bytes_total", "Bytes that this member has put in the archive.";
+    BACKUP_BASES: IntCounter = "quorate_backup_bases_total", "Bases that this member has taken.";
+    BACKUP_GAPS: IntCounter = "quorate_backup_gaps_total", "Gaps that this member has recorded.";
 
     WAL_FSYNC_SECONDS: Histogram =
         "etcd_disk_wal_fsync_duration_seconds", "Time to sync the WAL.", buckets(0.001, 14);

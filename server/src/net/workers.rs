@@ -45,9 +45,12 @@ impl Workers {
     /// One thread, for consensus and the open streams of raft messages. Every write waits for it,
     /// so nothing else may run there.
     pub(crate) fn start_for_raft() -> io::Result<Self> {
+        Self::start_one(RAFT_THREAD)
+    }
+
+    pub(crate) fn start_one(name: &str) -> io::Result<Self> {
         let stop = CancellationToken::new();
-        let runtime =
-            start_thread(RAFT_THREAD.into(), Builder::new_current_thread(), stop.clone())?;
+        let runtime = start_thread(name.into(), Builder::new_current_thread(), stop.clone())?;
         Ok(Self::over(vec![runtime], Some(stop.drop_guard())))
     }
 

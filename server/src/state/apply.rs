@@ -20,6 +20,11 @@ pub(crate) struct LocalRules {
     pub max_learners: usize,
 }
 
+impl LocalRules {
+    /// For reading files, when the member's flags are unknown: they change and refuse nothing.
+    pub(crate) const OFFLINE: Self = Self { least_lease_ttl: 0, max_learners: usize::MAX };
+}
+
 impl Default for LocalRules {
     fn default() -> Self {
         Self { least_lease_ttl: 2, max_learners: 1 }
@@ -70,6 +75,11 @@ impl State {
 
     pub(crate) fn take_effects(&mut self) -> Vec<Effect> {
         mem::take(&mut self.effects)
+    }
+
+    /// For replaying entries as the member that archived them applied them.
+    pub(crate) fn set_rules(&mut self, rules: LocalRules) {
+        self.rules = rules;
     }
 
     /// Moves the state to another place in a log, as restoring a backup does.

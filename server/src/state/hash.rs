@@ -85,6 +85,18 @@ impl View {
         hash_records(crc32c(Bucket::Key.name().as_bytes()), records)
     }
 
+    /// Hashes the keys, and which leases, users and roles there are. Unlike `hash`, it does not
+    /// depend on a member's flags, nor on whose snapshot it once took.
+    pub(crate) fn hash_for_archive(&self, pause: impl Pause) -> u32 {
+        let mut hash = self.hash_up_to(self.revision(), true, pause);
+        for bucket in [Bucket::Lease, Bucket::AuthUsers, Bucket::AuthRoles] {
+            hash = crc32c_append(hash, bucket.name().as_bytes());
+            hash = self.small_rows(bucket).iter().fold(hash, |it, row| crc32c_append(it, &row.0));
+        }
+        let numbers = [self.revision() as u64, self.auth.revision(), self.auth.enabled().into()];
+        crc32c_append(hash, numbers.map(u64::to_be_bytes).as_flattened())
+    }
+
     /// Hashes every row but those that differ between members with the same data.
     pub(crate) fn hash(&self, pause: impl Pause) -> u32 {
         let mut hash = 0;

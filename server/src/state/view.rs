@@ -5,6 +5,7 @@ use quorate_proto::etcdserverpb::AlarmMember;
 use super::auth::AuthState;
 use super::compaction::Trim;
 use super::history::History;
+use super::key_range::Span;
 use super::lease::{LEASE_ROW_BYTES, Lease};
 use super::membership::Membership;
 use super::record::{Record, RowKey};
@@ -63,6 +64,15 @@ impl View {
     /// The key's current record.
     pub(crate) fn get(&self, key: &[u8]) -> Option<&Record> {
         self.history.get(key, self.revision())
+    }
+
+    /// The current records of a request's `key` and `range_end`, in key order.
+    pub(crate) fn records_in<'a>(
+        &'a self,
+        key: &'a [u8],
+        range_end: &'a [u8],
+    ) -> impl Iterator<Item = &'a Record> {
+        self.history.live(Span::new(key, range_end), self.revision(), false)
     }
 
     /// Every change from `revision` on, in order. Complete from `history_floor` on.

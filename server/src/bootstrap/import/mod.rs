@@ -19,10 +19,11 @@ use quorate_wal::{Directory, Position, Recovered};
 use tracing::info;
 
 use super::reconcile::reconcile;
-use super::replay::{self, raft_entry};
+use super::replay;
 use crate::disk::snapshot::Loaded;
 use crate::disk::{
-    CheckpointStore, DataDir, DiskError, FreshStore, Layout, OnPath, Volume, files, os, snapshot,
+    CheckpointStore, DataDir, DiskError, FreshStore, Layout, OnPath, Volume, files, os, raft_entry,
+    snapshot,
 };
 use crate::state::{FatalEntry, LocalRules, Membership, State};
 

@@ -14,8 +14,7 @@ use quorate_proto::raftpb::{self, EntryType};
 use quorate_wal::{Position, Recovered};
 use tracing::warn;
 
-use crate::bootstrap::replay::raft_entry;
-use crate::disk::{DiskError, Layout, OnPath, files, snapshot};
+use crate::disk::{DiskError, Layout, OnPath, files, raft_entry, snapshot};
 use crate::state::{FatalEntry, LocalRules, Membership, State};
 
 /// The point from which the log rebuilds the v2 store.

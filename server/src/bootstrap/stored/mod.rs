@@ -17,9 +17,11 @@ use tracing::{info, warn};
 
 use super::import;
 use super::reconcile::{Resumption, reconcile};
-use super::replay::{applied, discard_output, raft_entry};
-use crate::disk::{self, CheckpointStore, DataDir, DiskError, FreshStore, Layout, Manifest, Owner};
-use crate::state::{LocalRules, Membership, State};
+use super::replay::{applied, discard_output};
+use crate::disk::{
+    self, CheckpointStore, DataDir, DiskError, FreshStore, Layout, Manifest, Owner, raft_entry,
+};
+use crate::state::{LocalRules, Membership, State, View};
 
 /// How many applied entries are handed on, so that a follower a little behind needs no snapshot.
 const HISTORY_ENTRIES: u64 = 5000;
@@ -133,7 +135,10 @@ pub(crate) fn create(
     cluster_id: u64,
     founders: &[MemberInfo],
 ) -> Result<Stored, DiskError> {
-    let mut stored = begin(dir, State::new(rules), |_| (), Metadata { member_id, cluster_id })?;
+    let state = State::new(rules);
+    dir.prepare()?;
+    let fresh = FreshStore::build_first(&dir, state.view(), |_| ())?;
+    let mut stored = begin(dir, state, fresh, Metadata { member_id, cluster_id })?;
     let (hard_state, entries) = found_log(&mut stored.wal, founders)?;
     stored.store.note_log_exists()?;
     Ok(Stored { hard_state, entries, ..stored })
@@ -167,36 +172,49 @@ pub(super) fn founding_entry((founder, index): (&MemberInfo, u64)) -> raftpb::En
     raftpb::Entry { r#type: EntryType::EntryConfChange.into(), term: 1, index, data }
 }
 
-/// Creates a founder of a new cluster that starts with `state`. Its place in the log is the one
-/// that `etcdutl snapshot restore` gives, so either may restore the others.
-pub(crate) fn restore(
+/// A founder of a new cluster that starts with a given state. Its place in the log is the one that
+/// `etcdutl snapshot restore` gives, so either may restore the others.
+pub(crate) struct Restoration {
     dir: Arc<DataDir>,
-    mut state: State,
-    progress: impl FnMut(u64),
+    state: State,
+    fresh: FreshStore,
     owner: Metadata,
-    founders: &[MemberInfo],
-) -> Result<(), DiskError> {
-    let mut membership = Membership::default();
-    founders.iter().for_each(|founder| membership.insert(founder.clone()));
-    let commit = founders.len() as u64;
-    state.replace_membership(membership);
-    state.set_applied(commit, 1);
+}
 
-    let hard_state = raftpb::HardState { term: 1, vote: 0, commit };
-    let mut stored = begin(dir, state, progress, owner)?;
-    restart_log(&mut stored.wal, &stored.state, hard_state)?;
-    stored.store.note_log_exists()
+impl Restoration {
+    /// The long part, which writes no log.
+    pub(crate) fn prepare(
+        dir: Arc<DataDir>,
+        mut state: State,
+        build: impl FnOnce(&DataDir, &View) -> Result<FreshStore, DiskError>,
+        owner: Metadata,
+        founders: &[MemberInfo],
+    ) -> Result<Self, DiskError> {
+        let mut membership = Membership::default();
+        founders.iter().for_each(|founder| membership.insert(founder.clone()));
+        state.replace_membership(membership);
+        state.set_applied(founders.len() as u64, 1);
+        dir.prepare()?;
+        Ok(Self { fresh: build(&dir, state.view())?, dir, state, owner })
+    }
+
+    pub(crate) fn finish(self) -> Result<(), DiskError> {
+        let Self { dir, state, fresh, owner } = self;
+        let hard_state =
+            raftpb::HardState { term: 1, vote: 0, commit: state.view().applied_index() };
+        let mut stored = begin(dir, state, fresh, owner)?;
+        restart_log(&mut stored.wal, &stored.state, hard_state)?;
+        stored.store.note_log_exists()
+    }
 }
 
 /// Writes all of a new member but its log, whose first sync is what brings the member into being.
 fn begin(
     dir: Arc<DataDir>,
     mut state: State,
-    progress: impl FnMut(u64),
+    fresh: FreshStore,
     owner: Metadata,
 ) -> Result<Stored, DiskError> {
-    dir.prepare()?;
-    let fresh = FreshStore::build_first(&dir, state.view(), progress)?;
     let wal = Wal::create(dir.layout.log_directory()?, dir.wal_options, owner)?;
     dir.layout.place_guard()?;
     let store = CheckpointStore::establish(Arc::clone(&dir), fresh, owner, false)?;

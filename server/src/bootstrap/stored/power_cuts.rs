@@ -102,7 +102,15 @@ fn a_member_is_created_whole_or_not_at_all() {
 fn a_member_is_restored_whole_or_not_at_all() {
     let change = |settings: &DirSettings| {
         let owner = Metadata { member_id: 1, cluster_id: 9 };
-        restore(DataDir::open(settings)?, leaders_snapshot().0, |_| (), owner, &[member(1)])
+        let build = |dir: &_, view: &_| FreshStore::build_first(dir, view, |_| ());
+        Restoration::prepare(
+            DataDir::open(settings)?,
+            leaders_snapshot().0,
+            build,
+            owner,
+            &[member(1)],
+        )?
+        .finish()
     };
     let check = |stored: Option<Stored>, is_restored: bool| match stored {
         Some(stored) => {

@@ -130,12 +130,11 @@ fn a_first_start_that_is_interrupted_is_repeated_or_completed() {
     fs::create_dir(temp.path().join("lost+found")).unwrap();
     let owner = Metadata { member_id: 5, cluster_id: 6 };
     let start = || {
-        begin(
-            DataDir::open(&settings(temp.path())).unwrap(),
-            State::new(LocalRules::default()),
-            |_| (),
-            owner,
-        )
+        let (dir, state) =
+            (DataDir::open(&settings(temp.path()))?, State::new(LocalRules::default()));
+        dir.prepare()?;
+        let fresh = FreshStore::build_first(&dir, state.view(), |_| ())?;
+        begin(dir, state, fresh, owner)
     };
     drop(start().unwrap());
     assert!(open_with(&settings(temp.path())).unwrap().is_none());

@@ -1,5 +1,6 @@
 //! `quorate doctor`: tries out a configuration, and changes nothing.
 
+mod backup;
 mod certificates;
 mod data_dir;
 mod memory;
@@ -72,6 +73,9 @@ async fn examine(mut config: Config, report: &mut Report) -> Result<(), BoxError
     let contents = data_dir::check(&config, report.section("data"));
     if is_member {
         memory::check(&config.storage, report.section("memory"));
+    }
+    if let Some(backup) = &config.backup {
+        backup::check(backup, &config.storage.data_dir, report.section("backup")).await;
     }
     ports::check(&config, contents.is_in_use, report.section("ports"));
     peers::check(&config, &resolver, &contents, report.section("peers")).await;

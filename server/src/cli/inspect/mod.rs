@@ -7,12 +7,12 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use self::report::{Log, Report};
-use super::{OFFLINE_RULES, print, sole_path, stopped_member};
+use super::{print, sole_path, stopped_member};
 use crate::bootstrap::replay;
 use crate::config::{Arguments, Command, Environment, Flag, Group, Kind};
 use crate::disk::{DiskError, Layout, Manifest, Owner, os, snapshot};
 use crate::net::BoxError;
-use crate::state::{State, no_pause};
+use crate::state::{LocalRules, State, no_pause};
 
 pub(super) static COMMAND: Command = Command {
     name: "inspect",
@@ -82,7 +82,7 @@ fn read_snapshot(path: &Path, report: &mut Report) -> Result<State, DiskError> {
     if !snapshot::verify_hash(path)? {
         report.integrity.notes.push("it has no SHA-256, so only its structure was checked".into());
     }
-    Ok(snapshot::load(&os::volume(), path, OFFLINE_RULES)?.state)
+    Ok(snapshot::load(&os::volume(), path, LocalRules::OFFLINE)?.state)
 }
 
 fn read_member(layout: &Layout, report: &mut Report) -> Result<State, DiskError> {

@@ -1,6 +1,6 @@
 //! `quorate snapshot save|status|restore`, with the flags of etcdctl and etcdutl.
 
-mod output;
+pub(super) mod output;
 pub(super) mod restore;
 pub(super) mod save;
 mod source;

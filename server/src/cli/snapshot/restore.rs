@@ -1,24 +1,17 @@
 //! `quorate snapshot restore`.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::ExitCode;
 use std::thread::{self, JoinHandle};
 
 use indicatif::ProgressBar;
-use quorate_proto::MemberInfo;
-use quorate_wal::Metadata;
 
 use super::source::Source;
-use crate::bootstrap::stored;
+use crate::cli::new_member::{self, NewMember};
 use crate::cli::{display, print, sole_path};
-use crate::config::{
-    self, Arguments, Command, ConfigError, Environment, Flag, Group, Kind, Values,
-};
-use crate::disk::files::Scratch;
-use crate::disk::{DataDir, DirSettings, DiskError, Layout, snapshot};
+use crate::config::{Arguments, Command, ConfigError, Environment, Flag, Group, Kind};
+use crate::disk::{DiskError, FreshStore, snapshot};
 use crate::net::BoxError;
-use crate::replica::ids;
 
 pub(in crate::cli) static COMMAND: Command = Command {
     name: "snapshot restore",
@@ -35,43 +28,7 @@ pub(in crate::cli) static COMMAND: Command = Command {
         ),
     ],
     groups: &[
-        Group {
-            title: "Member",
-            flags: &[
-                Flag::new("name", Kind::Text, "default", "This member's name."),
-                Flag::new(
-                    "data-dir",
-                    Kind::Path,
-                    "",
-                    "Where to restore to; <name>.etcd by default. It may exist, but not hold a member.",
-                ),
-                Flag::new("wal-dir", Kind::Path, "", "A separate directory for the log."),
-                Flag::new(
-                    "backend",
-                    Kind::Choice(&["redb", "sled"]),
-                    "redb",
-                    "The checkpoint engine.",
-                ),
-                Flag::new(
-                    "initial-advertise-peer-urls",
-                    Kind::Urls,
-                    "http://localhost:2380",
-                    "This member's peer URLs.",
-                ),
-                Flag::new(
-                    "initial-cluster",
-                    Kind::Text,
-                    "",
-                    "Every member as name=URL; this one alone by default.",
-                ),
-                Flag::new(
-                    "initial-cluster-token",
-                    Kind::Text,
-                    "etcd-cluster",
-                    "Makes the new cluster's IDs unique.",
-                ),
-            ],
-        },
+        new_member::FLAGS,
         Group {
             title: "Data",
             flags: &[
@@ -117,16 +74,8 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
         let reason = "--bump-revision and --mark-compacted must be given together";
         return Err(ConfigError::Usage(reason.into()).into());
     }
-    let (owner, founders) = new_cluster(values)?;
-    let settings = DirSettings {
-        data_dir: values.path("data-dir").unwrap_or_else(|| (values.text("name") + ".etcd").into()),
-        wal_dir: values.path("wal-dir"),
-        backend: Some(values.text("backend").parse()?),
-        ..DirSettings::default()
-    };
-    let layout = settings.layout();
-    refuse_a_member(&layout)?;
-
+    let member = NewMember::plan(values)?;
+    let NewMember { layout, owner, .. } = &member;
     let mut source = Source::open(path, values.path("source-wal-dir"))?;
     let bar = display::progress("reading", layout.volume.size(path));
     let hash = HashCheck::start(path, values.bool("skip-hash-check") || !source.is_file());
@@ -142,17 +91,9 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
     bar.reset();
     bar.set_message("writing");
 
-    let is_new =
-        [&layout.root, &layout.wal, &layout.member()].map(|dir| (dir.clone(), !dir.exists()));
-    let dir = DataDir::open(&settings)?;
-    refuse_a_member(&layout)?;
-    // Declared after the lock, so that a failure removes them while it is still held.
-    let made: Vec<_> = is_new
-        .into_iter()
-        .filter_map(|(dir, is_new)| is_new.then(|| Scratch::new(&layout.volume, dir)))
-        .collect();
-    stored::restore(dir.clone(), state, |done| bar.set_position(done), owner, &founders)?;
-    made.into_iter().for_each(Scratch::keep);
+    member.begin()?.finish(state, |dir, view| {
+        FreshStore::build_first(dir, view, |done| bar.set_position(done))
+    })?;
 
     drop(bar);
     print(&format!(
@@ -162,43 +103,6 @@ pub(in crate::cli) fn run(arguments: Arguments, _: &Environment) -> Result<ExitC
         owner.cluster_id,
         source.notes
     ))
-}
-
-fn new_cluster(values: &Values) -> Result<(Metadata, Vec<MemberInfo>), ConfigError> {
-    let (name, urls) = (values.text("name"), values.urls("initial-advertise-peer-urls"));
-    let usage = |reason: String| ConfigError::Usage(format!("--initial-cluster: {reason}"));
-    let cluster = match values.optional_text("initial-cluster") {
-        Some(text) => config::parse_initial_cluster(&text).map_err(usage)?,
-        None if urls.is_empty() => return Err(usage("no member is listed".into())),
-        None => [(name.clone(), urls.clone())].into(),
-    };
-    let listed = cluster.get(&name).ok_or_else(|| usage(format!("it lacks --name {name:?}")))?;
-    let as_set = |urls: &[_]| urls.iter().map(ToString::to_string).collect::<BTreeSet<_>>();
-    if values.is_given("initial-advertise-peer-urls") && as_set(listed) != as_set(&urls) {
-        return Err(usage(format!(
-            "it gives {name:?} the URLs {:?}, but --initial-advertise-peer-urls gives {:?}",
-            as_set(listed),
-            as_set(&urls)
-        )));
-    }
-    let token = values.text("initial-cluster-token");
-    let founders = ids::founders(&cluster, &token);
-    let cluster_id = ids::cluster_id(founders.iter().map(|founder| founder.id));
-    Ok((Metadata { member_id: ids::member_id(listed, &token), cluster_id }, founders))
-}
-
-fn refuse_a_member(layout: &Layout) -> Result<(), BoxError> {
-    let holder = match layout.existing_log()? {
-        Some(_) => &layout.wal,
-        None if stored::check_unused(layout).is_err() => &layout.root,
-        None => return Ok(()),
-    };
-    Err(format!(
-        "{} already holds a member's data, which a restore never overwrites; move it aside, or \
-         choose another directory",
-        holder.display()
-    )
-    .into())
 }
 
 /// Checks the file's hash on another thread, while its rows are read.

@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use quorate_wal::Recovered;
 
-use crate::cli::{OFFLINE_RULES, stopped_member};
+use crate::cli::stopped_member;
 use crate::disk::{DiskError, Layout, os, snapshot};
 use crate::net::BoxError;
-use crate::state::State;
+use crate::state::{LocalRules, State};
 
 pub(super) struct Source<'a> {
     pub path: &'a Path,
@@ -78,7 +78,8 @@ impl<'a> Source<'a> {
 
     /// Checks every row. The values stay where they are. `progress` hears the size of a file's rows.
     pub(super) fn load(&mut self, progress: impl FnMut(usize)) -> Result<State, DiskError> {
-        let of_file = || snapshot::load_watched(&os::volume(), self.path, OFFLINE_RULES, progress);
+        let of_file =
+            || snapshot::load_watched(&os::volume(), self.path, LocalRules::OFFLINE, progress);
         self.member.take().map_or_else(|| Ok(of_file()?.state), Ok)
     }
 }

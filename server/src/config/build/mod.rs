@@ -1,5 +1,6 @@
 //! From the values of single flags to a `Config`: derived defaults, and the rules between flags.
 
+mod backup;
 mod cluster;
 mod gates;
 mod listeners;
@@ -34,6 +35,7 @@ pub(super) fn config(values: &mut Values) -> Result<Config, ConfigError> {
         member: member(values),
         cluster: cluster::cluster(values, &peer.advertise)?,
         raft: raft(values)?,
+        backup: backup::backup(values, proxy.mode)?,
         checks: checks(values, &gates)?,
         limits: Limits {
             max_request_bytes: values.count("max-request-bytes") as usize,

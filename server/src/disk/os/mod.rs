@@ -110,6 +110,10 @@ impl FileSystem for Os {
         })
     }
 
+    fn free_bytes(&self, dir: &Path) -> Option<u64> {
+        rustix::fs::statvfs(dir).ok().map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
     fn canonicalize(&self, path: &Path) -> io::Result<PathBuf> {
         path.canonicalize()
     }

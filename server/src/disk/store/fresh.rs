@@ -8,6 +8,7 @@ use super::opening::remove_all_but;
 use super::rows::{Edit, RowStore};
 use super::segments::{Effort, Segments};
 use super::table::Table;
+use super::workbench::Workbench;
 use crate::disk::files::Scratch;
 use crate::disk::{COMMIT_BYTES, DataDir, DiskError};
 use crate::state::{Record, State, View};
@@ -29,7 +30,25 @@ impl FreshStore {
         view: &View,
         progress: impl FnMut(u64),
     ) -> Result<Self, DiskError> {
-        let mut segments = Segments::new(dir.segments.clone());
+        Self::build_into(dir, Segments::new(dir.segments.clone()), view, progress)
+    }
+
+    /// The values that are on the workbench stay where they are.
+    pub(crate) fn build_on(
+        dir: &DataDir,
+        Workbench { mut segments, .. }: Workbench,
+        view: &View,
+    ) -> Result<Self, DiskError> {
+        segments.shelves.recount(view);
+        Self::build_into(dir, segments, view, |_| ())
+    }
+
+    fn build_into(
+        dir: &DataDir,
+        mut segments: Segments,
+        view: &View,
+        progress: impl FnMut(u64),
+    ) -> Result<Self, DiskError> {
         take_in(&mut segments, view, evict, progress)?;
         Self::around(dir, segments, view)
     }

@@ -15,6 +15,7 @@ mod rows;
 mod segments;
 mod shelves;
 mod table;
+mod workbench;
 
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,7 @@ use rows::{Edit, RowStore};
 use segments::{Effort, Segments};
 use shelves::Urgency;
 pub(super) use table::Table;
+pub(crate) use workbench::Workbench;
 
 use super::{COMMIT_BYTES, DataDir, DiskError, Manifest, Volume};
 use crate::state::{Change, Record, Unreadable, View};

@@ -9,7 +9,7 @@ use crc32c::{crc32c, crc32c_append};
 use crate::disk::store::Table;
 
 /// A bbolt file begins with zeros.
-pub(in crate::disk) const MAGIC: &[u8; 8] = b"quorate2";
+pub(crate) const MAGIC: &[u8; 8] = b"quorate2";
 
 const HEAD_BYTES: usize = 5;
 const CHECKSUM_BYTES: usize = 4;

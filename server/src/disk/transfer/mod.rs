@@ -5,6 +5,6 @@ mod frame;
 mod receive;
 mod send;
 
-pub(super) use frame::MAGIC;
-pub(super) use receive::Receiver;
+pub(crate) use frame::MAGIC;
+pub(crate) use receive::Receiver;
 pub(crate) use send::write;

@@ -7,11 +7,11 @@ use bytes::BytesMut;
 
 use super::frame::{self, Frame};
 use crate::disk::segment_dir::{Appender, SegmentDir};
-use crate::disk::store::{Assembly, Found, Table};
+use crate::disk::store::{Assembly, Found, Table, Workbench};
 use crate::disk::{DiskError, OnPath, Pace};
-use crate::state::LocalRules;
+use crate::state::{LocalRules, State};
 
-pub(in crate::disk) struct Receiver {
+pub(crate) struct Receiver {
     dir: SegmentDir,
     sender: u64,
     arrived: BytesMut,
@@ -25,14 +25,14 @@ pub(in crate::disk) struct Receiver {
 }
 
 impl Receiver {
-    pub(in crate::disk) fn new(dir: SegmentDir, sender: u64, rules: LocalRules) -> Self {
+    pub(crate) fn new(dir: SegmentDir, sender: u64, rules: LocalRules) -> Self {
         let assembly = Assembly::new(&dir.path, dir.clone(), rules);
         let (arrived, parts, unsynced, has_ended, scratch) = Default::default();
         Self { dir, sender, arrived, assembly, parts, unsynced, has_ended, scratch }
     }
 
     /// Takes what follows `MAGIC`, in pieces of any size.
-    pub(in crate::disk) fn take(&mut self, piece: &[u8]) -> Result<(), DiskError> {
+    pub(crate) fn take(&mut self, piece: &[u8]) -> Result<(), DiskError> {
         self.arrived.extend_from_slice(piece);
         while let Some(frame) = frame::split_off(&mut self.arrived) {
             match Frame::parse(&frame).filter(|_| !self.has_ended) {
@@ -72,6 +72,11 @@ impl Receiver {
             bad.into_iter().try_for_each(|(path, _)| self.dir.volume.remove(path))?;
             Err(unreadable.into())
         })
+    }
+
+    /// For a snapshot that entries are to be replayed on.
+    pub(crate) fn finish_on_workbench(self) -> Result<(Workbench, State), DiskError> {
+        Workbench::new(self.finish()?)
     }
 
     /// Makes the segments durable under their own names.

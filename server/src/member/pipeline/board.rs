@@ -45,6 +45,8 @@ pub(in crate::member) struct Board {
     pub cluster_id: u64,
     pub views: Views,
     pub repairs: Repairs,
+    /// The first entry that the backup wants kept in the WAL.
+    pub unarchived: Mutex<Option<u64>>,
     pub(super) gauges: Gauges,
     pub(super) status: watch::Sender<RaftStatus>,
     pub(super) status_since: Mutex<Instant>,
@@ -64,6 +66,7 @@ impl Board {
             cluster_id,
             views: Views::new(view.clone()),
             repairs: Repairs::default(),
+            unarchived: Mutex::default(),
             gauges: Gauges::default(),
             status: watch::Sender::default(),
             status_since: now.into(),

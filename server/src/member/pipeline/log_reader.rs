@@ -11,6 +11,7 @@ use tracing::{info, warn};
 use super::inbox::Command;
 use super::{Log, Witness};
 use crate::consensus::Fetch;
+use crate::disk::raft_entry;
 use crate::log_limiter::LogLimiter;
 use crate::net::BoxError;
 
@@ -47,13 +48,7 @@ impl LogReader {
     fn read(&self, fetch: Fetch) -> Result<Vec<Entry>, BoxError> {
         let Fetch { indexes, term, enough_bytes, .. } = fetch;
         let stored = self.reader.lock().read(indexes, term, enough_bytes as usize)?;
-        let entry = |quorate_wal::Entry { kind, term, index, data }| Entry {
-            r#type: kind,
-            term,
-            index,
-            data: (!data.is_empty()).then_some(data),
-        };
-        let entries: Vec<_> = stored.into_iter().map(entry).collect();
+        let entries: Vec<_> = stored.iter().map(raft_entry).collect();
         self.witness.iter().for_each(|witness| witness.read_back(&entries));
         Ok(entries)
     }

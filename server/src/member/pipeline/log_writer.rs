@@ -113,6 +113,7 @@ impl LogWriter {
     }
 
     fn purge(&mut self) -> Result<(), quorate_wal::Error> {
+        self.purging.unarchived = *self.log.board.unarchived.lock();
         self.purging.purge(&mut self.wal, self.log.board.gauges.retained_bytes.load(Relaxed))
     }
 

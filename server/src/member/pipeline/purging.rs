@@ -1,9 +1,10 @@
-//! Which of the WAL's segments may go: those that a checkpoint covers and no follower needs.
+//! Which of the WAL's segments may go: those that a checkpoint covers, and that no follower or
+//! backup needs.
 
 use quorate_wal::{Error, Wal};
 
-/// Followers may hold back this much of the WAL, or as much as the state takes if that is more.
-/// Beyond that, a snapshot is the shorter way.
+/// Followers and the backup may hold back this much of the WAL, or as much as the state takes if
+/// that is more. Beyond that, a snapshot is the shorter way.
 const LEAST_HELD_BYTES: u64 = 2 << 30;
 
 pub(super) struct Purging {
@@ -13,12 +14,15 @@ pub(super) struct Purging {
     pub checkpointed: u64,
     /// For each of these, a follower lacks the entries after it.
     pub needed_after: Vec<u64>,
+    /// The backup wants what is left of the entries from this one on.
+    pub unarchived: Option<u64>,
 }
 
 impl Purging {
     pub(super) fn new(keep_segments: usize) -> Self {
+        let (checkpointed, needed_after, unarchived) = Default::default();
         let least_held_bytes = LEAST_HELD_BYTES;
-        Self { keep_segments, least_held_bytes, checkpointed: 0, needed_after: Vec::new() }
+        Self { keep_segments, least_held_bytes, checkpointed, needed_after, unarchived }
     }
 
     /// A follower whose next entry is gone holds nothing back. Consensus need not be told: the
@@ -26,7 +30,8 @@ impl Purging {
     pub(super) fn purge(&self, wal: &mut Wal, state_bytes: u64) -> Result<(), Error> {
         let limit = self.least_held_bytes.max(state_bytes);
         let can_serve = |index: &u64| wal.bytes_from(index + 1).is_some_and(|it| it <= limit);
-        let through = self.needed_after.iter().copied().filter(can_serve);
+        let archived = self.unarchived.map(|first| first.max(wal.first_index()).saturating_sub(1));
+        let through = self.needed_after.iter().copied().chain(archived).filter(can_serve);
         wal.purge(through.fold(self.checkpointed, u64::min), self.keep_segments)
     }
 
@@ -58,7 +63,7 @@ mod tests {
             wal.sync().unwrap();
         }
         let (least_held_bytes, needed_after) = (10 * SEGMENT, needed_after.into());
-        (wal, Purging { keep_segments: 1, least_held_bytes, checkpointed: 18, needed_after })
+        (wal, Purging { least_held_bytes, checkpointed: 18, needed_after, ..Purging::new(1) })
     }
 
     fn first_entry(wal: &Wal) -> u64 {
@@ -79,6 +84,20 @@ mod tests {
             purging.purge(&mut wal, state_segments * SEGMENT).unwrap();
             assert_eq!(first_entry(&wal), first, "{needed_after:?}");
         }
+    }
+
+    #[test]
+    fn the_backup_holds_what_is_left_of_its_entries_up_to_the_limit() {
+        let (mut wal, mut purging) = log(&[]);
+        for (unarchived, first) in [(12, 12), (0, 12), (15, 15), (21, 19)] {
+            purging.unarchived = Some(unarchived);
+            purging.purge(&mut wal, 0).unwrap();
+            assert_eq!(first_entry(&wal), first, "{unarchived}");
+        }
+        let (mut wal, mut purging) = log(&[]);
+        purging.unarchived = Some(5);
+        purging.purge(&mut wal, 0).unwrap();
+        assert_eq!(first_entry(&wal), 19);
     }
 
     #[test]

@@ -1,0 +1,66 @@
+//! Uploads a base: the snapshot that quorate members send each other, cut into parts.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures_util::TryStreamExt;
+use prost::Message;
+
+use super::{Context, Shared};
+use crate::background;
+use crate::backup::bodies::Base;
+use crate::backup::name::{Kind, Name};
+use crate::backup::{ArchiveError, seal};
+use crate::disk::transfer;
+
+/// The view keeps old records alive, so a base waits out a hiccup but not an outage.
+const ATTEMPTS_PER_PART: u32 = 3;
+const PART_REST: Duration = Duration::from_millis(500);
+
+const CURSOR_POLL: Duration = Duration::from_millis(20);
+
+pub(super) async fn take(context: &Context, standing: &Shared) -> Result<Name, ArchiveError> {
+    let Context { runtime, log, uploader, settings, .. } = context;
+    let (view, place) = log.view().await?;
+    let timeline = standing.lock().timeline;
+    let stem = uploader.name(timeline, place, Kind::Part { number: 0 });
+
+    let hashed = view.clone();
+    let hash =
+        runtime.in_background("backup-hash", move || hashed.hash_for_archive(background::give_way));
+    let hash = hash.await.map_err(ArchiveError::other)?;
+
+    let write = move |out: &mut dyn std::io::Write| transfer::write(&view, &BTreeMap::new(), out);
+    let (mut snapshot, mut parts) = (runtime.stream_from_background(Box::new(write)), 0);
+    let mut has_ended = false;
+    while !has_ended {
+        let mut body = Vec::new();
+        while body.len() < settings.object_bytes && !has_ended {
+            match snapshot.try_next().await.map_err(ArchiveError::other)? {
+                Some(piece) => body.extend_from_slice(&piece),
+                None => has_ended = true,
+            }
+        }
+        upload(context, Name { kind: Kind::Part { number: parts }, ..stem }, body).await?;
+        parts += 1;
+    }
+
+    // A start goes on from the newest base, and would leave out any entries before it.
+    while standing.lock().cursor.index < place.index {
+        runtime.sleep(CURSOR_POLL).await;
+    }
+    let name =
+        Name { kind: Kind::Base { parts, keys: seal::tag_of(&settings.recipients) }, ..stem };
+    upload(context, name, Base { hash }.encode_to_vec()).await.map(|()| name)
+}
+
+async fn upload(context: &Context, name: Name, body: Vec<u8>) -> Result<(), ArchiveError> {
+    let sealed = context.uploader.seal(name, move || body).await?;
+    for _ in 1..ATTEMPTS_PER_PART {
+        if context.uploader.send(name, sealed.clone()).await.is_ok() {
+            return Ok(());
+        }
+        context.rest(PART_REST).await;
+    }
+    context.uploader.send(name, sealed).await
+}

@@ -1,0 +1,198 @@
+//! Gets each applied entry into a chunk within the interval.
+
+use std::time::{Duration, Instant};
+
+use prost::Message;
+use quorate_proto::raftpb::Entry;
+use tracing::warn;
+
+use super::health::Retries;
+use super::own_log::Verdict;
+use super::{Break, Context, Shared, Standing, survey};
+use crate::backup::archive::chain;
+use crate::backup::bodies::{Chunk, Stamp};
+use crate::backup::name::{Kind, fingerprint};
+use crate::backup::{ArchiveError, Place};
+use crate::metrics;
+
+/// The shares of the interval for which an entry waits. A member that stands by draws its own, so
+/// that two seldom take over together. The rest is for the upload.
+const ACTIVE_WAIT: f64 = 0.45;
+const STANDBY_WAIT: std::ops::Range<f64> = 0.6..0.75;
+
+/// After about so many intervals, the writer looks whether another one uploads the same entries.
+const INTERVALS_BETWEEN_LOOKS: f64 = 10.0;
+
+const LONGEST_REST: Duration = Duration::from_secs(2);
+
+struct Shipper<'a> {
+    context: &'a Context,
+    standing: &'a Shared,
+    /// Until then it uploads without looking at the archive first.
+    alone_until: Option<Instant>,
+    /// How long its last upload took, and so another's may.
+    upload_time: Duration,
+    has_met_others: bool,
+}
+
+enum Step {
+    Done,
+    Diverged,
+}
+
+/// Ends when the member has stopped and all is archived.
+pub(super) async fn run(context: &Context, standing: &Shared) -> Result<(), Break> {
+    let (alone_until, upload_time, has_met_others) = Default::default();
+    let mut shipper = Shipper { context, standing, alone_until, upload_time, has_met_others };
+    let (trail, mut retries) =
+        (&context.log.trail, Retries::new("uploading entries", LONGEST_REST));
+    let mut is_behind = false;
+    loop {
+        tokio::select! {
+            biased;
+            () = trail.wait_for_entries() => {}
+            () = context.stopping.cancelled() => {}
+        }
+        let Some(oldest) = trail.oldest() else { return Ok(()) };
+        let is_alone = shipper.alone_until.is_some_and(|until| context.runtime.now() < until);
+        if !is_behind {
+            context.rest(shipper.wait(is_alone).saturating_sub(context.now().since(oldest))).await;
+        }
+        let due = trail.applied().index;
+        match shipper.step(is_alone).await {
+            Ok(Step::Done) => retries.succeeded(),
+            Ok(Step::Diverged) => return Err(Break::Diverged),
+            Err(error) => {
+                shipper.alone_until = None;
+                context.failed(&mut retries, error).await?;
+            }
+        }
+        let standing = standing.lock();
+        is_behind = !standing.is_standby && standing.cursor.index < due;
+    }
+}
+
+impl Shipper<'_> {
+    fn wait(&self, is_alone: bool) -> Duration {
+        let interval = self.context.settings.interval;
+        let active = interval.mul_f64(ACTIVE_WAIT);
+        if is_alone {
+            return active;
+        }
+        let share = STANDBY_WAIT.start + self.chance() * (STANDBY_WAIT.end - STANDBY_WAIT.start);
+        let others_upload = self.upload_time.min(5 * interval) * u32::from(self.has_met_others);
+        interval.mul_f64(share).max(active + others_upload.mul_f64(1.5))
+    }
+
+    fn chance(&self) -> f64 {
+        (self.context.runtime.random() % 1024) as f64 / 1024.0
+    }
+
+    fn cursor(&self) -> Place {
+        self.standing.lock().cursor
+    }
+
+    async fn step(&mut self, is_alone: bool) -> Result<Step, ArchiveError> {
+        if !is_alone && let Some(step) = self.follow().await? {
+            return Ok(step);
+        }
+        let Context { log, settings, runtime, .. } = self.context;
+        let Some(entries) = log.read(self.cursor().index + 1, settings.object_bytes).await? else {
+            return self.cross_gap().await;
+        };
+        self.upload(entries).await?;
+        if !is_alone {
+            let intervals = INTERVALS_BETWEEN_LOOKS * (0.5 + self.chance());
+            self.alone_until = Some(runtime.now() + settings.interval.mul_f64(intervals));
+        }
+        Ok(Step::Done)
+    }
+
+    /// Moves past the chunks that are in the archive already. `None` if there are none.
+    async fn follow(&mut self) -> Result<Option<Step>, ArchiveError> {
+        let Context { archive, log, uploader, .. } = self.context;
+        let Standing { timeline, cursor: Place { index: after, .. }, .. } = *self.standing.lock();
+        let listed = archive.chunks(timeline, after + 1..=log.trail.applied().index).await?;
+        let chunks = chain(&listed, after);
+        let Some(last) = chunks.last().map(|it| it.name) else { return Ok(None) };
+        if log.judge(last.place).await? == Verdict::Different {
+            return Ok(Some(Step::Diverged));
+        }
+        let mut standing = self.standing.lock();
+        standing.cursor = last.place;
+        standing.replay_cost = standing.replay_cost.saturating_add(survey::total_cost(&chunks));
+        standing.is_standby = last.writer != uploader.member_id;
+        self.has_met_others |= standing.is_standby;
+        self.context.advanced(&standing);
+        Ok(Some(Step::Done))
+    }
+
+    async fn upload(&mut self, entries: Vec<Entry>) -> Result<(), ArchiveError> {
+        let Context { log, uploader, runtime, rules, .. } = self.context;
+        let Standing { timeline, cursor, base, .. } = *self.standing.lock();
+        let last = entries.last().expect("a read gives at least one entry");
+        let (mut stamps, covering) = log.trail.through(last.index);
+        let before = stamps.last().unwrap_or(&cursor);
+        let revision =
+            if covering.index == last.index { covering.revision } else { before.revision };
+        let (index, term, print) = (last.index, last.term, fingerprint(last));
+        let end = Place { index, term, print, revision, time: covering.time };
+        stamps.push(end);
+        let stamp = |it: &Place| Stamp { index: it.index, revision: it.revision, time: it.time.0 };
+        let bytes = entries.iter().map(|entry| entry.data().len() as u64).sum();
+        let chunk = Chunk {
+            least_lease_ttl: rules.least_lease_ttl,
+            max_learners: rules.max_learners as u64,
+            previous: cursor.print,
+            base: base.map_or(0, |it| it.place.index),
+            stamps: stamps.iter().map(stamp).collect(),
+            entries,
+        };
+        let name = uploader.name(timeline, end, Kind::Chunk { first: cursor.index + 1, bytes });
+        let began = runtime.now();
+        uploader.send(name, uploader.seal(name, move || chunk.encode_to_vec()).await?).await?;
+        self.upload_time = runtime.since(began);
+
+        let mut standing = self.standing.lock();
+        (standing.cursor, standing.is_standby) = (end, false);
+        standing.replay_cost = standing.replay_cost.saturating_add(survey::replay_cost(&name));
+        self.context.advanced(&standing);
+        Ok(())
+    }
+
+    /// The next entry is not in the WAL. Unless another member has archived it, it is lost.
+    async fn cross_gap(&mut self) -> Result<Step, ArchiveError> {
+        let Context { archive, log, uploader, .. } = self.context;
+        let Standing { timeline, cursor: from, .. } = *self.standing.lock();
+        let reach = survey::reach(archive, timeline).await?.filter(|it| it.end.index > from.index);
+        let cursor = match &reach {
+            Some(reach) if log.judge(reach.end).await? == Verdict::Different => {
+                return Ok(Step::Diverged);
+            }
+            Some(reach) => reach.end,
+            None => {
+                let (_, resumed) = log.view().await?;
+                if resumed.index <= from.index {
+                    // The snapshot's view is about to be published.
+                    self.context.runtime.sleep(Duration::from_millis(10)).await;
+                    return Ok(Step::Done);
+                }
+                uploader.record(timeline, resumed, Kind::Gap { after: from.index }).await?;
+                metrics::BACKUP_GAPS.inc();
+                warn!(
+                    after_revision = from.revision,
+                    before_revision = resumed.revision,
+                    "the archive has a gap, since entries left this member's log, or came in a \
+                     snapshot, before they were archived; taking a new base"
+                );
+                resumed
+            }
+        };
+        let mut standing = self.standing.lock();
+        (standing.cursor, standing.unbroken_from) = (cursor, cursor.index);
+        standing.base = reach.as_ref().map(|it| it.base);
+        standing.replay_cost = reach.map_or(0, |it| it.replay_cost);
+        self.context.advanced(&standing);
+        Ok(Step::Done)
+    }
+}
