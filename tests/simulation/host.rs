@@ -17,9 +17,10 @@ use super::process::Process;
 use super::scheduler::Lane;
 use super::volume::SimulatedVolume;
 use super::world::World;
+use crate::backup::Archive;
 use crate::config::{self, ClusterSource, Config, InitialState};
 use crate::ending::{self, Cause, Ending};
-use crate::member::{Member, RunningMember, Surroundings};
+use crate::member::{BackupSite, Member, RunningMember, Surroundings};
 use crate::net::{BoxError, PeerHosts, Resolver};
 use crate::peer::PeerClient;
 use crate::replica::driver::Halt;
@@ -218,7 +219,9 @@ impl Host {
         let Found::Member { stored, known } = found? else { unreachable!("there is no discovery") };
         assert!(!self.is_stranger.get(), "m{} was let in", self.address);
         let seen = world.witness(&self, &stored, &known);
-        let running = self.join_network(&config, *stored, &known, &socket, seen.clone())?;
+        let archive = Archive(world.store.clone());
+        let running =
+            self.join_network(&config, *stored, &known, (&socket, archive), seen.clone())?;
         let serve = async { self.edit_run(|run| run.is_ready = true) };
         let cause = ending::serve_until_cause(&running, serve, signals.notified()).await;
         if let Cause::Halt(halt) = &cause {
@@ -241,7 +244,7 @@ impl Host {
         config: &Arc<Config>,
         stored: crate::bootstrap::stored::Stored,
         known: &[MemberInfo],
-        socket: &Socket,
+        (socket, archive): (&Socket, Archive),
         seen: Arc<Witnessed>,
     ) -> Result<RunningMember, BoxError> {
         let ((reports, events), process) = (mpsc::channel(EVENT_SLOTS), socket.process.clone());
@@ -253,7 +256,7 @@ impl Host {
             links: links.clone(),
             events,
             peer_hosts: PeerHosts::default(),
-            backup: None,
+            backup: Some(BackupSite { runtime: process.runtime(Lane::Chores), archive }),
             witness: Some(seen.clone()),
         };
         let running = RunningMember::start(config.clone(), stored, known, around)?;

@@ -60,6 +60,13 @@ pub(super) struct LeaseRecord {
     pub is_gone: bool,
 }
 
+/// What an archive is held to at one entry.
+pub(super) struct Mark {
+    pub committed: Duration,
+    pub hash: u32,
+    pub whole_hash: u32,
+}
+
 pub(super) struct Ledger {
     pub cluster_id: u64,
     clock: Clock,
@@ -79,6 +86,9 @@ pub(super) struct Ledger {
     request_ids: BTreeSet<u64>,
     pub leases: BTreeMap<i64, LeaseRecord>,
     hashes: BTreeMap<u64, u32>,
+    /// By index, if the cluster is backed up.
+    pub marks: BTreeMap<u64, Mark>,
+    is_backed_up: bool,
     leaders: BTreeMap<u64, u64>,
     pub started: BTreeSet<u64>,
     /// They have learnt that they lost entries.
@@ -114,7 +124,13 @@ fn events_in(view: &View, from: i64) -> impl Iterator<Item = KeyValue> {
 
 impl Ledger {
     /// Of a cluster that begins with `view`.
-    pub(super) fn new(cluster_id: u64, view: &View, config: &Config, clock: Clock) -> Self {
+    pub(super) fn new(
+        cluster_id: u64,
+        view: &View,
+        config: &Config,
+        clock: Clock,
+        is_backed_up: bool,
+    ) -> Self {
         let mut loader = Loader::new(LocalRules::default());
         for bucket in Bucket::ALL {
             view.for_each_row::<Unreadable>(bucket, no_pause, |key, value| {
@@ -139,6 +155,8 @@ impl Ledger {
             request_ids: BTreeSet::new(),
             leases: BTreeMap::new(),
             hashes: BTreeMap::new(),
+            marks: BTreeMap::new(),
+            is_backed_up,
             leaders: BTreeMap::new(),
             started: BTreeSet::new(),
             barred: BTreeSet::new(),
@@ -237,6 +255,11 @@ impl Ledger {
             Payload::Nothing => {}
         }
         self.follow_leases();
+        if self.is_backed_up {
+            let (hash, whole_hash) =
+                (self.view().hash_for_archive(no_pause), self.view().hash(no_pause));
+            self.marks.insert(index, Mark { committed: self.clock.now(), hash, whole_hash });
+        }
         if index.is_multiple_of(HASH_EVERY) {
             self.hashes.insert(index, self.view().hash(no_pause));
         }

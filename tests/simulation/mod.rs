@@ -4,6 +4,7 @@
 //!
 //! `SIMULATION_SEEDS=17..18` replays one seed, and `SIMULATION_LOG=1` shows the members' logs.
 
+mod archive;
 mod clients;
 mod faults;
 mod host;
@@ -28,11 +29,11 @@ use world::{Summary, World};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// One seed in this many plays a transcript. The others are storms.
+/// One seed in this many plays a transcript. The others are storms, and one of those has backup.
 const TRANSCRIPT_EVERY: u64 = 4;
 
 /// What the seeds must reach between them, or the checks would prove little.
-const PATHS: [&str; 19] = [
+const PATHS: [&str; 23] = [
     "a bare majority",
     "a write",
     "a read",
@@ -52,6 +53,10 @@ const PATHS: [&str; 19] = [
     "a damaged value",
     "a rejoin",
     "a volume that returns",
+    "a restore",
+    "a second base",
+    "a gap in the archive",
+    "an archive past its retention",
 ];
 
 fn seeds() -> Range<u64> {
@@ -66,7 +71,7 @@ fn run(seed: u64) -> Summary {
         let transcript = &transcripts[(seed / TRANSCRIPT_EVERY) as usize % transcripts.len()];
         World::run(seed, &transcript.name, |world| script::play(world, transcript))
     } else {
-        World::run(seed, "a storm", storm::blow)
+        World::run(seed, "a storm", |world| storm::blow(world, seed % TRANSCRIPT_EVERY == 1))
     }
 }
 

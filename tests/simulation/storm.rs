@@ -13,8 +13,8 @@ use quorate_proto::etcdserverpb as pb;
 use super::clients::{gather_crowd, spawn_client};
 use super::host::{Endpoint, Host, default_config};
 use super::network::{Address, peer_url};
-use super::operator;
 use super::world::World;
+use super::{archive, operator};
 use crate::config::{AutoCompaction, Config, InitialState};
 use crate::replica::ids;
 
@@ -68,7 +68,7 @@ fn random_config(world: &World, theme: Theme) -> Config {
     config
 }
 
-pub(super) async fn blow(world: Rc<World>) {
+pub(super) async fn blow(world: Rc<World>, is_backed_up: bool) {
     let clock = &world.clock;
     let theme = match clock.pick(0..9) {
         0..3 => Theme::Losses,
@@ -84,6 +84,9 @@ pub(super) async fn blow(world: Rc<World>) {
     (0..founders).for_each(|_| world.add_host(config.clone()).list(state, 1..=founders));
     if state == InitialState::New && clock.one_in(4) {
         make_twins(&world);
+    }
+    if is_backed_up {
+        archive::give_flags(&world);
     }
     world.hosts().iter().filter(|_| !clock.one_in(8)).for_each(|host| world.revive(host));
     // The founding is hit by faults in some runs, and in the others is over first.
@@ -104,6 +107,9 @@ pub(super) async fn blow(world: Rc<World>) {
         world.recover().await;
     }
     assert_eq!(world.foundings(), 1, "a second cluster was founded");
+    if is_backed_up {
+        archive::check(&world).await;
+    }
 }
 
 /// `can_spare_one`: every member is a voter, knows that of the others, and has all the data.
@@ -119,6 +125,9 @@ async fn rage(world: &Rc<World>, theme: Theme, founders: Address, mut can_spare_
                 host.set_disk_fault(None);
             }
             world.revive(host);
+        }
+        if world.is_backed_up() && clock.one_in(2) {
+            world.note(world.store.change_weather());
         }
         match (clock.pick(0..8), theme) {
             (0..4, _) => world.inject_fault(),

@@ -10,6 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use quorate_proto::MemberInfo;
 
+use super::archive::SimulatedStore;
 use super::clients::Crowd;
 use super::host::{Endpoint, Host};
 use super::journal;
@@ -41,6 +42,7 @@ pub(super) struct World {
     pub clock: Clock,
     pub network: Arc<Network>,
     pub crowd: Crowd,
+    pub store: Arc<SimulatedStore>,
     hosts: RefCell<Vec<Rc<Host>>>,
     /// One for each founding, in order.
     ledgers: RefCell<Vec<SharedLedger>>,
@@ -66,6 +68,7 @@ impl World {
         .into();
         let (crowd, hosts, ledgers, ledger_of, addresses, paths) = Default::default();
         let world = Rc::new(Self {
+            store: SimulatedStore::new(clock.clone()).into(),
             scheduler,
             clock,
             network,
@@ -192,6 +195,10 @@ impl World {
         self.ledgers.borrow().first().cloned()
     }
 
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.host(1).config.borrow().backup.is_some()
+    }
+
     pub(super) fn foundings(&self) -> usize {
         self.ledgers.borrow().len()
     }
@@ -231,8 +238,13 @@ impl World {
                 !(is_repeated && host.is_auto()) || config.cluster.force_new,
                 "two foundings have one cluster ID"
             );
-            let ledger =
-                Ledger::new(stored.cluster_id, stored.state.view(), &config, self.clock.clone());
+            let ledger = Ledger::new(
+                stored.cluster_id,
+                stored.state.view(),
+                &config,
+                self.clock.clone(),
+                self.is_backed_up(),
+            );
             ledgers.push_mut(Arc::new(ledger.into())).clone()
         });
         ledger_of.insert((host.address, id), ledger.clone());

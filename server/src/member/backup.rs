@@ -10,7 +10,7 @@ use crate::backup::{Archive, Source, Trail, Writer, WriterParts};
 use crate::bootstrap::stored::Stored;
 use crate::config::{BackupConfig, Config};
 use crate::runtime::Runtime;
-use crate::state::View;
+use crate::state::{Record, View};
 
 /// Where `--backup-url` leads.
 pub(crate) struct BackupSite {
@@ -36,6 +36,10 @@ impl Source for Followed {
 
     fn hold_log(&self, first: Option<u64>) {
         *self.board.unarchived.lock() = first;
+    }
+
+    fn report_damage(&self, record: Record) {
+        self.board.repairs.report(record);
     }
 }
 

@@ -150,3 +150,47 @@ fn two_callers_that_read_on_each_read_a_segment_about_once_and_in_small_pieces()
     assert!(dir.1.load(Relaxed) < 24 << 20, "{:?}", dir.1);
     assert_eq!(dir.2.load(Relaxed), 128 << 10);
 }
+
+/// The index and term of each entry from `first` to `committed`.
+fn read_committed(
+    reader: &mut CommittedReader,
+    first: u64,
+    committed: (u64, u64),
+) -> Result<Vec<(u64, u64)>, Error> {
+    let (committed, mut found) = (Position { index: committed.0, term: committed.1 }, Vec::new());
+    while let next = first + found.len() as u64
+        && next <= committed.index
+    {
+        found.extend(reader.read(next, committed, 2000)?.iter().map(|it| (it.index, it.term)));
+    }
+    Ok(found)
+}
+
+#[test]
+fn committed_entries_are_told_from_those_that_they_replaced() {
+    let (_, mut wal) = create(4096);
+    write(&mut wal, 1..=9, &[1; 1000]);
+    let reader = &mut CommittedReader::new(wal.reader());
+    assert_eq!(read_committed(reader, 2, (3, 1)).unwrap(), [(2, 1), (3, 1)]);
+    for (indexes, term) in [(6..=8, 2), (5..=6, 3), (7..=8, 4)] {
+        indexes.for_each(|index| wal.append_entry(index, term, 0, &[2; 1000]));
+        wal.append_snapshot_marker(2, 1, &[]);
+        wal.sync().unwrap();
+    }
+    for reader in [reader, &mut CommittedReader::new(wal.reader())] {
+        assert_eq!(read_committed(reader, 4, (7, 4)).unwrap(), [(4, 1), (5, 3), (6, 3), (7, 4)]);
+    }
+}
+
+#[test]
+fn entries_that_a_snapshot_replaced_are_not_committed() {
+    let (_, mut wal) = create(4096);
+    write(&mut wal, 1..=9, &[1; 1000]);
+    wal.append_snapshot_marker(9, 2, &[]);
+    wal.append_entry(10, 2, 0, &[]);
+    wal.sync().unwrap();
+    let reader = &mut CommittedReader::new(wal.reader());
+    assert!(matches!(read_committed(reader, 8, (10, 2)), Err(Error::MissingEntry { .. })));
+    assert_eq!(read_committed(reader, 10, (10, 2)).unwrap(), [(10, 2)]);
+    assert_eq!(read_committed(reader, 3, (4, 1)).unwrap(), [(3, 1), (4, 1)]);
+}

@@ -158,3 +158,17 @@ impl Span {
         &self.chunks[self.chunks.partition_point(|it| it.name.place.index <= index)..]
     }
 }
+
+#[cfg(test)]
+impl Timeline {
+    /// Makes a replay compare these, by index, in place of the recorded hashes.
+    pub(crate) fn expect_hashes(&mut self, hashes: impl Iterator<Item = (u64, u32)>) {
+        let model = self.bases[0].name;
+        let object = |(index, hash): (u64, u32)| {
+            let (place, kind) =
+                (Place { index, ..Place::default() }, Kind::Hash { hash: hash.into() });
+            Object { name: Name { place, kind, ..model }, size: 0 }
+        };
+        self.hashes = hashes.map(object).collect();
+    }
+}

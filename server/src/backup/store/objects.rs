@@ -125,22 +125,28 @@ impl Objects {
     }
 }
 
-/// Leaves out a reply's details and a URL's query, which may repeat tokens of the request.
+/// The address that was called and the deepest cause. It leaves out a URL's query and a reply's
+/// details, which may repeat tokens of the request.
 fn describe(error: &object_store::Error) -> String {
-    let whole = error.to_string();
-    let element = |name| {
-        let (_, rest) = whole.split_once(&format!("<{name}>"))?;
-        rest.split(['<', '\n']).next()
+    let deepest = std::iter::successors(Some(error as &dyn Error), |&it| it.source()).last();
+    let (whole, deepest) = (error.to_string(), deepest.unwrap_or(error).to_string());
+    let element = |name| deepest.split_once(&format!("<{name}>"))?.1.split(['<', '\n']).next();
+    let called =
+        whole.split_whitespace().find(|word| word.starts_with("http") && word.contains("://"));
+    let before_reply = deepest.split('<').next().unwrap_or_default();
+    let cause = before_reply.rsplit("non-2xx status code: ").next();
+    let pieces = [
+        called.filter(|it| !cause.is_some_and(|cause| cause.contains(it))),
+        cause,
+        element("Code"),
+        element("Message"),
+    ];
+    let without_queries = |piece: &str| {
+        let words = piece.split_whitespace().filter_map(|word| word.split('?').next());
+        words.collect::<Vec<_>>().join(" ").trim_end_matches(['.', ':', ' ']).to_owned()
     };
-    let before_reply = whole.split('<').next().unwrap_or_default();
-    let words = before_reply.split_whitespace().map(|word| word.split('?').next().unwrap_or(word));
-    let mut text = words.chain(element("Code")).collect::<Vec<_>>().join(" ");
-    let deepest = std::iter::successors(error.source(), |&it| it.source()).last();
-    let deepest = deepest.map(ToString::to_string).filter(|it| !whole.contains(it));
-    for detail in element("Message").into_iter().chain(deepest.as_deref()) {
-        text = format!("{text}: {detail}");
-    }
-    text.trim_end_matches(['.', ':']).chars().take(1000).collect()
+    let text = pieces.into_iter().flatten().map(without_queries).collect::<Vec<_>>().join(": ");
+    text.chars().take(1000).collect()
 }
 
 fn advice(location: &Location, cause: &str) -> Option<String> {
@@ -214,12 +220,12 @@ mod tests {
 
     #[test]
     fn a_description_keeps_the_cause_and_drops_what_may_be_secret() {
-        let source = "GET http://127.0.0.1/b?sig=SECRET - 403 Forbidden: <?xml?><Error>\
+        let source = "403 Forbidden for http://127.0.0.1/b?sig=SECRET : <?xml?><Error>\
             <Code>SignatureDoesNotMatch</Code><Message>It differs.</Message>\
             <CanonicalRequest>x-amz-security-token:SECRET</CanonicalRequest></Error>";
         assert_eq!(
             describe(&object_store::Error::Generic { store: "S3", source: source.into() }),
-            "Generic S3 error: GET http://127.0.0.1/b - 403 Forbidden: SignatureDoesNotMatch: It differs"
+            "403 Forbidden for http://127.0.0.1/b: SignatureDoesNotMatch: It differs"
         );
     }
 }

@@ -30,7 +30,16 @@ pub(super) async fn take(context: &Context, standing: &Shared) -> Result<Name, A
         runtime.in_background("backup-hash", move || hashed.hash_for_archive(background::give_way));
     let hash = hash.await.map_err(ArchiveError::other)?;
 
-    let write = move |out: &mut dyn std::io::Write| transfer::write(&view, &BTreeMap::new(), out);
+    let source = log.source.clone();
+    let write = move |out: &mut dyn std::io::Write| {
+        // Segments are copied as they are, and nobody reads a base until it is needed. A value that
+        // is found damaged here goes from memory instead, or fails the base until it is mended.
+        let mut scratch = Vec::new();
+        for record in view.retained_records(background::give_way) {
+            record.verify(&mut scratch).unwrap_or_else(|_| source.report_damage(record.clone()));
+        }
+        transfer::write(&view, &BTreeMap::new(), out)
+    };
     let (mut snapshot, mut parts) = (runtime.stream_from_background(Box::new(write)), 0);
     let mut has_ended = false;
     while !has_ended {

@@ -30,7 +30,7 @@ use super::name::{Name, Place, Time, TimelineId};
 use super::{Archive, ArchiveError, Recipient};
 use crate::disk::DataDir;
 use crate::runtime::Runtime;
-use crate::state::{LocalRules, View};
+use crate::state::{LocalRules, Record, View};
 use health::{Health, Retries};
 pub(crate) use joining::leave_timeline;
 use own_log::OwnLog;
@@ -68,6 +68,8 @@ pub(crate) trait Source: Send + Sync {
     async fn catch_up(&self) -> bool;
     /// Asks that the WAL keep the entries from that one on.
     fn hold_log(&self, first: Option<u64>);
+    /// Asks that its value be mended.
+    fn report_damage(&self, record: Record);
 }
 
 pub(crate) struct WriterParts {

@@ -32,7 +32,7 @@ pub(super) struct OwnLog {
     runtime: Runtime,
     reader: Arc<Mutex<CommittedReader>>,
     pub trail: Arc<Trail>,
-    source: Arc<dyn Source>,
+    pub source: Arc<dyn Source>,
     stopping: CancellationToken,
 }
 

@@ -1,5 +1,6 @@
 //! The loads, by name.
 
+mod archive;
 mod beside;
 mod capacity;
 mod features;
@@ -79,6 +80,10 @@ loads! {
         "backup", "1 member with 1 GB: save, restart and restore": operations::backup;
         "catch-up", "3 members with 1 GB: one catches up by snapshot": operations::catch_up;
         "maintenance", "1 member with 1 GB: 500 writes/s during maintenance": operations::maintenance;
+    }
+    "archive" {
+        "archive-cost", "put, with --backup-url on all 3 members and without": archive::cost;
+        "archive-restore", "1 member with 2 GB: restore and start, from an archive with 100,000 later writes": archive::recovery;
     }
     "capacity" {
         "put-15k", "3 members, 15 KB puts, 64 in flight": capacity::put;

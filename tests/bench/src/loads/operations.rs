@@ -28,9 +28,7 @@ pub(super) async fn backup(bench: Bench) -> Vec<Figure> {
     let file = node.dir().join("backup.db");
 
     let started = Instant::now();
-    let mut out = File::create(&file).await.unwrap();
-    download(&node.client(), &mut out).await;
-    out.sync_all().await.unwrap();
+    save(node, &file).await;
     let saving = started.elapsed();
     node.kill();
     let restarting = time_start(node, data).await;
@@ -39,7 +37,7 @@ pub(super) async fn backup(bench: Bench) -> Vec<Figure> {
     let mut restored = Node::new(&bench.program, "restored");
     restored.flags = [bench.flags.clone(), vec![LARGE_QUOTA.into()]].concat();
     let started = Instant::now();
-    restore(&bench, &file, &restored).await;
+    restore_snapshot(&bench, &file, &restored).await;
     let restoring = started.elapsed();
     vec![
         Figure::time("save", saving),
@@ -50,6 +48,12 @@ pub(super) async fn backup(bench: Bench) -> Vec<Figure> {
     ]
 }
 
+pub(super) async fn save(node: &Node, file: &Path) {
+    let mut out = File::create(file).await.unwrap();
+    download(&node.client(), &mut out).await;
+    out.sync_all().await.unwrap();
+}
+
 async fn download(client: &Client, mut file: impl AsyncWrite + Unpin) {
     let mut pieces = client.maintenance().snapshot(SnapshotRequest {}).await.unwrap().into_inner();
     while let Some(piece) = pieces.message().await.unwrap() {
@@ -58,13 +62,18 @@ async fn download(client: &Client, mut file: impl AsyncWrite + Unpin) {
     file.flush().await.unwrap();
 }
 
-async fn restore(bench: &Bench, file: &Path, node: &Node) {
+pub(super) async fn restore_snapshot(bench: &Bench, file: &Path, node: &Node) {
     let tool = match bench.sibling("etcdutl") {
         _ if !bench.is_etcd => bench.program.clone(),
         etcdutl if etcdutl.exists() => etcdutl,
         _ => bench.sibling("etcdctl"),
     };
-    let mut restore = Process::spawn(command(tool).args(["snapshot", "restore"]).arg(file).args([
+    restore(&tool, &["snapshot", "restore", file.to_str().unwrap()], node).await;
+}
+
+/// `source` is the subcommand, and what it restores from.
+pub(super) async fn restore(tool: &Path, source: &[&str], node: &Node) {
+    let mut restore = Process::spawn(command(tool).args(source).args([
         format!("--name={}", node.name),
         format!("--data-dir={}", node.data_dir.display()),
         format!("--initial-cluster={}={}", node.name, node.peer_url),
