@@ -32,9 +32,9 @@ var apiServerFlags = []string{
 // The steps share one control plane, since starting it is most of the cost.
 func TestControlPlane(t *testing.T) {
 	plane := NewControlPlane(t)
+	archive := newArchive(t, plane)
 	plane.Etcd.Start()
 	plane.StartAPIServer(apiServerFlags...)
-	managers := []*framework.Process{plane.StartControllerManager()}
 	step := func(name string, run func(*testing.T, *ControlPlane)) {
 		if !t.Run(name, func(t *testing.T) { run(t, plane) }) {
 			t.FailNow()
@@ -43,8 +43,11 @@ func TestControlPlane(t *testing.T) {
 
 	step("probes", probes)
 	step("custom resources", customResources)
+	// A garbage collector that discovers those resources just before they go waits 30 s for them.
+	managers := []*framework.Process{plane.StartControllerManager()}
 	step("paged lists", pagedLists)
 	step("consistent lists", consistentLists)
+	step("delete a namespace", archive.deleteNamespace)
 	step("events expire", eventsExpire)
 	step("controllers", func(t *testing.T, _ *ControlPlane) { runDeployment(t, plane.API, "first") })
 
@@ -59,10 +62,12 @@ func TestControlPlane(t *testing.T) {
 	}
 	step("leader election", func(t *testing.T, _ *ControlPlane) { leaderElection(t, plane.API, managers[0]) })
 	workload.Finish()
+	step("undo the deletion", archive.undo)
 	managers[1].Kill()
 	step("compaction", compaction)
 	plane.Etcd.RequireSameHistory()
 
+	archive.restore(t, plane)
 	backupAndRestore(t, plane)
 	if full {
 		plane.APIServer.Kill()
@@ -89,15 +94,21 @@ func probes(t *testing.T, plane *ControlPlane) {
 // runDeployment has the controllers make a Deployment's pods, and then collect them.
 func runDeployment(t *testing.T, api *Client, namespace string) {
 	replicas := sized(3, 100)
-	deployments := "/apis/apps/v1/namespaces/" + namespace + "/deployments"
 	create(t, api, "/api/v1/namespaces", Named(namespace))
+	deployment := createDeployment(t, api, namespace, replicas)
+	waitForItems(t, api, "/api/v1/namespaces/"+namespace+"/pods", replicas)
+	require.NoError(t, api.Delete(deployment))
+	waitForItems(t, api, "/api/v1/namespaces/"+namespace+"/pods", 0)
+}
+
+// createDeployment returns its path.
+func createDeployment(t *testing.T, api *Client, namespace string, replicas int) string {
+	deployments := "/apis/apps/v1/namespaces/" + namespace + "/deployments"
 	create(t, api, deployments, fmt.Sprintf(`{"metadata": {"name": "web"}, "spec": {
 		"replicas": %d, "selector": {"matchLabels": {"app": "web"}},
 		"template": {"metadata": {"labels": {"app": "web"}},
 			"spec": {"containers": [{"name": "web", "image": "never-pulled"}]}}}}`, replicas))
-	waitForItems(t, api, "/api/v1/namespaces/"+namespace+"/pods", replicas)
-	require.NoError(t, api.Delete(deployments+"/web"))
-	waitForItems(t, api, "/api/v1/namespaces/"+namespace+"/pods", 0)
+	return deployments + "/web"
 }
 
 func leaderElection(t *testing.T, api *Client, leader *framework.Process) {
