@@ -15,10 +15,12 @@ import (
 
 const password = "secret"
 
-func TestTheManualForEtcd(t *testing.T) {
+// The parts are not parallel, so that they cannot hold up the start of the group's longest test.
+func TestOneLearnerBacksUpEtcd(t *testing.T) {
 	t.Parallel()
 	t.Run("newest", func(t *testing.T) { backUpEtcd(t, framework.NewestEtcd(t), framework.NewestEtcdutl(t)) })
 	t.Run("reference", func(t *testing.T) { backUpEtcd(t, framework.Etcd(t), framework.Etcdutl(t)) })
+	t.Run("a snapshot leaves a gap", gapFromSnapshot)
 }
 
 // addUser gives the user a role of the same name, which may read prefix.
@@ -30,6 +32,7 @@ func addUser(t *testing.T, client *clientv3.Client, name, prefix string) {
 	must(client.UserGrantRole(ctx, name, name))
 }
 
+// backUpEtcd follows docs/backup-for-etcd.md.
 func backUpEtcd(t *testing.T, etcd, etcdutl string) {
 	must, s3 := succeeds(t), startStore(t)
 	config := framework.Config{Programs: slices.Repeat([]string{etcd}, 3), Calm: true, Flags: []string{"--bcrypt-cost=4"}}
@@ -126,8 +129,7 @@ func learnerID(t *testing.T, client *clientv3.Client, name string) string {
 	return ""
 }
 
-func TestALearnerThatIsSentASnapshotRecordsAGap(t *testing.T) {
-	t.Parallel()
+func gapFromSnapshot(t *testing.T) {
 	url := "file://" + t.TempDir()
 	cluster := framework.StartCluster(t, framework.Config{Programs: []string{framework.NewestEtcd(t)}, Calm: true})
 	voter, client := cluster.Nodes[0], cluster.Client()

@@ -51,14 +51,12 @@ func TestAStoreThatCannotBeUsedIsExplained(t *testing.T) {
 		node.Env = s3.env("AWS_ACCESS_KEY_ID=" + readerKey)
 		require.Regexp(t, "cannot write to .*AccessDenied.*what they may do", doctor(t, node).Fails())
 
-		// It is enough for the commands. The clean stop is what gets the write into the archive.
+		// It is enough for the commands.
 		readOnly := node.Env
 		node.Env = s3.env()
-		node.SetFlag("--backup-interval", "1h")
 		node.Start()
-		node.WaitForLog("backing up")
 		revision := put(t, node.Client(), "key", "value")
-		require.Zero(t, node.Stop())
+		node.WaitUntilArchived(revision)
 		verify(t, readOnly, archiveURL).requireUnbrokenTo(t, revision)
 	})
 }

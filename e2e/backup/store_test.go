@@ -69,7 +69,7 @@ func startStore(t *testing.T) *store {
 	return s
 }
 
-// start does not wait for it.
+// start does not wait for it. In its first 15 s or so, it may keep an upload waiting.
 func (s *store) start() {
 	args := []string{
 		"server", "-dir=" + s.dir, "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false",
