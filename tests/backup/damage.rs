@@ -80,3 +80,16 @@ async fn an_older_base_stands_in_for_a_damaged_one() {
     );
     assert_says(archive.run(&["backup", "verify"]), "is damaged");
 }
+
+#[tokio::test]
+async fn a_newer_timeline_that_has_lost_its_base_is_not_passed_over() {
+    let (archive, _) = four_chunks().await;
+    let older = archive.objects("bases");
+    let mut node = archive.member(&[]).await;
+    node.client().put("newer", "").await.unwrap();
+    node.stop().await;
+    let base = archive.objects("bases").into_iter().find(|it| !older.contains(it));
+    fs::remove_file(base.unwrap()).unwrap();
+    assert_says(archive.run(&["backup", "verify"]), "no complete base");
+    assert_says(archive.run(&["backup", "export", "x.db"]), "may have later writes");
+}

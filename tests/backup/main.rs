@@ -60,7 +60,8 @@ impl Archive {
     }
 
     fn json(&self, args: &[&str]) -> Value {
-        serde_json::from_str(&self.run(&[args, &["--write-out=json"]].concat()).unwrap()).unwrap()
+        let said = self.run(&[args, &["--write-out=json"]].concat()).unwrap();
+        serde_json::from_str(said.lines().next().unwrap()).unwrap()
     }
 
     fn timelines(&self) -> Vec<Value> {

@@ -154,8 +154,36 @@ async fn an_interrupted_restore_leaves_no_member_and_can_be_repeated() {
         assert!(!target.data_dir.join("member").exists());
         assert_eq!(target.data_dir.exists(), signal == Signal::KILL);
     }
+    target.spawn();
+    assert!(!target.wait_for_exit().await.success() && target.log().contains("a killed restore"));
     quorate(archive.0.path(), &args).unwrap();
     assert!(!target.data_dir.join("restore.tmp").exists());
     target.start().await;
     assert_eq!(target.client().get("k39").await.unwrap().unwrap().value, vec![39; 1 << 20]);
+}
+
+#[tokio::test]
+async fn what_is_in_the_way_of_a_new_member_is_kept_and_used() {
+    let archive = Archive::new();
+    let mut source = archive.member(&[]).await;
+    source.client().put("a", "b").await.unwrap();
+    source.stop().await;
+    for is_linked in [false, true] {
+        let mut target = Node::new(QUORATE, "target");
+        let (member, elsewhere) = (target.data_dir.join("member"), target.dir().join("elsewhere"));
+        if is_linked {
+            fs::create_dir(&target.data_dir).unwrap();
+            fs::create_dir(&elsewhere).unwrap();
+            fs::write(elsewhere.join("mine"), "").unwrap();
+            symlink(&elsewhere, &member).unwrap();
+        }
+        let wal_dir = format!("--wal-dir={}", member.join("wal").display());
+        archive.restore_into(&target, &[&wal_dir]).unwrap();
+        assert_eq!(
+            [elsewhere.join("mine").exists(), elsewhere.join("wal").exists()],
+            [is_linked; 2]
+        );
+        target.start().await;
+        assert_eq!(target.client().value("a").await.unwrap().unwrap(), "b");
+    }
 }

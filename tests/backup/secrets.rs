@@ -51,3 +51,16 @@ fn a_secret_in_the_wrong_flag_is_refused_and_not_repeated() {
         assert_says(outcome, words);
     }
 }
+
+#[tokio::test]
+async fn a_member_without_the_key_adds_nothing_to_an_encrypted_archive() {
+    let archive = Archive::new();
+    let mut node = archive.member(&[&new_key(&archive, "key")]).await;
+    node.stop().await;
+    let objects = files(&archive.root());
+    node.flags.pop();
+    node.start().await;
+    assert!(node.wait_for_log("backup failed").await.contains("has no --backup-recipient"));
+    node.stop().await;
+    assert_eq!(files(&archive.root()), objects);
+}

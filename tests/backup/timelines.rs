@@ -97,3 +97,48 @@ async fn a_member_that_gets_the_flag_later_joins_the_timeline_and_takes_it_over(
         .await;
     assert_eq!((archive.timelines().len(), archive.objects("bases").len()), (1, 1));
 }
+
+#[tokio::test]
+async fn a_copy_that_writes_to_the_timeline_is_noticed_and_never_restored_in_its_place() {
+    let archive = Archive::new();
+    let mut node = archive.member(&["--backup-interval=1h"]).await;
+    node.stop().await;
+    let mut copy = Node::new(QUORATE, "solo");
+    copy_tree(&node.data_dir, &copy.data_dir);
+    // Each writes to an archive of its own, so that neither can step aside, and these are then merged.
+    let other = Archive::new();
+    copy_tree(&archive.root().join("."), &other.root().join("."));
+    copy.flags.push(other.url_flag());
+    for (member, key, count) in [(&mut copy, "copy's", 3), (&mut node, "own", 9)] {
+        member.start().await;
+        for _ in 0..count {
+            member.client().put(key, "").await.unwrap();
+        }
+        member.stop().await;
+    }
+    copy_tree(&other.root().join("."), &archive.root().join("."));
+    assert_says(
+        archive.run(&["backup", "export", "x.db", "--to-revision=3"]),
+        "two clusters wrote",
+    );
+
+    node.flags.pop();
+    node.start().await;
+    node.wait_for_log("moving to a new timeline").await;
+    node.wait_for_log("archived a base").await;
+    assert_eq!(names_of_keys(&archive, &archive.timelines()[1]).await, ["own"]);
+}
+
+#[tokio::test]
+async fn members_agree_on_a_timeline_that_begins_at_an_election() {
+    let archive = Archive::new();
+    archive.set_available(false);
+    let mut cluster = Cluster::of(QUORATE).size(3).flags(archive.member_flags()).start().await;
+    cluster.move_leader_to(cluster.follower().await).await;
+    cluster.assert_converges().await;
+    archive.set_available(true);
+    for index in 0..3 {
+        cluster[index].wait_for_log("backing up").await;
+    }
+    assert_eq!(archive.timelines().len(), 1);
+}

@@ -57,12 +57,19 @@ async fn it_shows_its_plan_and_writes_only_the_difference_and_only_when_told() {
 
 #[tokio::test]
 async fn it_leaves_alone_what_changed_after_the_plan_and_can_be_run_again() {
-    let node = Node::single(QUORATE, &["--max-txn-ops=2"]).await;
+    let archive = Archive::new();
+    let node = archive.member(&["--max-txn-ops=2"]).await;
     let client = node.client();
     make_a_mess(&client).await;
-    client.put("p/deleted", "someone's").await.unwrap();
-    for _ in 0..2 {
-        let said = undo(&node, &["--prefix=p/", "--to-revision=5", "--planned-at=9", "--yes"]);
+    archive.wait_for(client.put("p/deleted", "someone's").await.unwrap()).await;
+    for is_compacted in [false, false, true] {
+        if is_compacted {
+            client.compact(12).await.unwrap();
+        }
+        let said = undo(
+            &node,
+            &["--prefix=p/", "--to-revision=5", "--planned-at=9", "--yes", &archive.url_flag()],
+        );
         assert_says(said, "skip    p/deleted  (it has changed since the plan)");
         assert_eq!(
             pairs(&client).await,
@@ -105,7 +112,8 @@ async fn it_reads_the_archive_only_where_the_history_is_compacted() {
     let revision = client.put("p/newer", "").await.unwrap();
     archive.wait_for(revision).await;
     let flags = ["undo", "--endpoints", &node.client_url, "--prefix=p/", "--only-deleted", &time];
-    assert_eq!(archive.json(&flags)["source"], "history");
+    let by_revision = [&flags[..5], &["--to-revision=601"]].concat();
+    assert_eq!(archive.json(&by_revision)["source"], "history");
 
     client.compact(revision).await.unwrap();
     assert_says(undo(&node, &["--prefix=p/", "--to-revision=601"]), "name an archive that has it");
@@ -139,10 +147,27 @@ async fn it_refuses_a_scope_that_may_be_a_slip() {
         (&["--prefix=", "--to-revision=1"][..], "pass --all-keys"),
         (&["--to-revision=1"], "give one of --prefix"),
         (&["--prefix=a", "--key=b", "--to-revision=1"], "give one of --prefix"),
+        (&["--prefix=a", "--prefix=b", "--to-revision=1"], "run it once for each"),
+        (&["--key=a", "--cert=c", "--to-revision=1"], "in --cert-key"),
         (&["--prefix=a"], "give --to-revision or --to-time"),
         (&["--prefix=a", "--to-revision=0"], "the least is 1"),
         (&["--prefix=a", "--to-revision=9"], "lies ahead"),
     ] {
         assert_says(undo(&node, flags), words);
     }
+}
+
+#[tokio::test]
+async fn a_key_that_cannot_be_written_does_not_hold_up_the_rest() {
+    let node = Node::single(QUORATE, &["--max-request-bytes=1000"]).await;
+    let (client, mut len) = (node.client(), 1000);
+    while client.put("p/large", vec![7; len]).await.is_err() {
+        len -= 1;
+    }
+    client.put("p/small", "").await.unwrap();
+    delete_prefix(&client, "p/").await;
+    let said = undo(&node, &["--prefix=p/", "--to-revision=3", "--yes"]);
+    assert_says(said.clone(), "skip    p/large  (too large)");
+    assert_says(said, "interrupted, run it again with --to-revision 3 --planned-at 4 --yes");
+    assert_eq!(pairs(&client).await, ["p/small="]);
 }

@@ -157,3 +157,15 @@ async fn an_archive_that_is_emptied_gets_a_new_base() {
     archive.wait_for(2).await;
     assert_eq!(archive.restored(&[]).await.client().value("a").await.unwrap().unwrap(), "b");
 }
+
+#[tokio::test]
+async fn a_chunk_that_did_not_stay_in_the_store_is_uploaded_again() {
+    let archive = Archive::new();
+    let mut node = archive.member(&["--backup-interval=2s"]).await;
+    archive.wait_for(node.client().put("first", "").await.unwrap()).await;
+    fs::remove_file(archive.objects("log").pop().unwrap()).unwrap();
+    node.client().put("second", "").await.unwrap();
+    node.stop().await;
+    archive.run(&["backup", "verify"]).unwrap();
+    assert_eq!(archive.json(&["backup", "export", "x.db", "--to-revision=2"])["keys"], 1);
+}

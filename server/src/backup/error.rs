@@ -9,6 +9,8 @@ pub(crate) enum ArchiveError {
     /// Other objects may stand in for it.
     #[error("{object} {cause}")]
     Damaged { object: Box<Name>, cause: String },
+    #[error("{} and {} hold different entries: two clusters wrote to this timeline", .0[0], .0[1])]
+    Forked(Box<[Name; 2]>),
     #[error("the archive is encrypted; name the file with its private key in --backup-identity")]
     NoKey,
     #[error(
@@ -30,6 +32,15 @@ pub(crate) enum ArchiveError {
 impl ArchiveError {
     pub(super) fn damaged(object: &Name, cause: impl ToString) -> Self {
         Self::Damaged { object: Box::new(*object), cause: cause.to_string() }
+    }
+
+    /// The objects that cannot be trusted.
+    pub(super) fn culprits(&self) -> &[Name] {
+        match self {
+            Self::Damaged { object, .. } => std::slice::from_ref(object),
+            Self::Forked(objects) => &objects[..],
+            _ => &[],
+        }
     }
 
     pub(super) fn other(cause: impl ToString) -> Self {

@@ -75,11 +75,16 @@ pub(crate) struct Place {
     pub time: Time,
 }
 
-/// Tells an entry from that of another cluster with the same ID. Zero for an entry without a
-/// request ID, since two clusters that were founded alike have those in common.
-pub(super) fn fingerprint(entry: &Entry) -> u32 {
+/// Tells a log from that of another cluster with the same ID, given that of the entry before. An
+/// entry without a request ID keeps that, since two clusters may have such entries in common.
+pub(super) fn fingerprint(before: u32, entry: &Entry) -> u32 {
     let is_request = entry.r#type() == EntryType::EntryNormal && !entry.data().is_empty();
-    if is_request { crc32c::crc32c(entry.data()).max(1) } else { 0 }
+    if is_request { crc32c::crc32c(entry.data()).max(1) } else { before }
+}
+
+/// Whether both are known, and differ.
+pub(super) fn contradict(one: u32, other: u32) -> bool {
+    one != other && one != 0 && other != 0
 }
 
 /// A folder of a timeline, for one kind of object.

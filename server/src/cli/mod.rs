@@ -126,8 +126,9 @@ fn sole_path<'a>(arguments: &'a Arguments, command: &Command) -> Result<&'a Path
 
 fn no_operands(arguments: &Arguments, command: &Command) -> Result<(), ConfigError> {
     let Some(first) = arguments.operands.first() else { return Ok(()) };
+    // It is not repeated, since it may be a key.
     let hint = if first == "ago" { "; put a time in quotes, as in \"10m ago\"" } else { "" };
-    Err(ConfigError::Usage(format!("{} takes only flags, not {first:?}{hint}", command.name)))
+    Err(ConfigError::Usage(format!("{} takes only flags{hint}", command.name)))
 }
 
 /// A line for the operator that is not part of the command's output.

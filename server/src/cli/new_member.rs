@@ -14,9 +14,6 @@ use crate::net::BoxError;
 use crate::replica::ids;
 use crate::state::{State, View};
 
-/// Inside the data directory, since that may be a mount point.
-const STAGING: &str = "restore.tmp";
-
 pub(super) const FLAGS: Group = Group {
     title: "Member",
     flags: &[
@@ -86,14 +83,22 @@ impl NewMember {
 
     pub(super) fn begin(&self) -> Result<Site<'_>, BoxError> {
         let Self { layout, settings, .. } = self;
+        let inner =
+            [layout.values(), layout.checkpoints(), layout.notes(), layout.etcd_snapshots()];
+        let outer = [layout.wal.clone(), layout.member(), layout.root.clone()];
         let new: Vec<_> =
-            settings.wal_dir.iter().chain([&layout.root]).filter(|it| !it.exists()).collect();
+            inner.into_iter().chain(outer).filter(|it| it.symlink_metadata().is_err()).collect();
         let target = DataDir::open(settings)?;
         refuse_a_member(layout)?;
-        let made = new.into_iter().cloned().map(Temporary::new).collect::<Result<_, _>>()?;
-        let staging = Temporary::new(layout.root.join(STAGING))?;
+        let made = new.into_iter().map(Temporary::new).collect::<Result<_, _>>()?;
+        let staging = Temporary::new(layout.restoring())?;
         layout.volume.remove(staging.path())?;
-        let dir = target.staged_in(staging.path(), settings.wal_dir.as_deref())?;
+        layout.volume.create_dir(staging.path())?;
+        // One that is there may be a link or a mount, or hold the log's directory or the user's files.
+        let dir = match layout.member().symlink_metadata() {
+            Ok(_) => target.clone(),
+            Err(_) => target.staged_in(staging.path(), settings.wal_dir.as_deref())?,
+        };
         Ok(Site { member: self, staging, made, dir, _target: target })
     }
 }
@@ -109,8 +114,12 @@ impl Site<'_> {
             stored::Restoration::prepare(self.dir.clone(), state, build, *owner, founders)?;
         Temporary::keep_after(self.made, || {
             founding.finish()?;
-            layout.volume.remove(&layout.member())?;
-            layout.volume.rename(&self.dir.layout.member(), &layout.member())
+            let built = self.dir.layout.member();
+            if built == layout.member() {
+                Ok(())
+            } else {
+                layout.volume.rename(&built, &layout.member())
+            }
         })?;
         drop(self.staging);
         Ok(())

@@ -23,6 +23,7 @@ struct Given {
     value: Value,
     /// How the user wrote it: `--name`, `ETCD_NAME` or `name in etcd.yml, line 3`.
     origin: String,
+    is_repeated: bool,
 }
 
 /// The getters take a flag's main name, and panic if the command has no such flag of that kind.
@@ -78,6 +79,10 @@ impl Values {
         self.given.contains_key(self.flag(name).name)
     }
 
+    pub(crate) fn is_repeated(&self, name: &str) -> bool {
+        self.given.get(name).is_some_and(|given| given.is_repeated)
+    }
+
     pub(super) fn is_default(&self, name: &str) -> bool {
         self.value(name) == default_of(self.flag(name))
     }
@@ -111,12 +116,13 @@ impl Values {
             Ok(value) => value,
             Err(reason) => refuse!("{origin}: {reason}"),
         };
+        let is_repeated = self.given.contains_key(flag.name);
         let value = match (self.given.remove(flag.name).map(|earlier| earlier.value), value) {
             (Some(Value::List(old)), Value::List(new)) => Value::List(self.join(flag, old, new)),
             (Some(Value::Urls(old)), Value::Urls(new)) => Value::Urls(self.join(flag, old, new)),
             (_, value) => value,
         };
-        self.given.insert(flag.name, Given { value, origin });
+        self.given.insert(flag.name, Given { value, origin, is_repeated });
         Ok(())
     }
 

@@ -34,6 +34,11 @@ pub(crate) enum DiskError {
          bring back the old one instead, stop the forced member and delete {note}"
     )]
     Dropped { note: PathBuf, witness: String },
+    #[error(
+        "{path} is what a killed restore has left. Run the restore again or, to start without its \
+         data, delete that directory"
+    )]
+    HalfRestored { path: PathBuf },
     #[error("{path} is not a usable snapshot: {reason}")]
     BadSnapshot { path: PathBuf, reason: String },
     #[error("{path} is in use by another process; stop it, or give each member its own directory")]

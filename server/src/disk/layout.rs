@@ -58,6 +58,11 @@ impl Layout {
         self.root.join("etcd-before-import")
     }
 
+    /// It is there while a restore runs, which puts the member together in it.
+    pub(crate) fn restoring(&self) -> PathBuf {
+        self.root.join("restore.tmp")
+    }
+
     /// Holds the manifest, the checkpoint store and received snapshots.
     pub(crate) fn checkpoints(&self) -> PathBuf {
         self.member().join("checkpoints")

@@ -134,7 +134,7 @@ async fn check_span(
     for (base, next) in
         bases.clone().zip(bases.skip(1).chain([end.index + 1])).filter(|(a, b)| a < b)
     {
-        let rebuilt = rebuild(Stop::Index { index: next - 1, revision: 0 }, Checks::All).await;
+        let rebuilt = rebuild(Stop::Index(next - 1), Checks::All).await;
         assert_eq!(rebuilt.hashes_compared as u64, next - base);
     }
     if span.bases.len() > 1 {

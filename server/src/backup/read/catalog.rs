@@ -88,8 +88,13 @@ impl Timeline {
         (self.objects().count(), self.objects().map(|it| it.size).sum())
     }
 
-    pub(crate) fn is_encrypted(&self) -> bool {
-        self.objects().any(|it| it.name.is_encrypted)
+    pub(crate) fn encrypted_objects(&self) -> usize {
+        self.objects().filter(|it| it.name.is_encrypted).count()
+    }
+
+    /// It has taken writes, and can restore none.
+    pub(super) fn has_lost_all(&self) -> bool {
+        !self.chunks.is_empty() && self.spans().is_empty()
     }
 
     /// As if that object were not there.
@@ -128,7 +133,7 @@ impl Timeline {
 
     pub(crate) fn breaks(&self) -> Vec<Break> {
         let spans = self.spans();
-        let logged = self.chunks.iter().chain(&self.gaps).chain(&self.bases);
+        let logged = self.chunks.iter().chain(&self.gaps).chain(&self.bases).chain(&self.hashes);
         let furthest = logged.map(|it| it.name.place).max();
         let after = |(number, span): (usize, &Span)| {
             let next = spans.get(number + 1).map(Span::start);

@@ -19,8 +19,8 @@ pub(crate) enum Target {
 pub(crate) enum Stop {
     /// After the entry that made it.
     Revision(i64),
-    /// After that entry, which is known to have led to that revision or a later one.
-    Index { index: u64, revision: i64 },
+    /// After that entry.
+    Index(u64),
 }
 
 impl fmt::Display for Target {
@@ -51,26 +51,17 @@ impl Target {
 }
 
 impl Stop {
-    fn at(place: Place) -> Self {
-        Self::Index { index: place.index, revision: place.revision }
-    }
-
-    pub(crate) fn revision(self) -> i64 {
-        let (Self::Revision(revision) | Self::Index { revision, .. }) = self;
-        revision
-    }
-
     pub(super) fn is_reached(self, index: u64, revision: i64) -> bool {
         match self {
             Self::Revision(wanted) => revision >= wanted,
-            Self::Index { index: wanted, .. } => index >= wanted,
+            Self::Index(wanted) => index >= wanted,
         }
     }
 
     fn target(self) -> Target {
         match self {
             Self::Revision(revision) => Target::Revision(revision),
-            Self::Index { index, .. } => Target::Index(index),
+            Self::Index(index) => Target::Index(index),
         }
     }
 }
@@ -99,7 +90,19 @@ impl Catalog {
                 && start.time >= end.time
         };
         match (&found[..], &meant[..]) {
-            ([.., (newest, _)], _) if found.windows(2).all(succeeds) => Ok(newest),
+            ([.., (newest, _)], _) if found.windows(2).all(succeeds) => {
+                let is_later =
+                    |it: &&Timeline| it.id.cluster != newest.id.cluster || it.id > newest.id;
+                let mut later = self.0.iter().filter(|it| is_meant(it)).filter(is_later);
+                match later.find(|it| matches!(target, Target::Newest) && it.has_lost_all()) {
+                    None => Ok(newest),
+                    Some(lost) => Err(ArchiveError::Other(format!(
+                        "timeline {} may have later writes, but no complete base; to restore the \
+                         newest state without them, pass --timeline {}",
+                        lost.id, newest.id
+                    ))),
+                }
+            }
             ([], []) => Err(ArchiveError::Outside(
                 "the archive has no complete base yet, so nothing can be restored from it".into(),
             )),
@@ -159,7 +162,7 @@ impl Timeline {
         let is_early_enough = |base: &&Name| match stop {
             // One that has the revision may be past the entry that made it.
             Stop::Revision(revision) => base.place.revision < revision,
-            Stop::Index { index, .. } => base.place.index <= index,
+            Stop::Index(index) => base.place.index <= index,
         };
         Ok((*span.bases.iter().rfind(is_early_enough).unwrap_or(&span.bases[0]), span))
     }
@@ -175,10 +178,10 @@ impl Reader {
         let span = timeline.span_with(target)?;
         match target {
             Target::Revision(revision) => Ok(Stop::Revision(revision)),
-            Target::Index(index) => Ok(Stop::Index { index, revision: span.start().revision }),
+            Target::Index(index) => Ok(Stop::Index(index)),
             Target::Time(time) => self.last_entry_by(&span, time).await,
             Target::Newest => match timeline.breaks().pop().filter(|it| it.is_last) {
-                None => Ok(Stop::at(span.end)),
+                None => Ok(Stop::Index(span.end.index)),
                 Some(lost) => Err(ArchiveError::Outside(format!(
                     "the archive goes on to {}, but {}. The newest state that it can restore is \
                      {}; to accept that, pass --to-revision {}",
@@ -195,18 +198,15 @@ impl Reader {
     }
 
     async fn last_entry_by(&self, span: &Span, time: Time) -> Result<Stop, ArchiveError> {
-        let mut reached = span.start();
+        let mut reached = span.start().index;
         for object in &span.chunks {
             if object.name.place.time > time {
                 let chunk = self.chunk(*object).await?;
-                let early = chunk.stamps.iter().take_while(|it| it.time <= time.0).last();
-                return Ok(match early.filter(|it| it.index > reached.index) {
-                    Some(it) => Stop::Index { index: it.index, revision: it.revision },
-                    None => Stop::at(reached),
-                });
+                let early = chunk.stamps.iter().take_while(|it| it.time <= time.0);
+                return Ok(Stop::Index(early.map(|it| it.index).fold(reached, u64::max)));
             }
-            reached = object.name.place;
+            reached = object.name.place.index;
         }
-        Ok(Stop::at(reached))
+        Ok(Stop::Index(reached))
     }
 }

@@ -9,7 +9,7 @@ use super::fetch::ahead;
 use super::{Reader, Span, Stop, Timeline};
 use crate::backup::archive::Object;
 use crate::backup::bodies::{Base, Chunk};
-use crate::backup::name::{Kind, Name, fingerprint};
+use crate::backup::name::{Kind, Name, contradict, fingerprint};
 use crate::backup::{ArchiveError, Place, Time};
 use crate::disk::transfer::{MAGIC, Receiver};
 use crate::disk::{DataDir, DiskError, Workbench};
@@ -58,11 +58,11 @@ impl Reader {
             self.progress.expect(route.bytes());
             match self.replay(&route, dir).await {
                 Ok(rebuilt) => return Ok(Rebuilt { avoided, ..rebuilt }),
-                Err(ArchiveError::Damaged { object, cause }) => {
-                    avoided.push(format!("{object} {cause}"));
-                    timeline.forget(&object);
+                Err(error) if error.culprits().is_empty() => return Err(error),
+                Err(error) => {
+                    avoided.push(error.to_string());
+                    error.culprits().iter().for_each(|object| timeline.forget(object));
                 }
-                Err(error) => return Err(error),
             }
         }
     }
@@ -126,6 +126,8 @@ pub(super) struct Route<'a> {
     pub base: Object,
     pub parts: Vec<Object>,
     pub chunks: &'a [Object],
+    /// Every chunk of the timeline.
+    all_chunks: &'a [Object],
     pub stop: Stop,
     checks: Checks,
     /// By index.
@@ -134,7 +136,7 @@ pub(super) struct Route<'a> {
 
 impl<'a> Route<'a> {
     pub(super) fn new(
-        timeline: &Timeline,
+        timeline: &'a Timeline,
         base: Name,
         span: &'a Span,
         stop: Stop,
@@ -166,6 +168,7 @@ impl<'a> Route<'a> {
                 .iter()
                 .find(|it| it.name == base)
                 .expect("the span is this timeline's"),
+            all_chunks: &timeline.chunks,
             parts: timeline.parts_of(&base),
             chunks: if is_reached(base.place) { &[] } else { &chunks[..count] },
             stop,
@@ -176,6 +179,18 @@ impl<'a> Route<'a> {
 
     pub(super) fn objects(&self) -> impl Iterator<Item = &Object> {
         std::iter::once(&self.base).chain(&self.parts).chain(self.chunks)
+    }
+
+    /// A chunk that ends within this one, on another entry than this one has there. `prints` begins
+    /// with that of the entry before its first.
+    fn rival_of(&self, name: &Name, chunk: &Chunk, prints: &[u32]) -> Option<Name> {
+        let from = self.all_chunks.partition_point(|it| it.name.place.index < name.first());
+        let within = self.all_chunks[from..].iter().map(|it| it.name);
+        within.take_while(|it| it.place.index <= name.place.index).find(|other| {
+            let at = (other.place.index - name.first()) as usize;
+            chunk.entries[at].term != other.place.term
+                || contradict(prints[at + 1], other.place.print)
+        })
     }
 
     fn bytes(&self) -> u64 {
@@ -190,8 +205,12 @@ impl Rebuilt {
 
     fn apply(&mut self, name: &Name, chunk: Chunk, route: &Route) -> Result<(), ArchiveError> {
         let applied = (self.place.index + 1 - name.first()) as usize;
-        let previous = chunk.entries[..applied].last().map_or(chunk.previous, fingerprint);
-        if previous != self.place.print && previous != 0 && self.place.print != 0 {
+        let mut prints = vec![chunk.previous];
+        chunk.entries.iter().for_each(|it| prints.push(fingerprint(prints[prints.len() - 1], it)));
+        if let Some(rival) = route.rival_of(name, &chunk, &prints) {
+            return Err(ArchiveError::Forked([*name, rival].into()));
+        }
+        if contradict(prints[applied], self.place.print) {
             let cause =
                 "does not continue the entries before it: two clusters wrote to this timeline";
             return Err(ArchiveError::damaged(name, cause));
@@ -202,7 +221,7 @@ impl Rebuilt {
         self.state.set_rules(chunk.rules());
         let mut stamps = chunk.stamps.iter().peekable();
         let mut hashes = route.hashes.iter().filter(|(index, _)| *index >= name.first()).peekable();
-        for entry in &chunk.entries[applied..] {
+        for (entry, &print) in chunk.entries.iter().zip(&prints[1..]).skip(applied) {
             let _refusal_or_reply =
                 self.state.apply(entry, |_| false).map_err(|fatal| match fatal {
                     FatalEntry::NeedsValue { cause, .. } => DiskError::from(cause).into(),
@@ -212,8 +231,7 @@ impl Rebuilt {
             let (index, revision) = (entry.index, self.state.view().revision());
             while stamps.next_if(|it| it.index < index).is_some() {}
             let time = stamps.peek().map_or(name.place.time, |it| Time(it.time));
-            self.place =
-                Place { index, term: entry.term, print: fingerprint(entry), revision, time };
+            self.place = Place { index, term: entry.term, print, revision, time };
             while let Some((at, hash)) = hashes.next_if(|(at, _)| *at <= index) {
                 if *at == index {
                     self.compare_hash(*hash, name)?;

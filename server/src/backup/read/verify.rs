@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::pin::pin;
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use prost::Message;
 
 use super::fetch::ahead;
@@ -85,14 +85,20 @@ fn missing_objects(timeline: &Timeline) -> Vec<(u64, String)> {
             format!("the chunk with entry {index}, after revision {revision}, is missing"),
         ))
     });
-    parts.chain(chunks).collect()
+    let baseless = timeline.has_lost_all().then(|| {
+        (
+            u64::MAX,
+            "its chunks have no complete base, unless a member is still uploading one".into(),
+        )
+    });
+    parts.chain(chunks).chain(baseless).collect()
 }
 
 impl Verification<'_> {
     /// Goes on after damage, and fails for anything else.
     fn note(&mut self, error: ArchiveError) -> Result<(), ArchiveError> {
-        let ArchiveError::Damaged { object, .. } = &error else { return Err(error) };
-        self.sound.forget(object);
+        let Some(object) = error.culprits().last() else { return Err(error) };
+        error.culprits().iter().for_each(|object| self.sound.forget(object));
         // A chunk that ends at the oldest base is not needed, and goes with those before it.
         let is_chunk = matches!(object.kind, Kind::Chunk { .. });
         self.faults.push((object.place.index.saturating_sub(is_chunk.into()), error.to_string()));
@@ -119,7 +125,7 @@ impl Verification<'_> {
         if self.replayed.contains(&(base, end.index)) {
             return Ok(());
         }
-        let stop = Stop::Index { index: end.index, revision: end.revision };
+        let stop = Stop::Index(end.index);
         let mut route = Route::new(&self.sound, base, span, stop, Checks::All);
         if let Some(&name) = next {
             let body = Base::decode(self.reader.body(Object { name, size: 0 }).await?);
@@ -133,14 +139,18 @@ impl Verification<'_> {
         Ok(())
     }
 
-    /// Gaps, hashes, and what two writers have both uploaded.
+    /// Gaps, hashes, and chunks that no replay needed.
     async fn read_the_rest(&mut self) -> Result<(), ArchiveError> {
         let rest: Vec<_> =
             self.sound.objects().filter(|it| !self.read.contains(&it.name)).copied().collect();
         let reader = self.reader;
-        let mut bodies = pin!(ahead(&rest, |object| reader.body(object)));
-        while let Some((_, body)) = bodies.next().await {
-            body.map(drop).or_else(|error| self.note(error))?;
+        let base_of = |object: Object| match object.name.kind {
+            Kind::Chunk { .. } => reader.chunk(object).map_ok(|chunk| chunk.base).left_future(),
+            _ => reader.body(object).map_ok(|_| 0).right_future(),
+        };
+        let mut bases = pin!(ahead(&rest, base_of));
+        while let Some((_, base)) = bases.next().await {
+            base.map(|it| _ = self.relied_on.insert(it)).or_else(|error| self.note(error))?;
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! Where an archive's objects are kept.
 
+mod directory;
 mod location;
 mod objects;
 

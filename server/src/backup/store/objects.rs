@@ -1,6 +1,7 @@
 //! A directory or a cloud's bucket, through the `object_store` crate.
 
 use std::error::Error;
+use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,14 +11,15 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig};
 
+use super::directory::Directory;
 use super::location::{Cloud, Location};
 use super::{Store, StoreError};
-use crate::disk::os;
+
+const DELETES_AT_ONCE: usize = 1000;
 
 const AZURE_CONNECTION: &str = "AZURE_STORAGE_CONNECTION_STRING";
 
@@ -30,20 +32,26 @@ pub(crate) enum Purpose {
 
 struct Objects {
     location: Location,
-    purpose: Purpose,
-    /// `None` for a directory, which is looked up for each call since it may be mounted later.
-    bucket: Option<Arc<dyn ObjectStore>>,
+    backend: Backend,
+}
+
+enum Backend {
+    Directory(Directory),
+    Bucket(Arc<dyn ObjectStore>),
 }
 
 impl Location {
     /// Reads the cloud's variables. It sends nothing yet.
     pub(crate) fn open(&self, purpose: Purpose) -> Result<Arc<dyn Store>, StoreError> {
-        let mut objects = Objects { location: self.clone(), purpose, bucket: None };
-        if let Self::Bucket { cloud, bucket, prefix } = self {
-            let client = client(*cloud, bucket, purpose).map_err(objects.cannot("use"))?;
-            objects.bucket = Some(Arc::new(PrefixStore::new(client, prefix.clone())));
-        }
-        Ok(Arc::new(objects))
+        let backend = match self {
+            Self::Directory(root) => Backend::Directory(Directory::new(root.clone(), purpose)),
+            Self::Bucket { cloud, bucket, prefix } => {
+                let client =
+                    client(*cloud, bucket, purpose).map_err(|it| explain(self, "use", &it))?;
+                Backend::Bucket(Arc::new(PrefixStore::new(client, prefix.clone())))
+            }
+        };
+        Ok(Arc::new(Objects { location: self.clone(), backend }))
     }
 }
 
@@ -94,35 +102,29 @@ fn azure_from_environment() -> MicrosoftAzureBuilder {
 }
 
 impl Objects {
-    /// `folder` is about to be written to. The crate would make it readable by all.
-    async fn backend(&self, folder: &str) -> Result<Arc<dyn ObjectStore>, StoreError> {
-        let root = match (&self.bucket, &self.location) {
-            (Some(bucket), _) => return Ok(bucket.clone()),
-            (None, Location::Directory(root)) => root.clone(),
-            (None, Location::Bucket { .. }) => unreachable!("a bucket has its client"),
+    /// `folder` is the one at the top that is about to be written to.
+    async fn call<T: Send + 'static, F: Future<Output = object_store::Result<T>> + Send>(
+        &self,
+        action: &str,
+        folder: Option<&str>,
+        call: impl FnOnce(Arc<dyn ObjectStore>) -> F + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let outcome = match &self.backend {
+            Backend::Bucket(bucket) => call(bucket.clone()).await,
+            Backend::Directory(directory) => (directory.run(folder, call).await)
+                .map_err(|error| StoreError(format!("cannot use {}: {error}", self.location)))?,
         };
-        let to_make = (self.purpose == Purpose::Write).then(|| root.join(folder));
-        let open = move || {
-            to_make.iter().try_for_each(|dir| os::volume().create_dir(dir))?;
-            std::fs::read_dir(&root)?;
-            let files = LocalFileSystem::new_with_prefix(root)?;
-            Ok::<_, Box<dyn Error + Send + Sync>>(
-                files.with_fsync(true).with_automatic_cleanup(true),
-            )
-        };
-        let opened = tokio::task::spawn_blocking(open).await.unwrap_or_else(|it| Err(it.into()));
-        let cannot = |error| StoreError(format!("cannot use {}: {error}", self.location));
-        Ok(Arc::new(opened.map_err(cannot)?))
+        outcome.map_err(|error| explain(&self.location, action, &error))
     }
+}
 
-    fn cannot(&self, action: &'static str) -> impl Fn(object_store::Error) -> StoreError + use<> {
-        let location = self.location.clone();
-        move |error| {
-            let cause = describe(&error);
-            let advice = advice(&location, &cause).map(|it| format!(". {it}")).unwrap_or_default();
-            StoreError(format!("cannot {action} {location}: {cause}{advice}"))
-        }
-    }
+fn explain(location: &Location, action: &str, error: &object_store::Error) -> StoreError {
+    let advice = advice(location, &error.to_string()).map(|it| format!(". {it}"));
+    StoreError(format!(
+        "cannot {action} {location}: {}{}",
+        describe(error),
+        advice.unwrap_or_default()
+    ))
 }
 
 /// The address that was called and the deepest cause. It leaves out a URL's query and a reply's
@@ -174,41 +176,58 @@ fn advice(location: &Location, cause: &str) -> Option<String> {
 #[async_trait]
 impl Store for Objects {
     async fn put(&self, path: &str, bytes: Bytes) -> Result<(), StoreError> {
-        let backend = self.backend(path.split_once('/').map_or("", |(top, _)| top)).await?;
-        backend.put(&path.into(), bytes.into()).await.map(drop).map_err(self.cannot("write to"))
+        let (top, path) = (path.split_once('/').map(|(top, _)| top), Path::from(path));
+        self.call("write to", top, async move |store| {
+            store.put(&path, bytes.into()).await.map(drop)
+        })
+        .await
     }
 
     async fn get(&self, path: &str) -> Result<Option<Bytes>, StoreError> {
-        let backend = self.backend("").await?;
-        match async { backend.get(&path.into()).await?.bytes().await }.await {
+        let path = Path::from(path);
+        let get = async move |store: Arc<dyn ObjectStore>| match store.get(&path).await {
             Err(object_store::Error::NotFound { .. }) => Ok(None),
-            read => read.map(Some).map_err(self.cannot("read from")),
-        }
+            found => found?.bytes().await.map(Some),
+        };
+        self.call("read from", None, get).await
     }
 
     async fn list(&self, folder: &str, after: &str) -> Result<Vec<(String, u64)>, StoreError> {
-        let (backend, folder) = (self.backend("").await?, Path::from(folder));
-        let objects = match after {
-            "" => backend.list(Some(&folder)),
-            _ => backend.list_with_offset(Some(&folder), &after.into()),
+        let (folder, after) = (Path::from(folder), (!after.is_empty()).then(|| Path::from(after)));
+        let list = move |store: Arc<dyn ObjectStore>| {
+            let objects = match after {
+                None => store.list(Some(&folder)),
+                Some(after) => store.list_with_offset(Some(&folder), &after),
+            };
+            objects.map_ok(|it| (it.location.into(), it.size)).try_collect()
         };
-        let found = objects.map_ok(|it| (it.location.into(), it.size)).try_collect().await;
-        found.map_err(self.cannot("list"))
+        self.call("list", None, list).await
     }
 
     async fn folders(&self, folder: &str) -> Result<Vec<String>, StoreError> {
-        let found = self.backend("").await?.list_with_delimiter(Some(&folder.into())).await;
-        let folders = found.map_err(self.cannot("list"))?.common_prefixes;
-        Ok(folders.iter().filter_map(Path::filename).map(String::from).collect())
+        let folder = Path::from(folder);
+        let found = self
+            .call("list", None, async move |store| store.list_with_delimiter(Some(&folder)).await);
+        Ok(found
+            .await?
+            .common_prefixes
+            .iter()
+            .filter_map(Path::filename)
+            .map(String::from)
+            .collect())
     }
 
     async fn delete(&self, paths: Vec<String>) -> Result<(), StoreError> {
-        let paths = stream::iter(paths).map(|path| Ok(path.into())).boxed();
-        let mut outcomes = self.backend("").await?.delete_stream(paths);
-        while let Some(outcome) = outcomes.next().await {
-            if !matches!(outcome, Err(object_store::Error::NotFound { .. })) {
-                outcome.map_err(self.cannot("delete from"))?;
-            }
+        for batch in paths.chunks(DELETES_AT_ONCE) {
+            let batch: Vec<_> = batch.iter().map(|path| Ok(Path::from(path.as_str()))).collect();
+            let delete = move |store: Arc<dyn ObjectStore>| {
+                let outcomes = store.delete_stream(stream::iter(batch).boxed());
+                let is_no_fault = |it: &Result<_, _>| {
+                    matches!(it, Ok(_) | Err(object_store::Error::NotFound { .. }))
+                };
+                outcomes.filter(move |it| ready(!is_no_fault(it))).try_for_each(|_| ready(Ok(())))
+            };
+            self.call("delete from", None, delete).await?;
         }
         Ok(())
     }

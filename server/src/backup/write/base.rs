@@ -17,10 +17,9 @@ use crate::disk::transfer;
 const ATTEMPTS_PER_PART: u32 = 3;
 const PART_REST: Duration = Duration::from_millis(500);
 
-const CURSOR_POLL: Duration = Duration::from_millis(20);
-
 pub(super) async fn take(context: &Context, standing: &Shared) -> Result<Name, ArchiveError> {
     let Context { runtime, log, uploader, settings, .. } = context;
+    uploader.check_encryption(&standing.lock())?;
     let (view, place) = log.view().await?;
     let timeline = standing.lock().timeline;
     let stem = uploader.name(timeline, place, Kind::Part { number: 0 });
@@ -55,9 +54,7 @@ pub(super) async fn take(context: &Context, standing: &Shared) -> Result<Name, A
     }
 
     // A start goes on from the newest base, and would leave out any entries before it.
-    while standing.lock().cursor.index < place.index {
-        runtime.sleep(CURSOR_POLL).await;
-    }
+    context.wait_for_chunks(standing, place.index).await;
     let name =
         Name { kind: Kind::Base { parts, keys: seal::tag_of(&settings.recipients) }, ..stem };
     upload(context, name, Base { hash }.encode_to_vec()).await.map(|()| name)

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use super::{Source, Trail};
-use crate::backup::{ArchiveError, Place, Time};
+use super::{Source, Standing, Trail};
+use crate::backup::{ArchiveError, Time};
 use crate::disk::DataDir;
 use crate::metrics;
 use crate::runtime::Runtime;
@@ -34,7 +34,7 @@ pub(super) struct Health {
 
 #[derive(Clone, Copy)]
 struct Known {
-    archived: u64,
+    confirmed: u64,
     /// The time of the first write that the archive cannot restore for lack of a base.
     baseless_since: Option<Time>,
 }
@@ -55,27 +55,28 @@ impl Health {
     ) -> Self {
         metrics::BACKUP_ENABLED.set(1);
         let baseless_since = trail.oldest().or(Some(runtime.wall_time().into()));
-        Self { runtime, dir, trail, source, known: Known { archived: 0, baseless_since }.into() }
+        Self { runtime, dir, trail, source, known: Known { confirmed: 0, baseless_since }.into() }
     }
 
     /// Call before the trail forgets the entries up to `cursor`.
-    pub(super) fn note_standing(&self, cursor: Place, has_base: bool) {
+    pub(super) fn note_standing(&self, Standing { cursor, confirmed, base, .. }: &Standing) {
         let (mut known, now) = (self.known.lock(), Time::from(self.runtime.wall_time()));
         let since = known.baseless_since.or(self.trail.oldest()).unwrap_or(now);
-        let has_moved = cursor.index > known.archived && known.archived > 0;
-        *known = Known { archived: cursor.index, baseless_since: (!has_base).then_some(since) };
-        if has_base {
+        let baseless_since = base.is_none().then_some(since);
+        *known = Known { confirmed: confirmed.index, baseless_since };
+        if base.is_some() {
+            let has_moved = metrics::BACKUP_REVISION.get() != cursor.revision;
             metrics::BACKUP_REVISION.set(cursor.revision);
-        }
-        if has_base && (has_moved || cursor.index >= self.trail.applied().index) {
-            metrics::BACKUP_LAST_SUCCESS.set(now.since(Time(0)).as_secs_f64());
+            if has_moved || cursor.index >= self.trail.applied().index {
+                metrics::BACKUP_LAST_SUCCESS.set(now.since(Time(0)).as_secs_f64());
+            }
         }
     }
 
     pub(super) async fn keep_watch(&self) {
-        let mut saved = None;
+        let (mut saved, mut may_have_note) = (None, true);
         loop {
-            let (Known { archived, baseless_since }, now) =
+            let (Known { confirmed, baseless_since }, now) =
                 (*self.known.lock(), Time::from(self.runtime.wall_time()));
             let waiting = self.trail.oldest().map(|oldest| now.since(oldest)).unwrap_or_default();
             let lag = baseless_since.map_or(waiting, |since| now.since(since));
@@ -84,13 +85,18 @@ impl Health {
             let layout = &self.dir.layout;
             let has_room =
                 layout.volume.free_bytes(&layout.wal).is_none_or(|it| it >= LEAST_FREE_BYTES);
-            self.source.hold_log(has_room.then_some(archived));
+            self.source.hold_log(has_room.then_some(confirmed));
 
             let applied = self.trail.applied().index;
             let is_due = |(at, index)| self.runtime.since(at) >= SAVE_INTERVAL && index != applied;
             if waiting >= SAVE_INTERVAL && saved.is_none_or(is_due) {
                 saved = Some((self.runtime.now(), applied));
                 self.save_times().await;
+                may_have_note = true;
+            } else if lag < SAVE_INTERVAL && confirmed > 0 && std::mem::take(&mut may_have_note) {
+                let dir = self.dir.clone();
+                let _only_misleads_the_lag =
+                    self.runtime.off_thread(move || dir.remove_note(TIMES_NOTE)).await;
             }
             self.runtime.sleep(WATCH_INTERVAL).await;
         }

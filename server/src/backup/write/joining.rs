@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tracing::info;
+use tracing::{info, warn};
 
+use super::audit::Audit;
 use super::health::Retries;
 use super::own_log::Verdict;
 use super::{Break, Context, Standing, survey};
@@ -17,6 +18,10 @@ use crate::backup::{ArchiveError, Place, TimelineId};
 use crate::disk::{DataDir, DiskError};
 
 const NOTE: &str = "backup-timeline";
+
+const LONGEST_DOUBT: Duration = Duration::from_secs(30);
+const REQUEST_POLL: Duration = Duration::from_millis(20);
+const REQUEST_POLLS: u32 = 500;
 
 const LONGEST_REST: Duration = Duration::from_secs(2);
 
@@ -49,7 +54,7 @@ enum Search {
 }
 
 impl Joining<'_> {
-    pub(super) async fn join(&self, but: Option<TimelineId>) -> Result<Standing, Break> {
+    pub(super) async fn join(&self, but: Option<TimelineId>) -> Result<(Standing, Audit), Break> {
         let mut retries = Retries::new("finding the timeline", LONGEST_REST);
         loop {
             match self.attempt(but).await {
@@ -62,16 +67,17 @@ impl Joining<'_> {
         }
     }
 
-    async fn attempt(&self, but: Option<TimelineId>) -> Result<Standing, ArchiveError> {
+    async fn attempt(&self, but: Option<TimelineId>) -> Result<(Standing, Audit), ArchiveError> {
         let Context { archive, log, settings, uploader, .. } = self.context;
         let mut search = self.search(but).await?;
         if matches!(search, Search::None { .. }) {
             log.catch_up().await;
+            self.wait_for_a_request().await?;
             search = self.search(but).await?;
         }
         if matches!(search, Search::None { is_in_doubt: true, .. }) {
             // If another member writes to it, its next chunk has an entry that this one has too.
-            self.context.rest(2 * settings.interval).await;
+            self.context.rest((2 * settings.interval).min(LONGEST_DOUBT)).await;
             search = self.search(but).await?;
         }
         let (timeline, tip) = match search {
@@ -90,14 +96,32 @@ impl Joining<'_> {
         // What lies beyond the tip has not been compared with this member's log yet.
         let cursor = reach.as_ref().map(|it| it.end).filter(|end| *end < tip).unwrap_or(tip);
         info!(url = self.url, %timeline, revision = cursor.revision, "backing up");
-        Ok(Standing {
+        let base = reach.as_ref().map(|it| it.base);
+        let standing = Standing {
             timeline,
             cursor,
-            base: reach.as_ref().map(|it| it.base),
-            replay_cost: reach.map_or(0, |it| it.replay_cost),
+            confirmed: cursor,
+            base,
+            is_encrypted: base.is_some_and(|it| it.is_encrypted),
+            replay_cost: reach.as_ref().map_or(0, |it| it.replay_cost),
             unbroken_from: cursor.index,
-            is_standby: false,
-        })
+            is_standby: base.is_some(),
+        };
+        if let Err(refusal) = uploader.check_encryption(&standing) {
+            warn!("this member will upload nothing: {refusal}");
+        }
+        Ok((standing, Audit::after(reach.map_or(cursor.index, |it| it.recent.min(cursor.index)))))
+    }
+
+    /// Other members can recognise a timeline only by a request. A start logs one of its own.
+    async fn wait_for_a_request(&self) -> Result<(), ArchiveError> {
+        for _ in 0..REQUEST_POLLS {
+            if self.context.stopping.is_cancelled() || self.context.log.view().await?.1.print != 0 {
+                break;
+            }
+            self.context.rest(REQUEST_POLL).await;
+        }
+        Ok(())
     }
 
     async fn search(&self, but: Option<TimelineId>) -> Result<Search, ArchiveError> {

@@ -1,18 +1,18 @@
-//! The writer's slow work: bases, hashes, retention, and checking that the archive is still whole.
+//! The writer's slow work: bases, hashes, and checking that the archive is still whole.
 
 use std::time::{Duration, Instant};
 
 use tracing::{info, warn};
 
 use super::health::Retries;
-use super::{Break, Context, Shared, Standing, base, retention, survey};
+use super::{Break, Context, Shared, Standing, base, survey};
 use crate::backup::name::{Kind, Name};
 use crate::backup::{ArchiveError, Place, seal};
 use crate::{background, metrics};
 
 const TICK: Duration = Duration::from_millis(200);
 const LONGEST_REST: Duration = Duration::from_secs(10);
-const LONGEST_BETWEEN_SURVEYS: Duration = Duration::from_secs(300);
+const LONGEST_BETWEEN_SURVEYS: Duration = Duration::from_secs(60);
 
 /// Retention can only drop what lies before a base, so even a quiet cluster needs new ones.
 const LONGEST_BETWEEN_BASES: Duration = Duration::from_secs(24 * 3600);
@@ -59,7 +59,7 @@ pub(super) async fn run(context: &Context, standing: &Shared) -> Result<(), Brea
     Ok(())
 }
 
-fn between_surveys(context: &Context) -> Duration {
+pub(super) fn between_surveys(context: &Context) -> Duration {
     (context.settings.retention / 4).clamp(Duration::from_secs(1), LONGEST_BETWEEN_SURVEYS)
 }
 
@@ -84,12 +84,7 @@ impl Keeper<'_> {
         }
         if runtime.now() >= self.survey_due {
             self.survey().await?;
-            // Even if it fails, as it does with credentials that may not delete.
             self.survey_due = runtime.now() + between_surveys(self.context);
-            let timeline = self.standing.lock().timeline;
-            if is_active {
-                retention::prune(self.context, timeline).await?;
-            }
         }
         Ok(())
     }
@@ -98,9 +93,7 @@ impl Keeper<'_> {
         let Context { settings, log, .. } = self.context;
         let Standing { base, cursor, replay_cost, .. } = *self.standing.lock();
         let Some(Name { kind: Kind::Base { keys, .. }, place, .. }) = base else { return false };
-        // A base would only compete with the entries that are waiting.
-        let waited = log.trail.oldest().map(|oldest| self.context.now().since(oldest));
-        if cursor.index <= place.index || waited > Some(5 * settings.interval) {
+        if cursor.index <= place.index {
             return false;
         }
         if replay_cost > settings.long_replay.max(self.state_bytes) {
@@ -119,7 +112,7 @@ impl Keeper<'_> {
         info!(revision = base.place.revision, took = ?self.context.runtime.since(began), "archived a base");
         let mut standing = self.standing.lock();
         if base.place.index >= standing.unbroken_from {
-            standing.base = Some(base);
+            standing.rest_on(Some(base));
             standing.replay_cost = standing.replay_cost.saturating_sub(cost_before);
             self.context.advanced(&standing);
         }
@@ -135,7 +128,8 @@ impl Keeper<'_> {
         }
         match reach.filter(|it| it.end.index >= cursor) {
             Some(reach) => {
-                (standing.base, standing.replay_cost) = (Some(reach.base), reach.replay_cost)
+                standing.rest_on(Some(reach.base));
+                standing.replay_cost = reach.replay_cost;
             }
             None if standing.base.take().is_some() => {
                 warn!(%timeline, "objects have gone from the archive; taking a new base");
@@ -148,17 +142,19 @@ impl Keeper<'_> {
 
     async fn record_hash(&mut self) -> Result<(), ArchiveError> {
         let Context { runtime, log, uploader, settings, .. } = self.context;
-        let Standing { timeline, base, .. } = *self.standing.lock();
-        if log.trail.applied().index <= self.hashed.max(base.map_or(0, |it| it.place.index)) {
+        let Standing { timeline, base, cursor, .. } = *self.standing.lock();
+        if cursor.index <= self.hashed.max(base.map_or(0, |it| it.place.index)) {
             return Ok(());
         }
         let (view, place) = log.view().await?;
         let rest = HASH_REST_PER_RECORD.saturating_mul(view.record_count() as u32);
-        self.hash_due = runtime.now() + rest.max(settings.hash_interval);
         let hash = runtime
             .in_background("backup-hash", move || view.hash_for_archive(background::give_way));
         let hash = hash.await.map_err(ArchiveError::other)?.into();
+        // A hash beyond the last chunk then shows that chunks are missing.
+        self.context.wait_for_chunks(self.standing, place.index).await;
         uploader.record(timeline, place, Kind::Hash { hash }).await?;
+        self.hash_due = runtime.now() + rest.max(settings.hash_interval);
         self.hashed = place.index;
         Ok(())
     }

@@ -4,6 +4,7 @@
 //! Every member with the flag runs one. They never talk to each other: one that finds its entries
 //! in the archive already stands by, and uploads only what has waited too long.
 
+mod audit;
 mod base;
 mod health;
 mod joining;
@@ -20,9 +21,9 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
-use futures_util::future::try_join;
+use futures_util::future::try_join3;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -39,6 +40,8 @@ use uploader::Uploader;
 
 /// How long a stop waits for the last uploads.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(10);
+
+const CURSOR_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug)]
 pub(crate) struct WriterSettings {
@@ -102,23 +105,37 @@ struct Context {
     log: OwnLog,
     uploader: Uploader,
     health: Health,
+    /// Someone waits for the next chunk.
+    hurry: Notify,
     /// No more entries will be applied.
     stopping: CancellationToken,
 }
 
 /// How far a timeline has got, as this writer knows it.
+#[derive(Clone, Copy)]
 struct Standing {
     timeline: TimelineId,
     /// The chunks reach this far.
     cursor: Place,
+    /// They have been seen in the store up to here.
+    confirmed: Place,
     /// The newest base from which they do so without a break. Without one, they restore nothing.
     base: Option<Name>,
+    /// As the last base that it knew of was.
+    is_encrypted: bool,
     /// Of the chunks since that base.
     replay_cost: u64,
     /// The cursor has jumped to this index, over a gap or over chunks that it has not seen.
     unbroken_from: u64,
     /// Another member wrote the last chunk.
     is_standby: bool,
+}
+
+impl Standing {
+    fn rest_on(&mut self, base: Option<Name>) {
+        self.base = base;
+        self.is_encrypted = base.map_or(self.is_encrypted, |it| it.is_encrypted);
+    }
 }
 
 type Shared = Mutex<Standing>;
@@ -147,6 +164,7 @@ impl Writer {
             },
             runtime: runtime.clone(),
             stopping: stopping.clone(),
+            hurry: Notify::new(),
             archive,
             settings,
             rules,
@@ -182,11 +200,13 @@ impl Context {
 
     async fn run(&self, joining: joining::Joining<'_>) {
         let mut diverged_from = None;
-        while let Ok(standing) = joining.join(diverged_from).await {
+        while let Ok((standing, audit)) = joining.join(diverged_from).await {
             let timeline = standing.timeline;
             self.advanced(&standing);
             let standing = Shared::new(standing);
-            match try_join(shipper::run(self, &standing), keeper::run(self, &standing)).await {
+            let (shipping, keeping) =
+                (shipper::run(self, &standing, audit), keeper::run(self, &standing));
+            match try_join3(shipping, keeping, retention::run(self, &standing)).await {
                 Ok(_) => return info!("the archive has all that this member applied"),
                 Err(Break::GaveUp) => break,
                 Err(Break::Diverged) => diverged_from = Some(timeline),
@@ -203,7 +223,7 @@ impl Context {
 
     /// Call whenever the cursor or the base has changed.
     fn advanced(&self, standing: &Standing) {
-        self.health.note_standing(standing.cursor, standing.base.is_some());
+        self.health.note_standing(standing);
         self.log.trail.forget_through(standing.cursor.index);
     }
 
@@ -216,6 +236,18 @@ impl Context {
         }
         self.rest(rest).await;
         Ok(())
+    }
+
+    /// Waits until the chunks reach that entry, and has the next one uploaded at once.
+    async fn wait_for_chunks(&self, standing: &Shared, index: u64) {
+        while standing.lock().cursor.index < index {
+            self.hurry.notify_waiters();
+            self.runtime.sleep(CURSOR_POLL).await;
+        }
+    }
+
+    async fn hurried(&self) {
+        self.stopping.run_until_cancelled(self.hurry.notified()).await;
     }
 
     /// A stop cuts it short.

@@ -10,11 +10,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::trail::place_of;
 use super::{Source, Trail};
-use crate::backup::name::fingerprint;
+use crate::backup::name::{contradict, fingerprint};
 use crate::backup::{ArchiveError, Place};
 use crate::disk::raft_entry;
 use crate::runtime::Runtime;
 use crate::state::View;
+
+/// For a request, behind elections and changes of members.
+const MOST_LOOKED_BACK: usize = 64;
 
 const CATCH_UP_PAUSE: Duration = Duration::from_millis(100);
 
@@ -22,7 +25,7 @@ const CATCH_UP_PAUSE: Duration = Duration::from_millis(100);
 pub(super) enum Verdict {
     Same,
     Different,
-    /// The entry has left the WAL, or is one that two clusters may have in common.
+    /// The entry has left the WAL, or one of the fingerprints is unknown.
     Unknown,
     /// This member is stopping, and has not got that far.
     Ahead,
@@ -71,15 +74,27 @@ impl OwnLog {
         }
     }
 
-    async fn entry(&self, index: u64) -> Result<Option<Entry>, ArchiveError> {
-        Ok(self.read(index, 0).await?.and_then(|mut entries| entries.pop()))
+    /// The term and the fingerprint at that index, unless its entry has left the WAL.
+    async fn identify(&self, index: u64) -> Result<Option<(u64, u32)>, ArchiveError> {
+        let mut found = None;
+        for earlier in (1..=index).rev().take(MOST_LOOKED_BACK) {
+            let Some(entry) = self.read(earlier, 0).await?.and_then(|mut it| it.pop()) else {
+                break;
+            };
+            let (_, print) = found.get_or_insert((entry.term, 0));
+            *print = fingerprint(0, &entry);
+            if *print != 0 {
+                break;
+            }
+        }
+        Ok(found)
     }
 
     /// The newest state, and its place.
     pub(super) async fn view(&self) -> Result<(Arc<View>, Place), ArchiveError> {
         let view = self.source.view().await;
         let place = place_of(&view, self.runtime.wall_time().into());
-        let print = self.entry(place.index).await?.as_ref().map_or(0, fingerprint);
+        let print = self.identify(place.index).await?.map_or(0, |(_, print)| print);
         Ok((view, Place { print, ..place }))
     }
 
@@ -110,12 +125,12 @@ impl OwnLog {
                 return Ok(if is_current { Verdict::Different } else { Verdict::Ahead });
             }
         }
-        Ok(match self.entry(place.index).await? {
-            None => Verdict::Unknown,
-            Some(entry) if entry.term != place.term => Verdict::Different,
-            Some(_) if place.print == 0 => Verdict::Unknown,
-            Some(entry) if fingerprint(&entry) == place.print => Verdict::Same,
-            Some(_) => Verdict::Different,
+        Ok(match self.identify(place.index).await? {
+            Some((term, print)) if term != place.term || contradict(print, place.print) => {
+                Verdict::Different
+            }
+            Some((_, print)) if print != 0 && place.print != 0 => Verdict::Same,
+            _ => Verdict::Unknown,
         })
     }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use tracing::info;
 
-use super::{Context, survey};
+use super::health::Retries;
+use super::{Break, Context, Shared, keeper, survey};
 use crate::backup::archive::Object;
 use crate::backup::name::{FOLDER_ENTRIES, Kind, Name, Shelf};
 use crate::backup::{ArchiveError, TimelineId};
@@ -12,7 +13,29 @@ use crate::backup::{ArchiveError, TimelineId};
 /// Parts that have had no base for this long are what an interrupted upload has left.
 const ABANDONED_AFTER: Duration = Duration::from_secs(6 * 3600);
 
-pub(super) async fn prune(context: &Context, timeline: TimelineId) -> Result<(), ArchiveError> {
+/// Beside the other tasks, since a store that is full lets none of them succeed.
+pub(super) async fn run(context: &Context, standing: &Shared) -> Result<(), Break> {
+    let (timeline, period) = (standing.lock().timeline, keeper::between_surveys(context));
+    let mut retries = Retries::new("removing old objects", period);
+    let passes = async {
+        loop {
+            context.runtime.sleep(period).await;
+            let is_stuck =
+                context.log.trail.oldest().is_some_and(|it| context.now().since(it) > period);
+            if standing.lock().is_standby && !is_stuck {
+                continue;
+            }
+            match prune(context, timeline).await {
+                Ok(()) => retries.succeeded(),
+                Err(error) => _ = retries.failed(&error, context.runtime.now()),
+            }
+        }
+    };
+    context.stopping.run_until_cancelled(passes).await;
+    Ok(())
+}
+
+async fn prune(context: &Context, timeline: TimelineId) -> Result<(), ArchiveError> {
     let Context { archive, settings, uploader, .. } = context;
     let age = |name: &Name| context.now().since(name.place.time);
     let remove = async |mut objects: Vec<Object>, is_spent: &(dyn Fn(&Name) -> bool + Sync)| {
@@ -35,9 +58,12 @@ pub(super) async fn prune(context: &Context, timeline: TimelineId) -> Result<(),
     let is_before = |name: &Name| name.place.index < kept.index;
 
     let gaps = archive.shelf(timeline, Shelf::Gaps).await?;
-    if !gaps.iter().any(|gap| gap.name.first() == 1 && !is_before(&gap.name)) {
-        uploader.record(timeline, kept, Kind::Gap { after: 0 }).await?;
+    let mut is_recorded = gaps.iter().any(|gap| gap.name.first() == 1 && !is_before(&gap.name));
+    let record = || uploader.record(timeline, kept, Kind::Gap { after: 0 });
+    if !is_recorded {
         info!(revision = kept.revision, since = %kept.time, "removing older objects from the archive");
+        // A store that is full takes it only afterwards.
+        is_recorded = record().await.is_ok();
     }
     // Bases go first, so that nothing is listed as restorable once a part of it has gone.
     remove(bases, &is_before).await?;
@@ -50,5 +76,5 @@ pub(super) async fn prune(context: &Context, timeline: TimelineId) -> Result<(),
     for shelf in [Shelf::Parts, Shelf::Hashes, Shelf::Gaps] {
         remove(archive.shelf(timeline, shelf).await?, &is_before).await?;
     }
-    Ok(())
+    if is_recorded { Ok(()) } else { record().await }
 }

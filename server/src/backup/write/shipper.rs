@@ -6,10 +6,10 @@ use prost::Message;
 use quorate_proto::raftpb::Entry;
 use tracing::warn;
 
+use super::audit::{Audit, Finding};
 use super::health::Retries;
 use super::own_log::Verdict;
 use super::{Break, Context, Shared, Standing, survey};
-use crate::backup::archive::chain;
 use crate::backup::bodies::{Chunk, Stamp};
 use crate::backup::name::{Kind, fingerprint};
 use crate::backup::{ArchiveError, Place};
@@ -28,6 +28,7 @@ const LONGEST_REST: Duration = Duration::from_secs(2);
 struct Shipper<'a> {
     context: &'a Context,
     standing: &'a Shared,
+    audit: Audit,
     /// Until then it uploads without looking at the archive first.
     alone_until: Option<Instant>,
     /// How long its last upload took, and so another's may.
@@ -36,43 +37,63 @@ struct Shipper<'a> {
 }
 
 enum Step {
-    Done,
+    Uploaded,
+    /// The cursor has moved in some other way, or there was nothing to do.
+    Followed,
     Diverged,
 }
 
 /// Ends when the member has stopped and all is archived.
-pub(super) async fn run(context: &Context, standing: &Shared) -> Result<(), Break> {
+pub(super) async fn run(context: &Context, standing: &Shared, audit: Audit) -> Result<(), Break> {
     let (alone_until, upload_time, has_met_others) = Default::default();
-    let mut shipper = Shipper { context, standing, alone_until, upload_time, has_met_others };
+    let mut shipper =
+        Shipper { context, standing, audit, alone_until, upload_time, has_met_others };
     let (trail, mut retries) =
         (&context.log.trail, Retries::new("uploading entries", LONGEST_REST));
-    let mut is_behind = false;
-    loop {
-        tokio::select! {
-            biased;
-            () = trail.wait_for_entries() => {}
-            () = context.stopping.cancelled() => {}
+    let (mut is_behind, mut has_followed) = (false, false);
+    while shipper.wait_for_work().await {
+        // Two that catch up after an outage would otherwise both upload everything.
+        let is_alone =
+            !is_behind && shipper.alone_until.is_some_and(|it| context.runtime.now() < it);
+        if let Some(oldest) = trail.oldest().filter(|_| !is_behind) {
+            let (wait, waited) = (shipper.wait(is_alone), context.now().since(oldest));
+            // Entries that are overdue beside a writer that makes progress are left to it.
+            let rest =
+                if has_followed && waited > wait { wait } else { wait.saturating_sub(waited) };
+            let _not_hurried = context.runtime.timeout(rest, context.hurried()).await;
         }
-        let Some(oldest) = trail.oldest() else { return Ok(()) };
-        let is_alone = shipper.alone_until.is_some_and(|until| context.runtime.now() < until);
-        if !is_behind {
-            context.rest(shipper.wait(is_alone).saturating_sub(context.now().since(oldest))).await;
-        }
-        let due = trail.applied().index;
-        match shipper.step(is_alone).await {
-            Ok(Step::Done) => retries.succeeded(),
+        let (due, before) = (trail.applied().index, shipper.cursor().index);
+        let step = shipper.step(is_alone && trail.oldest().is_some()).await;
+        let Standing { cursor, is_standby, .. } = *standing.lock();
+        is_behind = matches!(step, Ok(Step::Uploaded)) && cursor.index < due;
+        has_followed = matches!(step, Ok(Step::Followed)) && is_standby && cursor.index > before;
+        match step {
             Ok(Step::Diverged) => return Err(Break::Diverged),
+            Ok(_) => retries.succeeded(),
             Err(error) => {
                 shipper.alone_until = None;
                 context.failed(&mut retries, error).await?;
             }
         }
-        let standing = standing.lock();
-        is_behind = !standing.is_standby && standing.cursor.index < due;
     }
+    Ok(())
 }
 
 impl Shipper<'_> {
+    /// For entries, or until it is time to confirm the last uploads. False once all is done.
+    async fn wait_for_work(&self) -> bool {
+        let Context { runtime, log, stopping, .. } = self.context;
+        let Standing { cursor, confirmed, .. } = *self.standing.lock();
+        let is_unconfirmed = confirmed.index < cursor.index;
+        let look_due = self.alone_until.unwrap_or_else(|| runtime.now());
+        tokio::select! {
+            biased;
+            () = log.trail.wait_for_entries() => true,
+            () = stopping.cancelled() => is_unconfirmed,
+            () = async { runtime.sleep_until(look_due).await }, if is_unconfirmed => true,
+        }
+    }
+
     fn wait(&self, is_alone: bool) -> Duration {
         let interval = self.context.settings.interval;
         let active = interval.mul_f64(ACTIVE_WAIT);
@@ -97,6 +118,9 @@ impl Shipper<'_> {
             return Ok(step);
         }
         let Context { log, settings, runtime, .. } = self.context;
+        if log.trail.oldest().is_none() {
+            return Ok(Step::Followed);
+        }
         let Some(entries) = log.read(self.cursor().index + 1, settings.object_bytes).await? else {
             return self.cross_gap().await;
         };
@@ -105,37 +129,43 @@ impl Shipper<'_> {
             let intervals = INTERVALS_BETWEEN_LOOKS * (0.5 + self.chance());
             self.alone_until = Some(runtime.now() + settings.interval.mul_f64(intervals));
         }
-        Ok(Step::Done)
+        Ok(Step::Uploaded)
     }
 
-    /// Moves past the chunks that are in the archive already. `None` if there are none.
+    /// Moves the cursor to where the archive's chunks really end. `None` if it is there already.
     async fn follow(&mut self) -> Result<Option<Step>, ArchiveError> {
-        let Context { archive, log, uploader, .. } = self.context;
-        let Standing { timeline, cursor: Place { index: after, .. }, .. } = *self.standing.lock();
-        let listed = archive.chunks(timeline, after + 1..=log.trail.applied().index).await?;
-        let chunks = chain(&listed, after);
-        let Some(last) = chunks.last().map(|it| it.name) else { return Ok(None) };
-        if log.judge(last.place).await? == Verdict::Different {
+        let before = *self.standing.lock();
+        let Finding::Reaches(end, beyond) = self.audit.look(self.context, before).await? else {
             return Ok(Some(Step::Diverged));
+        };
+        if end.index < before.cursor.index {
+            warn!(
+                after_revision = end.revision,
+                "chunks have gone from the archive; uploading them again"
+            );
         }
         let mut standing = self.standing.lock();
-        standing.cursor = last.place;
-        standing.replay_cost = standing.replay_cost.saturating_add(survey::total_cost(&chunks));
-        standing.is_standby = last.writer != uploader.member_id;
-        self.has_met_others |= standing.is_standby;
+        (standing.cursor, standing.confirmed) = (end, end);
+        standing.replay_cost = standing.replay_cost.saturating_add(survey::total_cost(&beyond));
+        if let Some(last) = beyond.last() {
+            standing.is_standby = last.name.writer != self.context.uploader.member_id;
+            self.has_met_others |= standing.is_standby;
+        }
         self.context.advanced(&standing);
-        Ok(Some(Step::Done))
+        Ok((end.index != before.cursor.index).then_some(Step::Followed))
     }
 
     async fn upload(&mut self, entries: Vec<Entry>) -> Result<(), ArchiveError> {
         let Context { log, uploader, runtime, rules, .. } = self.context;
         let Standing { timeline, cursor, base, .. } = *self.standing.lock();
+        uploader.check_encryption(&self.standing.lock())?;
         let last = entries.last().expect("a read gives at least one entry");
         let (mut stamps, covering) = log.trail.through(last.index);
         let before = stamps.last().unwrap_or(&cursor);
         let revision =
             if covering.index == last.index { covering.revision } else { before.revision };
-        let (index, term, print) = (last.index, last.term, fingerprint(last));
+        let (index, term, print) =
+            (last.index, last.term, entries.iter().fold(cursor.print, fingerprint));
         let end = Place { index, term, print, revision, time: covering.time };
         stamps.push(end);
         let stamp = |it: &Place| Stamp { index: it.index, revision: it.revision, time: it.time.0 };
@@ -152,6 +182,7 @@ impl Shipper<'_> {
         let began = runtime.now();
         uploader.send(name, uploader.seal(name, move || chunk.encode_to_vec()).await?).await?;
         self.upload_time = runtime.since(began);
+        self.audit.note_upload(name);
 
         let mut standing = self.standing.lock();
         (standing.cursor, standing.is_standby) = (end, false);
@@ -175,7 +206,7 @@ impl Shipper<'_> {
                 if resumed.index <= from.index {
                     // The snapshot's view is about to be published.
                     self.context.runtime.sleep(Duration::from_millis(10)).await;
-                    return Ok(Step::Done);
+                    return Ok(Step::Followed);
                 }
                 uploader.record(timeline, resumed, Kind::Gap { after: from.index }).await?;
                 metrics::BACKUP_GAPS.inc();
@@ -189,10 +220,12 @@ impl Shipper<'_> {
             }
         };
         let mut standing = self.standing.lock();
-        (standing.cursor, standing.unbroken_from) = (cursor, cursor.index);
-        standing.base = reach.as_ref().map(|it| it.base);
+        (standing.cursor, standing.confirmed, standing.unbroken_from) =
+            (cursor, cursor, cursor.index);
+        standing.rest_on(reach.as_ref().map(|it| it.base));
+        self.audit = Audit::after(cursor.index);
         standing.replay_cost = reach.map_or(0, |it| it.replay_cost);
         self.context.advanced(&standing);
-        Ok(Step::Done)
+        Ok(Step::Followed)
     }
 }

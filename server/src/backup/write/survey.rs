@@ -9,6 +9,9 @@ use crate::backup::{Archive, Place, TimelineId};
 const ENTRY_COST: u64 = 500;
 const OBJECT_COST: u64 = 100 << 10;
 
+/// More than a writer uploads between two looks at the archive.
+const RECENT_CHUNKS: usize = 100;
+
 /// In bytes of a base that take as long to restore.
 pub(super) fn replay_cost(chunk: &Name) -> u64 {
     let Kind::Chunk { first, bytes } = chunk.kind else { return 0 };
@@ -24,6 +27,8 @@ pub(super) fn total_cost(chunks: &[Object]) -> u64 {
 pub(super) struct Reach {
     pub base: Name,
     pub end: Place,
+    /// Its last few chunks lie after this index.
+    pub recent: u64,
     pub replay_cost: u64,
 }
 
@@ -45,7 +50,8 @@ pub(super) async fn reach(
     let index = base.place.index;
     let chunks = chain(&archive.chunks(timeline, index + 1..=u64::MAX).await?, index);
     let end = chunks.last().map_or(base.place, |it| it.name.place);
-    Ok(Some(Reach { base, end, replay_cost: total_cost(&chunks) }))
+    let recent = chunks.iter().nth_back(RECENT_CHUNKS).map_or(index, |it| it.name.place.index);
+    Ok(Some(Reach { base, end, recent, replay_cost: total_cost(&chunks) }))
 }
 
 /// The furthest place that it names, whether or not that can be restored.

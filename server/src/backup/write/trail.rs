@@ -99,8 +99,12 @@ impl Trail {
     }
 
     pub(super) fn forget_through(&self, index: u64) {
-        let Stamps { unarchived, before_jumps, .. } = &mut *self.stamps.lock();
+        let Stamps { unarchived, before_jumps, applied } = &mut *self.stamps.lock();
         unarchived.drain(..unarchived.partition_point(|it| it.index <= index));
+        // Entries that were thought to be archived may turn out not to be.
+        if unarchived.is_empty() && applied.index > index {
+            unarchived.push_back(*applied);
+        }
         before_jumps.retain(|it| it.index >= index);
     }
 }

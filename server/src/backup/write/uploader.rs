@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::Standing;
 use crate::backup::name::{Kind, Name};
 use crate::backup::seal::seal;
 use crate::backup::{Archive, ArchiveError, Place, Recipient, TimelineId};
@@ -22,6 +23,17 @@ impl Uploader {
     pub(super) fn name(&self, timeline: TimelineId, place: Place, kind: Kind) -> Name {
         let (writer, nonce) = (self.member_id, self.runtime.random() as u32);
         Name { timeline, place, writer, nonce, kind, is_encrypted: !self.recipients.is_empty() }
+    }
+
+    /// One member whose flags are incomplete must not lay open what the others encrypt.
+    pub(super) fn check_encryption(&self, standing: &Standing) -> Result<(), ArchiveError> {
+        if standing.is_encrypted && self.recipients.is_empty() {
+            return Err(ArchiveError::other(
+                "the archive is encrypted, and this member has no --backup-recipient. Give it one \
+                 or, to stop encrypting, use a new --backup-url",
+            ));
+        }
+        Ok(())
     }
 
     /// `body` runs on another thread. For a part, that is one which gives way to requests.

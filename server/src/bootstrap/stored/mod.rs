@@ -44,6 +44,9 @@ pub(crate) struct Stored {
 pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored>, DiskError> {
     let layout = &dir.layout;
     let Some(log_dir) = layout.existing_log()? else {
+        if layout.volume.exists(&layout.restoring()) {
+            return Err(DiskError::HalfRestored { path: layout.restoring() });
+        }
         return check_unused(layout).map(|()| None);
     };
     let (mut store, mut state) = match layout.owner()? {

@@ -130,7 +130,7 @@ fn identities(values: &Values) -> Result<Identities, String> {
             return Err("--backup-identity takes the name of a file, not the key itself".into());
         }
         identities.add_file(Path::new(&path)).map_err(|cause| {
-            format!("--backup-identity: cannot use {path}: {cause}. Give a file as age-keygen writes it, in UTF-8 without a byte-order mark")
+            format!("--backup-identity: cannot use {path}: {cause}. Give the file with the private key, just as age-keygen wrote it")
         })?;
     }
     Ok(identities)

@@ -30,7 +30,7 @@ pub(super) fn to_json(timeline: &Timeline) -> Value {
         "timeline": timeline.id.to_string(),
         "objects": objects,
         "bytes": bytes,
-        "encrypted": timeline.is_encrypted(),
+        "encrypted": timeline.encrypted_objects() == objects,
         "spans": spans.collect::<Value>(),
         "gaps": gaps.collect::<Value>(),
     })
@@ -38,7 +38,11 @@ pub(super) fn to_json(timeline: &Timeline) -> Value {
 
 pub(super) fn to_text(timeline: &Timeline) -> String {
     let (objects, bytes) = timeline.size();
-    let encrypted = if timeline.is_encrypted() { ", encrypted" } else { "" };
+    let encrypted = match timeline.encrypted_objects() {
+        0 => "",
+        some if some < objects => ", partly encrypted",
+        _ => ", encrypted",
+    };
     let title = format!(
         "Timeline {}: {objects} objects, {}{encrypted}\n",
         timeline.id,

@@ -17,9 +17,6 @@ use crate::net::{BoxError, Channel};
 const ATTEMPTS: u32 = 6;
 const REST: Duration = Duration::from_millis(500);
 
-/// Of values up to 1.5 MiB, a page stays well under gRPC's limit.
-const PAGE_KEYS: i64 = 500;
-
 pub(super) struct Cluster<'a> {
     remote: Remote,
     values: &'a Values,
@@ -32,7 +29,7 @@ async fn any_endpoint(remote: &Remote, values: &Values) -> Result<Endpoint, Stri
         endpoint.log_in(values).await.map(|()| endpoint)
     };
     let found = remote.first_answer(&remote.endpoints, None, log_in).await;
-    found.map_err(|failures| format!("cannot reach the cluster: {}", failures.join("; ")))
+    found.map_err(|failures| format!("cannot use the cluster: {}", failures.join("; ")))
 }
 
 impl<'a> Cluster<'a> {
@@ -46,12 +43,13 @@ impl<'a> Cluster<'a> {
         &mut self,
         scope: &Scope,
         from: Bytes,
+        limit: i64,
         revision: i64,
     ) -> Result<pb::RangeResponse, RpcError> {
         self.range(pb::RangeRequest {
             key: from,
             range_end: scope.end.clone(),
-            limit: PAGE_KEYS,
+            limit,
             revision,
             ..Default::default()
         })
@@ -118,6 +116,28 @@ impl<'a> Cluster<'a> {
         if let Ok(endpoint) = any_endpoint(&others, self.values).await {
             self.endpoint = endpoint;
         }
+    }
+}
+
+/// Adds the fix, where there is one.
+pub(super) fn explain(failure: RpcError) -> BoxError {
+    let fixes = [
+        (
+            error::COMPACTED,
+            "the history was compacted while the plan was being made; run it again, with --backup-url",
+        ),
+        (error::FUTURE_REVISION, "--planned-at lies ahead of the cluster"),
+        (
+            error::PERMISSION_DENIED,
+            "log in with --user as someone who may read and write these keys",
+        ),
+        (error::USER_EMPTY, "log in with --user"),
+        (error::NO_SPACE, "compact the history or raise the quota, and clear the alarm"),
+        (error::NOT_SUPPORTED_FOR_LEARNER, "name a voter in --endpoints"),
+    ];
+    match fixes.iter().find(|(known, _)| known.message == failure.message) {
+        Some((_, fix)) => format!("{failure}; {fix}").into(),
+        None => failure.into(),
     }
 }
 

@@ -16,7 +16,7 @@ use crate::backup::read::Target;
 use crate::config::{Arguments, Command, ConfigError, Environment, Flag, Group, Kind, Values};
 use crate::net::BoxError;
 use cluster::Cluster;
-use plan::Rules;
+use plan::{Rules, Status};
 
 #[rustfmt::skip]
 const KEYS: Group = Group {
@@ -48,7 +48,7 @@ pub(super) static COMMAND: Command = Command {
     operands: "",
     summary: "Make a prefix or a key what it was at a revision or a time, by new writes to a live \
         quorate or etcd cluster. It shows its plan, and writes only with --yes. It exits with 1 if \
-        a key changed meanwhile. ETCDCTL_* variables work for the connection.",
+        a key changed meanwhile or was refused. ETCDCTL_* variables work for the connection.",
     examples: &[
         ("From the live history", "quorate undo --prefix /config/ --to-revision 4711"),
         (
@@ -72,8 +72,18 @@ impl Scope {
     fn read(values: &mut Values) -> Result<Self, ConfigError> {
         let usage = |reason: &str| Err(ConfigError::Usage(reason.into()));
         let (prefix, is_all) = (values.is_given("prefix"), values.bool("all-keys"));
-        if (prefix || is_all) && values.is_given("cert") && !values.is_given("cert-key") {
+        let has_cert = values.is_given("cert");
+        if (prefix || is_all)
+            && has_cert
+            && !(values.is_given("cert-key") && values.origin("cert-key").starts_with("--"))
+        {
             values.move_value("key", "cert-key");
+        }
+        if has_cert && !values.is_given("cert-key") {
+            return usage("--cert needs its key in --cert-key");
+        }
+        if values.is_repeated("prefix") || values.is_repeated("key") {
+            return usage("undo takes one --prefix or --key; run it once for each");
         }
         match (prefix, values.is_given("key"), is_all) {
             (true, false, false) => match values.optional_text("prefix") {
@@ -103,8 +113,8 @@ pub(super) fn run(
 ) -> Result<ExitCode, BoxError> {
     no_operands(&arguments, &COMMAND)?;
     let values = &mut arguments.values;
-    let scope = Scope::read(values)?;
     read_connection_variables(values, environment)?;
+    let scope = Scope::read(values)?;
     Session::read_url(values, environment)?;
     let values = &*values;
     let target = target::read(values)?;
@@ -120,16 +130,16 @@ pub(super) fn run(
         let mut cluster = Cluster::connect(values).await?;
         let past = past::find(&mut cluster, &scope, target, values).await?;
         let mut plan = plan::make(&mut cluster, &scope, past, &rules).await?;
-        let failure = match values.bool("yes") {
-            true => writes::carry_out(&mut cluster, &mut plan, &rules).await.err(),
-            false => None,
-        };
+        let mut failure = None;
+        if values.bool("yes") && plan.steps.iter().any(|it| it.item.status == Status::Planned) {
+            super::say(&format!("If this is interrupted, {}", plan.origin.how_to_repeat()));
+            failure = writes::carry_out(&mut cluster, &mut plan, &rules).await.err();
+        }
         Ok((plan.into_summary(), failure))
     })?;
     let outcome = report::print(values, &plan, failure.is_some())?;
     failure.map_or(Ok(outcome), |error| {
-        Err(format!("{error}. To go on, run it again with {}", report::flags_to_repeat(&plan))
-            .into())
+        Err(format!("{error}. Once that is put right, {}", plan.origin.how_to_repeat()).into())
     })
 }
 

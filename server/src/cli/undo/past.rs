@@ -7,7 +7,7 @@ use bytes::Bytes;
 use quorate_proto::{RpcError, error};
 
 use super::Scope;
-use super::cluster::Cluster;
+use super::cluster::{Cluster, explain};
 use crate::backup::ArchiveError;
 use crate::backup::read::{Checks, Rebuilt, Target, Timeline};
 use crate::cli::backup::{Session, Workshop};
@@ -17,6 +17,11 @@ use crate::state::{Record, Unreadable};
 
 /// A write that was made a moment ago may not be in the archive yet.
 const ARCHIVE_LAG: Duration = Duration::from_millis(1500);
+
+/// A page has as many keys as would fill this, were each as large as the largest on the last page.
+const PAGE_BYTES: usize = 16 << 20;
+const FIRST_PAGE_KEYS: usize = 8;
+const MOST_PAGE_KEYS: usize = 1000;
 
 pub(super) struct Version {
     pub key: Bytes,
@@ -53,11 +58,17 @@ pub(super) struct Listing {
     ready: VecDeque<Version>,
     /// Where the next page of the cluster's begins.
     rest: Option<Bytes>,
+    page_keys: usize,
 }
 
 impl Listing {
     pub(super) fn live(scope: &Scope, revision: i64) -> Self {
-        Self { revision, ready: VecDeque::new(), rest: Some(scope.key.clone()) }
+        Self {
+            revision,
+            ready: VecDeque::new(),
+            rest: Some(scope.key.clone()),
+            page_keys: FIRST_PAGE_KEYS,
+        }
     }
 
     pub(super) async fn peek(
@@ -66,7 +77,10 @@ impl Listing {
         scope: &Scope,
     ) -> Result<Option<Bytes>, RpcError> {
         if let Some(from) = self.rest.take_if(|_| self.ready.is_empty()) {
-            let page = cluster.page(scope, from, self.revision).await?;
+            let page = cluster.page(scope, from, self.page_keys as i64, self.revision).await?;
+            let largest = page.kvs.iter().map(|it| it.key.len() + it.value.len()).max();
+            self.page_keys = (PAGE_BYTES / largest.unwrap_or(1).max(1))
+                .clamp(1, MOST_PAGE_KEYS.min(4 * self.page_keys));
             self.rest =
                 page.kvs.last().filter(|_| page.more).map(|it| [&it.key[..], &[0]].concat().into());
             // Copied, or each one that a plan keeps would keep its whole page.
@@ -97,7 +111,7 @@ pub(super) async fn find(
     target: Target,
     values: &Values,
 ) -> Result<Past, BoxError> {
-    let header = cluster.header(scope, 0).await?;
+    let header = cluster.header(scope, 0).await.map_err(explain)?;
     let (has_archive, names_timeline) =
         (values.optional_text("backup-url").is_some(), values.is_given("timeline"));
     match target {
@@ -132,12 +146,7 @@ pub(super) async fn find(
         session = Session::open(values).await?;
     }
     let (timeline, stop) = session.locate(is_meant, target).await?;
-    // The same revision of an earlier timeline is another state than the cluster's.
-    let is_live = !names_timeline
-        && session.catalog.0.iter().rfind(|it| is_meant(it)).is_some_and(|it| it.id == timeline.id);
-    if is_live && let Some(past) = from_history(cluster, scope, stop.revision()).await? {
-        return Ok(past);
-    }
+    // Not the cluster's own history at that revision: it may have been restored to another since.
     let workshop = Workshop::new()?;
     let rebuilt = session.rebuild((timeline, stop), &workshop.dir, Checks::Last).await?;
     let version = |record: &Record| Version {
@@ -147,7 +156,7 @@ pub(super) async fn find(
         mod_revision: record.mod_revision(),
     };
     let ready = rebuilt.state.view().records_in(&scope.key, &scope.end).map(version).collect();
-    let keys = Listing { revision: rebuilt.place.revision, ready, rest: None };
+    let keys = Listing { revision: rebuilt.place.revision, ready, rest: None, page_keys: 0 };
     Ok(Past { keys, archived: Some((timeline.id.to_string(), rebuilt, workshop)) })
 }
 

@@ -3,10 +3,10 @@
 use std::collections::btree_map::{BTreeMap, Entry};
 
 use bytes::Bytes;
-use quorate_proto::{RpcError, error};
+use quorate_proto::error;
 
 use super::Scope;
-use super::cluster::Cluster;
+use super::cluster::{Cluster, explain};
 use super::past::{Listing, Past, Version};
 use crate::cli::display;
 use crate::net::BoxError;
@@ -28,9 +28,13 @@ pub(super) enum Action {
 pub(super) enum Status {
     Planned,
     Done,
-    /// These two are left alone.
+    /// By an earlier run, or by a txn whose reply was lost.
+    AlreadyDone,
+    /// These are left alone.
     LeaseIsGone,
     ChangedSince,
+    TooLarge,
+    NotPermitted,
 }
 
 pub(super) struct Item {
@@ -51,24 +55,42 @@ pub(super) struct Step {
 
 pub(super) struct Plan {
     pub steps: Vec<Step>,
-    planned_at: i64,
-    past: Past,
+    pub origin: Origin,
+    /// The values from an archive last as long as this.
+    _past: Past,
 }
 
 /// A plan without its values.
 pub(super) struct Summary {
     pub items: Vec<Item>,
+    pub origin: Origin,
+}
+
+/// The two states that a plan compares.
+pub(super) struct Origin {
     pub revision: i64,
     pub planned_at: i64,
-    /// `None` if it is from the cluster's own history.
+    /// `None` if the first is from the cluster's own history.
     pub timeline: Option<String>,
+}
+
+impl Origin {
+    /// The flags pin down what a time such as "10m ago" would not.
+    pub(super) fn how_to_repeat(&self) -> String {
+        let Self { revision, planned_at, timeline } = self;
+        let timeline = timeline.as_ref().map(|it| format!(" --timeline {it}")).unwrap_or_default();
+        format!(
+            "run it again with --to-revision {revision}{timeline} --planned-at {planned_at} --yes"
+        )
+    }
 }
 
 impl Plan {
     pub(super) fn into_summary(self) -> Summary {
-        let items = self.steps.into_iter().map(|step| step.item).collect();
-        let timeline = self.past.archived.map(|(timeline, ..)| timeline);
-        Summary { items, revision: self.past.keys.revision, planned_at: self.planned_at, timeline }
+        Summary {
+            items: self.steps.into_iter().map(|step| step.item).collect(),
+            origin: self.origin,
+        }
     }
 }
 
@@ -90,19 +112,16 @@ pub(super) async fn make(
     mut past: Past,
     rules: &Rules,
 ) -> Result<Plan, BoxError> {
-    let planned_at = match rules.planned_at {
-        Some(revision) => revision,
-        None => cluster.header(scope, 0).await?.revision,
-    };
-    let explain = |error: RpcError| match error {
-        _ if error == error::COMPACTED => BoxError::from(
-            "a revision that the plan needs has been compacted meanwhile; make a new plan, without --planned-at",
-        ),
-        _ if error == error::FUTURE_REVISION => "--planned-at lies ahead of the cluster".into(),
-        _ => error.into(),
+    let newest = cluster.header(scope, 0).await.map_err(explain)?.revision;
+    let planned_at = rules.planned_at.unwrap_or(newest);
+    let compared = match cluster.header(scope, planned_at).await {
+        Ok(_) => planned_at,
+        // The keys that have been written since still show it.
+        Err(refusal) if refusal == error::COMPACTED => newest,
+        Err(error) => return Err(explain(error)),
     };
     let (mut present, mut steps, mut leases) =
-        (Listing::live(scope, planned_at), Vec::new(), BTreeMap::new());
+        (Listing::live(scope, compared), Vec::new(), BTreeMap::new());
     let spinner = display::counter("comparing", None);
     loop {
         let was = past.keys.peek(cluster, scope).await.map_err(explain)?;
@@ -123,15 +142,23 @@ pub(super) async fn make(
         }
         if let Some(id) = step.wanted.as_ref().map(|it| it.lease).filter(|id| *id != 0) {
             if let Entry::Vacant(unknown) = leases.entry(id) {
-                unknown.insert(cluster.has_lease(id).await?);
+                unknown.insert(cluster.has_lease(id).await.map_err(explain)?);
             }
             if !leases[&id] && step.lose_lease(rules) && is_same(&step.wanted, &now)? {
                 continue;
             }
         }
+        if step.seen > planned_at {
+            step.item.status = Status::ChangedSince;
+        }
         steps.push(step);
     }
-    Ok(Plan { steps, planned_at, past })
+    let timeline = past.archived.as_ref().map(|(timeline, ..)| timeline.clone());
+    Ok(Plan {
+        steps,
+        origin: Origin { revision: past.keys.revision, planned_at, timeline },
+        _past: past,
+    })
 }
 
 fn is_same(wanted: &Option<Version>, now: &Option<Version>) -> Result<bool, BoxError> {

@@ -1,12 +1,13 @@
 //! Carries out a plan in txns that fail if one of their keys is not as the plan saw it. A txn whose
 //! reply was lost can therefore be sent again.
 
+use bytes::Bytes;
 use quorate_proto::etcdserverpb::compare::{CompareResult, CompareTarget, TargetUnion};
 use quorate_proto::etcdserverpb::request_op::Request;
-use quorate_proto::etcdserverpb::response_op::Response;
 use quorate_proto::{Code, error, etcdserverpb as pb};
 
-use super::cluster::Cluster;
+use super::Scope;
+use super::cluster::{Cluster, explain};
 use super::plan::{Plan, Rules, Status, Step};
 use crate::cli::display;
 use crate::net::BoxError;
@@ -52,8 +53,10 @@ async fn attempt(
 ) -> Result<bool, BoxError> {
     let status = match (cluster.txn(txn_of(batch)?).await, &mut *batch) {
         (Ok(reply), _) if reply.succeeded => Status::Done,
-        (Ok(reply), [step]) if is_as_wanted(step, &reply)? => Status::Done,
-        (Ok(_), [_]) => Status::ChangedSince,
+        (Ok(_), [step]) => match is_as_wanted(cluster, step).await? {
+            true => Status::AlreadyDone,
+            false => Status::ChangedSince,
+        },
         (Ok(_), _) => return Ok(false),
         (Err(refusal), [step])
             if refusal == error::LEASE_NOT_FOUND
@@ -61,8 +64,20 @@ async fn attempt(
         {
             return Ok(!step.lose_lease(rules));
         }
+        (Err(refusal), [_]) if refusal == error::PERMISSION_DENIED => Status::NotPermitted,
+        (Err(refusal), [_])
+            if refusal == error::REQUEST_TOO_LARGE
+                || refusal.message.contains("larger than max") =>
+        {
+            Status::TooLarge
+        }
         (Err(error), [step]) => {
-            return Err(format!("cannot write {}: {error}", step.item.key.escape_ascii()).into());
+            return Err(format!(
+                "cannot write {}: {}",
+                step.item.key.escape_ascii(),
+                explain(error)
+            )
+            .into());
         }
         (Err(refusal), _)
             if matches!(
@@ -75,7 +90,7 @@ async fn attempt(
         {
             return Ok(false);
         }
-        (Err(error), _) => return Err(format!("cannot write: {error}").into()),
+        (Err(error), _) => return Err(format!("cannot write: {}", explain(error)).into()),
     };
     batch.iter_mut().for_each(|step| step.item.status = status);
     Ok(true)
@@ -93,12 +108,6 @@ fn txn_of(batch: &[&mut Step]) -> Result<pb::TxnRequest, BoxError> {
             target_union: Some(TargetUnion::ModRevision(step.seen)),
             ..Default::default()
         });
-        if batch.len() == 1 {
-            txn.failure.push(op(Request::RequestRange(pb::RangeRequest {
-                key: key.clone(),
-                ..Default::default()
-            })));
-        }
         txn.success.push(op(match &step.wanted {
             Some(it) => Request::RequestPut(pb::PutRequest {
                 key,
@@ -114,14 +123,10 @@ fn txn_of(batch: &[&mut Step]) -> Result<pb::TxnRequest, BoxError> {
     Ok(txn)
 }
 
-/// As it is after an earlier run, or after a txn whose reply was lost.
-fn is_as_wanted(step: &Step, reply: &pb::TxnResponse) -> Result<bool, BoxError> {
-    let Some(Response::ResponseRange(range)) =
-        reply.responses.first().and_then(|it| it.response.as_ref())
-    else {
-        return Ok(false);
-    };
-    Ok(match (&step.wanted, range.kvs.first()) {
+async fn is_as_wanted(cluster: &mut Cluster<'_>, step: &Step) -> Result<bool, BoxError> {
+    let alone = Scope { key: step.item.key.clone(), end: Bytes::new() };
+    let found = cluster.page(&alone, alone.key.clone(), 1, 0).await.map_err(explain)?;
+    Ok(match (&step.wanted, found.kvs.first()) {
         (Some(wanted), Some(now)) => wanted.lease == now.lease && wanted.value.read()? == now.value,
         (wanted, now) => wanted.is_none() && now.is_none(),
     })
