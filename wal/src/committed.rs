@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use prost::Message;
 
 use crate::frame::Kind;
+use crate::messages::EntryHead;
 use crate::{Entry, Error, Position, Reader};
 
 /// It learns the terms by scanning ahead, which it repeats only after an election or a snapshot.
@@ -51,7 +52,8 @@ impl CommittedReader {
         loop {
             let record = scan.next()?.ok_or_else(|| self.reader.lacks(first))?;
             let at = match record.kind {
-                Kind::Entry => Entry::decode(record.data).map(|entry| entry.position()),
+                Kind::Entry => EntryHead::decode(record.data)
+                    .map(|it| Position { index: it.index, term: it.term }),
                 Kind::Marker => Position::decode(record.data),
                 _ => continue,
             };

@@ -25,6 +25,15 @@ pub struct Entry {
     pub data: Bytes,
 }
 
+/// An `Entry`, read without copying its data.
+#[derive(Message)]
+pub(crate) struct EntryHead {
+    #[prost(uint64, required, tag = "2")]
+    pub term: u64,
+    #[prost(uint64, required, tag = "3")]
+    pub index: u64,
+}
+
 impl Entry {
     pub fn position(&self) -> Position {
         Position { index: self.index, term: self.term }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use prost::Message;
 
 use crate::frame::Kind;
+use crate::messages::EntryHead;
 use crate::scan::{Place, Scan};
 use crate::{Directory, Entry, Error, segment};
 
@@ -44,11 +45,11 @@ impl Reader {
             if record.kind != Kind::Entry {
                 continue;
             }
-            let entry = Entry::decode(record.data)
-                .map_err(|_| place.damaged(&*self.dir, "an entry cannot be decoded"))?;
-            if (entry.index, entry.term) == (next, term) {
+            let undecodable = |_| place.damaged(&*self.dir, "an entry cannot be decoded");
+            let head = EntryHead::decode(record.data).map_err(undecodable)?;
+            if (head.index, head.term) == (next, term) {
                 (next, bytes) = (next + 1, bytes + record.frame_len());
-                entries.push(entry);
+                entries.push(Entry::decode(record.data).map_err(undecodable)?);
             }
         }
         let end = scan.place();

@@ -12,7 +12,7 @@ use prost::Message;
 
 use super::ArchiveError;
 use super::bodies::{FORMAT, Label};
-use super::name::Name;
+use super::name::{Kind, Name};
 
 const COMPRESSION_LEVEL: i32 = 1;
 
@@ -71,23 +71,43 @@ pub(super) fn tag_of(recipients: &[Recipient]) -> u64 {
     recipients.iter().map(|key| u64::from(crc32c::crc32c(key.to_string().as_bytes()))).sum()
 }
 
-pub(super) fn seal(name: &Name, body: &[u8], recipients: &[Recipient]) -> io::Result<Bytes> {
-    let label = Label { format: FORMAT, name: name.to_string() }.encode_length_delimited_to_vec();
-    let mut packer = zstd::Encoder::new(Vec::new(), COMPRESSION_LEVEL)?;
-    packer.include_checksum(true)?;
-    packer.set_pledged_src_size(Some((label.len() + body.len()) as u64))?;
-    packer.write_all(&label)?;
-    for piece in body.chunks(128 << 10) {
-        crate::background::give_way();
-        packer.write_all(piece)?;
-    }
-    let packed = packer.finish()?;
+/// `body` appends the object's contents.
+pub(super) fn seal(
+    name: &Name,
+    body: impl FnOnce(&mut Vec<u8>),
+    recipients: &[Recipient],
+) -> io::Result<Bytes> {
+    let mut plain =
+        Label { format: FORMAT, name: name.to_string() }.encode_length_delimited_to_vec();
+    body(&mut plain);
+    let packed = match name.kind {
+        Kind::Part { .. } => pack_in_bursts(&plain)?,
+        _ => pack(&plain)?,
+    };
     let Some(encryptor) = encryptor(recipients).map_err(io::Error::other)? else {
         return Ok(packed.into());
     };
     let mut encrypted = encryptor.wrap_output(Vec::with_capacity(packed.len() + 4096))?;
     encrypted.write_all(&packed)?;
     Ok(encrypted.finish()?.into())
+}
+
+fn pack(plain: &[u8]) -> io::Result<Vec<u8>> {
+    let mut packer = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
+    packer.include_checksum(true)?;
+    packer.compress(plain)
+}
+
+/// It takes more work, but holds no core for long.
+fn pack_in_bursts(plain: &[u8]) -> io::Result<Vec<u8>> {
+    let mut packer = zstd::Encoder::new(Vec::with_capacity(plain.len()), COMPRESSION_LEVEL)?;
+    packer.include_checksum(true)?;
+    packer.set_pledged_src_size(Some(plain.len() as u64))?;
+    for piece in plain.chunks(128 << 10) {
+        crate::background::give_way();
+        packer.write_all(piece)?;
+    }
+    packer.finish()
 }
 
 /// The private keys that a command was given.
@@ -116,9 +136,10 @@ impl Identities {
         let damaged = |cause: &dyn fmt::Display| {
             ArchiveError::damaged(name, format_args!("is damaged: {cause}"))
         };
+        let expected = sealed.len() + sealed.len() / 8;
         let unpacked = match name.is_encrypted {
-            true => unpack(self.decrypt(name, sealed)?),
-            false => unpack(sealed),
+            true => unpack(self.decrypt(name, sealed)?, expected),
+            false => unpack(sealed, expected),
         };
         let mut body = unpacked.map_err(|error| damaged(&error))?;
         match Label::decode_length_delimited(&mut body).map_err(|error| damaged(&error))? {
@@ -147,8 +168,8 @@ impl Identities {
     }
 }
 
-fn unpack(packed: impl Read) -> io::Result<Bytes> {
-    let mut body = Vec::new();
+fn unpack(packed: impl Read, expected_bytes: usize) -> io::Result<Bytes> {
+    let mut body = Vec::with_capacity(expected_bytes);
     if zstd::Decoder::new(packed)?.take(MOST_BODY_BYTES).read_to_end(&mut body)? as u64
         == MOST_BODY_BYTES
     {

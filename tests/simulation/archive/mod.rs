@@ -2,6 +2,7 @@
 
 mod store;
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -79,6 +80,7 @@ pub(super) async fn check(world: &Rc<World>) {
             clock.sleep(if is_timed { INTERVAL } else { 6 * INTERVAL }).await;
             assert!(!is_timed || restores_entry(world, index).await, "a write is archived late");
         }
+        check_one_uploads(world).await;
     }
 
     let (reader, catalog) = catalog(world).await;
@@ -93,6 +95,39 @@ pub(super) async fn check(world: &Rc<World>) {
             world.reach("a gap in the archive");
         }
     }
+}
+
+/// However many members have the flag, steady writes soon go into the archive only once.
+async fn check_one_uploads(world: &World) {
+    const WRITES: usize = 40;
+    let chunks = || {
+        world
+            .store
+            .ever_put
+            .lock()
+            .iter()
+            .filter(|it| it.contains("/log/"))
+            .cloned()
+            .collect::<BTreeSet<_>>()
+    };
+    let mut settled = BTreeSet::new();
+    for number in 0..WRITES {
+        if number == WRITES / 2 {
+            settled = chunks();
+        }
+        let probe = Operation::Put(put("probe", world.crowd.next_serial().to_string(), 0));
+        let _a_learner_refuses =
+            write(world, &world.any_endpoint().expect("it has recovered"), probe).await;
+        world.clock.sleep(INTERVAL / 8).await;
+    }
+    let later = chunks();
+    let timeline_and_writer = |path: &str| {
+        (path.split("/log/").next().map(String::from), path.split('-').nth(5).map(String::from))
+    };
+    let writers: BTreeSet<_> =
+        later.difference(&settled).map(|it| timeline_and_writer(it)).collect();
+    let timelines: BTreeSet<_> = writers.iter().map(|(timeline, _)| timeline).collect();
+    assert_eq!(writers.len(), timelines.len(), "several members go on uploading: {writers:?}");
 }
 
 fn scratch() -> Arc<DataDir> {

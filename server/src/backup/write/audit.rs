@@ -19,8 +19,14 @@ pub(super) struct Audit {
 pub(super) enum Finding {
     /// Some chunk is another cluster's.
     Diverged,
-    /// The chunks reach that place without a break. These are the ones beyond the cursor.
-    Reaches(Place, Vec<Object>),
+    Reaches {
+        /// The chunks reach this far without a break.
+        end: Place,
+        /// Those of them that lie beyond the cursor.
+        beyond: Vec<Object>,
+        /// The other members that have uploaded since the last look.
+        others: BTreeSet<u64>,
+    },
 }
 
 impl Audit {
@@ -41,13 +47,16 @@ impl Audit {
         let last = context.log.trail.applied().index.max(cursor.index);
         let listed =
             context.archive.chunks(timeline, self.after.min(confirmed.index) + 1..=last).await?;
+        let mut others = BTreeSet::new();
         for Object { name, .. } in &listed {
-            if !self.known.contains(name)
-                && context.log.judge(name.place).await? == Verdict::Different
-            {
+            if self.known.contains(name) {
+                continue;
+            }
+            if context.log.judge(name.place).await? == Verdict::Different {
                 return Ok(Finding::Diverged);
             }
             self.known.insert(*name);
+            others.extend(Some(name.writer).filter(|it| *it != context.uploader.member_id));
         }
         self.after = confirmed.index;
         self.known.retain(|it| it.place.index > confirmed.index);
@@ -60,6 +69,6 @@ impl Audit {
         let mut chunks = chain(&listed, start.index);
         let end = chunks.last().map_or(start, |it| it.name.place);
         chunks.retain(|it| it.name.place.index > cursor.index);
-        Ok(Finding::Reaches(end, chunks))
+        Ok(Finding::Reaches { end, beyond: chunks, others })
     }
 }

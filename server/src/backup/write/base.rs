@@ -61,7 +61,7 @@ pub(super) async fn take(context: &Context, standing: &Shared) -> Result<Name, A
 }
 
 async fn upload(context: &Context, name: Name, body: Vec<u8>) -> Result<(), ArchiveError> {
-    let sealed = context.uploader.seal(name, move || body).await?;
+    let sealed = context.uploader.seal(name, move |out| out.extend(body)).await?;
     for _ in 1..ATTEMPTS_PER_PART {
         if context.uploader.send(name, sealed.clone()).await.is_ok() {
             return Ok(());

@@ -17,8 +17,8 @@ use crate::metrics;
 
 /// The shares of the interval for which an entry waits. A member that stands by draws its own, so
 /// that two seldom take over together. The rest is for the upload.
-const ACTIVE_WAIT: f64 = 0.45;
-const STANDBY_WAIT: std::ops::Range<f64> = 0.6..0.75;
+const ACTIVE_WAIT: f64 = 0.4;
+const STANDBY_WAIT: std::ops::Range<f64> = 0.65..0.8;
 
 /// After about so many intervals, the writer looks whether another one uploads the same entries.
 const INTERVALS_BETWEEN_LOOKS: f64 = 10.0;
@@ -31,6 +31,8 @@ struct Shipper<'a> {
     audit: Audit,
     /// Until then it uploads without looking at the archive first.
     alone_until: Option<Instant>,
+    /// It has uploaded since it last saw a chunk of another member.
+    has_taken_over: bool,
     /// How long its last upload took, and so another's may.
     upload_time: Duration,
     has_met_others: bool,
@@ -45,9 +47,16 @@ enum Step {
 
 /// Ends when the member has stopped and all is archived.
 pub(super) async fn run(context: &Context, standing: &Shared, audit: Audit) -> Result<(), Break> {
-    let (alone_until, upload_time, has_met_others) = Default::default();
-    let mut shipper =
-        Shipper { context, standing, audit, alone_until, upload_time, has_met_others };
+    let (alone_until, has_taken_over, upload_time, has_met_others) = Default::default();
+    let mut shipper = Shipper {
+        context,
+        standing,
+        audit,
+        alone_until,
+        has_taken_over,
+        upload_time,
+        has_met_others,
+    };
     let (trail, mut retries) =
         (&context.log.trail, Retries::new("uploading entries", LONGEST_REST));
     let (mut is_behind, mut has_followed) = (false, false);
@@ -56,7 +65,7 @@ pub(super) async fn run(context: &Context, standing: &Shared, audit: Audit) -> R
         let is_alone =
             !is_behind && shipper.alone_until.is_some_and(|it| context.runtime.now() < it);
         if let Some(oldest) = trail.oldest().filter(|_| !is_behind) {
-            let (wait, waited) = (shipper.wait(is_alone), context.now().since(oldest));
+            let (wait, waited) = (shipper.wait(), context.now().since(oldest));
             // Entries that are overdue beside a writer that makes progress are left to it.
             let rest =
                 if has_followed && waited > wait { wait } else { wait.saturating_sub(waited) };
@@ -94,10 +103,10 @@ impl Shipper<'_> {
         }
     }
 
-    fn wait(&self, is_alone: bool) -> Duration {
+    fn wait(&self) -> Duration {
         let interval = self.context.settings.interval;
         let active = interval.mul_f64(ACTIVE_WAIT);
-        if is_alone {
+        if self.has_taken_over {
             return active;
         }
         let share = STANDBY_WAIT.start + self.chance() * (STANDBY_WAIT.end - STANDBY_WAIT.start);
@@ -121,11 +130,14 @@ impl Shipper<'_> {
         if log.trail.oldest().is_none() {
             return Ok(Step::Followed);
         }
+        let began = runtime.now();
         let Some(entries) = log.read(self.cursor().index + 1, settings.object_bytes).await? else {
             return self.cross_gap().await;
         };
         self.upload(entries).await?;
-        if !is_alone {
+        self.upload_time = runtime.since(began);
+        // Several may take over at one moment, which only the next look shows.
+        if std::mem::replace(&mut self.has_taken_over, true) && !is_alone {
             let intervals = INTERVALS_BETWEEN_LOOKS * (0.5 + self.chance());
             self.alone_until = Some(runtime.now() + settings.interval.mul_f64(intervals));
         }
@@ -135,7 +147,9 @@ impl Shipper<'_> {
     /// Moves the cursor to where the archive's chunks really end. `None` if it is there already.
     async fn follow(&mut self) -> Result<Option<Step>, ArchiveError> {
         let before = *self.standing.lock();
-        let Finding::Reaches(end, beyond) = self.audit.look(self.context, before).await? else {
+        let Finding::Reaches { end, beyond, others } =
+            self.audit.look(self.context, before).await?
+        else {
             return Ok(Some(Step::Diverged));
         };
         if end.index < before.cursor.index {
@@ -147,16 +161,19 @@ impl Shipper<'_> {
         let mut standing = self.standing.lock();
         (standing.cursor, standing.confirmed) = (end, end);
         standing.replay_cost = standing.replay_cost.saturating_add(survey::total_cost(&beyond));
-        if let Some(last) = beyond.last() {
-            standing.is_standby = last.name.writer != self.context.uploader.member_id;
-            self.has_met_others |= standing.is_standby;
+        // Of those that upload the same entries, the one with the lowest ID goes on.
+        let own = self.context.uploader.member_id;
+        let gives_way = others.iter().any(|other| !self.has_taken_over || *other < own);
+        if gives_way {
+            (standing.is_standby, self.has_taken_over) = (true, false);
         }
+        self.has_met_others |= !others.is_empty();
         self.context.advanced(&standing);
-        Ok((end.index != before.cursor.index).then_some(Step::Followed))
+        Ok((gives_way || end.index != before.cursor.index).then_some(Step::Followed))
     }
 
     async fn upload(&mut self, entries: Vec<Entry>) -> Result<(), ArchiveError> {
-        let Context { log, uploader, runtime, rules, .. } = self.context;
+        let Context { log, uploader, rules, .. } = self.context;
         let Standing { timeline, cursor, base, .. } = *self.standing.lock();
         uploader.check_encryption(&self.standing.lock())?;
         let last = entries.last().expect("a read gives at least one entry");
@@ -164,8 +181,16 @@ impl Shipper<'_> {
         let before = stamps.last().unwrap_or(&cursor);
         let revision =
             if covering.index == last.index { covering.revision } else { before.revision };
-        let (index, term, print) =
-            (last.index, last.term, entries.iter().fold(cursor.print, fingerprint));
+        let (index, term, print) = (
+            last.index,
+            last.term,
+            entries
+                .iter()
+                .rev()
+                .map(|it| fingerprint(0, it))
+                .find(|it| *it != 0)
+                .unwrap_or(cursor.print),
+        );
         let end = Place { index, term, print, revision, time: covering.time };
         stamps.push(end);
         let stamp = |it: &Place| Stamp { index: it.index, revision: it.revision, time: it.time.0 };
@@ -179,9 +204,14 @@ impl Shipper<'_> {
             entries,
         };
         let name = uploader.name(timeline, end, Kind::Chunk { first: cursor.index + 1, bytes });
-        let began = runtime.now();
-        uploader.send(name, uploader.seal(name, move || chunk.encode_to_vec()).await?).await?;
-        self.upload_time = runtime.since(began);
+        uploader
+            .send(
+                name,
+                uploader
+                    .seal(name, move |out| chunk.encode(out).expect("a vector grows as needed"))
+                    .await?,
+            )
+            .await?;
         self.audit.note_upload(name);
 
         let mut standing = self.standing.lock();

@@ -40,10 +40,10 @@ impl Uploader {
     pub(super) async fn seal(
         &self,
         name: Name,
-        body: impl FnOnce() -> Vec<u8> + Send + 'static,
+        body: impl FnOnce(&mut Vec<u8>) + Send + 'static,
     ) -> Result<Bytes, ArchiveError> {
         let recipients = self.recipients.clone();
-        let work = move || seal(&name, &body(), &recipients);
+        let work = move || seal(&name, body, &recipients);
         let sealed = match name.kind {
             Kind::Part { .. } => self.runtime.in_background("backup-part", work).await,
             _ => self.runtime.off_thread(work).await,
@@ -66,6 +66,6 @@ impl Uploader {
         kind: Kind,
     ) -> Result<(), ArchiveError> {
         let name = self.name(timeline, place, kind);
-        self.send(name, self.seal(name, Vec::new).await?).await
+        self.send(name, self.seal(name, |_| ()).await?).await
     }
 }
