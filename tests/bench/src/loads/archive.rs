@@ -14,8 +14,8 @@ use crate::data::Data;
 use crate::report::{Figure, Unit, labelled, medians};
 use crate::work::Work;
 
-/// With and without backup in turns, because a disk's speed drifts.
-const ROUNDS: usize = 7;
+/// With and without backup in turns, and each first as often as second, because a disk's speed drifts.
+const ROUNDS: usize = 10;
 
 fn url_flag(archive: &Path) -> String {
     format!("--backup-url=file://{}", archive.display())
@@ -23,27 +23,31 @@ fn url_flag(archive: &Path) -> String {
 
 pub(super) async fn cost(bench: Bench) -> Vec<Figure> {
     let data = bench.data(300_000, 256);
-    let put = async |flags: &[&str]| {
-        let servers = bench.start(3, flags).await;
+    let put = async |has_backup: bool| {
+        let archive = TempDir::new().unwrap();
+        let url = (has_backup && !bench.is_etcd).then(|| url_flag(archive.path()));
+        let servers = bench.start(3, url.as_deref().as_slice()).await;
         let (meter, started) = (servers.meter(), Instant::now());
         servers.send(Work::Put(data), data.keys, bench.in_flight()).await.finish().await;
         let rate = data.keys as f64 / started.elapsed().as_secs_f64();
-        (rate, meter.server_cpu().await.div_f64(data.keys as f64))
+        let cpu = meter.server_cpu().await.div_f64(data.keys as f64);
+        vec![Figure::rate("puts", rate), Figure::time("server CPU for each", cpu)]
     };
-    let mut rounds = Vec::new();
-    for _ in 0..if bench.is_etcd { 1 } else { ROUNDS } {
-        let (archive, without) = (TempDir::new().unwrap(), put(&[]).await);
-        let with = if bench.is_etcd { without } else { put(&[&url_flag(archive.path())]).await };
-        let figures = |(rate, cpu)| {
-            vec![Figure::rate("puts", rate), Figure::time("server CPU for each", cpu)]
-        };
-        let share = Figure::new("puts, of those without", with.0 / without.0, Unit::Fraction);
-        let with = [figures(with), vec![share]].concat();
-        rounds.push(
-            [labelled("without backup", figures(without)), labelled("with backup", with)].concat(),
-        );
+    let mut runs = [Vec::new(), Vec::new()];
+    if bench.is_etcd {
+        runs.fill(vec![put(false).await]);
+    } else {
+        for has_backup in [false, true, true, false].into_iter().cycle().take(2 * ROUNDS) {
+            runs[usize::from(has_backup)].push(put(has_backup).await);
+        }
     }
-    medians(&rounds)
+    let [without, mut with] = runs.map(|it| medians(&it));
+    with.push(Figure::new(
+        "puts, of those without",
+        with[0].value / without[0].value,
+        Unit::Fraction,
+    ));
+    [labelled("without backup", without), labelled("with backup", with)].concat()
 }
 
 pub(super) async fn recovery(bench: Bench) -> Vec<Figure> {
