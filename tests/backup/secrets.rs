@@ -64,3 +64,23 @@ async fn a_member_without_the_key_adds_nothing_to_an_encrypted_archive() {
     node.stop().await;
     assert_eq!(files(&archive.root()), objects);
 }
+
+#[tokio::test]
+async fn a_member_that_was_there_first_stops_uploading_once_another_encrypts() {
+    let archive = Archive::new();
+    let mut cluster = quorate_harness::Cluster::of(QUORATE).size(3).build();
+    cluster[0].flags.extend([archive.url_flag(), "--backup-retention=4s".into()]);
+    cluster.start().await;
+    cluster[0].wait_for_log("archived a base").await;
+    cluster[1].flags.extend(archive.member_flags().into_iter().chain([new_key(&archive, "key")]));
+    cluster[1].restart().await;
+    cluster[1].wait_for_log("backing up").await;
+    cluster.client(1).put("a", "b").await.unwrap();
+    cluster[1].wait_for_log("archived a base").await;
+    cluster[1].stop().await;
+    eventually("the first member to refuse", async || {
+        let _may_meet_an_election = cluster.client(0).put("a", "b").await;
+        cluster[0].log().contains("has no --backup-recipient")
+    })
+    .await;
+}

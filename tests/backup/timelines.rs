@@ -127,6 +127,17 @@ async fn a_copy_that_writes_to_the_timeline_is_noticed_and_never_restored_in_its
     node.wait_for_log("moving to a new timeline").await;
     node.wait_for_log("archived a base").await;
     assert_eq!(names_of_keys(&archive, &archive.timelines()[1]).await, ["own"]);
+
+    // When the second timeline is spoilt too, it does not go back to the first.
+    archive.wait_for(node.client().put("own", "").await.unwrap()).await;
+    node.stop().await;
+    let last = archive.objects("log").pop().unwrap();
+    let mut fields: Vec<_> = last.file_name().unwrap().to_str().unwrap().split('-').collect();
+    (fields[2], fields[6]) = ("00000001", "00000000");
+    fs::copy(&last, last.with_file_name(fields.join("-"))).unwrap();
+    node.start().await;
+    node.wait_for_log("archived a base").await;
+    assert_eq!(archive.timelines().len(), 3);
 }
 
 #[tokio::test]

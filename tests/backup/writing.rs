@@ -161,11 +161,14 @@ async fn an_archive_that_is_emptied_gets_a_new_base() {
 #[tokio::test]
 async fn a_chunk_that_did_not_stay_in_the_store_is_uploaded_again() {
     let archive = Archive::new();
-    let mut node = archive.member(&["--backup-interval=2s"]).await;
-    archive.wait_for(node.client().put("first", "").await.unwrap()).await;
+    let mut node = archive.member(&["--backup-interval=6s"]).await;
+    // After its second chunk, a writer that is alone does not look for five intervals or more.
+    for _ in 0..2 {
+        archive.wait_for(node.client().put("first", "").await.unwrap()).await;
+    }
     fs::remove_file(archive.objects("log").pop().unwrap()).unwrap();
     node.client().put("second", "").await.unwrap();
     node.stop().await;
     archive.run(&["backup", "verify"]).unwrap();
-    assert_eq!(archive.json(&["backup", "export", "x.db", "--to-revision=2"])["keys"], 1);
+    assert_eq!(archive.json(&["backup", "export", "x.db", "--to-revision=3"])["keys"], 1);
 }

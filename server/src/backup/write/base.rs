@@ -17,7 +17,12 @@ use crate::disk::transfer;
 const ATTEMPTS_PER_PART: u32 = 3;
 const PART_REST: Duration = Duration::from_millis(500);
 
-pub(super) async fn take(context: &Context, standing: &Shared) -> Result<Name, ArchiveError> {
+/// After a failure, `unclaimed` has the parts that no base will ever name.
+pub(super) async fn take(
+    context: &Context,
+    standing: &Shared,
+    unclaimed: &mut Vec<Name>,
+) -> Result<Name, ArchiveError> {
     let Context { runtime, log, uploader, settings, .. } = context;
     uploader.check_encryption(&standing.lock())?;
     let (view, place) = log.view().await?;
@@ -49,7 +54,8 @@ pub(super) async fn take(context: &Context, standing: &Shared) -> Result<Name, A
                 None => has_ended = true,
             }
         }
-        upload(context, Name { kind: Kind::Part { number: parts }, ..stem }, body).await?;
+        let part = *unclaimed.push_mut(Name { kind: Kind::Part { number: parts }, ..stem });
+        upload(context, part, body).await?;
         parts += 1;
     }
 
@@ -57,6 +63,8 @@ pub(super) async fn take(context: &Context, standing: &Shared) -> Result<Name, A
     context.wait_for_chunks(standing, place.index).await;
     let name =
         Name { kind: Kind::Base { parts, keys: seal::tag_of(&settings.recipients) }, ..stem };
+    // From here on the base may appear, even if its upload seems to fail.
+    unclaimed.clear();
     upload(context, name, Base { hash }.encode_to_vec()).await.map(|()| name)
 }
 

@@ -54,10 +54,10 @@ enum Search {
 }
 
 impl Joining<'_> {
-    pub(super) async fn join(&self, but: Option<TimelineId>) -> Result<(Standing, Audit), Break> {
+    pub(super) async fn join(&self, left: Option<TimelineId>) -> Result<(Standing, Audit), Break> {
         let mut retries = Retries::new("finding the timeline", LONGEST_REST);
         loop {
-            match self.attempt(but).await {
+            match self.attempt(left).await {
                 Ok(standing) => {
                     retries.succeeded();
                     return Ok(standing);
@@ -67,18 +67,18 @@ impl Joining<'_> {
         }
     }
 
-    async fn attempt(&self, but: Option<TimelineId>) -> Result<(Standing, Audit), ArchiveError> {
+    async fn attempt(&self, left: Option<TimelineId>) -> Result<(Standing, Audit), ArchiveError> {
         let Context { archive, log, settings, uploader, .. } = self.context;
-        let mut search = self.search(but).await?;
+        let mut search = self.search(left).await?;
         if matches!(search, Search::None { .. }) {
             log.catch_up().await;
             self.wait_for_a_request().await?;
-            search = self.search(but).await?;
+            search = self.search(left).await?;
         }
         if matches!(search, Search::None { is_in_doubt: true, .. }) {
             // If another member writes to it, its next chunk has an entry that this one has too.
             self.context.rest((2 * settings.interval).min(LONGEST_DOUBT)).await;
-            search = self.search(but).await?;
+            search = self.search(left).await?;
         }
         let (timeline, tip) = match search {
             Search::Found(timeline, tip) => (timeline, tip),
@@ -102,7 +102,7 @@ impl Joining<'_> {
             cursor,
             confirmed: cursor,
             base,
-            is_encrypted: base.is_some_and(|it| it.is_encrypted),
+            is_encrypted: survey::has_encryption(archive, timeline).await?,
             replay_cost: reach.as_ref().map_or(0, |it| it.replay_cost),
             unbroken_from: cursor.index,
             is_standby: base.is_some(),
@@ -124,12 +124,14 @@ impl Joining<'_> {
         Ok(())
     }
 
-    async fn search(&self, but: Option<TimelineId>) -> Result<Search, ArchiveError> {
+    async fn search(&self, left: Option<TimelineId>) -> Result<Search, ArchiveError> {
         let Context { archive, log, .. } = self.context;
         let mut timelines = archive.timelines(self.cluster).await?;
-        let next = timelines.last().map_or(1, |last| last.number + 1);
+        let next = timelines.last().copied().max(left).map_or(1, |last| last.number + 1);
         let noted = self.noted().filter(|it| it.url == self.url).map(|it| self.timeline(it.number));
-        timelines.retain(|it| Some(*it) != but);
+        let has_noted = noted.is_some_and(|it| timelines.contains(&it));
+        // One that it has left may still end in its own entries.
+        timelines.retain(|it| Some(*it) > left && Some(*it) >= noted.filter(|_| has_noted));
         timelines.sort_by_key(|it| Some(*it) == noted);
         let mut is_in_doubt = false;
         for timeline in timelines.into_iter().rev() {

@@ -12,6 +12,8 @@ use crate::{background, metrics};
 
 const TICK: Duration = Duration::from_millis(200);
 const LONGEST_REST: Duration = Duration::from_secs(10);
+/// By then, members that started together have seen each other's first objects.
+const FIRST_SURVEY_AFTER: Duration = Duration::from_secs(1);
 const LONGEST_BETWEEN_SURVEYS: Duration = Duration::from_secs(60);
 
 /// Retention can only drop what lies before a base, so even a quiet cluster needs new ones.
@@ -28,14 +30,26 @@ struct Keeper<'a> {
     hashed: u64,
     /// What the state took when it was last looked at, which is what a base costs to restore.
     state_bytes: u64,
+    /// The parts of a base that failed.
+    abandoned: Vec<Name>,
+    /// Until then, it makes do with the base that it has.
+    next_base_allowed: Instant,
 }
 
 /// Ends when the member has stopped, and the last chunk has a base.
 pub(super) async fn run(context: &Context, standing: &Shared) -> Result<(), Break> {
     let now = context.runtime.now();
-    let (survey_due, hash_due) =
-        (now + between_surveys(context), now + context.settings.hash_interval);
-    let mut keeper = Keeper { context, standing, survey_due, hash_due, hashed: 0, state_bytes: 0 };
+    let (survey_due, hash_due) = (now + FIRST_SURVEY_AFTER, now + context.settings.hash_interval);
+    let mut keeper = Keeper {
+        context,
+        standing,
+        survey_due,
+        hash_due,
+        hashed: 0,
+        state_bytes: 0,
+        abandoned: Vec::new(),
+        next_base_allowed: now,
+    };
     let mut retries = Retries::new("tending the archive", LONGEST_REST);
     let has_base = || standing.lock().base.is_some();
     while !(context.stopping.is_cancelled() && context.log.trail.oldest().is_none() && has_base()) {
@@ -48,6 +62,7 @@ pub(super) async fn run(context: &Context, standing: &Shared) -> Result<(), Brea
             },
         };
         match outcome {
+            Ok(()) if context.runtime.now() < keeper.next_base_allowed => {}
             Ok(()) => retries.succeeded(),
             Err(error) => context.failed(&mut retries, error).await?,
         }
@@ -73,7 +88,7 @@ impl Keeper<'_> {
     async fn tend(&mut self) -> Result<(), ArchiveError> {
         let Context { runtime, .. } = self.context;
         let is_active = !self.standing.lock().is_standby;
-        if is_active && self.is_base_due().await {
+        if is_active && runtime.now() >= self.next_base_allowed && self.is_base_due().await {
             self.survey().await?;
             if self.is_base_due().await {
                 self.take_base().await?;
@@ -107,14 +122,36 @@ impl Keeper<'_> {
 
     async fn take_base(&mut self) -> Result<(), ArchiveError> {
         let (began, cost_before) = (self.context.runtime.now(), self.standing.lock().replay_cost);
-        let base = base::take(self.context, self.standing).await?;
+        self.remove_abandoned().await?;
+        let base = match base::take(self.context, self.standing, &mut self.abandoned).await {
+            Ok(base) => base,
+            Err(error) => {
+                self.next_base_allowed = self.context.runtime.now() + between_surveys(self.context);
+                let _tried_again_before_the_next = self.remove_abandoned().await;
+                return Err(error);
+            }
+        };
+        self.next_base_allowed = began;
         metrics::BACKUP_BASES.inc();
         info!(revision = base.place.revision, took = ?self.context.runtime.since(began), "archived a base");
         let mut standing = self.standing.lock();
         if base.place.index >= standing.unbroken_from {
-            standing.rest_on(Some(base));
+            standing.base = Some(base);
             standing.replay_cost = standing.replay_cost.saturating_sub(cost_before);
             self.context.advanced(&standing);
+        }
+        Ok(())
+    }
+
+    /// They may take the room that chunks need.
+    async fn remove_abandoned(&mut self) -> Result<(), ArchiveError> {
+        if !self.abandoned.is_empty() {
+            self.context
+                .archive
+                .0
+                .delete(self.abandoned.iter().map(Name::to_string).collect())
+                .await?;
+            self.abandoned.clear();
         }
         Ok(())
     }
@@ -122,13 +159,17 @@ impl Keeper<'_> {
     async fn survey(&mut self) -> Result<(), ArchiveError> {
         let Standing { timeline, cursor: Place { index: cursor, .. }, .. } = *self.standing.lock();
         let reach = survey::reach(&self.context.archive, timeline).await?;
+        let may_lack_a_key = self.context.settings.recipients.is_empty();
+        let is_encrypted =
+            may_lack_a_key && survey::has_encryption(&self.context.archive, timeline).await?;
         let mut standing = self.standing.lock();
+        standing.is_encrypted |= is_encrypted;
         if standing.unbroken_from > cursor {
             return Ok(());
         }
         match reach.filter(|it| it.end.index >= cursor) {
             Some(reach) => {
-                standing.rest_on(Some(reach.base));
+                standing.base = Some(reach.base);
                 standing.replay_cost = reach.replay_cost;
             }
             None if standing.base.take().is_some() => {

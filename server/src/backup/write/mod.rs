@@ -30,6 +30,7 @@ use tracing::{info, warn};
 use super::name::{Name, Place, Time, TimelineId};
 use super::{Archive, ArchiveError, Recipient};
 use crate::disk::DataDir;
+use crate::metrics;
 use crate::runtime::Runtime;
 use crate::state::{LocalRules, Record, View};
 use health::{Health, Retries};
@@ -41,6 +42,7 @@ use uploader::Uploader;
 /// How long a stop waits for the last uploads.
 const FLUSH_PATIENCE: Duration = Duration::from_secs(10);
 
+const REST_AFTER_DIVERGING: Duration = Duration::from_millis(200);
 const CURSOR_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug)]
@@ -121,7 +123,7 @@ struct Standing {
     confirmed: Place,
     /// The newest base from which they do so without a break. Without one, they restore nothing.
     base: Option<Name>,
-    /// As the last base that it knew of was.
+    /// Some member has encrypted to this timeline.
     is_encrypted: bool,
     /// Of the chunks since that base.
     replay_cost: u64,
@@ -129,13 +131,6 @@ struct Standing {
     unbroken_from: u64,
     /// Another member wrote the last chunk.
     is_standby: bool,
-}
-
-impl Standing {
-    fn rest_on(&mut self, base: Option<Name>) {
-        self.base = base;
-        self.is_encrypted = base.map_or(self.is_encrypted, |it| it.is_encrypted);
-    }
 }
 
 type Shared = Mutex<Standing>;
@@ -214,8 +209,11 @@ impl Context {
             warn!(
                 %timeline,
                 "another cluster with this one's ID writes to its timeline, as a copy of its disks \
-                 would; moving to a new timeline. Give each cluster a --backup-url of its own"
+                 would; moving to a new timeline. The old one's last writes may be that cluster's. \
+                 Give each cluster a --backup-url of its own"
             );
+            metrics::BACKUP_FAILURES.inc();
+            self.rest(REST_AFTER_DIVERGING).await;
         }
         self.health.save_times().await;
         warn!("stopping with writes that are not archived; backup goes on at the next start");

@@ -167,6 +167,7 @@ impl Shipper<'_> {
         if gives_way {
             (standing.is_standby, self.has_taken_over) = (true, false);
         }
+        standing.is_encrypted |= beyond.iter().any(|it| it.name.is_encrypted);
         self.has_met_others |= !others.is_empty();
         self.context.advanced(&standing);
         Ok((gives_way || end.index != before.cursor.index).then_some(Step::Followed))
@@ -252,7 +253,7 @@ impl Shipper<'_> {
         let mut standing = self.standing.lock();
         (standing.cursor, standing.confirmed, standing.unbroken_from) =
             (cursor, cursor, cursor.index);
-        standing.rest_on(reach.as_ref().map(|it| it.base));
+        standing.base = reach.as_ref().map(|it| it.base);
         self.audit = Audit::after(cursor.index);
         standing.replay_cost = reach.map_or(0, |it| it.replay_cost);
         self.context.advanced(&standing);

@@ -70,3 +70,13 @@ pub(super) async fn tip(
     }
     Ok(objects.iter().map(|it| it.name.place).max())
 }
+
+/// Whether any member has encrypted a base of it, or its start.
+pub(super) async fn has_encryption(
+    archive: &Archive,
+    timeline: TimelineId,
+) -> Result<bool, StoreError> {
+    let (bases, gaps) =
+        (archive.shelf(timeline, Shelf::Bases).await?, archive.shelf(timeline, Shelf::Gaps).await?);
+    Ok(bases.iter().chain(&gaps).any(|it| it.name.is_encrypted))
+}
