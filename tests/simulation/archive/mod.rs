@@ -80,7 +80,11 @@ pub(super) async fn check(world: &Rc<World>) {
             clock.sleep(if is_timed { INTERVAL } else { 6 * INTERVAL }).await;
             assert!(!is_timed || restores_entry(world, index).await, "a write is archived late");
         }
-        check_one_uploads(world).await;
+        // Writers that missed each other's first chunks meet at their next look.
+        let deadline = clock.now() + CATCHING_UP;
+        while !has_one_uploader(world).await {
+            assert!(clock.now() < deadline, "several members go on uploading");
+        }
     }
 
     let (reader, catalog) = catalog(world).await;
@@ -97,8 +101,8 @@ pub(super) async fn check(world: &Rc<World>) {
     }
 }
 
-/// However many members have the flag, steady writes soon go into the archive only once.
-async fn check_one_uploads(world: &World) {
+/// Whether some seconds of steady writes end with one member uploading them.
+async fn has_one_uploader(world: &World) -> bool {
     const WRITES: usize = 40;
     let chunks = || {
         world
@@ -127,7 +131,11 @@ async fn check_one_uploads(world: &World) {
     let writers: BTreeSet<_> =
         later.difference(&settled).map(|it| timeline_and_writer(it)).collect();
     let timelines: BTreeSet<_> = writers.iter().map(|(timeline, _)| timeline).collect();
-    assert_eq!(writers.len(), timelines.len(), "several members go on uploading: {writers:?}");
+    writers.len() == timelines.len()
+}
+
+fn retention(world: &World) -> Duration {
+    world.host(1).config.borrow().backup.as_ref().unwrap().writer.retention
 }
 
 fn scratch() -> Arc<DataDir> {
@@ -136,7 +144,7 @@ fn scratch() -> Arc<DataDir> {
 
 /// A base may go only if a later one is older than the retention too.
 fn check_retention(world: &World, timeline: &Timeline) {
-    let retention = world.host(1).config.borrow().backup.as_ref().unwrap().writer.retention;
+    let retention = retention(world);
     let oldest = timeline.spans().first().map(Span::start);
     let ever_put = world.store.ever_put.lock();
     let mut bases = ever_put.iter().filter(|it| it.starts_with(&format!("{}/bases/", timeline.id)));

@@ -124,6 +124,8 @@ impl Timeline {
                 None => {
                     let chunks = chain(&self.chunks, base.place.index);
                     let end = chunks.last().map_or(base.place, |it| it.name.place);
+                    // Another member may have stamped the last chunk before this one took the base.
+                    let end = Place { time: end.time.max(base.place.time), ..end };
                     spans.push(Span { bases: vec![base], chunks, end });
                 }
             }
