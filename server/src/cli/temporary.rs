@@ -75,14 +75,15 @@ fn remove_at_a_signal() -> std::io::Result<()> {
         drop(ready);
         runtime.block_on(signals.next());
         let doomed = DOOMED.lock();
+        super::say("quorate: interrupted");
+        logging::flush();
+        os::stop_making_directories();
         for path in doomed.iter().flatten() {
             // The work goes on meanwhile, and may add files.
             for _ in (0..100).take_while(|_| path.exists()) {
                 _ = os::volume().remove(path);
             }
         }
-        super::say("quorate: interrupted");
-        logging::flush();
         std::process::exit(1)
     };
     std::thread::Builder::new().spawn(watch)?;

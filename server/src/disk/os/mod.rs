@@ -20,6 +20,13 @@ use super::{Backend, DiskError, OnPath, Pace, Volume, files, never_retried};
 /// The unit in which the system counts a file's blocks.
 const BLOCK_BYTES: u64 = 512;
 
+static MAKING_DIRECTORIES: parking_lot::RwLock<()> = parking_lot::RwLock::new(());
+
+/// For a process that removes its files before it exits: no other thread can make their folders again.
+pub(crate) fn stop_making_directories() {
+    std::mem::forget(MAKING_DIRECTORIES.write());
+}
+
 pub(crate) fn volume() -> Volume {
     Volume::new(Os)
 }
@@ -61,6 +68,7 @@ impl FileSystem for Os {
     }
 
     fn create_dir(&self, path: &Path) -> io::Result<()> {
+        let _unless_exiting = MAKING_DIRECTORIES.read();
         DirBuilder::new().mode(0o700).recursive(true).create(path)
     }
 
