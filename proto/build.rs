@@ -21,6 +21,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".")
         .extern_path(".etcdserverpb.NestedTxn", "crate::NestedTxn")
         .compile_fds(nest_txns_by_hand(descriptors))?;
+    // Only quorate's own service has a generated server, so its file is written again.
+    tonic_prost_build::configure()
+        .build_transport(false)
+        .bytes(".")
+        .compile_fds(protox::compile(["admin.proto"], ["schema"])?)?;
     Ok(())
 }
 

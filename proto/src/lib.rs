@@ -37,6 +37,7 @@ macro_rules! generated {
     )*};
 }
 generated!(authpb, etcdserverpb, leasepb, membershippb, mvccpb, raftpb, v3electionpb, v3lockpb);
+generated!(quoratepb);
 
 #[allow(clippy::all)]
 pub mod healthpb {
