@@ -17,6 +17,7 @@ mod forwarding;
 mod fuzz_input;
 #[cfg(any(fuzzing, test))]
 pub mod fuzzing;
+mod insight;
 mod listeners;
 mod log_limiter;
 mod logging;

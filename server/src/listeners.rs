@@ -79,6 +79,7 @@ impl ClientListeners {
     }
 
     pub(crate) fn attach(self, api: Arc<Api>) -> std::io::Result<Serving> {
+        tokio::spawn(crate::net::watch_tls_files());
         let workers = Workers::start(std::thread::available_parallelism()?.get())?;
         Ok(Serving {
             idle: self,

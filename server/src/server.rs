@@ -7,9 +7,11 @@ use tracing::{info, warn};
 
 use crate::api::{Api, TrustedProxies, V2Route};
 use crate::backup::Archive;
-use crate::backup::store::Purpose;
+use crate::backup::store::{Purpose, Store};
 use crate::config::{Config, ProxyMode};
 use crate::ending::{self, Ending};
+use crate::insight::audit::Audit;
+use crate::insight::{Admin, Backups, Insight};
 use crate::listeners::{ClientListeners, Network};
 use crate::member::{BackupSite, RunningMember, Surroundings};
 use crate::memory::{Available, Need};
@@ -31,7 +33,7 @@ pub(crate) fn run(config: Config) -> Result<Ending, BoxError> {
 }
 
 async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
-    let mut signals = StopSignals::new()?;
+    let signals = StopSignals::new()?;
     let network = Network::load(&config)?;
     let clients = network.bind_clients(&config)?;
     let fell_back = config.cluster.fall_back_to_proxy && proxy::has_run_before(&config);
@@ -39,6 +41,21 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
         return serve_as_proxy(&config, &network, clients, None, signals).await;
     }
     let store = config.backup.as_ref().map(|it| it.location.open(Purpose::Write)).transpose()?;
+    let audit = config.audit.clone().map(|it| Audit::open(it, &config.member.name)).transpose()?;
+    let insight = Arc::new(Insight::new(audit));
+    let ending = serve_as_member(config, network, clients, store, insight.clone(), signals).await;
+    insight.audit.iter().for_each(|audit| audit.close());
+    ending
+}
+
+async fn serve_as_member(
+    config: Arc<Config>,
+    network: Network,
+    clients: ClientListeners,
+    store: Option<Arc<dyn Store>>,
+    insight: Arc<Insight>,
+    mut signals: StopSignals,
+) -> Result<Ending, BoxError> {
     // Only a trial: until they are served, peers are better refused than left waiting.
     let peer_tls = network.peer_tls(&config.peer)?;
     let peer_hosts = peer_tls.as_ref().map(ServerTls::peer_hosts).unwrap_or_default();
@@ -83,6 +100,7 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     });
     let around = Surroundings {
         shares: sharing::start(&config.sharing),
+        insight: insight.clone(),
         runtime: Runtime::current(),
         raft_runtime,
         links,
@@ -91,6 +109,8 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
         backup,
         witness: None,
     };
+    let backups = (config.backup.as_ref())
+        .map(|it| Backups::new(it.location.clone(), it.writer.interval, stored.cluster_id));
     let running = RunningMember::start(config.clone(), stored, &known, around)?;
     for listener in bind_peers()? {
         let (transport, member) = (transport.clone(), running.member.clone());
@@ -108,7 +128,10 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
         .then(|| Arc::new(V2View::new(member.clone(), member.clone(), &settings)));
     let v2_route = v2.clone().map_or(V2Route::Off, |view| V2Route::To(view));
     let proxies = TrustedProxies::new(config.sharing.trusted_proxies.clone(), peer_tls);
-    let mut serving = clients.attach(Api::new(member.clone(), settings, v2_route, proxies))?;
+    tokio::spawn(insight.clone().keep_up());
+    let admin = Some(Admin { member: member.clone(), insight, backups }.into());
+    let mut serving =
+        clients.attach(Api::new(member.clone(), settings, v2_route, proxies, admin))?;
     serving.serve_metrics();
 
     let serve = async {
@@ -148,7 +171,8 @@ async fn serve_as_proxy(
         Proxy::start(config.clone(), shares, &network.resolver, &network.dialer, peer_urls).await?;
     let v2 = if config.client.enable_v2 { V2Route::To(proxy.clone()) } else { V2Route::Off };
     let proxies = TrustedProxies::new(config.sharing.trusted_proxies.clone(), None);
-    let mut serving = clients.attach(Api::new(proxy.clone(), (&**config).into(), v2, proxies))?;
+    let mut serving =
+        clients.attach(Api::new(proxy.clone(), (&**config).into(), v2, proxies, None))?;
     serving.serve_clients();
     signals.received().await;
     let drained = serving.drain();

@@ -250,6 +250,7 @@ impl Host {
         let ((reports, events), process) = (mpsc::channel(EVENT_SLOTS), socket.process.clone());
         let links = SimulatedLinks::new(socket.clone(), stored.cluster_id, reports, seen.clone());
         let around = Surroundings {
+            insight: Arc::default(),
             runtime: process.runtime(Lane::Chores),
             raft_runtime: process.runtime(Lane::Raft),
             shares: Shares::new(process.runtime(Lane::Chores), usize::MAX),

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue};
 
-use super::ON_BEHALF_OF;
+use super::{ON_BEHALF_OF, ORIGIN};
 use crate::net::ConnectionInfo;
-use crate::service::{Caller, Party};
+use crate::service::{Caller, Party, Relayed};
 
 /// With this header, a request does not act as the user that the connection's certificate names.
 /// A proxy adds it, so that its clients do not gain the proxy's identity.
@@ -17,13 +17,15 @@ pub(crate) const SKIP_COMMON_NAME: &str = "grpcgateway-accept";
 pub(crate) const NO_LOGIN: &str = "Basic KGFub255bW91cyk6";
 
 /// gRPC metadata, or HTTP headers, where the gateway's `Grpc-Metadata-` prefix is optional.
-/// `party_of` is given the token, and whom a proxy says that it speaks for.
+/// `party_of` is given the token, and whom a proxy says that it speaks for. It also gives
+/// whether a user was found for the token.
 pub(super) fn identify(
     headers: &HeaderMap,
     connection: &ConnectionInfo,
-    party_of: impl FnOnce(Option<&str>, Option<&HeaderValue>) -> Party,
+    is_trusted_proxy: bool,
+    party_of: impl FnOnce(Option<&str>, Option<&HeaderValue>) -> (Party, bool),
 ) -> Caller {
-    let (mut token, mut authorization, mut behalf) = (None, None, None);
+    let (mut token, mut authorization, mut behalf, mut origin) = (None, None, None, None);
     let (mut require_leader, mut skip_common_name) = (false, false);
     // One pass over a handful of names costs less than hashing each name that is wanted.
     for (name, value) in headers {
@@ -34,6 +36,7 @@ pub(super) fn identify(
             "hasleader" => require_leader |= value == "true",
             SKIP_COMMON_NAME => skip_common_name = true,
             _ if name == ON_BEHALF_OF.as_str() => behalf = Some(value),
+            _ if name == ORIGIN.as_str() => origin = value.to_str().ok(),
             _ => {}
         }
     }
@@ -42,6 +45,13 @@ pub(super) fn identify(
         value.strip_prefix("Bearer ").unwrap_or(&value).into()
     });
     let common_name = connection.common_name.as_ref().filter(|_| !skip_common_name).cloned();
-    let party = party_of(token.as_deref(), behalf);
-    Caller { party, token, common_name, require_leader, remote: connection.remote }
+    let certificate = connection.certificate.as_ref().and_then(|it| it.name.clone());
+    let (party, has_user) = party_of(token.as_deref(), behalf.filter(|_| is_trusted_proxy));
+    let relayed = origin.filter(|text| text.len() <= Relayed::MAX_BYTES).map(|text| Relayed {
+        text: text.into(),
+        is_trusted: is_trusted_proxy,
+        counts_as_proxy: !is_trusted_proxy && !has_user,
+    });
+    let remote = connection.remote;
+    Caller { party, token, common_name, certificate, require_leader, remote, relayed }
 }

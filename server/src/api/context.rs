@@ -52,16 +52,18 @@ impl ConnectionContext {
             let check = || self.api.proxies.include(&self.info);
             Box::pin(self.is_trusted_proxy.get_or_init(check)).await;
         }
-        caller::identify(headers, &self.info, |token, behalf| {
-            let is_trusted = self.is_trusted_proxy.get() == Some(&true);
-            let behalf = behalf.filter(|_| is_trusted).and_then(proxies::read_behalf);
-            match (token.and_then(|token| self.user_of(token)), behalf) {
+        let is_trusted = self.is_trusted_proxy.get() == Some(&true);
+        caller::identify(headers, &self.info, is_trusted, |token, behalf| {
+            let user = token.and_then(|token| self.user_of(token));
+            let has_user = user.is_some();
+            let party = match (user, behalf.and_then(proxies::read_behalf)) {
                 (user, Some((connection, name))) => {
                     self.parties.named(user.unwrap_or(name), connection)
                 }
                 (Some(user), None) => self.party_of_user(user),
                 (None, None) => self.parties.own.for_new_call(),
-            }
+            };
+            (party, has_user)
         })
     }
 

@@ -1,23 +1,24 @@
 //! Calls the service for gRPC and the gateway: with a deadline, counted, and logged when slow.
 
 use std::pin::Pin;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use prometheus::{Histogram, IntCounter};
-use prost::Message;
-use quorate_proto::{Code, Method, RpcError, Shape};
+use quorate_proto::{Code, Method, RpcError, Shape, error};
 use tokio::time::{Sleep, sleep, timeout};
 use tracing::warn;
 
+use super::counting::StreamTab;
 use super::{Api, admission};
+use crate::insight::request_keys::RequestKeys;
 use crate::metrics::{self, CallClock};
-use crate::service::{Caller, Keyed, Replies, Reply, Requests, Room, RpcResult};
+use crate::service::{Caller, Replies, Reply, Requests, Room, RpcResult};
 
-const DEADLINE_PASSED: RpcError = RpcError {
+pub(super) const DEADLINE_PASSED: RpcError = RpcError {
     code: Code::DeadlineExceeded,
     message: std::borrow::Cow::Borrowed("context deadline exceeded"),
 };
@@ -121,6 +122,30 @@ impl Drop for Running {
     }
 }
 
+/// A call with one request, which is counted for its client however it ends.
+struct Unary<'a> {
+    api: &'a Api,
+    running: Running,
+    caller: &'a Caller,
+    request: &'a [u8],
+}
+
+impl Unary<'_> {
+    fn finish(&mut self, reply_bytes: Result<usize, &RpcError>) -> Duration {
+        let took = self.running.finish(reply_bytes.map_or_else(|error| error.code, |_| Code::Ok));
+        self.api.count_unary((self.running.method, self.caller, self.request), reply_bytes, took);
+        took
+    }
+}
+
+impl Drop for Unary<'_> {
+    fn drop(&mut self) {
+        if !self.running.finished {
+            self.finish(Err(&error::CANCELED));
+        }
+    }
+}
+
 impl Api {
     pub(super) async fn unary(
         &self,
@@ -129,16 +154,19 @@ impl Api {
         request: RpcResult<Bytes>,
         deadline: Option<Duration>,
     ) -> RpcResult<Reply> {
-        let mut running = Running::start(method);
-        let request = request.inspect_err(|error| _ = running.finish(error.code))?;
+        let bytes = request.as_deref().unwrap_or_default();
+        let mut unary =
+            Unary { api: self, running: Running::start(method), caller, request: bytes };
+        let request =
+            request.as_ref().inspect_err(|it| _ = unary.finish(Err(it))).map_err(Clone::clone)?;
         metrics::GRPC_RECEIVED_BYTES.inc_by(request.len() as u64);
-        let admitted = admission::admit_unary(&caller.party, method, &request);
-        let (_room, delay) = admitted.inspect_err(|error| _ = running.finish(error.code))?;
+        let admitted = admission::admit_unary(&caller.party, method, request);
+        let (_room, delay) = admitted.inspect_err(|error| _ = unary.finish(Err(error)))?;
         let mut call = self.service.unary(method, caller, request.clone());
         if !delay.is_zero() {
             call = sleep(delay).then(|()| call).boxed();
         }
-        if let Some(clock) = running.clock.clone() {
+        if let Some(clock) = unary.running.clock.clone() {
             call = match self.service.is_member() {
                 true => clock.scope(call).boxed(),
                 // Only the member can tell the pauses from the rest, and it reports its own time.
@@ -150,11 +178,11 @@ impl Api {
             Some(limit) => timeout(limit, call).await.unwrap_or(Err(DEADLINE_PASSED)),
         };
         let result =
-            result.and_then(|it| admission::admit_reply(&caller.party, method, &request, it));
+            result.and_then(|it| admission::admit_reply(&caller.party, method, request, it));
         if let Ok(reply) = &result {
             metrics::GRPC_SENT_BYTES.inc_by(reply.len() as u64);
         }
-        let took = running.finish(result.as_ref().map_or_else(|error| error.code, |_| Code::Ok));
+        let took = unary.finish(result.as_ref().map(Reply::len));
         if took > self.settings.slow_request && self.slow_calls.admit(method.path()).is_some() {
             warn_slow(method, caller, request, &result, took);
         }
@@ -170,10 +198,16 @@ impl Api {
         deadline: Option<Duration>,
     ) -> RpcResult<Replies> {
         let mut running = Running::start(method);
-        let party = caller.party.clone();
-        let _room = admission::admit_stream(&party, method)
-            .inspect_err(|error| _ = running.finish(error.code))?;
-        let requests = admission::paced_requests(&party, method, requests);
+        let (party, tab) = (caller.party.clone(), self.tab_for(method, &caller));
+        let mut refuse = |error: &RpcError| {
+            running.finish(error.code);
+            tab.iter().for_each(|tab| tab.count_refusal(error));
+        };
+        let _room = admission::admit_stream(&party, method).inspect_err(&mut refuse)?;
+        let mut requests = admission::paced_requests(&party, method, requests);
+        if let Some(tab) = &tab {
+            requests = tab.clone().count_requests(requests);
+        }
         let count = |request: &Bytes| metrics::GRPC_RECEIVED_BYTES.inc_by(request.len() as u64);
         let mut deadline = deadline.map(|limit| Box::pin(sleep(limit)));
         let open = self.service.clone().stream(method, caller, requests.inspect_ok(count).boxed());
@@ -185,15 +219,16 @@ impl Api {
                 () = passed => Err(DEADLINE_PASSED),
             },
         };
-        let replies = opened.inspect_err(|error| _ = running.finish(error.code))?;
+        let replies = opened.inspect_err(refuse)?;
         let replies = admission::paced_replies(&party, method, replies);
-        Ok(Metered { replies, running, deadline, _room }.boxed())
+        Ok(Metered { replies, running, tab, deadline, _room }.boxed())
     }
 }
 
 struct Metered {
     replies: Replies,
     running: Running,
+    tab: Option<Arc<StreamTab>>,
     deadline: Option<Pin<Box<Sleep>>>,
     _room: Room,
 }
@@ -212,8 +247,14 @@ impl Stream for Metered {
             ready!(self.replies.poll_next_unpin(cx))
         };
         match &next {
-            Some(Ok(reply)) => metrics::GRPC_SENT_BYTES.inc_by(reply.len() as u64),
-            Some(Err(error)) => _ = self.running.finish(error.code),
+            Some(Ok(reply)) => {
+                metrics::GRPC_SENT_BYTES.inc_by(reply.len() as u64);
+                self.tab.iter().for_each(|tab| tab.count_reply(reply.len()));
+            }
+            Some(Err(error)) => {
+                self.running.finish(error.code);
+                self.tab.iter().filter(|_| !late).for_each(|tab| tab.count_refusal(error));
+            }
             None => _ = self.running.finish(Code::Ok),
         }
         Poll::Ready(next)
@@ -223,20 +264,20 @@ impl Stream for Metered {
 fn warn_slow(
     method: Method,
     caller: &Caller,
-    request: Bytes,
+    request: &[u8],
     result: &RpcResult<Reply>,
     took: Duration,
 ) {
-    let request_bytes = request.len();
-    let has_key = matches!(method, Method::Range | Method::Put | Method::DeleteRange);
-    let key = has_key.then(|| Keyed::decode(request).unwrap_or_default().key);
+    let shown = |key: &&[u8]| key[..key.len().min(LOGGED_KEY_BYTES)].escape_ascii().to_string();
+    let keys: Vec<_> = RequestKeys::of(method, request).as_slice().iter().map(shown).collect();
     warn!(
         method = method.path(),
         ?took,
         client = caller.party.name(),
         remote = caller.remote.map(tracing::field::display),
-        key = key.map(|key| key[..key.len().min(LOGGED_KEY_BYTES)].escape_ascii().to_string()),
-        request_bytes,
+        key = keys.first(),
+        keys = (method == Method::Txn).then(|| keys.join(" ")),
+        request_bytes = request.len(),
         response_bytes = result.as_ref().ok().map(Reply::len),
         error = result.as_ref().err().map(|error| &*error.message),
         "slow request stats"

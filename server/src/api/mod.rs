@@ -5,6 +5,7 @@ mod admission;
 mod caller;
 mod connection;
 mod context;
+mod counting;
 mod gateway;
 mod grpc;
 mod health;
@@ -18,6 +19,7 @@ mod v2_route;
 
 use std::sync::Arc;
 
+use crate::insight::{Admin, Counters};
 use crate::log_limiter::LogLimiter;
 use crate::service::{Service, Shares};
 
@@ -25,7 +27,7 @@ pub(crate) use caller::{NO_LOGIN, SKIP_COMMON_NAME};
 #[cfg(any(fuzzing, test))]
 pub(crate) use connection::fuzzing;
 use proxies::ON_BEHALF_OF;
-pub(crate) use proxies::{TrustedProxies, on_behalf_of, on_own_behalf};
+pub(crate) use proxies::{ORIGIN, TrustedProxies, on_behalf_of, on_own_behalf};
 pub(crate) use settings::{ApiSettings, BODY_TIMEOUT, Routes};
 pub(crate) use v2_route::{V2Handler, V2Route};
 
@@ -34,6 +36,8 @@ pub(crate) struct Api {
     settings: ApiSettings,
     v2: V2Route,
     proxies: TrustedProxies,
+    /// A proxy has none.
+    admin: Option<Arc<Admin>>,
     /// Overload makes every call slow, and a line for each would add to it.
     slow_calls: LogLimiter,
 }
@@ -44,9 +48,14 @@ impl Api {
         settings: ApiSettings,
         v2: V2Route,
         proxies: TrustedProxies,
+        admin: Option<Arc<Admin>>,
     ) -> Arc<Self> {
         meter::register();
-        Arc::new(Self { service, settings, v2, proxies, slow_calls: LogLimiter::default() })
+        Arc::new(Self { service, settings, v2, proxies, admin, slow_calls: LogLimiter::default() })
+    }
+
+    fn counters(&self) -> Option<&Counters> {
+        self.admin.as_ref().map(|admin| &admin.insight.counters)
     }
 
     pub(crate) fn shares(&self) -> &Arc<Shares> {

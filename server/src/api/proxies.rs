@@ -9,17 +9,22 @@ use tracing::info;
 
 use crate::log_limiter::LogLimiter;
 use crate::net::{ConnectionInfo, ServerTls};
-use crate::service::Party;
 use crate::service::shares::{MAX_NAME_BYTES, OWN_NAME};
+use crate::service::{Caller, Party};
 
 /// The number of the client's connection to the proxy, a space, and the client's name.
 pub(super) const ON_BEHALF_OF: HeaderName = HeaderName::from_static("quorate-client");
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
-pub(crate) fn on_behalf_of(party: &Party) -> (HeaderName, HeaderValue) {
+/// Where that client is. See `Relayed`.
+pub(crate) const ORIGIN: HeaderName = HeaderName::from_static("quorate-origin");
+
+pub(crate) fn on_behalf_of(caller: &Caller) -> [(HeaderName, HeaderValue); 2] {
+    let party = &caller.party;
     let text =
         format!("{} {}", party.place().connection, utf8_percent_encode(party.name(), ESCAPED));
-    (ON_BEHALF_OF, text.try_into().expect("it is printable ASCII"))
+    [(ON_BEHALF_OF, text), (ORIGIN, caller.to_relay())]
+        .map(|(name, text)| (name, text.try_into().expect("it is printable ASCII")))
 }
 
 /// For what a proxy does for all its clients.

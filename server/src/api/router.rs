@@ -49,7 +49,7 @@ async fn serve_http(
     let mut response = match request.uri().path().split('/').nth(1) {
         _ if request.method() == Method::OPTIONS => respond::empty(StatusCode::OK),
         Some("v3" | "v3beta" | "v3alpha") => gateway::serve(connection, caller, request).await,
-        Some("v2") => connection.api.v2.serve(caller, request).await,
+        Some("v2") => connection.api.serve_v2(caller, request).await,
         _ => observe(connection, &request.into_parts().0).await,
     };
     access::add_cors_headers(response.headers_mut(), allowed_origin);

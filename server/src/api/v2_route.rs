@@ -1,6 +1,7 @@
 //! Hands the requests under `/v2` to whoever answers them.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -8,9 +9,10 @@ use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
 
 use super::connection::RequestBody;
-use super::{admission, respond};
+use super::{Api, admission, respond};
+use crate::insight::{Call, Load};
 use crate::net::{Body, BoxError};
-use crate::service::{Caller, Party};
+use crate::service::Caller;
 
 pub(crate) enum V2Route {
     /// `--enable-v2=false`.
@@ -37,44 +39,76 @@ impl V2Route {
         let Self::To(handler) = self else { return None };
         handler.token_for(credentials)
     }
+}
 
-    pub(super) async fn serve(
-        &self,
+impl Api {
+    pub(super) async fn serve_v2(
+        self: &Arc<Self>,
         caller: Caller,
         request: Request<RequestBody>,
     ) -> Response<Body> {
-        let advice = match self {
-            Self::Off => "the v2 API is off: start with --enable-v2=true",
-            Self::Absent => "grpc-proxy has no v2 API: use a proxy with --proxy=on",
-            Self::To(handler) => return admit_to(&**handler, caller, request).await,
+        let advice = match &self.v2 {
+            V2Route::Off => "the v2 API is off: start with --enable-v2=true",
+            V2Route::Absent => "grpc-proxy has no v2 API: use a proxy with --proxy=on",
+            V2Route::To(handler) => return self.admit_to(&**handler, caller, request).await,
         };
         respond::line(StatusCode::NOT_FOUND, advice)
     }
+
+    async fn admit_to(
+        self: &Arc<Self>,
+        handler: &dyn V2Handler,
+        caller: Caller,
+        request: Request<RequestBody>,
+    ) -> Response<Body> {
+        let query_bytes = request.uri().query().map_or(0, str::len);
+        let path = request.uri().path().as_bytes().into();
+        let tab = Arc::new(Tab { api: self.clone(), caller: caller.clone(), path });
+        tab.count(Load::of_request(query_bytes, Duration::ZERO));
+        let _room = match admission::admit(&caller.party, query_bytes) {
+            Ok(room) => room,
+            Err(refusal) => {
+                self.counters().iter().for_each(|it| it.count_refusal(&caller, &refusal));
+                let body = respond::to_json_line(
+                    &serde_json::json!({"errorCode": 300, "message": refusal.message}),
+                );
+                return respond::json(StatusCode::TOO_MANY_REQUESTS, body);
+            }
+        };
+        let is_watch = request.uri().query().is_some_and(|query| query.contains("wait="));
+        let began = Instant::now();
+        let response = handler.handle(caller, request.map(|body| counted(tab.clone(), body))).await;
+        if !is_watch {
+            tab.count(Load { requests: 0, ..Load::of_request(0, began.elapsed()) });
+        }
+        response.map(|body| counted(tab, body))
+    }
 }
 
-async fn admit_to(
-    handler: &dyn V2Handler,
+/// Whose request it is. Its path stands for its key.
+struct Tab {
+    api: Arc<Api>,
     caller: Caller,
-    request: Request<RequestBody>,
-) -> Response<Body> {
-    let party = caller.party.clone();
-    let _room = match admission::admit(&party, request.uri().query().map_or(0, str::len)) {
-        Ok(room) => room,
-        Err(refusal) => {
-            let body = respond::to_json_line(
-                &serde_json::json!({"errorCode": 300, "message": refusal.message}),
-            );
-            return respond::json(StatusCode::TOO_MANY_REQUESTS, body);
-        }
-    };
-    let response = handler.handle(caller, request.map(|body| counted(party.clone(), body))).await;
-    response.map(|body| counted(party, body))
+    path: Vec<u8>,
+}
+
+impl Tab {
+    fn count(&self, load: Load) {
+        self.api
+            .counters()
+            .iter()
+            .for_each(|it| it.count(&self.caller, Call::V2, &[&self.path], load));
+    }
 }
 
 fn counted(
-    party: Party,
+    tab: Arc<Tab>,
     body: impl http_body::Body<Data = Bytes, Error = BoxError> + Send + 'static,
 ) -> Body {
-    body.inspect_frame(move |frame| party.note_bytes(frame.data_ref().map_or(0, Bytes::len)))
-        .boxed_unsync()
+    body.inspect_frame(move |frame| {
+        let bytes = frame.data_ref().map_or(0, Bytes::len);
+        tab.caller.party.note_bytes(bytes);
+        tab.count(Load::of_reply(bytes));
+    })
+    .boxed_unsync()
 }

@@ -11,6 +11,7 @@ use crate::backup::WriterSettings;
 use crate::backup::store::Location;
 pub(crate) use crate::disk::Backend;
 use crate::disk::DirSettings;
+use crate::insight::audit::AuditSettings;
 pub(crate) use crate::logging::{LogConfig, LogFormat, LogOutput, LogRotation};
 use crate::net::{SocketOptions, TlsSettings, Url};
 pub(crate) use crate::replica::auto_compaction::AutoCompaction;
@@ -23,6 +24,7 @@ pub(crate) struct Config {
     pub raft: RaftConfig,
     pub storage: StorageConfig,
     pub backup: Option<BackupConfig>,
+    pub audit: Option<AuditSettings>,
     pub checks: CorruptionChecks,
     pub limits: Limits,
     pub sharing: SharingConfig,

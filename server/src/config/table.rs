@@ -31,6 +31,7 @@ pub(crate) static SERVER: Command = Command {
         Group { title: "Clients", flags: CLIENTS },
         Group { title: "TLS", flags: TLS },
         Group { title: "Auth", flags: AUTH },
+        Group { title: "Audit log", flags: AUDIT },
         Group { title: "Proxy", flags: PROXY },
         Group { title: "Logs and metrics", flags: LOGS },
         Group { title: "Unsafe", flags: UNSAFE },
@@ -198,6 +199,15 @@ const AUTH: &[Flag] = &[
     flag("auth-token", Text, "simple", "simple, or jwt with its options: jwt,pub-key=FILE,priv-key=FILE,sign-method=RS256,ttl=5m."),
     flag("auth-token-ttl", U32, "300", "Seconds that an idle simple token lasts."),
     flag("bcrypt-cost", COUNT, "10", "The cost of hashing a password, from 4 to 31."),
+];
+
+#[rustfmt::skip]
+const AUDIT: &[Flag] = &[
+    flag("audit-log", Path, "", "Write a line of JSON to this file for each change, admin call, login and denial."),
+    flag("audit-prefix", List, "", "Leave out changes and reads of keys that begin with none of these."),
+    flag("audit-reads", Bool, "", "Log reads and new watches too."),
+    flag("audit-log-max-bytes", Kind::Size(1 << 20), "100MiB", "Set the file aside when it reaches this size."),
+    flag("audit-log-max-files", U32, "10", "How many files that were set aside to keep; 0 keeps all."),
 ];
 
 #[rustfmt::skip]

@@ -65,7 +65,7 @@ pub(crate) async fn grpc_proxy(config: GrpcProxyConfig) -> Result<(), BoxError> 
     };
     let proxies = TrustedProxies::new(config.sharing.trusted_proxies.clone(), None);
     let mut serving =
-        listeners.attach(Api::new(proxy.clone(), settings, V2Route::Absent, proxies))?;
+        listeners.attach(Api::new(proxy.clone(), settings, V2Route::Absent, proxies, None))?;
     serving.serve_clients();
     info!(address = listen.authority(), "started gRPC proxy");
 

@@ -22,6 +22,7 @@ use self::line::{Line, Severity};
 pub(crate) use self::members::{describe_member, name_member};
 use self::output::Output;
 use self::queue::Queue;
+pub(crate) use self::rotation::{LogFile, old_files};
 pub(crate) use self::settings::{LogConfig, LogFormat, LogOutput, LogRotation};
 
 #[derive(Debug, thiserror::Error)]

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use super::settings::LogRotation;
 
 const STAMP: &str = "%Y-%m-%dT%H-%M-%S%.3f";
 
-pub(super) struct LogFile {
+pub(crate) struct LogFile {
     path: PathBuf,
     file: File,
     bytes: u64,
@@ -24,10 +24,12 @@ pub(super) struct LogFile {
     last_rotated: Timestamp,
     /// Compresses and deletes old files while logging goes on.
     tidying: Option<JoinHandle<()>>,
+    /// Half a line ends the file, as after a crash.
+    is_torn: bool,
 }
 
 impl LogFile {
-    pub(super) fn open(path: &Path, rotation: Option<LogRotation>) -> io::Result<Self> {
+    pub(crate) fn open(path: &Path, rotation: Option<LogRotation>) -> io::Result<Self> {
         if rotation.is_some() {
             fs::create_dir_all(directory(path))?;
         }
@@ -37,20 +39,43 @@ impl LogFile {
         let rotation =
             rotation.filter(|_| path.symlink_metadata().is_ok_and(|meta| meta.is_file()));
         let last_rotated = Timestamp::UNIX_EPOCH;
-        Ok(Self { path: path.into(), file, bytes, rotation, last_rotated, tidying: None })
+        let is_torn = bytes > 0 && last_byte(path, bytes).is_ok_and(|byte| byte != b'\n');
+        Ok(Self { path: path.into(), file, bytes, rotation, last_rotated, tidying: None, is_torn })
     }
 
     pub(super) fn append(&mut self, line: &[u8]) -> io::Result<()> {
-        let would_overflow = |rotation: &&LogRotation| {
-            self.bytes > 0 && self.bytes + line.len() as u64 > rotation.max_bytes
-        };
-        let rotated = match self.rotation.as_ref().filter(would_overflow) {
-            Some(rotation) => self.rotate(rotation.clone()),
-            None => Ok(()),
-        };
+        let rotated = self.make_room(line.len());
         self.file.write_all(line)?;
         self.bytes += line.len() as u64;
         rotated
+    }
+
+    /// For a log whose lines are counted: after an error, none of `lines` is in the file. They
+    /// also go to the file that has the path now, though another program moved or deleted ours.
+    pub(crate) fn append_whole(&mut self, lines: &[u8]) -> io::Result<()> {
+        let own = self.file.metadata()?;
+        let is_ours = |named: fs::Metadata| (named.dev(), named.ino()) == (own.dev(), own.ino());
+        self.bytes = own.len();
+        if own.is_file() && !self.path.metadata().is_ok_and(is_ours) {
+            self.finish_tidying();
+            *self = Self::open(&self.path, self.rotation.clone())?;
+        }
+        self.make_room(lines.len())?;
+        let new_line: &[u8] = if self.is_torn && self.bytes > 0 { b"\n" } else { b"" };
+        let written = self.file.write_all(new_line).and_then(|()| self.file.write_all(lines));
+        match &written {
+            Ok(()) => self.is_torn = false,
+            Err(_) => self.is_torn |= self.file.set_len(self.bytes).is_err(),
+        }
+        written
+    }
+
+    fn make_room(&mut self, len: usize) -> io::Result<()> {
+        let would_overflow = |rotation: &&LogRotation| {
+            self.bytes > 0 && self.bytes + len as u64 > rotation.max_bytes
+        };
+        let full = self.rotation.as_ref().filter(would_overflow).cloned();
+        full.map_or(Ok(()), |rotation| self.rotate(rotation))
     }
 
     fn rotate(&mut self, rotation: LogRotation) -> io::Result<()> {
@@ -87,6 +112,11 @@ fn open_to_append(path: &Path) -> io::Result<File> {
     OpenOptions::new().append(true).create(true).mode(0o640).open(path)
 }
 
+fn last_byte(path: &Path, len: u64) -> io::Result<u8> {
+    let mut byte = [0];
+    File::open(path)?.read_exact_at(&mut byte, len - 1).map(|()| byte[0])
+}
+
 fn directory(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
@@ -98,7 +128,8 @@ fn backup_name_parts(path: &Path) -> (String, String) {
     (format!("{stem}-"), extension.unwrap_or_default())
 }
 
-fn tidy(path: &Path, rotation: &LogRotation, now: Timestamp) -> io::Result<()> {
+/// The files that the log at `path` has been set aside as, oldest first.
+pub(crate) fn old_files(path: &Path) -> io::Result<Vec<(Timestamp, PathBuf)>> {
     let (prefix, suffix) = backup_name_parts(path);
     let rotated_at = |name: &str| {
         let stamp = name.strip_prefix(&prefix)?;
@@ -113,7 +144,11 @@ fn tidy(path: &Path, rotation: &LogRotation, now: Timestamp) -> io::Result<()> {
         }
     }
     backups.sort();
-    for (newer, (time, backup)) in backups.iter().rev().enumerate() {
+    Ok(backups)
+}
+
+fn tidy(path: &Path, rotation: &LogRotation, now: Timestamp) -> io::Result<()> {
+    for (newer, (time, backup)) in old_files(path)?.iter().rev().enumerate() {
         let age = Duration::try_from(now.duration_since(*time)).unwrap_or_default();
         if rotation.max_backups.is_some_and(|most| newer >= most)
             || rotation.max_age.is_some_and(|most| most < age)

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use quorate_proto::{Code, MemberInfo, RpcError, error};
+use quorate_proto::{Code, MemberInfo, Method, RpcError, error, etcdserverpb as pb};
 use tracing::{info, warn};
 
+use super::auditor::{Auditor, follow_own};
 use super::members::{Members, parse_peer_urls};
 use super::peers::{Peers, Repeat, ask_member};
 use super::pipeline::{Board, Log};
@@ -43,6 +44,7 @@ pub(super) struct Admissions {
     pub peers: Arc<Peers>,
     pub members: Arc<Members>,
     pub versions: Arc<Versions>,
+    pub auditor: Option<Auditor>,
     pub dir: Arc<DataDir>,
     pub settings: AdmissionSettings,
 }
@@ -95,9 +97,13 @@ impl Admissions {
                         former = format!("{:x}", former.id),
                         "replacing a member that lost its data"
                     );
-                    self.members.remove(former.id).await?;
+                    let removal = (Method::MemberRemove, pb::MemberRemoveRequest { id: former.id });
+                    follow_own(&self.auditor, removal, self.members.remove(former.id)).await?;
                 }
-                self.members.add(&applicant).await?;
+                let peer_ur_ls = applicant.peer_urls.clone();
+                let addition =
+                    (Method::MemberAdd, pb::MemberAddRequest { peer_ur_ls, is_learner: true });
+                follow_own(&self.auditor, addition, self.members.add(&applicant)).await?;
             }
         }
         let members = self.board.membership().members().cloned().collect();
@@ -161,7 +167,10 @@ impl Admissions {
     ) -> RpcResult<Bytes> {
         let id = serde_json::from_slice(body).map_err(|_| error::MEMBER_NOT_FOUND)?;
         self.check_may_self_join(from).await?;
-        self.members.promote_here(id).await.map(|_| Bytes::new())
+        let promotion = (Method::MemberPromote, pb::MemberPromoteRequest { id });
+        follow_own(&self.auditor, promotion, self.members.promote_here(id))
+            .await
+            .map(|_| Bytes::new())
     }
 
     /// It also shows that the cluster has a quorum without the caller.

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use quorate_proto::error;
 use quorate_proto::etcdserverpb::CompactionRequest;
 use quorate_proto::etcdserverpb::internal_raft_request::Operation;
+use quorate_proto::{Method, error};
 use tracing::warn;
 
+use super::auditor::{Auditor, follow_own};
 use super::pipeline::{Board, Log};
 use crate::replica::auto_compaction::Schedule;
 use crate::runtime::Runtime;
 
 pub(super) async fn run(
     (runtime, board, log): (Runtime, Arc<Board>, Arc<Log>),
+    auditor: Option<Auditor>,
     mut schedule: Schedule,
 ) {
     loop {
@@ -21,7 +23,8 @@ pub(super) async fn run(
         drop(view);
         if let Some(revision) = target.filter(|_| board.is_leader()) {
             let request = CompactionRequest { revision, physical: false };
-            match log.propose_own(None, Operation::Compaction(request)).await {
+            let compact = log.propose_own(None, Operation::Compaction(request));
+            match follow_own(&auditor, (Method::Compact, request), compact).await {
                 Err(error) if error != error::COMPACTED => {
                     warn!(revision, %error, "automatic compaction failed, and will be retried");
                 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt};
 use quorate_proto::etcdserverpb::AlarmType;
 use quorate_proto::{Code, Method, RpcError, error};
 
@@ -29,6 +29,78 @@ impl Service for Member {
     }
 
     fn unary<'a>(
+        &'a self,
+        method: Method,
+        caller: &'a Caller,
+        request: Bytes,
+    ) -> BoxFuture<'a, RpcResult<Reply>> {
+        let Some(auditor) = &self.auditor else { return self.route(method, caller, request) };
+        auditor
+            .follow((method, caller, &request), self.route(method, caller, request.clone()))
+            .boxed()
+    }
+
+    fn stream(
+        self: Arc<Self>,
+        method: Method,
+        caller: Caller,
+        requests: Requests,
+    ) -> BoxFuture<'static, RpcResult<Replies>> {
+        let opened = self.check_available(method, &caller).and_then(|()| {
+            let end = self.end_of_service(method, caller.require_leader);
+            let replies = match method {
+                Method::Watch => self.watches.clone().open(caller, requests),
+                Method::LeaseKeepAlive => self.keep_alive(caller, requests),
+                Method::Observe => {
+                    concurrency::observe(self.clone(), self.runtime.clone(), caller, requests)
+                }
+                Method::RangeStream => self
+                    .answer_one((method, caller, requests), |it, caller, request| {
+                        it.kv.clone().range_stream(caller, request)
+                    }),
+                Method::Snapshot => self
+                    .answer_one((method, caller, requests), |it, caller, request| {
+                        it.maintenance.clone().backup(caller, request)
+                    }),
+                _ => return Err(RpcError::new(Code::Internal, "the method has no stream")),
+            };
+            Ok(cut_short(replies, end))
+        });
+        async { opened }.boxed()
+    }
+
+    fn probe(&self, probe: Probe) -> BoxFuture<'_, Result<(), String>> {
+        let require = |holds: bool, fault: &str| if holds { Ok(()) } else { Err(fault.to_owned()) };
+        async move {
+            match probe {
+                Probe::SerializableRead => {
+                    let _: () = drop(self.board.views.current().await);
+                    Ok(())
+                }
+                Probe::LinearizableRead => self.log.linearize().await.map_err(|e| e.to_string()),
+                Probe::HasLeader => require(self.board.has_leader(), "RAFT NO LEADER"),
+                Probe::NoCorruptAlarm => {
+                    let view = self.board.views.current().await;
+                    require(!view.has_alarm(AlarmType::Corrupt), "alarm activated: CORRUPT")
+                }
+                Probe::NoSpaceAlarm => {
+                    let view = self.board.views.current().await;
+                    require(!view.has_alarm(AlarmType::Nospace), "alarm activated: NOSPACE")
+                }
+                Probe::NonLearner => require(!self.board.is_learner(), "not supported for learner"),
+                Probe::DiskResponds => self.monitor.disk_fault().map_or(Ok(()), Err),
+            }
+        }
+        .boxed()
+    }
+
+    fn versions(&self) -> BoxFuture<'_, RpcResult<Versions>> {
+        async { Ok(self.versions.report(false)) }.boxed()
+    }
+}
+
+impl Member {
+    fn route<'a>(
         &'a self,
         method: Method,
         caller: &'a Caller,
@@ -79,64 +151,35 @@ impl Service for Member {
         }
     }
 
-    fn stream(
+    /// For a stream that answers one request.
+    fn answer_one<M: prost::Message + Default, F: Future<Output = RpcResult<Replies>> + Send>(
         self: Arc<Self>,
-        method: Method,
-        caller: Caller,
-        requests: Requests,
-    ) -> BoxFuture<'static, RpcResult<Replies>> {
-        let opened = self.check_available(method, &caller).and_then(|()| {
-            let end = self.end_of_service(method, caller.require_leader);
-            let replies = match method {
-                Method::Watch => self.watches.clone().open(caller, requests),
-                Method::LeaseKeepAlive => self.leases.clone().keep_alive(caller, requests),
-                Method::Observe => {
-                    concurrency::observe(self.clone(), self.runtime.clone(), caller, requests)
-                }
-                Method::RangeStream => answer_one(requests, move |request| {
-                    self.kv.clone().range_stream(caller, request)
-                }),
-                Method::Snapshot => answer_one(requests, move |request| {
-                    self.maintenance.clone().backup(caller, request)
-                }),
-                _ => return Err(RpcError::new(Code::Internal, "the method has no stream")),
-            };
-            Ok(cut_short(replies, end))
-        });
-        async { opened }.boxed()
-    }
-
-    fn probe(&self, probe: Probe) -> BoxFuture<'_, Result<(), String>> {
-        let require = |holds: bool, fault: &str| if holds { Ok(()) } else { Err(fault.to_owned()) };
-        async move {
-            match probe {
-                Probe::SerializableRead => {
-                    let _: () = drop(self.board.views.current().await);
-                    Ok(())
-                }
-                Probe::LinearizableRead => self.log.linearize().await.map_err(|e| e.to_string()),
-                Probe::HasLeader => require(self.board.has_leader(), "RAFT NO LEADER"),
-                Probe::NoCorruptAlarm => {
-                    let view = self.board.views.current().await;
-                    require(!view.has_alarm(AlarmType::Corrupt), "alarm activated: CORRUPT")
-                }
-                Probe::NoSpaceAlarm => {
-                    let view = self.board.views.current().await;
-                    require(!view.has_alarm(AlarmType::Nospace), "alarm activated: NOSPACE")
-                }
-                Probe::NonLearner => require(!self.board.is_learner(), "not supported for learner"),
-                Probe::DiskResponds => self.monitor.disk_fault().map_or(Ok(()), Err),
+        (method, caller, mut requests): (Method, Caller, Requests),
+        handle: impl FnOnce(&Self, Caller, M) -> F + Send + 'static,
+    ) -> Replies {
+        let opened = async move {
+            let missing = RpcError::new(Code::Internal, "the call has no request message");
+            let request = requests.next().await.ok_or(missing)??;
+            let open = handle(&self, caller.clone(), decode(request.clone())?);
+            match &self.auditor {
+                Some(auditor) => auditor.follow((method, &caller, &request), open).await,
+                None => open.await,
             }
-        }
-        .boxed()
+        };
+        opened.try_flatten_stream().boxed()
     }
 
-    fn versions(&self) -> BoxFuture<'_, RpcResult<Versions>> {
-        async { Ok(self.versions.report(false)) }.boxed()
+    /// Renewals are too many to log, but one that is denied ends its stream.
+    fn keep_alive(&self, caller: Caller, requests: Requests) -> Replies {
+        let replies = self.leases.clone().keep_alive(caller.clone(), requests);
+        let Some(auditor) = self.auditor.clone() else { return replies };
+        let log_refusal = move |refusal: &RpcError| {
+            let line = auditor.log.begin_call(Method::LeaseKeepAlive, &caller, &Bytes::new());
+            line.into_iter().for_each(|line| auditor.end(line, &caller, Some(refusal)));
+        };
+        replies.inspect_err(log_refusal).boxed()
     }
-}
 
-impl Member {
     fn check_available(&self, method: Method, caller: &Caller) -> RpcResult<()> {
         // Any other error would be tried again here, as by a waiter that leaves a lock's line.
         if self.board.has_halted() {
@@ -188,19 +231,4 @@ fn stuck() -> RpcError {
     let text = "this member cannot apply writes until a damaged value is mended, which its log \
                 names; use another member";
     RpcError::new(Code::Unavailable, text)
-}
-
-fn answer_one<
-    M: prost::Message + Default,
-    F: Future<Output = RpcResult<Replies>> + Send + 'static,
->(
-    mut requests: Requests,
-    handle: impl FnOnce(M) -> F + Send + 'static,
-) -> Replies {
-    let opened = async move {
-        let missing = RpcError::new(Code::Internal, "the call has no request message");
-        let request = decode(requests.next().await.ok_or(missing)??)?;
-        handle(request).await
-    };
-    futures_util::TryFutureExt::try_flatten_stream(opened).boxed()
 }

@@ -175,7 +175,7 @@ fn chores(
     ];
     chores.extend(config.storage.scrub_interval.map(|it| scrub.pass_over_all(it).boxed()));
     if let Some(policy) = config.storage.auto_compaction {
-        chores.push(compactor::run(core, Schedule::new(policy)).boxed());
+        chores.push(compactor::run(core, member.auditor.clone(), Schedule::new(policy)).boxed());
     }
     for (interval, of_compaction) in
         [(config.checks.periodic, false), (config.checks.compact_hash, true)]

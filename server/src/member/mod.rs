@@ -4,11 +4,13 @@
 //! calls peers, keeps notes and logs; what to do is `replica`'s to say. `Member` joins them.
 
 mod admissions;
+mod auditor;
 mod auth;
 mod backup;
 mod compactor;
 mod dispatch;
 mod founding;
+mod inspected;
 mod integrity;
 mod kv;
 mod leases;
@@ -55,6 +57,8 @@ pub(crate) struct Member {
     snapshots: Arc<pipeline::SnapshotReceiver>,
     values: Arc<values::Values>,
     access: Arc<auth::Access>,
+    /// Present with `--audit-log`.
+    auditor: Option<auditor::Auditor>,
     accounts: auth::Accounts,
     kv: Arc<kv::Kv>,
     watches: Arc<watch::Watches>,

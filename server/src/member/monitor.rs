@@ -27,6 +27,8 @@ pub(super) struct Monitor {
     runtime: Runtime,
     board: Arc<Board>,
     wal_dir: PathBuf,
+    /// Locked while its disk is asked, so that one that hangs keeps only one thread.
+    dir: Arc<tokio::sync::Mutex<Arc<DataDir>>>,
     /// True once there has been no leader for long enough to give up on one.
     pub is_leaderless: watch::Sender<bool>,
     /// True once apply has waited for a damaged value for longer than mending takes.
@@ -35,10 +37,16 @@ pub(super) struct Monitor {
 }
 
 impl Monitor {
-    pub(super) fn new(runtime: Runtime, board: Arc<Board>, wal_dir: PathBuf) -> Self {
+    pub(super) fn new(
+        runtime: Runtime,
+        board: Arc<Board>,
+        dir: Arc<DataDir>,
+        wal_dir: PathBuf,
+    ) -> Self {
+        let dir = Arc::new(dir.into());
         let leader_since = runtime.wall_time().into();
         let (is_leaderless, is_stuck) = Default::default();
-        Self { runtime, board, wal_dir, is_leaderless, is_stuck, leader_since }
+        Self { runtime, board, wal_dir, dir, is_leaderless, is_stuck, leader_since }
     }
 
     pub(super) fn leader_since(&self) -> SystemTime {
@@ -49,6 +57,19 @@ impl Monitor {
     pub(super) fn db_sizes(&self) -> (i64, i64) {
         let retained = self.board.usage().retained_bytes.max(LEAST_BYTES_IN_USE);
         (self.board.store_bytes().max(retained) as i64, retained as i64)
+    }
+
+    /// On the WAL's disk or the store's, whichever has less.
+    pub(super) async fn disk_free_bytes(&self) -> Option<u64> {
+        let dir = self.dir.clone().lock_owned().await;
+        let ask = move || {
+            let layout = &dir.layout;
+            [&layout.wal, &layout.member()]
+                .into_iter()
+                .filter_map(|it| layout.volume.free_bytes(it))
+                .min()
+        };
+        self.runtime.off_thread(ask).await.ok()?
     }
 
     pub(super) fn disk_fault(&self) -> Option<String> {

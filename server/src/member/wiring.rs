@@ -7,6 +7,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Member;
 use super::admissions::{AdmissionSettings, Admissions};
+use super::auditor::Auditor;
 use super::auth::{Access, Accounts, Authenticator};
 use super::backup::{self, BackupSite};
 use super::founding::FoundingMark;
@@ -29,6 +30,7 @@ use crate::backup::Trail;
 use crate::bootstrap::stored::Stored;
 use crate::config::Config;
 use crate::consensus::{self, Retention};
+use crate::insight::Insight;
 use crate::net::{BoxError, PeerHosts};
 use crate::peer::{Links, PeerEvent};
 use crate::replica::gate::LogGate;
@@ -45,6 +47,7 @@ pub(crate) struct Surroundings {
     /// Its home is the thread that consensus has alone.
     pub raft_runtime: Runtime,
     pub shares: Arc<Shares>,
+    pub insight: Arc<Insight>,
     pub links: Arc<dyn Links>,
     pub events: mpsc::Receiver<PeerEvent>,
     pub peer_hosts: PeerHosts,
@@ -64,8 +67,17 @@ pub(super) fn assemble(
     stored: Stored,
     around: Surroundings,
 ) -> Result<(Arc<Member>, Stages, Option<crate::backup::Writer>), BoxError> {
-    let Surroundings { runtime, raft_runtime, shares, links, events, peer_hosts, backup, witness } =
-        around;
+    let Surroundings {
+        runtime,
+        raft_runtime,
+        shares,
+        insight,
+        links,
+        events,
+        peer_hosts,
+        backup,
+        witness,
+    } = around;
     let (view, timeouts) = (stored.state.view(), Timeouts::from(&config.raft));
     let board = Arc::new(Board::new(stored.member_id, stored.cluster_id, view, runtime.now()));
     let (log, commands) = Log::new(
@@ -82,7 +94,7 @@ pub(super) fn assemble(
         .map(|(it, site)| backup::start((config, it), site, &stored, (board.clone(), log.clone())))
         .unzip();
     let core = (runtime, board, log.clone());
-    let member = concerns(config, &stored, core, peers, peer_hosts, trail)?;
+    let member = concerns(config, &stored, core, peers, peer_hosts, trail, insight)?;
     member.members_changed(view);
     member.leases.keeper.machine.lock().inherit(view, member.runtime.now());
     member.quota.inherit(view, false);
@@ -104,11 +116,13 @@ fn concerns(
     peers: Arc<Peers>,
     peer_hosts: PeerHosts,
     trail: Option<Arc<Trail>>,
+    insight: Arc<Insight>,
 ) -> Result<Arc<Member>, BoxError> {
     let ((runtime, board, log), timeouts) = (core.clone(), Timeouts::from(&config.raft));
     let storage = &config.storage;
     let authenticator = Authenticator::new(&config.auth, runtime.clone())?;
     let access = Arc::new(Access { board: board.clone(), log: log.clone(), authenticator });
+    let auditor = insight.audit.clone().map(|log| Auditor { log, access: access.clone() });
     let versions = Arc::new(Versions::load(dir, core.clone(), peers.clone(), timeouts)?);
     let limit = Limit { bytes: storage.quota_bytes };
     let wal_end = entries.last().map_or((0, 0), |entry| (entry.term, entry.index));
@@ -137,7 +151,7 @@ fn concerns(
         change_rules(config),
     ));
     let wal_dir = storage.wal_dir.as_ref().unwrap_or(&storage.data_dir).clone();
-    let monitor = Arc::new(Monitor::new(runtime.clone(), board.clone(), wal_dir));
+    let monitor = Arc::new(Monitor::new(runtime.clone(), board.clone(), dir.clone(), wal_dir));
     let accounts = Accounts {
         board: board.clone(),
         log: log.clone(),
@@ -165,7 +179,14 @@ fn concerns(
         writer: writer.clone(),
         peers: peers.clone(),
         versions: versions.clone(),
-        keeper: Keeper::new(runtime.clone(), board.clone(), log.clone(), timeouts).into(),
+        keeper: Keeper::new(
+            runtime.clone(),
+            board.clone(),
+            log.clone(),
+            insight.audit.clone(),
+            timeouts,
+        )
+        .into(),
         owners: Default::default(),
     };
     let admissions = Admissions {
@@ -175,6 +196,7 @@ fn concerns(
         peers: peers.clone(),
         members: members.clone(),
         versions: versions.clone(),
+        auditor: auditor.clone(),
         dir: dir.clone(),
         settings: AdmissionSettings {
             token: config.cluster.token.clone(),
@@ -203,6 +225,7 @@ fn concerns(
             access.clone(),
             values.clone(),
             watch_settings,
+            (insight, auditor.clone()),
         )
         .into(),
         mark: FoundingMark::new(core, peers.clone(), dir.clone(), timeouts.election).into(),
@@ -215,6 +238,7 @@ fn concerns(
         log,
         peers,
         access,
+        auditor,
         accounts,
         quota,
         values,

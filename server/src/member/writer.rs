@@ -12,6 +12,7 @@ use super::auth::Access;
 use super::pipeline::{Board, Log};
 use super::quota::Quota;
 use super::replies::ReplyBuilder;
+use crate::insight::audit::Slot;
 use crate::service::{Budget, Caller, Party, Reply, Room, RpcResult};
 use crate::state::auth::Identity;
 use crate::state::{Inputs, Outcome, may_be_heavy};
@@ -84,7 +85,7 @@ impl Writer {
             }
             drop(turn);
         };
-        self.replies.runtime.spawn(propose.boxed());
+        self.replies.runtime.spawn(Slot::current().scope(propose).boxed());
         outcome.await.unwrap_or(Err(error::STOPPED))
     }
 }

@@ -74,6 +74,17 @@ metrics! {
     LIMITS_FILE_IS_GOOD: IntGauge =
         "quorate_client_limits_file_ok", "0 while --client-limits-file cannot be loaded.";
 
+    AUDIT_LINES: IntCounter = "quorate_audit_lines_total", "Lines written to the audit log.";
+    AUDIT_DROPPED_LINES: IntCounter =
+        "quorate_audit_dropped_lines_total", "Lines that the audit log could not take.";
+
+    CERTIFICATE_EXPIRY: IntGaugeVec = "quorate_certificate_expiry_timestamp_seconds",
+        "When the certificate in use from this flag's file expires.", labels ["flag"];
+    TLS_FILE_IS_GOOD: IntGaugeVec = "quorate_tls_file_ok",
+        "0 while this flag's file cannot be loaded, and the last good one is used.", labels ["flag"];
+    TLS_RELOAD_FAILURES: IntCounterVec = "quorate_tls_reload_failures_total",
+        "Changes of this flag's file that could not be loaded.", labels ["flag"];
+
     BACKUP_ENABLED: IntGauge = "quorate_backup_enabled", "1 if this member has --backup-url.";
     BACKUP_LAG_SECONDS: Gauge = "quorate_backup_lag_seconds",
         "The age of the oldest write that this member has applied and the archive cannot restore.";

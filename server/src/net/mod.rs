@@ -38,6 +38,9 @@ pub(crate) use tls::{
     AutoTls, ClientCertificate, ClientTls, Finding, PeerHosts, ServerTls, TlsError, TlsSettings,
     TlsSide, TlsVersion,
 };
+pub(crate) use tls::{
+    FileState as TlsFileState, file_states as tls_file_states, keep_watch as watch_tls_files,
+};
 pub(crate) use tls_probe::name_tls_port;
 pub(crate) use url::Url;
 pub(crate) use workers::Workers;

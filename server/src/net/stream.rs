@@ -17,6 +17,12 @@ pub(crate) enum Stream {
 }
 
 impl Stream {
+    /// When the certificate that the other end presented expires, in Unix seconds.
+    pub(crate) fn certificate_expiry(&self) -> Option<i64> {
+        let Self::Tls(tls) = self else { return None };
+        super::tls::expiry(tls.get_ref().1.peer_certificates()?.first()?)
+    }
+
     /// Makes the calling runtime the one that waits for the socket, in place of the one that did.
     pub(crate) fn move_to_this_runtime(&mut self) -> io::Result<()> {
         match self {

@@ -115,7 +115,7 @@ impl Proxy {
             caller.token.as_ref().and_then(|it| HeaderValue::from_bytes(it.as_bytes()).ok());
         metadata.extend(token.map(|token| (TOKEN, token)));
         metadata.extend(caller.require_leader.then_some((HAS_LEADER, TRUE)));
-        metadata.extend([on_behalf_of(&caller.party)]);
+        metadata.extend(on_behalf_of(caller));
         let lends = self.settings.rules.lend_identity && caller.token.is_none();
         metadata.extend((!lends).then_some(NOT_AS_PROXY));
         metadata

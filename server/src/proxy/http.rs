@@ -75,7 +75,7 @@ impl Proxy {
         if let Some(from) = caller.remote.and_then(|it| it.ip().to_string().parse().ok()) {
             headers.append("x-forwarded-for", from);
         }
-        headers.extend([on_behalf_of(&caller.party)]);
+        headers.extend(on_behalf_of(caller));
         headers.extend((!lends).then_some(NOT_AS_PROXY));
     }
 

@@ -27,7 +27,7 @@ use self::keep_alive::KeepAlives;
 use self::logins::Logins;
 use self::upstream::Upstreams;
 use self::watch::{Groups, Sharer, Watches};
-use crate::api::{ApiSettings, on_own_behalf};
+use crate::api::{ApiSettings, ORIGIN, on_own_behalf};
 use crate::config::{Config, ProxyConfig};
 use crate::net::{ClientTls, Dialer, HttpClient, Resolver, TlsError, TlsSettings, Url};
 use crate::service::{
@@ -106,6 +106,7 @@ impl Proxy {
     fn watches_of(&self, caller: &Caller) -> Watches {
         // A shared watch is the proxy's own, and must not suffer from its first reader's limits.
         let mut metadata = self.metadata(caller);
+        metadata.remove(ORIGIN);
         metadata.extend([on_own_behalf()]);
         Watches::new(
             caller.party.clone(),

@@ -3,10 +3,10 @@
 //! Messages cross it encoded, so a member answers from its stored bytes and a proxy forwards
 //! without decoding.
 
+mod caller;
 mod reply;
 pub(crate) mod shares;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -15,6 +15,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, StreamExt};
 use quorate_proto::{Code, Method, RpcError};
 
+pub(crate) use caller::{Caller, Origin, Relayed};
 pub(crate) use reply::{Pieces, Reply};
 pub(crate) use shares::{Budget, Party, Room, Shares, Work};
 
@@ -25,26 +26,6 @@ pub(crate) type Requests = BoxStream<'static, RpcResult<Bytes>>;
 
 /// Polled only as fast as the client reads, and dropped when the client goes away.
 pub(crate) type Replies = BoxStream<'static, RpcResult<Reply>>;
-
-/// What the transport knows about whoever makes a call. Nothing here has been authorized.
-#[derive(Clone)]
-pub(crate) struct Caller {
-    /// Whose share the call uses.
-    pub party: Party,
-    /// From the `token` or `authorization` metadata, without any `Bearer ` prefix.
-    pub token: Option<Arc<str>>,
-    /// The CN of the verified client certificate, where that may stand for a user.
-    pub common_name: Option<Arc<str>>,
-    /// The `hasleader` metadata: fail rather than wait while there is no leader.
-    pub require_leader: bool,
-    pub remote: Option<SocketAddr>,
-}
-
-impl Caller {
-    pub(crate) fn without_credentials(party: Party) -> Self {
-        Self { party, token: None, common_name: None, require_leader: false, remote: None }
-    }
-}
 
 /// One condition that `/health`, `/livez` and `/readyz` are put together from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,13 +100,6 @@ impl dyn Service {
         let request = request.encode_to_vec().into();
         decode(self.unary(method, caller, request).await?.into_bytes().await?)
     }
-}
-
-/// The field that the requests of Range, Put and DeleteRange share.
-#[derive(prost::Message)]
-pub(crate) struct Keyed {
-    #[prost(bytes = "bytes", tag = "1")]
-    pub key: Bytes,
 }
 
 pub(crate) fn decode<M: prost::Message + Default>(message: Bytes) -> RpcResult<M> {

@@ -209,7 +209,7 @@ impl State {
             Operation::LeaseGrant(request) => return Ok(self.grant_lease(request)?),
             Operation::Alarm(request) => return Ok(Body::Alarms(self.apply_alarm(request))),
             Operation::Compaction(request) => self.compact(request.revision)?,
-            Operation::LeaseRevoke(request) => self.revoke_lease(request.id)?,
+            Operation::LeaseRevoke(request) => return Ok(self.revoke_lease(request.id)?),
             Operation::LeaseCheckpoint(request) => self.checkpoint_leases(request),
             Operation::ClusterVersionSet(request) => self.set_cluster_version(&request.ver)?,
             Operation::ClusterMemberAttrSet(request) => {

@@ -268,6 +268,10 @@ impl History {
         })
     }
 
+    pub(super) fn last_change_before(&self, key: &[u8], revision: i64) -> Option<&Record> {
+        self.index.get(key)?.last_before(|row| row.revision < revision)
+    }
+
     /// The record of the same key that `record` took the place of, tombstone or not.
     pub(super) fn predecessor(&self, record: &Record) -> Option<&Record> {
         self.index.get(record.key())?.last_before(|row| row < record.row_key())

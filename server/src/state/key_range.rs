@@ -22,6 +22,11 @@ impl KeyRange {
         &self.key
     }
 
+    /// As it was requested.
+    pub(crate) fn range_end(&self) -> &[u8] {
+        &self.range_end
+    }
+
     /// It may lie before the start, and then the range holds nothing.
     pub(crate) fn end(&self) -> Bound<&[u8]> {
         self.span().end

@@ -59,7 +59,12 @@ impl Lease {
         Self { id, ttl, remaining_ttl, keys: Tree::default() }
     }
 
-    pub(super) fn key_count(&self) -> usize {
+    /// In key order.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        self.keys.iter().map(Item::key)
+    }
+
+    pub(crate) fn key_count(&self) -> usize {
         self.keys.weight()
     }
 
@@ -105,7 +110,7 @@ impl View {
 
     /// In key order; none if there is no such lease.
     pub(crate) fn lease_keys(&self, id: i64) -> impl Iterator<Item = &[u8]> {
-        self.lease(id).into_iter().flat_map(|lease| lease.keys.iter().map(Item::key))
+        self.lease(id).into_iter().flat_map(Lease::keys)
     }
 }
 
@@ -127,13 +132,13 @@ impl State {
         Ok(Body::LeaseGranted { id, ttl })
     }
 
-    pub(super) fn revoke_lease(&mut self, id: i64) -> RpcResult<()> {
+    pub(super) fn revoke_lease(&mut self, id: i64) -> RpcResult<Body> {
         let lease = self.view.leases.remove(&id).ok_or(error::LEASE_NOT_FOUND)?;
         let mut write = self.write(false);
         lease.keys.iter().for_each(|attached| write.delete(attached.key()));
         self.changes.push(Change::delete(Bucket::Lease, id.to_be_bytes().into()));
         self.effects.push(Effect::LeaseRevoked { id });
-        Ok(())
+        Ok(Body::LeaseRevoked(lease.into()))
     }
 
     pub(super) fn checkpoint_leases(&mut self, request: &LeaseCheckpointRequest) {

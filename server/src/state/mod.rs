@@ -49,6 +49,7 @@ pub(crate) use entry::{FatalEntry, Payload, as_quotas_alarm, decode as decode_en
 pub(crate) use hash::{CompactionHash, KvHash};
 pub(crate) use inputs::Inputs;
 pub(crate) use key_range::KeyRange;
+pub(crate) use lease::Lease;
 pub(crate) use loader::Loader;
 pub(crate) use membership::Membership;
 pub(crate) use outcome::{Body, Outcome, Remainder};

@@ -7,7 +7,7 @@ use super::auth::AuthOutcome;
 use super::encoding::{Encoding, Fields};
 use super::range::UnbuiltRange;
 use super::value_sort::ValueSort;
-use super::{Effort, Record, Unreadable, Unsent};
+use super::{Effort, Lease, Record, Unreadable, Unsent};
 
 pub(crate) struct Outcome {
     pub revision: i64,
@@ -31,6 +31,8 @@ pub(crate) enum Body {
         id: i64,
         ttl: i64,
     },
+    /// With the keys that it had. The reply has only its header.
+    LeaseRevoked(Box<Lease>),
     Alarms(Vec<AlarmMember>),
     /// The members after a conf change. It encodes as the reply to any but MemberAdd.
     Members(Vec<MemberInfo>),
@@ -149,7 +151,7 @@ impl Outcome {
             out.message(1, &header);
         }
         match self.body {
-            Body::Empty => {}
+            Body::Empty | Body::LeaseRevoked(_) => {}
             Body::Range(range) => range.encode(&mut out),
             Body::Unbuilt(_) => unreachable!("ranges are built before they are encoded"),
             Body::Put { previous } => out.records(2, Vec::from_iter(previous), Fields::All),

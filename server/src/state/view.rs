@@ -94,6 +94,19 @@ impl View {
         self.history.key_events_from(key, revision)
     }
 
+    /// One key's puts and deletes before `revision`, newest first, as far as compaction leaves them.
+    pub(crate) fn key_changes_before(
+        &self,
+        key: &[u8],
+        revision: i64,
+    ) -> impl Iterator<Item = &Record> {
+        let compacted = self.compact_revision();
+        let earlier = move |later: &&Record| {
+            self.history.predecessor(later).filter(|_| later.mod_revision() > compacted)
+        };
+        std::iter::successors(self.history.last_change_before(key, revision), earlier)
+    }
+
     /// An event's `prev_kv`: the key as it was one revision earlier, if that is still retained.
     pub(crate) fn previous(&self, event: &Record) -> Option<&Record> {
         let earlier = event.mod_revision() - 1;

@@ -85,7 +85,7 @@ async fn log_in(v3: &V3Client, credentials: &str) -> RpcResult<Arc<str>> {
         text.as_ref().and_then(|it| it.split_once(':')).ok_or(error::AUTH_FAILED)?;
     let request = AuthenticateRequest { name: name.into(), password: password.into() };
     let nobody =
-        Caller { remote: v3.caller.remote, ..Caller::without_credentials(v3.caller.party.clone()) };
+        Caller { token: None, common_name: None, require_leader: false, ..v3.caller.clone() };
     match v3.service.call(Method::Authenticate, &nobody, &request).await {
         Ok(AuthenticateResponse { token, .. }) => Ok(token.into()),
         // A user without a password. v3 tells this apart, but v2 has one answer for bad credentials.

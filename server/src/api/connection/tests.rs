@@ -164,7 +164,7 @@ fn start(settings: ApiSettings) -> (Server, DuplexStream) {
     let stream = CountedWrites(far, Arc::clone(&writes));
     let info = ConnectionInfo { common_name: Some("alice".into()), ..Default::default() };
     let (api, stop) = (
-        Api::new(echo.clone(), settings, V2Route::Off, Default::default()),
+        Api::new(echo.clone(), settings, V2Route::Off, Default::default(), None),
         CancellationToken::new(),
     );
     let task = tokio::spawn(api.serve_connection(stream, info, Routes::All, stop.clone()));

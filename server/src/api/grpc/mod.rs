@@ -1,5 +1,6 @@
 //! gRPC on HTTP/2. Refusals have grpc-go's codes and texts, which are what etcd's clients see.
 
+mod admin;
 mod health;
 mod inbound;
 mod outbound;
@@ -41,11 +42,11 @@ pub(super) fn serve(
     let is_post = request.method() == http::Method::POST;
     let status = if is_post { StatusCode::OK } else { StatusCode::METHOD_NOT_ALLOWED };
     answer(Call::accept(connection, caller, request)).map(move |outcome| {
-        let mut response = Response::new(ResponseBody::Empty);
-        match outcome {
-            Ok(outbound) => *response.body_mut() = ResponseBody::Grpc(outbound),
-            Err(error) => grpc_frame::write_status(response.headers_mut(), Err(&error)),
-        }
+        let mut response = outcome.unwrap_or_else(|error| {
+            let mut refusal = Response::new(ResponseBody::Empty);
+            grpc_frame::write_status(refusal.headers_mut(), Err(&error));
+            refusal
+        });
         *response.status_mut() = status;
         response.headers_mut().insert(CONTENT_TYPE, grpc_frame::CONTENT_TYPE);
         response
@@ -99,7 +100,7 @@ impl Call {
     }
 }
 
-async fn answer(call: RpcResult<Box<Call>>) -> RpcResult<Outbound> {
+async fn answer(call: RpcResult<Box<Call>>) -> RpcResult<Response<ResponseBody>> {
     let mut call = call?;
     let deadline = call.deadline.map(|limit| Instant::now() + limit);
     let outbound = match call.method {
@@ -110,9 +111,13 @@ async fn answer(call: RpcResult<Box<Call>>) -> RpcResult<Outbound> {
             )
         }
         Ok(method) => Box::pin(call.open_stream(method)).await,
+        Err(ref path) if admin::has(path) => {
+            let request = (&**path, &call.caller, call.inbound.only_message().await?);
+            return Box::pin(admin::call(&call.connection.api, request, call.deadline)).await;
+        }
         Err(ref path) => call_outside_etcd(&call.connection, path, &mut call.inbound).await,
     };
-    outbound.map(|outbound| outbound.until(deadline))
+    outbound.map(|outbound| Response::new(ResponseBody::Grpc(outbound.until(deadline))))
 }
 
 async fn call_outside_etcd(

@@ -1,5 +1,6 @@
 //! From the values of single flags to a `Config`: derived defaults, and the rules between flags.
 
+mod audit;
 mod backup;
 mod cluster;
 mod gates;
@@ -36,6 +37,7 @@ pub(super) fn config(values: &mut Values) -> Result<Config, ConfigError> {
         cluster: cluster::cluster(values, &peer.advertise)?,
         raft: raft(values)?,
         backup: backup::backup(values, proxy.mode)?,
+        audit: audit::audit(values, proxy.mode)?,
         checks: checks(values, &gates)?,
         limits: Limits {
             max_request_bytes: values.count("max-request-bytes") as usize,

@@ -6,9 +6,10 @@ use super::*;
 use crate::config::environment::variable_name;
 
 /// Settings under which the flags that depend on others have an effect.
-const CONTEXTS: [&str; 7] = [
+const CONTEXTS: [&str; 8] = [
     "",
     "--backup-url=file:///a",
+    "--audit-log=a",
     "--advertise-client-urls=http://a:1 --auto-tls --auto-compaction-retention=1",
     "--discovery-token=t --discovery-endpoints=d:1",
     "--discovery-srv=d --feature-gates=CompactHashCheck=true",
@@ -31,7 +32,7 @@ fn unusual(flag: &Flag) -> &'static str {
         ("client-limits-file", _) => "/dev/null",
         ("backup-url", _) => "s3://b/p",
         ("backup-recipient", _) => "age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p",
-        ("cache-bytes", _) => "7MiB",
+        ("cache-bytes" | "audit-log-max-bytes", _) => "7MiB",
         (_, Kind::Bool) if flag.default == "true" => "false",
         (_, Kind::Bool) => "true",
         (_, Kind::Duration) => "7s",

@@ -28,6 +28,11 @@ pub(in crate::member) struct Access {
 }
 
 impl Access {
+    /// Who the caller is, by what this member has applied. It admits nobody.
+    pub(crate) fn identify(&self, caller: &Caller) -> Option<Identity> {
+        self.authenticator.identify(caller, &self.board.auth()).ok()
+    }
+
     /// Identifies the caller and runs `check`, both at the view that it returns.
     pub(crate) async fn admit(
         &self,
@@ -61,11 +66,19 @@ impl Access {
         caller: &Caller,
         method: Method,
     ) -> RpcResult<Identity> {
+        self.require_root_for(caller, method.name()).await
+    }
+
+    pub(crate) async fn require_root_for(
+        &self,
+        caller: &Caller,
+        operation: &'static str,
+    ) -> RpcResult<Identity> {
         // Apply checks none of these calls again, so a role that was just revoked must show here.
         if self.board.auth().enabled() {
             self.catch_up().await;
         }
-        Ok(self.admit(caller, |view, who| authorize_admin(view, who, method.name())).await?.0)
+        Ok(self.admit(caller, |view, who| authorize_admin(view, who, operation)).await?.0)
     }
 
     pub(crate) async fn require_user(

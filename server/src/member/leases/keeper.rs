@@ -16,6 +16,7 @@ use tracing::warn;
 
 use super::{HANDOVER_ROUTE, pack};
 use crate::consensus::RaftStatus;
+use crate::insight::audit::Audit;
 use crate::member::peers::{Peers, ask_member};
 use crate::member::pipeline::{Board, Log};
 use crate::member::timeouts::Timeouts;
@@ -32,6 +33,7 @@ pub(in crate::member) struct Keeper {
     runtime: Runtime,
     board: Arc<Board>,
     log: Arc<Log>,
+    audit: Option<Arc<Audit>>,
     request_timeout: Duration,
     /// Calls, apply and the gate all feed it.
     pub machine: Mutex<LeaseKeeper>,
@@ -44,10 +46,11 @@ impl Keeper {
         runtime: Runtime,
         board: Arc<Board>,
         log: Arc<Log>,
+        audit: Option<Arc<Audit>>,
         timeouts: Timeouts,
     ) -> Self {
         let (machine, handover) = (LeaseKeeper::new(timeouts.election).into(), Default::default());
-        Self { runtime, board, log, request_timeout: timeouts.request, machine, handover }
+        Self { runtime, board, log, audit, request_timeout: timeouts.request, machine, handover }
     }
 
     /// Fails unless this member still leads in `term`.
@@ -142,8 +145,10 @@ impl Keeper {
 
     async fn revoke_overdue(&self, term: u64, round: ExpiryRound) {
         let overdue = self.in_term(term).map(|mut machine| machine.confirm_round(round));
-        let revoke =
-            |id| self.log.propose_at_once(term, Operation::LeaseRevoke(LeaseRevokeRequest { id }));
+        let revoke = |id| {
+            let line = self.audit.as_ref().map(|audit| audit.begin_expiry(id));
+            self.log.propose_at_once(term, Operation::LeaseRevoke(LeaseRevokeRequest { id }), line)
+        };
         let outcomes = join_all(overdue.unwrap_or_default().into_iter().map(revoke)).await;
         metrics::LEASES_EXPIRED.inc_by(outcomes.iter().flatten().count() as u64);
     }

@@ -7,21 +7,26 @@ use tokio::sync::oneshot;
 use crate::replica::waiter::{Caller, Waiter};
 use crate::service::{Room, RpcResult};
 
+pub(super) type Listener<T> = Box<dyn FnOnce(&RpcResult<T>) + Send>;
+
 pub(super) struct AnswerTo<T> {
     runtime: Option<Handle>,
     sender: oneshot::Sender<RpcResult<T>>,
     /// Given back with the answer, not when the client hangs up, since its work goes on regardless.
     _room: Option<Room>,
+    /// Hears the answer first, whether or not the caller is still there.
+    pub listener: Option<Listener<T>>,
 }
 
 impl<T> AnswerTo<T> {
     pub(super) fn this_task(room: Option<Room>) -> (Self, impl Future<Output = RpcResult<T>>) {
         let (sender, answer) = oneshot::channel();
         let answer = async { answer.await.unwrap_or(Err(error::STOPPED)) };
-        (Self { runtime: Handle::try_current().ok(), sender, _room: room }, answer)
+        (Self { runtime: Handle::try_current().ok(), sender, _room: room, listener: None }, answer)
     }
 
     pub(super) fn answer(self, answer: RpcResult<T>) {
+        self.listener.into_iter().for_each(|listener| listener(&answer));
         let _caller_has_gone = self.sender.send(answer);
     }
 }
@@ -45,7 +50,8 @@ pub(super) fn answer_all<T: Send + 'static>(
 ) {
     let mut by_runtime: Vec<(Option<Handle>, Vec<_>)> = Vec::new();
     let id = |runtime: &Option<Handle>| runtime.as_ref().map(Handle::id);
-    for (AnswerTo { runtime, sender, .. }, answer) in answers {
+    for (AnswerTo { runtime, sender, listener, .. }, answer) in answers {
+        listener.into_iter().for_each(|listener| listener(&answer));
         match by_runtime.iter_mut().find(|(known, _)| id(known) == id(&runtime)) {
             Some((_, group)) => group.push((sender, answer)),
             None => by_runtime.push((runtime, vec![(sender, answer)])),

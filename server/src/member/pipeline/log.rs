@@ -18,6 +18,7 @@ use super::inbox::{Command, Inbox};
 use super::request_ids::RequestIds;
 use super::waiting_reads::WaitingReads;
 use crate::consensus::Proposal;
+use crate::insight::audit::{Pending, Slot};
 use crate::replica::waiter::Waiter;
 use crate::runtime::Runtime;
 use crate::service::shares::CALL_BYTES;
@@ -77,11 +78,15 @@ impl Log {
         operation: Operation,
         who: &Identity,
     ) -> RpcResult<Outcome> {
+        // A login is not done when its entry is applied.
+        let is_login = matches!(operation, Operation::Authenticate(_));
+        let line = if is_login { Slot::default() } else { Slot::current() };
+        line.identify(who);
         let (id, payload) = self.encode(operation, who);
         if payload.len() > self.max_request_bytes {
             return Err(error::REQUEST_TOO_LARGE);
         }
-        self.submit_for(party, id, entry(EntryType::EntryNormal, payload), None).await
+        self.submit_for(party, id, entry(EntryType::EntryNormal, payload), None, line).await
     }
 
     /// With every permission. A leader's decision names its term, and is void in any other.
@@ -100,6 +105,7 @@ impl Log {
         &self,
         term: u64,
         operation: Operation,
+        line: Option<Pending>,
     ) -> impl Future<Output = RpcResult<Outcome>> {
         let (id, payload) = self.encode_own(operation);
         self.enqueue(
@@ -107,7 +113,7 @@ impl Log {
             entry(EntryType::EntryNormal, payload),
             Some(term),
             self.runtime.now(),
-            None,
+            (None, line),
         )
     }
 
@@ -155,7 +161,8 @@ impl Log {
         payload: Vec<u8>,
         only_in_term: Option<u64>,
     ) -> RpcResult<Outcome> {
-        self.submit_for(&self.own_party, id, entry(kind, payload), only_in_term).await
+        self.submit_for(&self.own_party, id, entry(kind, payload), only_in_term, Slot::default())
+            .await
     }
 
     async fn submit_for(
@@ -164,6 +171,7 @@ impl Log {
         id: u64,
         entry: Entry,
         only_in_term: Option<u64>,
+        line: Slot,
     ) -> RpcResult<Outcome> {
         let (now, began_alone) = (self.runtime.now(), self.shares.has_no_proposals());
         let room =
@@ -172,7 +180,7 @@ impl Log {
         if self.commands.is_closed() {
             return Err(error::STOPPED);
         }
-        let outcome = self.enqueue(id, entry, only_in_term, now, Some(room)).await?;
+        let outcome = self.enqueue(id, entry, only_in_term, now, (Some(room), line.take())).await?;
         if began_alone && self.shares.has_no_proposals() {
             self.shares.note_lone_write(self.runtime.since(now));
         }
@@ -185,10 +193,11 @@ impl Log {
         entry: Entry,
         only_in_term: Option<u64>,
         began: Instant,
-        room: Option<Room>,
+        (room, line): (Option<Room>, Option<Pending>),
     ) -> impl Future<Output = RpcResult<Outcome>> {
-        let (deadline, (caller, outcome)) =
+        let (deadline, (mut caller, outcome)) =
             (began + self.request_timeout, AnswerTo::this_task(room));
+        caller.listener = line.map(|line| Box::new(line.follow_entry()) as _);
         self.inbox.pending.lock().insert(id, Waiter { caller, began, deadline });
         let mut proposals = self.inbox.proposals.lock();
         proposals.push((id, Proposal { entry, expires: deadline, only_in_term }));

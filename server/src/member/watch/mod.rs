@@ -7,10 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
+use quorate_proto::RpcError;
 
+use super::auditor::Auditor;
 use super::auth::Access;
 use super::pipeline::Board;
 use super::values::Values;
+use crate::insight::Insight;
 use crate::runtime::Runtime;
 use crate::service::{Caller, Replies, Requests};
 use hub::Hubs;
@@ -28,6 +31,8 @@ pub(super) struct Watches {
     access: Arc<Access>,
     values: Arc<Values>,
     settings: WatchSettings,
+    insight: Arc<Insight>,
+    auditor: Option<Auditor>,
     hubs: Hubs,
 }
 
@@ -38,8 +43,17 @@ impl Watches {
         access: Arc<Access>,
         values: Arc<Values>,
         settings: WatchSettings,
+        (insight, auditor): (Arc<Insight>, Option<Auditor>),
     ) -> Self {
-        Self { runtime, board, access, values, settings, hubs: Hubs::default() }
+        Self { runtime, board, access, values, settings, insight, auditor, hubs: Hubs::default() }
+    }
+
+    /// A watch was asked for, or has lost its permission. Neither ends its stream.
+    fn note_verdict(&self, caller: &Caller, range: (&[u8], &[u8]), refusal: Option<&RpcError>) {
+        refusal.iter().for_each(|refusal| self.insight.counters.count_refusal(caller, refusal));
+        if let Some(auditor) = &self.auditor {
+            auditor.end(auditor.log.begin_watch(caller, range.0, range.1), caller, refusal);
+        }
     }
 
     pub(super) fn open(self: Arc<Self>, caller: Caller, requests: Requests) -> Replies {

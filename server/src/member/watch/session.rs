@@ -18,6 +18,7 @@ use tokio::task::yield_now;
 
 use super::Watches;
 use super::hub::Hub;
+use crate::insight::StreamProgress;
 use crate::member::auth::deny;
 use crate::metrics;
 use crate::replica::watch::{Notice, Watchers, denial_reason};
@@ -40,6 +41,7 @@ pub(super) struct Session {
     requests: stream::Fuse<Requests>,
     hub: Arc<Hub>,
     watchers: Watchers,
+    progress: StreamProgress,
     /// By watch ID.
     places: HashMap<i64, WatchPlace>,
     /// Nothing more is read or built until these have been taken, which is what bounds them.
@@ -64,6 +66,7 @@ impl Session {
         metrics::WATCH_STREAMS.inc();
         Self {
             progress_timer: runtime.sleep(progress_interval),
+            progress: watches.insight.watchers.open(&caller),
             watches,
             caller,
             requests: requests.fuse(),
@@ -80,6 +83,8 @@ impl Session {
     pub(super) async fn next_reply(&mut self) -> RpcResult<Reply> {
         loop {
             for (denial, who) in self.watchers.take_denials() {
+                let range = (&denial.key[..], &denial.range_end[..]);
+                self.watches.note_verdict(&self.caller, range, Some(&denial.error));
                 deny(denial, &who);
             }
             if let Some(unsent) = self.replies.pop_front() {
@@ -124,6 +129,9 @@ impl Session {
 
     fn poll_occasion(&mut self, context: &mut Context) -> Poll<Occasion> {
         let has_work = self.watchers.poll_work(&mut self.hub.matcher.lock(), context).is_ready();
+        if !has_work {
+            self.progress.note_caught_up();
+        }
         if mem::take(&mut self.work_goes_first) && has_work {
             return Poll::Ready(Occasion::Work);
         }
@@ -170,7 +178,11 @@ impl Session {
                 authorize_watch(view, who, &request.key, &request.range_end)
             };
             let admitted = self.watches.access.admit(&self.caller, may_watch).await;
-            match admitted.map(|admitted| (admitted, self.caller.party.open_watch(&request))) {
+            let placed =
+                admitted.map(|admitted| (admitted, self.caller.party.open_watch(&request)));
+            let refusal = placed.as_ref().map_or_else(Some, |(_, place)| place.as_ref().err());
+            self.watches.note_verdict(&self.caller, (&request.key, &request.range_end), refusal);
+            match placed {
                 Ok(((who, view), Ok(place))) => {
                     let notice =
                         self.watchers.create(&mut self.hub.matcher.lock(), view, who, &request);
@@ -187,11 +199,16 @@ impl Session {
     }
 
     fn queue(&mut self, notices: impl IntoIterator<Item = Notice>) {
-        let Watches { board, settings, .. } = &*self.watches;
+        let Watches { runtime, board, settings, .. } = &*self.watches;
         let fragment_bytes = settings.max_request_bytes.saturating_add(MESSAGE_SLACK_BYTES);
         for notice in notices {
             metrics::WATCH_EVENTS.inc_by(notice.event_count() as u64);
             let (id, is_first) = (notice.watch_id(), self.replies.is_empty());
+            if let Some((range, next)) =
+                self.watchers.cursor(id).filter(|_| notice.event_count() > 0)
+            {
+                self.progress.note_sending(range, next - 1, || runtime.now());
+            }
             if notice.is_cancellation() {
                 self.places.get_mut(&id).into_iter().for_each(WatchPlace::end);
             }

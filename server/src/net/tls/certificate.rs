@@ -93,6 +93,11 @@ impl fmt::Display for Certificate<'_> {
     }
 }
 
+/// In Unix seconds.
+pub(in crate::net) fn expiry(der: &[u8]) -> Option<i64> {
+    Some(Certificate::parse(der).ok()?.validity().not_after.timestamp())
+}
+
 /// A stranger's text, made safe and short enough for a log line.
 pub(super) fn quoted(text: impl fmt::Display) -> String {
     format!("{:?}", text.to_string().chars().take(256).collect::<String>())

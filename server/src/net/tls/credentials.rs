@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use rustls::sign::CertifiedKey;
 
+use super::certificate::expiry;
 use super::chain::Role;
 use super::files::{self, File, Revoked};
 use super::reload::Reloading;
 use super::trust::Trust;
 use super::verifier::Verifier;
+use super::watch::{self, FileState};
 use super::{TlsError, TlsSettings, auto};
 
 /// Each part reloads alone, so that a broken key file does not hold up a revocation.
@@ -31,13 +33,27 @@ impl Credentials {
         let trust = one("trusted-ca-file", &settings.trusted_ca_file);
         let revoked = one("crl-file", &settings.crl_file);
         let identity = identity_files(settings, role)?;
-        Ok(Arc::new(Self {
+        let credentials = Arc::new(Self {
             settings: Arc::new(settings.clone()),
             role,
             identity: identity.map(|it| Reloading::load(it, files::identity)).transpose()?,
             trust: trust.map(|it| Reloading::load(it, Trust::parse)).transpose()?,
             revoked: revoked.map(|it| Reloading::load(it, Revoked::parse)).transpose()?,
-        }))
+        });
+        watch::register(&credentials);
+        Ok(credentials)
+    }
+
+    /// Reads the files, and so blocks.
+    pub(super) fn file_states(&self) -> Vec<FileState> {
+        let first_to_expire =
+            |it: &CertifiedKey| it.cert.iter().filter_map(|der| expiry(der)).min();
+        let own = self.identity.as_ref().map(Reloading::current);
+        let top_of_chain = own.as_ref().and_then(|own| own.cert.last());
+        let identity = self.identity.as_ref().map(|it| it.state(first_to_expire));
+        let trust = self.trust.as_ref().map(|it| it.state(|trust| trust.expiry(top_of_chain)));
+        let revoked = self.revoked.as_ref().map(|it| it.state(|_| None));
+        [identity, trust, revoked].into_iter().flatten().collect()
     }
 
     /// What the files hold now, for one handshake.

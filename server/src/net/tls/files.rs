@@ -46,6 +46,10 @@ impl File {
         Self::read(self.flag.clone(), &self.path)
     }
 
+    pub(super) fn flag(&self) -> &str {
+        &self.flag
+    }
+
     pub(super) fn name(&self) -> String {
         format!("{} {}", self.flag, self.path.display())
     }

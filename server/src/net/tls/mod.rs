@@ -21,15 +21,18 @@ mod settings;
 mod subject;
 mod trust;
 mod verifier;
+mod watch;
 mod wording;
 
 use std::time::Duration;
 
+pub(super) use certificate::expiry;
 pub(crate) use client::ClientTls;
 pub(crate) use peer_hosts::PeerHosts;
 pub(crate) use rehearsal::Finding;
 pub(crate) use server::{ClientCertificate, ServerTls};
 pub(crate) use settings::{AutoTls, TlsSettings, TlsSide, TlsVersion};
+pub(crate) use watch::{FileState, file_states, keep_watch};
 pub(super) use wording::reword;
 
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -8,7 +8,7 @@ use rustls::pki_types::{CertificateDer, UnixTime};
 use tracing::warn;
 
 use super::TlsError;
-use super::certificate::Certificate;
+use super::certificate::{Certificate, expiry};
 use super::chain::{Link, Refusal, Role, Search};
 use super::files::File;
 
@@ -48,6 +48,16 @@ impl Trust {
             }
         }
         Self { by_subject, subjects: Vec::new() }
+    }
+
+    /// When the authority that issued `own` expires, or else the last of them all. A bundle often
+    /// holds old authorities too, whose expiry does no harm.
+    pub(super) fn expiry(&self, own: Option<&CertificateDer>) -> Option<i64> {
+        let own = own.and_then(|der| Certificate::parse(der).ok());
+        match own.and_then(|own| self.by_subject.get(own.issuer().as_raw())) {
+            Some(issuers) => issuers.iter().filter_map(|der| expiry(der)).max(),
+            None => self.by_subject.values().flatten().filter_map(|der| expiry(der)).max(),
+        }
     }
 
     /// `flag` is the one that names the trusted authorities.

@@ -21,8 +21,7 @@ use quorate_proto::etcdserverpb::{
 use quorate_proto::mvccpb::KeyValue;
 
 use crate::service::{
-    Budget, Caller, Keyed, Probe, Replies, Reply, Requests, RpcResult, Service, Shares, Versions,
-    decode,
+    Budget, Caller, Probe, Replies, Reply, Requests, RpcResult, Service, Shares, Versions, decode,
 };
 
 /// As a range's end, it means all keys from the start on.
@@ -41,6 +40,13 @@ impl Namespace {
     pub(super) fn new(inner: Arc<dyn Service>, prefix: &str) -> Self {
         Self { inner, prefix: Prefix(Bytes::copy_from_slice(prefix.as_bytes())) }
     }
+}
+
+/// The field that the requests of Range, Put and DeleteRange share.
+#[derive(prost::Message)]
+struct Keyed {
+    #[prost(bytes = "bytes", tag = "1")]
+    key: Bytes,
 }
 
 impl Service for Namespace {

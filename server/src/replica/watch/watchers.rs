@@ -84,6 +84,11 @@ impl Watchers {
         self.by_id.len()
     }
 
+    /// What a watcher watches, and the first revision that it has yet to be sent.
+    pub(crate) fn cursor(&self, id: i64) -> Option<(&KeyRange, i64)> {
+        self.by_id.get(&id).map(|watcher| (&watcher.selection.range, watcher.next))
+    }
+
     /// Who has lost the permission for a watch since the last call.
     pub(crate) fn take_denials(&mut self) -> Vec<(Denial, Identity)> {
         mem::take(&mut self.denials)

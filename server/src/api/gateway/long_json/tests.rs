@@ -326,6 +326,7 @@ fn connect() -> DuplexStream {
             settings,
             V2Route::Off,
             Default::default(),
+            None,
         ),
         duplex(1 << 20),
     );

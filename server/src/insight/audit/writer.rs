@@ -1,0 +1,113 @@
+//! The thread that turns events into lines, and writes them.
+
+use std::io;
+use std::time::Duration;
+
+use super::AuditSettings;
+use super::event::Event;
+use super::line::{Key, Line};
+use super::queue::{Batch, Queue};
+use super::touch::{Action, Touch};
+use crate::logging::{LogFile, LogRotation};
+use crate::metrics;
+
+/// The line that says how many were lost before it.
+pub(super) const DROPPED: &str = "AuditDropped";
+pub(super) const DROPPED_LINES: &str = "lines";
+
+const KEYS_IN_A_LINE: usize = 1000;
+const BYTES_IN_A_WRITE: usize = 64 << 10;
+
+/// After a write, lines gather for this long. Waking for each would cost more than the line.
+const REST: Duration = Duration::from_millis(2);
+const RETRY: Duration = Duration::from_secs(1);
+
+pub(super) struct Writer {
+    settings: AuditSettings,
+    member: String,
+    file: LogFile,
+    unwritten: Vec<u8>,
+    /// Dropped lines that the file does not mention yet.
+    unmentioned: u64,
+}
+
+impl Writer {
+    pub(super) fn open(settings: AuditSettings, member: &str) -> io::Result<Self> {
+        let (max_bytes, max_backups) = (settings.max_file_bytes, settings.max_old_files);
+        let rotation = LogRotation { max_bytes, max_backups, max_age: None, compress: false };
+        let file = LogFile::open(&settings.path, Some(rotation))?;
+        Ok(Self { settings, member: member.into(), file, unwritten: Vec::new(), unmentioned: 0 })
+    }
+
+    pub(super) fn run(mut self, queue: &Queue) {
+        loop {
+            queue.drain(RETRY, |batch| self.write_batch(batch, queue));
+            std::thread::sleep(REST);
+        }
+    }
+
+    fn write_batch(&mut self, Batch { events, dropped, .. }: Batch, queue: &Queue) {
+        for event in events {
+            self.write_event(&event, queue);
+        }
+        self.write_out(queue);
+        self.unmentioned += dropped;
+        if self.unmentioned > 0 {
+            let details = vec![(DROPPED_LINES, self.unmentioned.to_string())];
+            self.add(&Line::of(&Event { details, ..Event::about_the_log(DROPPED) }, &self.member));
+            if self.append().is_ok() {
+                self.unmentioned = 0;
+            }
+        }
+    }
+
+    fn write_event(&mut self, event: &Event, queue: &Queue) {
+        let is_narrowed = !self.settings.prefixes.is_empty();
+        let settings = event.lease.is_some().then(|| self.settings.clone());
+        let of_lease = (event.lease.iter().flat_map(|lease| lease.keys()))
+            .filter(|key| settings.as_ref().is_some_and(|settings| settings.covers(key)))
+            .map(|key| Key::of(&Touch::new(Action::Delete, key, &[])));
+        let mut keys = event.touches.iter().map(Key::of).chain(of_lease).peekable();
+        if is_narrowed && event.lease.is_some() && keys.peek().is_none() {
+            return;
+        }
+        let mut line = Line::of(event, &self.member);
+        for part in 1.. {
+            line.keys = keys.by_ref().take(KEYS_IN_A_LINE).collect();
+            let is_last = keys.peek().is_none();
+            line.part = (part > 1 || !is_last).then_some(part);
+            self.add(&line);
+            if self.unwritten.len() >= BYTES_IN_A_WRITE {
+                self.write_out(queue);
+            }
+            if is_last {
+                break;
+            }
+        }
+    }
+
+    fn add(&mut self, line: &Line) {
+        serde_json::to_writer(&mut self.unwritten, line).expect("a line is plain data");
+        self.unwritten.push(b'\n');
+    }
+
+    fn write_out(&mut self, queue: &Queue) {
+        let lines = self.unwritten.iter().filter(|byte| **byte == b'\n').count() as u64;
+        if lines == 0 {
+            return;
+        }
+        match self.append() {
+            Ok(()) => metrics::AUDIT_LINES.inc_by(lines),
+            Err(cause) => {
+                self.unmentioned += lines;
+                queue.report_dropped(lines, &cause);
+            }
+        }
+    }
+
+    fn append(&mut self) -> io::Result<()> {
+        let appended = self.file.append_whole(&self.unwritten);
+        self.unwritten.clear();
+        appended
+    }
+}
