@@ -11,11 +11,14 @@ use quorate_proto::etcdserverpb::auth_client::AuthClient;
 use quorate_proto::etcdserverpb::cluster_client::ClusterClient;
 use quorate_proto::etcdserverpb::kv_client::KvClient;
 use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
-use quorate_proto::{RpcError, etcdserverpb as pb};
+use quorate_proto::quoratepb::admin_client::AdminClient;
+use quorate_proto::{Code, RpcError, etcdserverpb as pb};
 
+use super::metrics_page::MetricsPage;
 use super::program::Program;
 use super::remote::{self, Remote};
 use crate::config::Values;
+use crate::logging::escape_controls;
 use crate::net::{self, BoxError, Channel, HttpClient};
 
 const MAX_PAGE_BYTES: usize = 16 << 20;
@@ -98,9 +101,7 @@ impl Endpoint {
 
     /// For use before a login, which a learner refuses, and which Status may need.
     async fn reports_being_a_learner(&self) -> bool {
-        self.get("/metrics").await.is_ok_and(|page| {
-            String::from_utf8_lossy(page.body()).lines().any(|it| it == "etcd_server_is_learner 1")
-        })
+        self.metrics().await.is_some_and(|page| page.gauge("etcd_server_is_learner") == Some(1.0))
     }
 
     /// An error only if it does not answer in time.
@@ -130,6 +131,21 @@ impl Endpoint {
         Ok(Response::from_parts(head, net::read_limited(body, MAX_PAGE_BYTES).await?))
     }
 
+    pub(super) fn admin(&self) -> AdminClient<Channel> {
+        AdminClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    /// `None` if this port does not serve them.
+    pub(super) async fn metrics(&self) -> Option<MetricsPage> {
+        let page = self.get("/metrics").await.ok().filter(|page| page.status().is_success())?;
+        Some(MetricsPage(String::from_utf8_lossy(page.body()).into()))
+    }
+
+    /// For a call that may take long, such as a pass over all the data.
+    pub(super) fn with_patience(&self, least: Duration) -> Self {
+        Self { patience: self.patience.map(|it| it.max(least)), ..self.clone() }
+    }
+
     fn maintenance(&self) -> MaintenanceClient<Channel> {
         MaintenanceClient::new(self.channel.clone())
     }
@@ -143,5 +159,18 @@ impl Endpoint {
 
     async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, RpcError> {
         remote::within(self.patience, self.patience_flag, work).await
+    }
+}
+
+/// Why a member's admin service gave no answer, with what to do about it.
+pub(super) fn explain_admin_refusal(refusal: &RpcError) -> String {
+    match refusal.code {
+        Code::PermissionDenied => {
+            "this takes the root role; give --user or --cert for a user who has it".into()
+        }
+        Code::Unimplemented if refusal.message.starts_with("unknown service") => {
+            "it is etcd, or a quorate from before the admin service".into()
+        }
+        _ => escape_controls(&refusal.message).into(),
     }
 }

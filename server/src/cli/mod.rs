@@ -1,5 +1,6 @@
 //! The command line: the server, unless the first words name a subcommand.
 
+mod audit;
 mod backup;
 mod completions;
 mod display;
@@ -7,14 +8,18 @@ mod doctor;
 mod endpoint;
 mod forwarding;
 mod inspect;
+mod metrics_page;
 mod migrate;
 mod new_member;
 mod program;
 mod remote;
 mod report;
 mod snapshot;
+mod status;
 mod stopped_member;
+mod survey;
 mod temporary;
+mod top;
 mod undo;
 
 use std::convert::Infallible;
@@ -36,6 +41,9 @@ struct Subcommand {
 }
 
 static SUBCOMMANDS: &[Subcommand] = &[
+    Subcommand { command: &status::COMMAND, run: status::run },
+    Subcommand { command: &top::COMMAND, run: top::run },
+    Subcommand { command: &audit::COMMAND, run: audit::run },
     Subcommand { command: &snapshot::save::COMMAND, run: snapshot::save::run },
     Subcommand { command: &snapshot::status::COMMAND, run: snapshot::status::run },
     Subcommand { command: &snapshot::restore::COMMAND, run: snapshot::restore::run },

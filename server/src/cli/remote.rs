@@ -1,5 +1,7 @@
 //! Reaching a cluster as a client, with etcdctl's flags.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -41,6 +43,7 @@ pub(super) struct Remote {
     pub dialer: Dialer,
     pub endpoints: Vec<Url>,
     dial_timeout: Duration,
+    kept: Option<Arc<parking_lot::Mutex<HashMap<Url, Channel>>>>,
 }
 
 impl Remote {
@@ -57,11 +60,23 @@ impl Remote {
             dialer: Dialer::new(Resolver::system(), ClientTls::load(&tls)?),
             endpoints,
             dial_timeout: values.optional_duration("dial-timeout").unwrap_or(DEFAULT_DIAL_TIMEOUT),
+            kept: None,
         })
     }
 
+    /// Its channels to one URL share a connection, until that URL is forgotten.
+    pub(super) fn keeping_connections(self) -> Self {
+        Self { kept: Some(Arc::default()), ..self }
+    }
+
+    pub(super) fn forget(&self, url: &Url) {
+        self.kept.iter().for_each(|kept| drop(kept.lock().remove(url)));
+    }
+
     pub(super) fn channel(&self, url: &Url) -> Channel {
-        Channel::new(&self.dialer, url.clone(), self.dial_timeout, "--dial-timeout")
+        let new = || Channel::new(&self.dialer, url.clone(), self.dial_timeout, "--dial-timeout");
+        let Some(kept) = &self.kept else { return new() };
+        kept.lock().entry(url.clone()).or_insert_with(new).clone()
     }
 
     /// Connects to all of `urls` at once, and gives the first answer, or else every failure.

@@ -19,6 +19,7 @@ enum Value {
     Urls(Vec<Url>),
 }
 
+#[derive(Clone)]
 struct Given {
     value: Value,
     /// How the user wrote it: `--name`, `ETCD_NAME` or `name in etcd.yml, line 3`.
@@ -27,6 +28,7 @@ struct Given {
 }
 
 /// The getters take a flag's main name, and panic if the command has no such flag of that kind.
+#[derive(Clone)]
 pub(crate) struct Values {
     pub(super) command: &'static Command,
     given: BTreeMap<&'static str, Given>,

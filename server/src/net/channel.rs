@@ -39,6 +39,7 @@ struct Link {
     dial_timeout: Duration,
     flag: &'static str,
     connection: Mutex<Option<SendRequest<Body>>>,
+    certificate_expiry: parking_lot::Mutex<Option<i64>>,
 }
 
 impl Channel {
@@ -51,12 +52,18 @@ impl Channel {
         flag: &'static str,
     ) -> Self {
         let dialer = dialer.clone().with_timeout(dial_timeout);
-        let link = Link { dialer, url, dial_timeout, flag, connection: Mutex::default() };
+        let (connection, certificate_expiry) = Default::default();
+        let link = Link { dialer, url, dial_timeout, flag, connection, certificate_expiry };
         Self { link: Arc::new(link), token: None }
     }
 
     pub(crate) fn url(&self) -> &Url {
         &self.link.url
+    }
+
+    /// In Unix seconds, of the certificate that the server presented when it was last dialled.
+    pub(crate) fn certificate_expiry(&self) -> Option<i64> {
+        *self.link.certificate_expiry.lock()
     }
 
     pub(crate) fn token(&self) -> Option<&HeaderValue> {
@@ -130,7 +137,9 @@ impl Link {
     }
 
     async fn dial(&self) -> Result<SendRequest<Body>, Status> {
-        let failure = match self.in_time(Self::greet(self.open().await?)).await? {
+        let stream = self.open().await?;
+        *self.certificate_expiry.lock() = stream.certificate_expiry();
+        let failure = match self.in_time(Self::greet(stream)).await? {
             Ok(sender) => return Ok(sender),
             Err(failure) => failure,
         };

@@ -41,6 +41,12 @@ impl KeyRange {
     }
 }
 
+/// The `range_end` that takes in every key that begins with `prefix`.
+pub(crate) fn prefix_end(prefix: &[u8]) -> Vec<u8> {
+    let Some(last) = prefix.iter().rposition(|byte| *byte < u8::MAX) else { return vec![0] };
+    [&prefix[..last], &[prefix[last] + 1]].concat()
+}
+
 /// The borrowed form of a `KeyRange`.
 #[derive(Clone, Copy)]
 pub(super) struct Span<'a> {

@@ -48,7 +48,7 @@ pub(crate) use effort::Effort;
 pub(crate) use entry::{FatalEntry, Payload, as_quotas_alarm, decode as decode_entry};
 pub(crate) use hash::{CompactionHash, KvHash};
 pub(crate) use inputs::Inputs;
-pub(crate) use key_range::KeyRange;
+pub(crate) use key_range::{KeyRange, prefix_end};
 pub(crate) use lease::Lease;
 pub(crate) use loader::Loader;
 pub(crate) use membership::Membership;

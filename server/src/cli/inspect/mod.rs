@@ -1,57 +1,73 @@
-//! `quorate inspect`: what a stopped member's directory, or a snapshot, holds. It changes nothing.
+//! `quorate inspect`: what a cluster, a stopped member or a snapshot holds. It changes nothing.
 
+pub(super) mod live;
 mod prefixes;
 mod report;
 
 use std::path::Path;
 use std::process::ExitCode;
 
+use quorate_proto::quoratepb::SpaceRequest;
+
 use self::report::{Log, Report};
-use super::{print, sole_path, stopped_member};
+use super::display::{self, WRITE_OUT};
+use super::survey::CONNECTION;
+use super::{remote, sole_path, stopped_member};
 use crate::bootstrap::replay;
-use crate::config::{Arguments, Command, Environment, Flag, Group, Kind};
+use crate::config::{Arguments, Command, ConfigError, Environment, Flag, Group, Kind, Values};
 use crate::disk::{DiskError, Layout, Manifest, Owner, os, snapshot};
 use crate::net::BoxError;
 use crate::state::{LocalRules, State, no_pause};
+
+#[rustfmt::skip]
+const INSPECTION: Group = Group {
+    title: "Inspection",
+    flags: &[
+        Flag::new("wal-dir", Kind::Path, "", "The member's separate log directory, if it has one."),
+        Flag::new("prefix", Kind::Text, "", "Count only the keys that begin with this."),
+        Flag::new("depth", Kind::Number(1, 64), "2", "How many /-separated parts of a key, after --prefix, make its prefix."),
+        Flag::new("top", Kind::Number(1, 1_000_000), "10", "How many prefixes to list."),
+        WRITE_OUT,
+    ],
+};
 
 pub(super) static COMMAND: Command = Command {
     name: "inspect",
     operands: "<data-dir or snapshot>",
     summary: "Verify and describe a snapshot, or the directory of a stopped quorate or etcd member. \
-        Of several survivors, the freshest has the highest last term, then the highest last index.",
+        Of several survivors, the freshest has the highest last term, then the highest last index. \
+        With --endpoints in place of a path, show which prefixes take a live cluster's space.",
     examples: &[
-        ("Why is it so big?", "quorate inspect --depth 3 backup.db"),
+        ("Why is it so big?", "quorate inspect --endpoints 10.0.0.1:2379"),
+        ("The same, of a snapshot", "quorate inspect --depth 3 backup.db"),
         ("Which survivor is freshest?", "quorate inspect -w json /var/lib/quorate | jq .log"),
     ],
-    groups: &[Group {
-        title: "Inspection",
-        flags: &[
-            Flag::new(
-                "wal-dir",
-                Kind::Path,
-                "",
-                "The member's separate log directory, if it has one.",
-            ),
-            Flag::new(
-                "depth",
-                Kind::Number(1, 64),
-                "2",
-                "How many /-separated parts of a key make its prefix.",
-            ),
-            Flag::new("top", Kind::Number(1, 1_000_000), "10", "How many prefixes to list."),
-            Flag::new(
-                "write-out",
-                Kind::Choice(&["table", "simple", "json"]),
-                "table",
-                "The format of the output.",
-            )
-            .aliases(&["w"]),
-        ],
-    }],
+    groups: &[INSPECTION, CONNECTION, remote::SECURITY],
 };
 
-pub(super) fn run(arguments: Arguments, _: &Environment) -> Result<ExitCode, BoxError> {
-    let (path, values) = (sole_path(&arguments, &COMMAND)?, &arguments.values);
+pub(super) fn run(
+    mut arguments: Arguments,
+    environment: &Environment,
+) -> Result<ExitCode, BoxError> {
+    if arguments.operands.is_empty() {
+        arguments.values.read_environment("ETCDCTL", environment)?;
+    }
+    let values = &arguments.values;
+    let usage = |reason: &str| Err(ConfigError::Usage(format!("inspect takes {reason}")).into());
+    match (values.is_given("endpoints"), arguments.operands.len()) {
+        (true, 0) => remote::block_on(live::run(values, space_request(values))),
+        (true, _) => usage("a path or --endpoints, not both"),
+        (false, 0) => usage("one <data-dir or snapshot>, or --endpoints for a live cluster"),
+        (false, _) => inspect_files(sole_path(&arguments, &COMMAND)?, values),
+    }
+}
+
+fn space_request(values: &Values) -> SpaceRequest {
+    let (depth, limit) = (values.count("depth") as u32, values.count("top") as u32);
+    SpaceRequest { under: values.text("prefix").into(), depth, limit }
+}
+
+fn inspect_files(path: &Path, values: &Values) -> Result<ExitCode, BoxError> {
     let mut report = Report::default();
     let read = if path.is_dir() {
         let layout = Layout::new(path, values.path("wal-dir").as_deref());
@@ -61,19 +77,14 @@ pub(super) fn run(arguments: Arguments, _: &Environment) -> Result<ExitCode, Box
         read_snapshot(path, &mut report)
     };
     match read {
-        Ok(state) => report.describe(
-            state.view(),
-            values.count("depth") as usize,
-            values.count("top") as usize,
-        ),
+        Ok(state) => report.describe(state.view(), space_request(values)),
         Err(error) if error.is_damage() || matches!(error, DiskError::BadSnapshot { .. }) => {
             report.integrity.problem = Some(error.to_string());
         }
         Err(error) => return Err(error.into()),
     }
     report.integrity.ok = report.integrity.problem.is_none();
-    let is_json = values.text("write-out") == "json";
-    print(&if is_json { serde_json::to_string(&report)? + "\n" } else { report.to_tables() })?;
+    display::report(values, &report, &report.to_tables())?;
     Ok(if report.integrity.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 

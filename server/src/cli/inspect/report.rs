@@ -1,11 +1,13 @@
 //! What `inspect` found, as JSON and as tables. IDs are hexadecimal text in both.
 
+use quorate_proto::quoratepb::SpaceRequest;
 use quorate_wal::Recovered;
 use serde::Serialize;
 
-use super::prefixes::{self, Usage};
+use super::prefixes::Breakdown;
 use crate::cli::display::{size, table};
 use crate::disk::Backend;
+use crate::insight::space;
 use crate::state::View;
 
 /// Whatever damage kept from being read is `None`.
@@ -44,18 +46,13 @@ pub(super) struct Log {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Data {
     index: u64,
-    revision: i64,
-    compact_revision: Option<i64>,
-    keys: usize,
-    bytes: u64,
-    history_bytes: u64,
     leases: usize,
     auth_enabled: bool,
     alarms: Vec<String>,
     cluster_version: Option<String>,
     members: Vec<Member>,
-    prefixes_by_bytes: Vec<Usage>,
-    prefixes_by_revisions: Vec<Usage>,
+    #[serde(flatten)]
+    breakdown: Breakdown,
 }
 
 #[derive(Serialize)]
@@ -88,8 +85,7 @@ impl Log {
 }
 
 impl Report {
-    pub(super) fn describe(&mut self, view: &View, depth: usize, top: usize) {
-        let usage = prefixes::measure(view, depth);
+    pub(super) fn describe(&mut self, view: &View, request: SpaceRequest) {
         let members = view.membership().members().cloned().map(|member| Member {
             id: hex(member.id),
             name: member.name,
@@ -100,11 +96,6 @@ impl Report {
         let alarms = view.alarms().iter();
         self.data = Some(Data {
             index: view.applied_index(),
-            revision: view.revision(),
-            compact_revision: Some(view.compact_revision()).filter(|revision| *revision >= 0),
-            keys: view.key_count(),
-            bytes: usage.iter().map(|usage| usage.bytes).sum(),
-            history_bytes: usage.iter().map(|usage| usage.history_bytes).sum(),
             leases: view.leases().count(),
             auth_enabled: view.auth().enabled(),
             alarms: alarms
@@ -112,8 +103,7 @@ impl Report {
                 .collect(),
             cluster_version: view.membership().cluster_version().map(ToString::to_string),
             members: members.collect(),
-            prefixes_by_bytes: prefixes::top(&usage, top, |usage| usage.bytes),
-            prefixes_by_revisions: prefixes::top(&usage, top, |usage| usage.revisions),
+            breakdown: space::measure(view, request, &|| true).into(),
         });
     }
 
@@ -122,8 +112,7 @@ impl Report {
             vec![table(self.facts().into_iter().map(|(name, fact)| [name.into(), fact]))];
         if let Some(data) = &self.data {
             tables.push(member_table(&data.members));
-            tables.push(prefix_table("LARGEST PREFIXES", &data.prefixes_by_bytes));
-            tables.push(prefix_table("BUSIEST PREFIXES", &data.prefixes_by_revisions));
+            tables.extend(data.breakdown.tables());
         }
         tables.join("\n")
     }
@@ -147,12 +136,8 @@ impl Report {
         }
         if let Some(data) = &self.data {
             facts.extend(self.log.is_none().then(|| ("Last index", data.index.to_string())));
-            let (all, history) = (size(data.bytes), size(data.history_bytes));
+            facts.extend(data.breakdown.facts());
             facts.extend([
-                ("Revision", data.revision.to_string()),
-                ("Compacted at", data.compact_revision.map_or("never".into(), |at| at.to_string())),
-                ("Keys", data.keys.to_string()),
-                ("Data", format!("{all}, of which compaction would free {history}")),
                 ("Leases", data.leases.to_string()),
                 ("Auth", if data.auth_enabled { "on" } else { "off" }.into()),
             ]);
@@ -172,18 +157,4 @@ fn member_table(members: &[Member]) -> String {
     };
     let titles = ["MEMBER", "NAME", "ROLE", "PEER URLS", "CLIENT URLS"].map(String::from);
     table([titles].into_iter().chain(members.iter().map(row)))
-}
-
-fn prefix_table(title: &str, prefixes: &[Usage]) -> String {
-    let row = |Usage { prefix, keys, revisions, bytes, history_bytes }: &Usage| {
-        [
-            prefix.clone(),
-            keys.to_string(),
-            revisions.to_string(),
-            size(*bytes),
-            size(*history_bytes),
-        ]
-    };
-    let titles = [title, "KEYS", "REVISIONS", "SIZE", "HISTORY"].map(String::from);
-    table([titles].into_iter().chain(prefixes.iter().map(row)))
 }

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
-use super::survey::{Cluster, Member};
 use crate::cli::say;
+use crate::cli::survey::{Cluster, Member};
 use crate::config::Values;
 
 const PAUSE: Duration = Duration::from_millis(100);

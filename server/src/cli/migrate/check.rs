@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use futures_util::future::join_all;
 use semver::Version;
 
-use super::survey::Cluster;
 use super::{CONNECTION, catch_up, memory, next_step, with_cluster};
 use crate::cli::program::Program;
 use crate::cli::report::{Report, Section};
+use crate::cli::survey::Cluster;
 use crate::cli::{print, remote};
 use crate::config::{Arguments, Command, Environment, Flag, Group, Kind};
 use crate::etcd_version::{minor_of, release_for};

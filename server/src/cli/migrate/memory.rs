@@ -3,8 +3,9 @@
 use futures_util::future::join_all;
 use quorate_proto::etcdserverpb::StatusResponse;
 
-use super::survey::{Cluster, Running};
+use crate::cli::metrics_page::MetricsPage;
 use crate::cli::report::Section;
+use crate::cli::survey::{Cluster, Running};
 use crate::config::Values;
 use crate::memory::{ASSUMED_KEY_BYTES, Available, Need};
 
@@ -37,16 +38,12 @@ pub(super) async fn check(cluster: &Cluster, values: &Values, mut section: Secti
 
 /// From its metrics, since counting keys takes a permission that the caller may lack.
 async fn count_revisions(member: &Running) -> Option<u64> {
-    let page = member.endpoint.get("/metrics").await.ok()?;
-    revisions(&String::from_utf8_lossy(page.body()), &member.status)
+    revisions(&member.endpoint.metrics().await?, &member.status)
 }
 
 /// One for each key, and one for each revision since the last compaction.
-fn revisions(metrics: &str, status: &StatusResponse) -> Option<u64> {
-    let gauge = |name| {
-        let value = |line: &str| line.strip_prefix(name)?.strip_prefix(' ')?.parse::<f64>().ok();
-        metrics.lines().find_map(value).map(|value| value as u64)
-    };
+fn revisions(metrics: &MetricsPage, status: &StatusResponse) -> Option<u64> {
+    let gauge = |name| metrics.gauge(name).map(|value| value as u64);
     let keys = gauge("etcd_debugging_mvcc_keys_total")?;
     let compacted = gauge("etcd_debugging_mvcc_compact_revision").unwrap_or(0);
     let history = (status.header?.revision.max(0) as u64).saturating_sub(compacted);
@@ -68,15 +65,15 @@ mod tests {
             ..Default::default()
         };
         let metrics = |compacted| {
-            format!(
+            MetricsPage(format!(
                 "# TYPE etcd_debugging_mvcc_keys_total gauge\n\
                  etcd_debugging_mvcc_keys_total 1.5e+06\n\
                  etcd_debugging_mvcc_compact_revision {compacted}\n"
-            )
+            ))
         };
         assert_eq!(revisions(&metrics("2e+06"), &status(2_000_007, 1 << 30)), Some(1_500_007));
         assert_eq!(revisions(&metrics("-1"), &status(7, 1 << 30)), Some(1_500_007));
         assert_eq!(revisions(&metrics("-1"), &status(1 << 40, 72_000_000)), Some(2_000_000));
-        assert_eq!(revisions("404 page not found", &status(7, 1 << 30)), None);
+        assert_eq!(revisions(&MetricsPage("404 page not found".into()), &status(7, 1 << 30)), None);
     }
 }

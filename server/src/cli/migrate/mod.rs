@@ -5,13 +5,12 @@ pub(super) mod check;
 mod memory;
 mod next_step;
 pub(super) mod raise;
-mod survey;
 pub(super) mod verify;
 
 use std::process::ExitCode;
 
-use self::survey::Cluster;
 use super::remote;
+use super::survey::Cluster;
 use crate::config::{Arguments, ConfigError, Environment, Flag, Group, Kind, Values};
 use crate::net::BoxError;
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::survey::{Cluster, Member, Running};
 use crate::bootstrap::comma_separated;
+use crate::cli::survey::{Cluster, Member, Running};
 use crate::config::Values;
 use crate::net::Url;
 

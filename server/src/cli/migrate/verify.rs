@@ -8,8 +8,8 @@ use futures_util::future::join_all;
 use quorate_proto::etcdserverpb::HashKvResponse;
 use quorate_proto::{Code, RpcError};
 
-use super::survey::{Cluster, Member};
 use super::{CONNECTION, catch_up, with_cluster};
+use crate::cli::survey::{Cluster, Member};
 use crate::cli::{display, print, remote};
 use crate::config::{Arguments, Command, Environment};
 use crate::net::BoxError;

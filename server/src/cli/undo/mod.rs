@@ -15,6 +15,7 @@ use super::{no_operands, remote};
 use crate::backup::read::Target;
 use crate::config::{Arguments, Command, ConfigError, Environment, Flag, Group, Kind, Values};
 use crate::net::BoxError;
+use crate::state::prefix_end;
 use cluster::Cluster;
 use plan::{Rules, Status};
 
@@ -87,11 +88,8 @@ impl Scope {
         }
         match (prefix, values.is_given("key"), is_all) {
             (true, false, false) => match values.optional_text("prefix") {
-                // UTF-8 has no byte 255, so the last one can be raised.
                 Some(prefix) => {
-                    let mut end = prefix.clone().into_bytes();
-                    *end.last_mut().expect("it is not empty") += 1;
-                    Ok(Self { key: prefix.into(), end: end.into() })
+                    Ok(Self { end: prefix_end(prefix.as_bytes()).into(), key: prefix.into() })
                 }
                 None => usage("--prefix is empty; to undo every key, pass --all-keys"),
             },
