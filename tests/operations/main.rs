@@ -1,6 +1,7 @@
 //! What an operator does over a cluster's life, on real processes.
 
 mod corruption;
+mod insight;
 mod leadership;
 mod maintenance;
 mod membership;

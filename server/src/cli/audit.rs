@@ -159,8 +159,12 @@ fn describe(line: &Line) -> String {
         ("LeaseRevoke", _) => format!("deleted by revoking lease {lease}"),
         (_, Some(it)) if it.action == Action::Put => "put".into(),
         (_, Some(it)) if !it.range_end.is_empty() => {
-            let count = it.deleted.map_or("the".into(), |count| count.to_string());
-            format!("deleted {count} keys from {} to {}", it.key, it.range_end)
+            let keys = match it.deleted {
+                Some(1) => "1 key".into(),
+                Some(count) => format!("{count} keys"),
+                None => "the keys".into(),
+            };
+            format!("deleted {keys} from {} to {}", it.key, it.range_end)
         }
         _ => "deleted".into(),
     };

@@ -1,5 +1,6 @@
 //! `quorate doctor`: tries out a configuration, and changes nothing.
 
+mod audit;
 mod backup;
 mod certificates;
 mod data_dir;
@@ -76,6 +77,9 @@ async fn examine(mut config: Config, report: &mut Report) -> Result<(), BoxError
     }
     if let Some(backup) = &config.backup {
         backup::check(backup, &config.storage.data_dir, report.section("backup")).await;
+    }
+    if let Some(audit) = &config.audit {
+        audit::check(&audit.path, report.section("audit"));
     }
     ports::check(&config, contents.is_in_use, report.section("ports"));
     peers::check(&config, &resolver, &contents, report.section("peers")).await;
