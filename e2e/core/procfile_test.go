@@ -28,19 +28,24 @@ func TestHonchoRunsTheProcfile(t *testing.T) {
 	isolated(t, func() { runProcfile(t, framework.PythonTool(t, "honcho"), "start") })
 }
 
-func runProcfile(t *testing.T, runner string, args ...string) {
-	// A stand-in for a built checkout, so that no data lands in the real one.
-	dir := t.TempDir()
-	link := func(name, target string) {
-		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(dir, name)), 0o700))
-		require.NoError(t, os.Symlink(target, filepath.Join(dir, name)))
-	}
-	link("target/release/quorate", framework.Quorate(t))
+// standInForCheckout fills dir with what scripts/cluster needs, so that no data lands in the real one.
+func standInForCheckout(t *testing.T, dir string) {
 	for _, name := range []string{"Procfile", "scripts/cluster", "scripts/common.sh"} {
-		link(name, filepath.Join(framework.Root(), name))
+		link(t, filepath.Join(dir, name), filepath.Join(framework.Root(), name))
 	}
 	// A test run in the background ignores SIGINT, and children would inherit that.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT)
+}
+
+func link(t *testing.T, name, target string) {
+	require.NoError(t, os.MkdirAll(filepath.Dir(name), 0o700))
+	require.NoError(t, os.Symlink(target, name))
+}
+
+func runProcfile(t *testing.T, runner string, args ...string) {
+	dir := t.TempDir()
+	standInForCheckout(t, dir)
+	link(t, filepath.Join(dir, "target/release/quorate"), framework.Quorate(t))
 	cmd := framework.Command(runner, args...)
 	cmd.Dir, cmd.Env = dir, append(cmd.Env, "QUORATE_BIN=target/release/quorate")
 	before := processesInThisNetwork(t)

@@ -100,10 +100,16 @@ func (m *Manual) Run(mark string, variables ...string) string {
 	words := func(text string) string {
 		return strings.Join(strings.Fields(manualFigure.ReplaceAllString(text, "#")), " ")
 	}
-	if shown := m.shown[m.Take(mark)]; shown != "" {
+	if shown := m.Shown(mark); shown != "" {
 		assert.Equal(m.t, words(shown), words(output), "the block with %q printed:\n%s", mark, output)
 	}
 	return output
+}
+
+// Shown is the output that the page shows for a block, for a test that compares it in its own way.
+func (m *Manual) Shown(mark string) string {
+	m.t.Helper()
+	return m.shown[m.Take(mark)]
 }
 
 // RequireAllUsed keeps a block from being added to the page without a test.
