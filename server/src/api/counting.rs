@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
-use quorate_proto::{Method, RpcError, Shape};
+use quorate_proto::{Method, RpcError, Shape, error};
 
 use super::Api;
 use crate::insight::request_keys::RequestKeys;
@@ -19,7 +19,10 @@ impl Api {
         result: Result<usize, &RpcError>,
         took: Duration,
     ) {
-        let Some(counters) = self.counters() else { return };
+        // That is how a proxy checks on a member, and it expects the refusal.
+        let is_ping =
+            method == Method::Range && request.is_empty() && result == Err(&error::EMPTY_KEY);
+        let Some(counters) = self.counters().filter(|_| !is_ping) else { return };
         let load = Load::of_request(request.len() + result.unwrap_or(0), took);
         counters.count(
             caller,

@@ -109,14 +109,24 @@ impl Changers {
         found
     }
 
-    fn add(
-        &mut self,
-        member: String,
-        ChangersResponse { since, lines, dropped_lines, .. }: ChangersResponse,
-    ) {
+    fn add(&mut self, member: String, answer: ChangersResponse) {
+        let ChangersResponse { since, lines, dropped_lines, unwritten_lines, .. } = answer;
         self.changes.extend(lines.iter().flat_map(|line| serde_json::from_str(line)));
         if dropped_lines > 0 {
             self.notes.push(format!("{member} has dropped {dropped_lines} lines since {since}"));
+        }
+        if unwritten_lines > 0 {
+            self.notes.push(format!("{member} has {unwritten_lines} lines that wait for its disk"));
+        }
+        if let Some(last) = answer.starts_after_crashes.iter().max() {
+            let others = match answer.starts_after_crashes.len() - 1 {
+                0 => String::new(),
+                count => format!(", as before {count} earlier starts"),
+            };
+            self.notes.push(format!(
+                "{member} ended abruptly before its start at {last}{others}, so its last changes \
+                 then may be missing"
+            ));
         }
         self.searched.push(Searched { member, since });
     }
@@ -148,7 +158,9 @@ fn row(line: &Line) -> [String; 6] {
         line.time.split_once('.').map_or(line.time.clone(), |(seconds, _)| format!("{seconds}Z"));
     let revision = line.revision.map_or("-".into(), |revision| revision.to_string());
     let (who, address) = (line.who().unwrap_or("-"), line.address.as_deref().unwrap_or("-"));
-    [&*time, &revision, who, address, &line.member, &describe(line)]
+    let address =
+        line.claimed_address.as_ref().map_or(address.into(), |it| format!("{it} via {address}"));
+    [&*time, &revision, who, &address, &line.member, &describe(line)]
         .map(|it| escape_controls(it).into())
 }
 

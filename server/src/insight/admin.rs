@@ -79,7 +79,10 @@ impl admin_server::Admin for Admin {
                 disk_free_bytes: self.member.disk_free_bytes().await,
                 certificates: net::tls_file_states().into_iter().map(certificate).collect(),
                 backup: self.backups.as_ref().map(Backups::standing),
-                audit_log: audit.as_ref().map(|_| pb::AuditLog { dropped_lines }),
+                audit_log: audit.as_ref().map(|audit| pb::AuditLog {
+                    dropped_lines,
+                    waited_seconds: audit.waited().as_secs_f64(),
+                }),
                 history: if request.with_history { history.moments() } else { Vec::new() },
             })
         })
@@ -90,7 +93,8 @@ impl admin_server::Admin for Admin {
         self.answer("AdminTop", request, async |party, pb::TopRequest { limit }| {
             let limit = if limit == 0 { usize::MAX } else { limit as usize };
             let (insight, view) = (self.insight.clone(), self.member.view().await);
-            party.run(Work::Lists, move |_| top(&insight, &view, limit)).await
+            // Not at low priority, since it takes locks that client threads take.
+            party.run(Work::Pages, move |_| top(&insight, &view, limit)).await
         })
         .await
     }
@@ -118,8 +122,8 @@ impl admin_server::Admin for Admin {
     }
 
     async fn archive(&self, request: Request<pb::ArchiveRequest>) -> Answer<pb::ArchiveResponse> {
-        self.answer("AdminArchive", request, async |party, _| match &self.backups {
-            Some(backups) => backups.list(&party).await,
+        self.answer("AdminArchive", request, async |_, _| match &self.backups {
+            Some(backups) => backups.list().await,
             None => Ok(pb::ArchiveResponse::default()),
         })
         .await
@@ -134,10 +138,12 @@ impl admin_server::Admin for Admin {
                 let blind_spot = "it has no --audit-log".into();
                 return Ok(pb::ChangersResponse { blind_spot, ..Default::default() });
             };
+            let unwritten_lines = audit.catch_up().await;
             let search = move |is_wanted: &dyn Fn() -> bool| {
-                audit.search(&key, changes_wanted(limit), is_wanted)
+                let found = audit.search(&key, changes_wanted(limit), is_wanted);
+                found.map(|found| pb::ChangersResponse { unwritten_lines, ..found })
             };
-            party.run(Work::Lists, search).await?.map_err(|cause| {
+            party.run(Work::Hashes, search).await?.map_err(|cause| {
                 RpcError::new(Code::Unavailable, format!("cannot read the audit log: {cause}"))
             })
         })

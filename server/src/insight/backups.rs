@@ -1,5 +1,6 @@
 //! What the admin service says about this member's archive.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use quorate_proto::quoratepb::{ArchiveResponse, Backup, RestorableSpan};
@@ -11,7 +12,8 @@ use crate::backup::read::{Catalog, Timeline};
 use crate::backup::store::{Location, Purpose};
 use crate::metrics;
 use crate::net::BoxError;
-use crate::service::{Party, RpcResult, Work};
+use crate::runtime::Runtime;
+use crate::service::RpcResult;
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -24,12 +26,12 @@ pub(crate) struct Backups {
     interval: Duration,
     cluster: u64,
     /// And until when it is good.
-    last_list: Mutex<Option<(Vec<RestorableSpan>, Instant)>>,
+    last_list: Arc<Mutex<Option<(ArchiveResponse, Instant)>>>,
 }
 
 impl Backups {
     pub(crate) fn new(location: Location, interval: Duration, cluster: u64) -> Self {
-        Self { location, interval, cluster, last_list: Mutex::default() }
+        Self { location, interval, cluster, last_list: Arc::default() }
     }
 
     pub(super) fn standing(&self) -> Backup {
@@ -40,23 +42,29 @@ impl Backups {
         }
     }
 
-    pub(super) async fn list(&self, party: &Party) -> RpcResult<ArchiveResponse> {
-        let (mut last_list, url) = (self.last_list.lock().await, self.location.to_string());
-        let began = Instant::now();
-        if let Some((spans, _)) = last_list.as_ref().filter(|(_, until)| began < *until) {
-            return Ok(ArchiveResponse { url, spans: spans.clone() });
+    pub(super) async fn list(&self) -> RpcResult<ArchiveResponse> {
+        let (mut last_list, began) = (self.last_list.clone().lock_owned().await, Instant::now());
+        if let Some((answer, _)) = last_list.as_ref().filter(|(_, until)| began < *until) {
+            return Ok(answer.clone());
         }
         let (location, cluster) = (self.location.clone(), self.cluster);
-        let listed = party.run(Work::Lists, move |_| list_spans(&location, cluster)).await?;
-        let spans = listed.map_err(|cause| {
-            RpcError::new(Code::Unavailable, format!("cannot list the archive at {url}: {cause}"))
-        })?;
-        *last_list = Some((spans.clone(), Instant::now() + began.elapsed() * REUSE_FACTOR));
-        Ok(ArchiveResponse { url, spans })
+        // The lock goes with the work, so callers that give up leave only one list running.
+        let list = move || {
+            let url = location.to_string();
+            let spans = list_spans(&location, cluster).map_err(|cause| {
+                RpcError::new(
+                    Code::Unavailable,
+                    format!("cannot list the archive at {url}: {cause}"),
+                )
+            })?;
+            let until = Instant::now() + began.elapsed() * REUSE_FACTOR;
+            Ok(last_list.insert((ArchiveResponse { url, spans }, until)).0.clone())
+        };
+        Runtime::current().in_background("archive-list", list).await?
     }
 }
 
-/// With a thread and connections of its own, so that neither the writer nor a client waits for it.
+/// With connections of its own, so that the writer does not wait for it.
 fn list_spans(location: &Location, cluster: u64) -> Result<Vec<RestorableSpan>, BoxError> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let catalog = runtime.block_on(async {

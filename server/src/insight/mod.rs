@@ -41,7 +41,11 @@ impl Insight {
     /// Runs for as long as clients are served.
     pub(crate) async fn keep_up(self: Arc<Self>) {
         loop {
-            self.history.note(self.counters.close_window());
+            // With many cores this takes milliseconds.
+            let this = self.clone();
+            let close = move || this.history.note(this.counters.close_window());
+            let _is_stopping = tokio::task::spawn_blocking(close).await;
+            self.audit.iter().for_each(|audit| audit.warn_if_stalled());
             tokio::time::sleep(TICK).await;
         }
     }

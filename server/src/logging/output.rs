@@ -14,7 +14,7 @@ pub(super) enum Output {
     Stderr,
     Stdout,
     Journal(UnixDatagram),
-    File(LogFile),
+    File(Box<LogFile>),
 }
 
 impl Output {
@@ -23,7 +23,7 @@ impl Output {
             LogOutput::Stderr => Ok(Self::Stderr),
             LogOutput::Stdout => Ok(Self::Stdout),
             LogOutput::Journal => Self::journal(Path::new(JOURNAL_SOCKET)),
-            LogOutput::File(path) => LogFile::open(path, rotation.cloned()).map(Self::File),
+            LogOutput::File(path) => Ok(Self::File(LogFile::open(path, rotation.cloned())?.into())),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 
 use super::settings::LogRotation;
+use crate::log_limiter::LogLimiter;
 
 const STAMP: &str = "%Y-%m-%dT%H-%M-%S%.3f";
 
@@ -26,6 +27,7 @@ pub(crate) struct LogFile {
     tidying: Option<JoinHandle<()>>,
     /// Half a line ends the file, as after a crash.
     is_torn: bool,
+    warnings: LogLimiter,
 }
 
 impl LogFile {
@@ -40,7 +42,8 @@ impl LogFile {
             rotation.filter(|_| path.symlink_metadata().is_ok_and(|meta| meta.is_file()));
         let last_rotated = Timestamp::UNIX_EPOCH;
         let is_torn = bytes > 0 && last_byte(path, bytes).is_ok_and(|byte| byte != b'\n');
-        Ok(Self { path: path.into(), file, bytes, rotation, last_rotated, tidying: None, is_torn })
+        let (path, tidying, warnings) = (path.into(), None, LogLimiter::default());
+        Ok(Self { path, file, bytes, rotation, last_rotated, tidying, is_torn, warnings })
     }
 
     pub(super) fn append(&mut self, line: &[u8]) -> io::Result<()> {
@@ -60,7 +63,12 @@ impl LogFile {
             self.finish_tidying();
             *self = Self::open(&self.path, self.rotation.clone())?;
         }
-        self.make_room(lines.len())?;
+        // A file that is too large is better than lines that are lost.
+        if let Err(error) = self.make_room(lines.len())
+            && self.warnings.admit(()).is_some()
+        {
+            tracing::warn!(path = %self.path.display(), %error, "cannot set a full log file aside");
+        }
         let new_line: &[u8] = if self.is_torn && self.bytes > 0 { b"\n" } else { b"" };
         let written = self.file.write_all(new_line).and_then(|()| self.file.write_all(lines));
         match &written {
@@ -109,7 +117,9 @@ impl LogFile {
 }
 
 fn open_to_append(path: &Path) -> io::Result<File> {
-    OpenOptions::new().append(true).create(true).mode(0o640).open(path)
+    // Opened only for writing, a named pipe would wait for a reader.
+    let is_pipe = path.symlink_metadata().is_ok_and(|file| file.file_type().is_fifo());
+    OpenOptions::new().read(is_pipe).append(true).create(true).mode(0o640).open(path)
 }
 
 fn last_byte(path: &Path, len: u64) -> io::Result<u8> {

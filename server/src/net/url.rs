@@ -111,8 +111,15 @@ impl FromStr for Url {
         let text = text.trim();
         parse(text)
             .map(|parts| Self(Arc::new(parts)))
-            .map_err(|fault| UrlError { url: text.into(), fault })
+            .map_err(|fault| UrlError { url: without_login(text), fault })
     }
+}
+
+/// Errors are logged, and what stands before an `@` may hold a password.
+fn without_login(text: &str) -> String {
+    let Some((login, place)) = text.rsplit_once('@') else { return text.into() };
+    let scheme = login.find("://").map_or("", |end| &login[..end + 3]);
+    format!("{scheme}***@{place}")
 }
 
 fn parse(text: &str) -> Result<Parts, &'static str> {
@@ -213,6 +220,17 @@ mod tests {
 
     use super::*;
     use crate::mutations;
+
+    #[test]
+    fn a_refusal_never_repeats_a_password() {
+        for (text, shown) in [
+            ("http://me:se@cr/et@a.test:1", "http://***@a.test:1"),
+            ("me:secret@a.test:1", "***@a.test:1"),
+            ("http://a.test", "http://a.test"),
+        ] {
+            assert_eq!(text.parse::<Url>().unwrap_err().url, shown);
+        }
+    }
 
     const SAMPLES: &[&str] = &[
         "http://127.0.0.1:2379",

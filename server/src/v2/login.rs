@@ -81,8 +81,8 @@ fn credentials_in(authorization: &str) -> Option<&str> {
 
 async fn log_in(v3: &V3Client, credentials: &str) -> RpcResult<Arc<str>> {
     let text = BASE64_STANDARD.decode(credentials).ok().and_then(|it| String::from_utf8(it).ok());
-    let (name, password) =
-        text.as_ref().and_then(|it| it.split_once(':')).ok_or(error::AUTH_FAILED)?;
+    // Malformed credentials fail as a login without a name, so that the attempt is logged.
+    let (name, password) = text.as_ref().and_then(|it| it.split_once(':')).unwrap_or_default();
     let request = AuthenticateRequest { name: name.into(), password: password.into() };
     let nobody =
         Caller { token: None, common_name: None, require_leader: false, ..v3.caller.clone() };

@@ -114,11 +114,20 @@ async fn a_delete_is_logged_with_its_revision_though_its_caller_has_hung_up() {
 }
 
 #[tokio::test]
-async fn a_write_that_times_out_is_logged_as_unknown() {
+async fn a_write_that_times_out_is_logged_as_unknown_with_the_keys_at_stake() {
     let mut cluster = Cluster::of(QUORATE).size(2).flag(AUDIT_LOG).start().await;
+    let client = cluster.client(0);
+    let lease = client.grant(600).await.unwrap();
+    client.kv().put(pb::PutRequest { lease, ..put("leased", "v") }).await.unwrap();
     cluster[1].kill();
-    cluster.client(0).put("k", "v").await.unwrap_err();
+    let mut leases = client.lease();
+    let (put, revoke) = tokio::join!(
+        client.put("k", "v"),
+        leases.lease_revoke(pb::LeaseRevokeRequest { id: lease })
+    );
+    assert!(put.is_err() && revoke.is_err());
     assert_eq!(audit_line(&cluster[0], "Put", "unknown").await["keys"][0]["key"], "k");
+    assert_eq!(audit_line(&cluster[0], "LeaseRevoke", "unknown").await["keys"][0]["key"], "leased");
 }
 
 #[tokio::test]

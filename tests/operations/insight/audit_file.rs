@@ -63,6 +63,11 @@ async fn a_file_that_was_moved_away_or_left_torn_loses_no_later_line() {
     let found = ask(&node, &["audit", "k", "-w", "json"]).await.json();
     assert_eq!(found["changes"].as_array().unwrap().len(), 2);
     assert!(audit_text(&node).lines().nth(2).unwrap().contains("AuditStart"));
+    assert!(found["notes"][0].as_str().unwrap().contains("solo ended abruptly"), "{found}");
+
+    node.stop().await;
+    node.start().await;
+    assert_eq!(ask(&node, &["audit", "k", "-w", "json"]).await.json()["notes"], found["notes"]);
 }
 
 #[tokio::test]
@@ -95,7 +100,6 @@ async fn a_file_that_hangs_holds_up_no_write_and_every_line_is_written_or_counte
     let mut node = Node::new(QUORATE, "solo");
     let pipe = node.dir().join("pipe");
     mknodat(CWD, &pipe, FileType::Fifo, Mode::RWXU, 0).unwrap();
-    let reader = fs::OpenOptions::new().read(true).write(true).open(&pipe).unwrap();
     node.set_flag("--audit-log", pipe.display());
     node.start().await;
     let (client, mut lines) = (node.client(), 1);
@@ -106,9 +110,12 @@ async fn a_file_that_hangs_holds_up_no_write_and_every_line_is_written_or_counte
         lines += 1;
     }
     let dropped = metric(&node, DROPPED).await;
+    node.wait_for_log("audit lines wait").await;
+    assert!(ask(&node, &["status"]).await.text.contains("solo's audit log has taken no lines"));
+    let reader = fs::File::open(&pipe).unwrap();
     let (mut written, mut mentioned) = (0, 0);
     let mut text = BufReader::new(reader).lines();
-    while written + mentioned < lines {
+    while mentioned < dropped {
         let line = text.next().unwrap().unwrap();
         if line.len() < 1000 && line.contains("AuditDropped") {
             let line: Value = serde_json::from_str(&line).unwrap();
@@ -117,7 +124,8 @@ async fn a_file_that_hangs_holds_up_no_write_and_every_line_is_written_or_counte
             written += 1;
         }
     }
-    assert_eq!((written, mentioned), (lines - dropped, dropped));
+    // Status's own call has a line too.
+    assert_eq!((written, mentioned), (lines - dropped + 1, dropped));
 }
 
 #[tokio::test]

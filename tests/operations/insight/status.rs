@@ -54,7 +54,7 @@ async fn a_lost_quorum_is_named_even_though_it_keeps_everyone_from_logging_in() 
     root_and_alice(&cluster[0]).await;
     ask(&cluster[0], &["status"]).await.assert_says(false, "Auth is on. Give --user");
     let outcome = ask(&cluster[0], &["status", "--user=alice:alice-s3cret"]).await;
-    assert!(outcome.text.contains("this takes the root role"), "{outcome:?}");
+    assert!(outcome.text.contains("That takes the root role."), "{outcome:?}");
     assert!(outcome.text.contains("leader"), "{outcome:?}");
 
     cluster[1].kill();

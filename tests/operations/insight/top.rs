@@ -93,7 +93,9 @@ async fn a_client_behind_a_proxy_is_itself_and_is_hearsay_unless_the_proxy_is_tr
         proxy.start().await;
         eventually_ok("the proxy to forward", async || proxy.client().get("k").await).await;
         proxy.client().put("k", "v").await.unwrap();
-        assert_eq!(named(&top(&cluster[0], &[]).await["clients"], "name", name)["requests"], 2);
+        let sample = top(&cluster[0], &[]).await;
+        assert_eq!(named(&sample["clients"], "name", name)["requests"], 2);
+        assert_eq!(sample["refusals"], serde_json::json!([]), "the proxy's checks are none");
 
         let line = audit_line(&cluster[0], "Put", "ok").await;
         let (is_trusted, has) = (trusted == "127.0.0.1", |field: &str| line[field].is_string());

@@ -61,18 +61,21 @@ pub(in crate::cli) async fn measure(
     cluster: &Cluster,
     request: SpaceRequest,
 ) -> Result<Measured, String> {
-    let (member, running) = cluster.best()?;
-    let (endpoint, name) = (running.endpoint.with_patience(LEAST_PATIENCE), member.label());
-    let failed = |refusal| format!("cannot measure on {name}: {}", explain_admin_refusal(&refusal));
-    if !member.is_etcd() {
+    let failed =
+        |name, refusal| format!("cannot measure on {name}: {}", explain_admin_refusal(&refusal));
+    // During an upgrade, only some of them can.
+    for (member, running) in cluster.ranked().into_iter().filter(|(member, _)| !member.is_etcd()) {
+        let (endpoint, name) = (running.endpoint.with_patience(LEAST_PATIENCE), member.label());
         match endpoint.call(endpoint.admin().space(request.clone())).await {
             Ok(space) => return Ok(Measured { member: name, space, has_history: true }),
             Err(refusal) if refusal.code == Code::Unimplemented => {}
-            Err(refusal) => return Err(failed(refusal)),
+            Err(refusal) => return Err(failed(name, refusal)),
         }
     }
-    let space = read_all(&endpoint, request).await.map_err(failed)?;
-    Ok(Measured { member: name, space, has_history: false })
+    let (member, running) = cluster.best()?;
+    let space = read_all(&running.endpoint.with_patience(LEAST_PATIENCE), request).await;
+    let space = space.map_err(|refusal| failed(member.label(), refusal))?;
+    Ok(Measured { member: member.label(), space, has_history: false })
 }
 
 /// Each page is read at the newest revision, so that a compaction cannot end the pass.

@@ -53,6 +53,9 @@ pub(super) struct MemberStatus {
     pub errors: Vec<String>,
     #[serde(skip)]
     pub overview: OverviewResponse,
+    /// The caller is not root.
+    #[serde(skip)]
+    pub is_denied: bool,
     #[serde(skip)]
     pub note: Option<String>,
 }
@@ -80,7 +83,9 @@ impl MemberStatus {
         let caught_up = by(limit, running.url(), catch_up(running, committed, &mut status));
         let (_, details) =
             tokio::join!(caught_up, by(limit, running.url(), own.ask_details(running)));
-        if let Err(refusal) = details.flatten() {
+        let details = details.flatten();
+        own.is_denied = details == Err(error::PERMISSION_DENIED);
+        if let Some(refusal) = details.err().filter(|_| !own.is_denied) {
             let why = explain_admin_refusal(&refusal);
             own.note = Some(format!(
                 "{} does not tell of its disk, certificates or backup: {why}",

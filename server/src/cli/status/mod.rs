@@ -101,7 +101,9 @@ impl Status {
         };
         let mut problems = vec![problems::of_failed_survey(failure)];
         if join_all(operator.remote.endpoints.iter().map(lacks_leader)).await.contains(&true) {
-            problems.insert(0, problems::no_leader("so nobody can log in"));
+            let logs_in = remote::logs_in(&operator.values);
+            let effect = if logs_in { "so nobody can log in" } else { "so it takes no writes" };
+            problems.insert(0, problems::no_leader(effect));
         }
         let (cluster_id, revision, members, notes) = Default::default();
         Self { healthy: false, cluster_id, revision, members, problems, notes }

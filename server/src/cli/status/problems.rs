@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use quorate_proto::{RpcError, error};
 use serde::Serialize;
 
 use super::member::{MemberStatus, TIME_TO_CATCH_UP};
 use crate::cli::display::{size, span};
+use crate::insight::audit;
 use crate::logging::escape_controls;
 
 const DAY: f64 = 86_400.0;
@@ -59,8 +61,12 @@ pub(super) fn no_leader(consequence: &str) -> Problem {
 }
 
 pub(super) fn of_failed_survey(failure: &str) -> Problem {
-    let fix = if failure.contains("user name is empty") || failure.contains("auth") {
+    let is_any = |errors: &[RpcError]| errors.iter().any(|error| failure.contains(&*error.message));
+    let fix = if is_any(&[error::USER_EMPTY, error::AUTH_FAILED, error::INVALID_AUTH_TOKEN]) {
         "Auth is on. Give --user and --password, or --cert and --key, of a user with the root role."
+    } else if is_any(&[error::TOO_MANY_REQUESTS]) {
+        "A limit in --client-limits-file covers this caller. Ask as another user or from another \
+         address, or raise the limit."
     } else {
         "Check that --endpoints names a running voter, and that the TLS flags suit it. Naming \
          every member there helps when one is down."
@@ -75,9 +81,10 @@ pub(super) fn of_cluster(
 ) -> Vec<Problem> {
     let voters = || members.iter().filter(|member| member.role != "learner");
     let (all, answering) = (voters().count(), voters().filter(|it| it.error.is_none()).count());
-    let is_led = members.iter().any(|member| member.has_leader == Some(true));
+    // A learner never campaigns, so it goes on naming a leader that has gone.
+    let is_led = voters().any(|member| member.has_leader == Some(true));
     let mut problems = Vec::new();
-    if !is_led && members.iter().any(|member| member.error.is_none()) {
+    if !is_led && answering > 0 {
         problems
             .push(no_leader(&format!("so it takes no writes. {answering} of {all} voters answer")));
     }
@@ -230,6 +237,23 @@ fn of_files(member: &MemberStatus) -> Vec<Problem> {
              has room. A large first base may only need more time.",
         )
     });
+    let stalled = overview
+        .audit_log
+        .filter(|log| log.waited_seconds > audit::STALL.as_secs_f64())
+        .map(|log| {
+            Problem::new(
+                Severity::Warning,
+                &format!("{name}'s audit log has taken no lines for {}.", span(log.waited_seconds)),
+                "Check the disk of --audit-log. Lines are dropped once 64 MiB of them wait.",
+            )
+        });
+    let unchecked = member.is_denied.then(|| {
+        Problem::new(
+            Severity::Warning,
+            &format!("{name}'s certificates, free space, backup and audit log were not checked."),
+            "That takes the root role. Give --user or --cert for a user who has it.",
+        )
+    });
     let audit = overview.audit_log.filter(|log| log.dropped_lines > 0).map(|log| {
         Problem::new(
             Severity::Warning,
@@ -237,7 +261,7 @@ fn of_files(member: &MemberStatus) -> Vec<Problem> {
             "Check the disk of --audit-log, or log less with --audit-prefix.",
         )
     });
-    expiring.chain(unloaded).chain(backup).chain(audit).collect()
+    expiring.chain(unloaded).chain(backup).chain(stalled).chain(audit).chain(unchecked).collect()
 }
 
 #[cfg(test)]
@@ -265,6 +289,22 @@ mod tests {
 
     fn backup(member: &mut MemberStatus, lag_seconds: f64, interval_seconds: f64) {
         member.overview.backup = Some(Backup { lag_seconds, interval_seconds, revision: 1 });
+    }
+
+    #[test]
+    fn a_learners_old_leader_does_not_hide_a_lost_quorum() {
+        let voter = MemberStatus { has_leader: Some(false), ..well() };
+        let problems =
+            of_cluster(&[voter, MemberStatus { role: "learner", ..well() }], &BTreeSet::new());
+        assert!(
+            matches!(&problems[..], [only] if only.text.contains("has no leader")),
+            "{problems:?}"
+        );
+    }
+
+    #[test]
+    fn an_unknown_authority_is_not_taken_for_a_failed_login() {
+        assert!(of_failed_survey("signed by an unknown authority").fix.contains("TLS flags"));
     }
 
     #[test]

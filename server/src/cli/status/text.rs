@@ -20,6 +20,9 @@ impl Status {
         parts.push(match (self.healthy, self.problems.len()) {
             (true, 0) => "The cluster is well.\n".into(),
             (true, _) => "The cluster works, but needs attention.\n".into(),
+            (false, 1) if self.members.is_empty() => {
+                "Whether the cluster is well is not known.\n".into()
+            }
             (false, _) => "The cluster is unwell.\n".into(),
         });
         parts.join("\n") + &notes(&self.notes)

@@ -94,13 +94,21 @@ impl Cluster {
         Ok(Operator::new(values)?.survey_exactly().await?)
     }
 
-    /// One that answers, and a quorate member that has a leader if there is any.
+    /// Those that answer. First come those with a leader, then quorate members, then voters.
+    pub(in crate::cli) fn ranked(&self) -> Vec<(&Member, &Running)> {
+        let mut all: Vec<_> = self.running().collect();
+        all.sort_by_key(|(member, running)| {
+            (
+                running.status.leader == 0,
+                running.program != Program::Quorate,
+                member.listed.is_learner,
+            )
+        });
+        all
+    }
+
     pub(in crate::cli) fn best(&self) -> Result<(&Member, &Running), String> {
-        let rank = |(member, running): &(&Member, &Running)| {
-            let is_quorate = running.program == Program::Quorate;
-            (running.status.leader == 0, !is_quorate, member.listed.is_learner)
-        };
-        self.running().min_by_key(rank).ok_or_else(|| self.absences().join("; "))
+        self.ranked().into_iter().next().ok_or_else(|| self.absences().join("; "))
     }
 
     /// A sentence for each member that does not answer.

@@ -16,6 +16,8 @@ use super::remote::Remote;
 use crate::config::{Flag, Group, Kind, Values};
 use crate::net::{BoxError, Channel, Url};
 
+const AS_ETCDCTL: &str = "Accepted for scripts that call etcdctl too. It has no effect.";
+
 #[rustfmt::skip]
 pub(super) const CONNECTION: Group = Group {
     title: "Connection",
@@ -23,6 +25,10 @@ pub(super) const CONNECTION: Group = Group {
         Flag::new("endpoints", Kind::List, "127.0.0.1:2379", "Some members, or a proxy. The rest are found from them."),
         Flag::new("dial-timeout", Kind::Duration, "2s", "How long each step of connecting may take: TCP, TLS and the first answer."),
         Flag::new("command-timeout", Kind::Duration, "5s", "How long the members have to answer. Zero is no limit."),
+        Flag::new("keepalive-time", Kind::Duration, "", AS_ETCDCTL),
+        Flag::new("keepalive-timeout", Kind::Duration, "", AS_ETCDCTL),
+        Flag::new("max-request-bytes", Kind::BYTES, "", AS_ETCDCTL),
+        Flag::new("max-recv-bytes", Kind::BYTES, "", AS_ETCDCTL),
     ],
 };
 

@@ -6,7 +6,6 @@ use jiff::Timestamp;
 use quorate_proto::{Code, RpcError, error};
 
 use super::line::Verdict;
-use super::subject::LEASE;
 use super::touch::Touch;
 use crate::service::Origin;
 use crate::state::Lease;
@@ -33,7 +32,7 @@ pub(super) struct Event {
     /// `None` for what the member does unasked.
     pub origin: Option<Origin>,
     pub touches: Vec<Touch>,
-    /// One that has ended, with the keys that went with it.
+    /// One that has ended, or may have, with the keys that went with it.
     pub lease: Option<Lease>,
     pub details: Vec<(&'static str, String)>,
     /// The store's revision afterwards.
@@ -69,12 +68,9 @@ impl Event {
         self.result.as_ref().is_err_and(|error| {
             matches!(error.code, Code::PermissionDenied | Code::Unauthenticated)
                 || [AUTH_FAILED, AUTH_OLD_REVISION, USER_EMPTY].contains(error)
+                // The user has no password.
+                || self.class == Class::Login && error.message.starts_with("auth:")
         })
-    }
-
-    /// A lease may have ended, with keys that are not known.
-    pub(super) fn is_unsettled_lease(&self) -> bool {
-        self.verdict() == Verdict::Unknown && self.details.iter().any(|(name, _)| *name == LEASE)
     }
 
     pub(super) fn verdict(&self) -> Verdict {

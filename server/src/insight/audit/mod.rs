@@ -15,6 +15,7 @@ mod writer;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use quorate_proto::Method;
@@ -25,9 +26,13 @@ pub(crate) use self::pending::{Pending, Slot};
 use self::queue::Queue;
 use self::subject::Subject;
 pub(crate) use self::touch::Action;
-use self::writer::Writer;
+use self::writer::{CUT_OFF, START, STOP, Writer, was_cut_off};
 use crate::service::Caller;
 use crate::service::shares::OWN_NAME;
+use crate::state::Lease;
+
+/// Lines that wait for longer are reported.
+pub(crate) const STALL: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub(crate) struct AuditSettings {
@@ -47,24 +52,36 @@ pub(crate) struct Audit {
 
 impl Audit {
     pub(crate) fn open(settings: AuditSettings, member: &str) -> Result<Arc<Self>, String> {
-        let queue = Arc::new(Queue::default());
+        let (queue, was_cut_off) = (Arc::new(Queue::default()), was_cut_off(&settings.path));
         let start = || -> io::Result<_> {
             let (writer, queue) = (Writer::open(settings.clone(), member)?, queue.clone());
             std::thread::Builder::new().name("audit".into()).spawn(move || writer.run(&queue))
         };
         let path = settings.path.display();
         start().map_err(|cause| format!("cannot write to {path} (--audit-log): {cause}"))?;
-        queue.push(Event::about_the_log("AuditStart"));
+        let details = Vec::from_iter(was_cut_off.then(|| (CUT_OFF, "true".into())));
+        queue.push(Event { details, ..Event::about_the_log(START) });
         Ok(Arc::new(Self { settings, queue }))
     }
 
-    /// Waits, for a bounded time, until every line is written. A start that follows no stop shows
-    /// that the member was killed, and may have lost its last lines.
+    /// Waits, for a bounded time, until every line is written.
     pub(crate) fn close(&self) {
-        self.queue.push(Event::about_the_log("AuditStop"));
+        self.queue.push(Event::about_the_log(STOP));
         let lines = self.queue.flush();
         if lines > 0 {
             tracing::error!(lines, "dropped audit lines, because the file takes no writes");
+        }
+    }
+
+    /// How long the oldest line that is not written yet has waited, at the least.
+    pub(super) fn waited(&self) -> Duration {
+        self.queue.waited()
+    }
+
+    /// A file that hangs drops nothing until the queue is full, which can take hours.
+    pub(super) fn warn_if_stalled(&self) {
+        if self.waited() > STALL {
+            tracing::warn!(waited = ?self.waited(), "audit lines wait; check the disk of --audit-log");
         }
     }
 
@@ -95,8 +112,10 @@ impl Audit {
         Pending::new(self.clone(), operation, Some(caller), Subject::bare(Class::Admin))
     }
 
-    pub(crate) fn begin_expiry(self: &Arc<Self>, lease: i64) -> Pending {
-        Pending::new(self.clone(), "LeaseExpire", None, Subject::lease_end(lease))
+    pub(crate) fn begin_expiry(self: &Arc<Self>, id: i64, lease: Option<&Lease>) -> Pending {
+        let mut line = Pending::new(self.clone(), "LeaseExpire", None, Subject::lease_end(id));
+        line.expect_to_end(lease);
+        line
     }
 
     /// For a change that the member makes unasked, with the request that would have asked for it.
@@ -129,8 +148,8 @@ impl AuditSettings {
         match event.class {
             _ if event.is_denial() => true,
             Class::Admin | Class::Login => true,
-            Class::Change => is_in_scope() || event.is_unsettled_lease(),
-            Class::Read => self.with_reads && is_in_scope(),
+            Class::Change => is_in_scope(),
+            Class::Read => self.with_reads && event.origin.is_some() && is_in_scope(),
             Class::Routine => false,
         }
     }

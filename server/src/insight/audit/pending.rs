@@ -8,12 +8,13 @@ use quorate_proto::{Code, RpcError};
 
 use super::Audit;
 use super::event::{Class, Event};
+use super::line::Verdict;
 use super::subject::{LEASE, LOGIN, Subject};
 use super::touch::Step;
 use crate::service::shares::OWN_NAME;
 use crate::service::{Caller, RpcResult};
 use crate::state::auth::Identity;
-use crate::state::{Body, Outcome};
+use crate::state::{Body, Lease, Outcome};
 
 /// It is logged when it is dropped. If nobody has told it how the call ended, it was given up.
 pub(crate) struct Pending {
@@ -46,6 +47,11 @@ impl Pending {
         if let Some(event) = self.event.as_mut().filter(|_| who.auth_revision != 0) {
             event.user = who.user.clone();
         }
+    }
+
+    /// The lease that it is to end, as it is now. Its keys are logged if no result comes in time.
+    pub(crate) fn expect_to_end(&mut self, lease: Option<&Lease>) {
+        self.event.iter_mut().for_each(|event| event.lease = lease.cloned());
     }
 
     /// Takes the store's revision.
@@ -81,6 +87,9 @@ impl Drop for Pending {
             event.user =
                 name.filter(|_| event.result.is_ok()).map(|(_, name)| name.as_str().into());
         }
+        if matches!(event.verdict(), Verdict::Denied | Verdict::Failed) {
+            event.lease = None;
+        }
         event.time = Timestamp::now();
         self.audit.submit(*event);
     }
@@ -108,8 +117,16 @@ impl Slot {
         CURRENT.scope(self, call)
     }
 
-    pub(crate) fn identify(&self, who: &Identity) {
-        self.0.iter().for_each(|slot| slot.lock().iter_mut().for_each(|line| line.identify(who)));
+    pub(crate) fn is_in_use(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub(crate) fn edit(&self, edit: impl FnOnce(&mut Pending)) {
+        if let Some(slot) = &self.0
+            && let Some(line) = &mut *slot.lock()
+        {
+            edit(line);
+        }
     }
 
     pub(crate) fn take(&self) -> Option<Pending> {

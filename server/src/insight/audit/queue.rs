@@ -1,6 +1,6 @@
 //! Stands between the calls and a file that may be slow. No call ever waits for the file.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tracing::error;
@@ -27,6 +27,8 @@ struct Backlog {
     bytes: usize,
     accepted: u64,
     written: u64,
+    /// When the batch that is being written was taken.
+    writing_since: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -65,13 +67,25 @@ impl Queue {
         let mut backlog = self.backlog.lock();
         self.filled.wait_while_for(&mut backlog, |it| it.waiting.events.is_empty(), patience);
         let batch = std::mem::take(&mut backlog.waiting);
+        backlog.writing_since = Some(Instant::now());
         drop(backlog);
         let (bytes, count) = (batch.bytes, batch.events.len() as u64);
         write(batch);
         let mut backlog = self.backlog.lock();
+        backlog.writing_since = None;
         backlog.bytes -= bytes;
         backlog.written += count;
         self.drained.notify_all();
+    }
+
+    pub(super) fn waited(&self) -> Duration {
+        self.backlog.lock().writing_since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    /// How many events have been accepted, and how many of those dealt with.
+    pub(super) fn progress(&self) -> (u64, u64) {
+        let backlog = self.backlog.lock();
+        (backlog.accepted, backlog.written)
     }
 
     /// Gives how many of the events so far are still unwritten when its patience ends.

@@ -5,26 +5,39 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use quorate_proto::quoratepb::ChangersResponse;
 
 use super::Audit;
 use super::line::{Line, Verdict};
 use super::touch::MAX_KEY_BYTES;
-use super::writer::{DROPPED, DROPPED_LINES};
+use super::writer::{CUT_OFF, DROPPED, DROPPED_LINES};
 use crate::insight::text::show;
 use crate::logging;
+
+const CATCH_UP_PATIENCE: Duration = Duration::from_secs(3);
+const CATCH_UP_POLL: Duration = Duration::from_millis(5);
 
 struct Search<'a> {
     key: &'a [u8],
     /// A line that holds none of these is not worth parsing.
-    signs: [String; 3],
+    signs: [String; 4],
     limit: usize,
     is_wanted: &'a dyn Fn() -> bool,
     found: ChangersResponse,
 }
 
 impl Audit {
+    /// Waits a moment for the lines so far to reach the file. Gives how many have not.
+    pub(crate) async fn catch_up(&self) -> u64 {
+        let (target, began) = (self.queue.progress().0, Instant::now());
+        while self.queue.progress().1 < target && began.elapsed() < CATCH_UP_PATIENCE {
+            tokio::time::sleep(CATCH_UP_POLL).await;
+        }
+        target.saturating_sub(self.queue.progress().1)
+    }
+
     /// It blocks. It reads the newest file first, and no more files than it takes to find `limit`.
     pub(crate) fn search(
         &self,
@@ -38,12 +51,11 @@ impl Audit {
         if !self.settings.covers(key) {
             return blind("its --audit-prefix leaves this key out");
         }
-        if path.metadata().is_ok_and(|file| !file.is_file()) || path.starts_with("/dev") {
+        if path.metadata().is_ok_and(|file| !file.is_file()) {
             return blind("its --audit-log is not a file that can be read back");
         }
-        self.queue.flush();
         let quoted = serde_json::to_string(&show(&key[..key.len().min(MAX_KEY_BYTES)]))?;
-        let signs = [quoted, "\"rangeEnd\"".into(), DROPPED.into()];
+        let signs = [quoted, "\"rangeEnd\"".into(), DROPPED.into(), CUT_OFF.into()];
         let mut search = Search { key, signs, limit, is_wanted, found: Default::default() };
         // Opened before the others are listed, so that a rotation meanwhile loses no line.
         let (newest, older) = (open(path).transpose(), logging::old_files(path)?);
@@ -89,6 +101,9 @@ impl Search<'_> {
     fn pick(&mut self, mut line: Line) -> Option<Line> {
         if line.operation == DROPPED {
             self.found.dropped_lines += line.details.get(DROPPED_LINES)?.parse::<u64>().ok()?;
+        }
+        if line.details.contains_key(CUT_OFF) {
+            self.found.starts_after_crashes.push(line.time.clone());
         }
         line.keys.retain(|key| key.may_have_changed(self.key));
         line.part = None;

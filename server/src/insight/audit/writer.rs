@@ -1,6 +1,9 @@
 //! The thread that turns events into lines, and writes them.
 
-use std::io;
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
 use std::time::Duration;
 
 use super::AuditSettings;
@@ -10,6 +13,11 @@ use super::queue::{Batch, Queue};
 use super::touch::{Action, Touch};
 use crate::logging::{LogFile, LogRotation};
 use crate::metrics;
+
+pub(super) const START: &str = "AuditStart";
+pub(super) const STOP: &str = "AuditStop";
+/// Marks a start that follows no stop.
+pub(super) const CUT_OFF: &str = "afterCrash";
 
 /// The line that says how many were lost before it.
 pub(super) const DROPPED: &str = "AuditDropped";
@@ -35,7 +43,15 @@ impl Writer {
     pub(super) fn open(settings: AuditSettings, member: &str) -> io::Result<Self> {
         let (max_bytes, max_backups) = (settings.max_file_bytes, settings.max_old_files);
         let rotation = LogRotation { max_bytes, max_backups, max_age: None, compress: false };
-        let file = LogFile::open(&settings.path, Some(rotation))?;
+        let path = &settings.path;
+        // It may be the data directory, which is for its owner alone.
+        path.parent()
+            .into_iter()
+            .try_for_each(|dir| DirBuilder::new().recursive(true).mode(0o700).create(dir))?;
+        let file = LogFile::open(path, Some(rotation))?;
+        if path.is_symlink() && path.is_file() {
+            tracing::warn!("--audit-log is a symbolic link, so its file is not rotated");
+        }
         Ok(Self { settings, member: member.into(), file, unwritten: Vec::new(), unmentioned: 0 })
     }
 
@@ -110,4 +126,17 @@ impl Writer {
         self.unwritten.clear();
         appended
     }
+}
+
+/// Whether the run that last wrote to this file ended without a stop, and so may have lost lines.
+pub(super) fn was_cut_off(path: &Path) -> bool {
+    const TAIL_BYTES: u64 = 64 << 10;
+    let read_tail = || {
+        let (mut file, mut tail) = (File::open(path)?, Vec::new());
+        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(TAIL_BYTES)))?;
+        file.read_to_end(&mut tail).map(|_| String::from_utf8_lossy(&tail).into_owned())
+    };
+    let Some(Ok(tail)) = path.is_file().then(read_tail) else { return false };
+    let last = |operation| tail.rfind(&format!("\"operation\":\"{operation}\""));
+    !tail.is_empty() && last(STOP) <= last(START)
 }

@@ -12,6 +12,7 @@ use super::{Call, Load};
 
 /// A window keeps so many names of each kind, by each measure.
 const KEPT: usize = 128;
+const MOST_WHILE_ADDING: usize = 4096;
 
 #[derive(Default)]
 struct Ranking(BTreeMap<Bytes, Load>);
@@ -44,6 +45,9 @@ impl Window {
         tally.refusals.drain(|name, load| refusals.add(name, load));
         tally.grants.drain(|name, load| grants.add(name, load));
         tally.renewals.drain(|name, load| renewals.add(name, load));
+        let crowded =
+            self.rankings.iter_mut().filter(|ranking| ranking.0.len() > MOST_WHILE_ADDING);
+        crowded.for_each(|ranking| ranking.keep_the_busiest(MOST_WHILE_ADDING / 8));
     }
 
     pub(super) fn keep_the_busiest(&mut self) {

@@ -132,9 +132,7 @@ impl Keeper {
             let term = self.board.leading_term();
             let round = self.machine.lock().begin_round(term.is_ok(), self.runtime.now());
             let Ok(term) = term else { continue };
-            if let Some(round) = round
-                && self.log.check_quorum().await.is_ok()
-            {
+            if let Some(round) = round {
                 self.revoke_overdue(term, round).await;
             }
             if cleared_in_term != term && self.clear_checkpoints(term).await.is_ok() {
@@ -144,12 +142,22 @@ impl Keeper {
     }
 
     async fn revoke_overdue(&self, term: u64, round: ExpiryRound) {
+        // Taken first, since nothing may come between the quorum's word and the proposals.
+        let audited = match &self.audit {
+            Some(audit) => Some((audit, self.board.views.current().await)),
+            None => None,
+        };
+        if self.log.check_quorum().await.is_err() {
+            return;
+        }
         let overdue = self.in_term(term).map(|mut machine| machine.confirm_round(round));
         let revoke = |id| {
-            let line = self.audit.as_ref().map(|audit| audit.begin_expiry(id));
+            let line = audited.as_ref().map(|(audit, view)| audit.begin_expiry(id, view.lease(id)));
             self.log.propose_at_once(term, Operation::LeaseRevoke(LeaseRevokeRequest { id }), line)
         };
-        let outcomes = join_all(overdue.unwrap_or_default().into_iter().map(revoke)).await;
+        let outcomes = join_all(overdue.unwrap_or_default().into_iter().map(revoke));
+        drop(audited);
+        let outcomes = outcomes.await;
         metrics::LEASES_EXPIRED.inc_by(outcomes.iter().flatten().count() as u64);
     }
 

@@ -20,6 +20,7 @@ use super::peers::{Peers, Repeat};
 use super::pipeline::Board;
 use super::versions::Versions;
 use super::writer::Writer;
+use crate::insight::audit::Slot;
 use crate::runtime::Runtime;
 use crate::service::{Caller, Reply, RpcResult};
 use crate::state::auth::{
@@ -67,6 +68,10 @@ impl Leases {
         caller: &Caller,
         request: LeaseRevokeRequest,
     ) -> RpcResult<Reply> {
+        if Slot::current().is_in_use() {
+            let view = self.board.views.current().await;
+            Slot::current().edit(|line| line.expect_to_end(view.lease(request.id)));
+        }
         self.writer.write(caller, Operation::LeaseRevoke(request)).await
     }
 

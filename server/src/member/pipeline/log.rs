@@ -81,7 +81,7 @@ impl Log {
         // A login is not done when its entry is applied.
         let is_login = matches!(operation, Operation::Authenticate(_));
         let line = if is_login { Slot::default() } else { Slot::current() };
-        line.identify(who);
+        line.edit(|line| line.identify(who));
         let (id, payload) = self.encode(operation, who);
         if payload.len() > self.max_request_bytes {
             return Err(error::REQUEST_TOO_LARGE);
