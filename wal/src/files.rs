@@ -96,7 +96,10 @@ impl File for fs::File {
     }
 
     fn allocate(&mut self, len: u64) -> io::Result<()> {
-        match rustix::fs::fallocate(&*self, rustix::fs::FallocateFlags::empty(), 0, len) {
+        let allocate =
+            || rustix::fs::fallocate(&*self, rustix::fs::FallocateFlags::empty(), 0, len);
+        // tmpfs gives up at any signal, such as the profiler's.
+        match rustix::io::retry_on_intr(allocate) {
             Err(rustix::io::Errno::OPNOTSUPP) => fs::File::set_len(self, len),
             result => Ok(result?),
         }
