@@ -102,10 +102,13 @@ func TestAFullDiskStopsWritesUntilThereIsRoom(t *testing.T) {
 			require.Positive(t, first)
 			waitForReadyz(t, node, http.StatusServiceUnavailable, node.DataDir+" is stalled or full")
 			require.Contains(t, node.Log(), "No space left on device")
+			require.Equal(t, 1.0, node.Metric("quorate_disk_stalled"))
 			require.Equal(t, first, count(t, client, "first/"), "reads go on, and see only what is durable")
 
 			disks[node].makeRoom()
 			waitForReadyz(t, node, http.StatusOK, "ok")
+			require.Positive(t, node.Metric("quorate_disk_stalls_total"))
+			require.Zero(t, node.Metric("quorate_disk_stalled"))
 			put(t, client, "after", "v")
 
 			disks[node].fill(0)
@@ -135,6 +138,7 @@ func TestAStoreThatMeetsAFullDiskInACommitIsRebuilt(t *testing.T) {
 
 	disks[node].limitFiles(100)
 	node.WaitForLog("rebuilt the checkpoint store")
+	require.Positive(t, node.Metric("quorate_store_failures_total"))
 	put(t, client, "kept/after", "v")
 	require.Zero(t, node.Stop())
 	node.Start()

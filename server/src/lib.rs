@@ -41,6 +41,7 @@ mod simulation;
 mod startup;
 mod state;
 mod systemd;
+mod telemetry;
 mod v2;
 mod values;
 

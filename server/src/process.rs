@@ -5,7 +5,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::info;
 
 use crate::net::BoxError;
-use crate::{allocator, systemd};
+use crate::{allocator, systemd, telemetry};
 
 /// On a thread of its own, since the main thread's stack is not ours to size.
 pub(crate) fn run<T: Send + 'static, Serving: Future<Output = Result<T, BoxError>>>(
@@ -19,6 +19,7 @@ pub(crate) fn run<T: Send + 'static, Serving: Future<Output = Result<T, BoxError
             .build()?;
         let outcome = runtime.block_on(serve());
         runtime.shutdown_background();
+        telemetry::finish();
         outcome
     };
     let thread = std::thread::Builder::new().name("chores".into()).stack_size(THREAD_STACK_BYTES);

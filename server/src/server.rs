@@ -1,6 +1,7 @@
 //! One run of the server: bind, find the cluster, serve until told to stop.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 use tracing::{info, warn};
@@ -9,12 +10,14 @@ use crate::api::{Api, TrustedProxies, V2Route};
 use crate::backup::Archive;
 use crate::backup::store::{Purpose, Store};
 use crate::config::{Config, ProxyMode};
+use crate::disk::DirSettings;
 use crate::ending::{self, Ending};
 use crate::insight::audit::Audit;
 use crate::insight::{Admin, Backups, Insight};
 use crate::listeners::{ClientListeners, Network};
 use crate::member::{BackupSite, RunningMember, Surroundings};
 use crate::memory::{Available, Need};
+use crate::metrics;
 use crate::net::{BoxError, ServerTls, Url, Workers};
 use crate::peer::{self, PeerClient, Transport, TransportSettings};
 use crate::process::{self, StopSignals};
@@ -23,6 +26,7 @@ use crate::runtime::Runtime;
 use crate::sharing;
 use crate::startup::{Found, Site, find_member};
 use crate::state::View;
+use crate::telemetry::traces;
 use crate::v2::V2View;
 
 /// Each holds what one read from a peer brought, which may be a whole append.
@@ -34,6 +38,7 @@ pub(crate) fn run(config: Config) -> Result<Ending, BoxError> {
 
 async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
     let signals = StopSignals::new()?;
+    config.tracing.iter().try_for_each(traces::start)?;
     let network = Network::load(&config)?;
     let clients = network.bind_clients(&config)?;
     let fell_back = config.cluster.fall_back_to_proxy && proxy::has_run_before(&config);
@@ -78,6 +83,7 @@ async fn serve_as_member(
         },
     };
     warn_if_short_of_memory(&config, stored.state.view());
+    tokio::spawn(count_set_aside_directories((&config.storage).into()));
 
     // Consensus gets a thread of its own; dials and chores run on this one.
     let raft_thread = Workers::start_for_raft()?;
@@ -142,6 +148,15 @@ async fn serve_as_member(
     };
     let cause = ending::serve_until_cause(&running, serve, signals.received()).await;
     ending::stop(running, cause, &config, || serving.drain(), signals.received()).await
+}
+
+/// It keeps looking, since the alert is to end when the operator deletes them.
+async fn count_set_aside_directories(settings: DirSettings) {
+    const INTERVAL: Duration = Duration::from_secs(5);
+    let report = move || metrics::SET_ASIDE_DIRECTORIES.set(settings.count_set_aside() as i64);
+    while tokio::task::spawn_blocking(report.clone()).await.is_ok() {
+        tokio::time::sleep(INTERVAL).await;
+    }
 }
 
 /// Only a warning: the estimate is an upper bound, and compacting takes a running member.

@@ -71,7 +71,7 @@ fn settings_names_ports_and_directories() {
     for (flag, value, verdict, text) in [
         ("--election-timeout", "100", "FAULT", "at least 5 times"),
         ("--auth-token", "jwt,sign-method=RS256", "FAULT", "--auth-token"),
-        ("--enable-pprof", "true", "WARNING", "has no effect"),
+        ("--experimental-enable-lease-checkpoint", "true", "WARNING", "has no effect"),
         (
             "--initial-advertise-peer-urls",
             "http://gone.test:1",

@@ -77,11 +77,11 @@ async fn a_full_file_is_set_aside_and_compressed_and_the_oldest_goes() {
 #[tokio::test]
 async fn a_level_hides_what_is_below_it() {
     let mut node = Node::new(QUORATE, "a");
-    node.flags.extend(["--log-level=warn", "--enable-pprof"].map(String::from));
+    node.flags.extend(["--log-level=warn", "--log-package-levels=a"].map(String::from));
     node.spawn();
     eventually_ok("a put", async || node.client().put("k", "v").await).await;
     node.stop().await;
-    assert!(node.log().contains("--enable-pprof has no effect"));
+    assert!(node.log().contains("--log-package-levels has no effect"));
     assert!(!node.log().contains(r#""level":"info""#));
 }
 

@@ -231,6 +231,7 @@ async fn a_member_that_cannot_apply_serves_what_it_has_and_goes_on_once_it_has_a
     let stale = || client.range(pb::RangeRequest { serializable: true, ..get(key(8)) });
     assert_eq!(eventually_ok("a read", async || stale().await).await.kvs[0].value, value(8));
     assert!(client.status().await.unwrap().errors.concat().contains("damaged value"));
+    assert_eq!(metric(&cluster[0], "quorate_apply_blocked").await, 1.0);
     assert_eq!(cluster[0].http().get("/livez").await.status, 200);
     assert!(client.put("refused", "").await.unwrap_err().message().contains("use another member"));
     let watch = client.open_watch(request::watch_prefix("k/")).await;

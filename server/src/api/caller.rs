@@ -6,7 +6,7 @@ use http::{HeaderMap, HeaderValue};
 
 use super::{ON_BEHALF_OF, ORIGIN};
 use crate::net::ConnectionInfo;
-use crate::service::{Caller, Party, Relayed};
+use crate::service::{Caller, Party, Relayed, TraceHeaders};
 
 /// With this header, a request does not act as the user that the connection's certificate names.
 /// A proxy adds it, so that its clients do not gain the proxy's identity.
@@ -27,6 +27,7 @@ pub(super) fn identify(
 ) -> Caller {
     let (mut token, mut authorization, mut behalf, mut origin) = (None, None, None, None);
     let (mut require_leader, mut skip_common_name) = (false, false);
+    let (mut trace_parent, mut trace_state) = (None, None);
     // One pass over a handful of names costs less than hashing each name that is wanted.
     for (name, value) in headers {
         let name = name.as_str();
@@ -34,6 +35,8 @@ pub(super) fn identify(
             "token" => token = token.or(Some(value)),
             "authorization" if value != NO_LOGIN => authorization = authorization.or(Some(value)),
             "hasleader" => require_leader |= value == "true",
+            "traceparent" => trace_parent = Some(value),
+            "tracestate" => trace_state = Some(value),
             SKIP_COMMON_NAME => skip_common_name = true,
             _ if name == ON_BEHALF_OF.as_str() => behalf = Some(value),
             _ if name == ORIGIN.as_str() => origin = value.to_str().ok(),
@@ -52,6 +55,7 @@ pub(super) fn identify(
         is_trusted: is_trusted_proxy,
         counts_as_proxy: !is_trusted_proxy && !has_user,
     });
+    let trace = trace_parent.and_then(|it| TraceHeaders::new(it, trace_state)).map(Arc::new);
     let remote = connection.remote;
-    Caller { party, token, common_name, certificate, require_leader, remote, relayed }
+    Caller { party, token, common_name, certificate, require_leader, remote, relayed, trace }
 }

@@ -17,6 +17,7 @@ use super::{Api, admission};
 use crate::insight::request_keys::RequestKeys;
 use crate::metrics::{self, CallClock};
 use crate::service::{Caller, Replies, Reply, Requests, Room, RpcResult};
+use crate::telemetry::traces::{CallSpan, Trace};
 
 pub(super) const DEADLINE_PASSED: RpcError = RpcError {
     code: Code::DeadlineExceeded,
@@ -74,14 +75,20 @@ struct Running {
     meter: &'static Meter,
     since: Instant,
     clock: Option<CallClock>,
+    span: Option<Box<CallSpan>>,
     finished: bool,
 }
 
 impl Running {
-    fn start(method: Method) -> Self {
+    fn start(method: Method, caller: &Caller) -> Self {
         let meter = &METERS[method as usize];
         meter.started.inc();
-        Self { method, meter, since: Instant::now(), clock: CallClock::of(method), finished: false }
+        let (clock, span) = (CallClock::of(method), CallSpan::begin(method, caller));
+        Self { method, meter, since: Instant::now(), clock, span, finished: false }
+    }
+
+    fn trace(&self) -> Option<Trace> {
+        self.span.as_ref().map(|span| span.trace())
     }
 
     /// A deadline on a wait that has no end of its own is the caller's way to leave, not a failure.
@@ -107,6 +114,7 @@ impl Running {
                 .inc_by(paused.as_secs_f64());
         }
         self.finished = true;
+        self.span.take().into_iter().for_each(|span| span.end(code));
         meter.handled[code as usize].inc();
         let seconds = || metrics::GRPC_HANDLING_SECONDS.with_label_values(&meter.labels);
         meter.seconds.get_or_init(seconds).observe(took.as_secs_f64());
@@ -156,7 +164,7 @@ impl Api {
     ) -> RpcResult<Reply> {
         let bytes = request.as_deref().unwrap_or_default();
         let mut unary =
-            Unary { api: self, running: Running::start(method), caller, request: bytes };
+            Unary { api: self, running: Running::start(method, caller), caller, request: bytes };
         let request =
             request.as_ref().inspect_err(|it| _ = unary.finish(Err(it))).map_err(Clone::clone)?;
         metrics::GRPC_RECEIVED_BYTES.inc_by(request.len() as u64);
@@ -172,6 +180,13 @@ impl Api {
                 // Only the member can tell the pauses from the rest, and it reports its own time.
                 false => clock.pause_during(call).boxed(),
             };
+        }
+        if let Some(span) = &mut unary.running.span {
+            // A proxy does not decode what it passes on.
+            if self.service.is_member() {
+                span.describe_request(method, request.clone());
+            }
+            call = span.trace().scope(call).boxed();
         }
         let result = match deadline {
             None => call.await,
@@ -197,8 +212,9 @@ impl Api {
         requests: Requests,
         deadline: Option<Duration>,
     ) -> RpcResult<Replies> {
-        let mut running = Running::start(method);
+        let mut running = Running::start(method, &caller);
         let (party, tab) = (caller.party.clone(), self.tab_for(method, &caller));
+        let trace = running.trace();
         let mut refuse = |error: &RpcError| {
             running.finish(error.code);
             tab.iter().for_each(|tab| tab.count_refusal(error));
@@ -210,7 +226,11 @@ impl Api {
         }
         let count = |request: &Bytes| metrics::GRPC_RECEIVED_BYTES.inc_by(request.len() as u64);
         let mut deadline = deadline.map(|limit| Box::pin(sleep(limit)));
-        let open = self.service.clone().stream(method, caller, requests.inspect_ok(count).boxed());
+        let mut open =
+            self.service.clone().stream(method, caller, requests.inspect_ok(count).boxed());
+        if let Some(trace) = trace {
+            open = trace.scope(open).boxed();
+        }
         let opened = match &mut deadline {
             None => open.await,
             Some(passed) => tokio::select! {
@@ -243,6 +263,8 @@ impl Stream for Metered {
         let late = self.deadline.as_mut().is_some_and(|at| at.as_mut().poll(cx).is_ready());
         let next = if late {
             Some(Err(DEADLINE_PASSED))
+        } else if let Some(trace) = self.running.trace() {
+            ready!(trace.enter(|| self.replies.poll_next_unpin(cx)))
         } else {
             ready!(self.replies.poll_next_unpin(cx))
         };

@@ -11,6 +11,7 @@ mod grpc;
 mod health;
 mod meter;
 mod parties;
+mod pprof;
 mod proxies;
 pub(crate) mod respond;
 mod router;

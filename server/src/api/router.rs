@@ -9,7 +9,7 @@ use http::{Method, Request, Response, StatusCode};
 use super::connection::RequestBody;
 use super::context::ConnectionContext;
 use super::grpc::{self, ResponseBody};
-use super::{Routes, access, gateway, health, respond};
+use super::{Routes, access, gateway, health, pprof, respond};
 use crate::metrics;
 use crate::net::{self, Body};
 use crate::service::Caller;
@@ -78,8 +78,15 @@ async fn observe(connection: &ConnectionContext, request: &http::request::Parts)
             None => check.run(service, request.uri.query().unwrap_or_default()).await,
         };
     }
+    if let Some(page) = pprof::page_at(path)
+        && connection.api.settings.pprof
+        && connection.routes != Routes::MetricsOnly
+    {
+        return pprof::serve(page, request, &connection.stop).await;
+    }
     match path {
         "/metrics" => {
+            service.shares().report_budgets();
             let kind = "text/plain; version=0.0.4; charset=utf-8";
             let with_text = |text: Bytes| respond::with_body(StatusCode::OK, kind, net::full(text));
             match member_metrics {

@@ -13,6 +13,7 @@ pub(crate) struct ApiSettings {
     pub keepalive: Option<Keepalive>,
     pub slow_request: Duration,
     pub gateway: bool,
+    pub pprof: bool,
     /// Empty or `*` allows every origin.
     pub cors: Vec<String>,
     /// Empty or `*` allows every host.
@@ -27,6 +28,7 @@ impl From<&Config> for ApiSettings {
             keepalive: config.client.keepalive,
             slow_request: config.member.slow_request,
             gateway: config.client.enable_gateway,
+            pprof: config.client.enable_pprof,
             cors: config.client.cors.clone(),
             host_whitelist: config.client.host_whitelist.clone(),
         }

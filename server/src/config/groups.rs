@@ -16,6 +16,7 @@ pub(crate) use crate::logging::{LogConfig, LogFormat, LogOutput, LogRotation};
 use crate::net::{SocketOptions, TlsSettings, Url};
 pub(crate) use crate::replica::auto_compaction::AutoCompaction;
 use crate::service::shares::LimitTable;
+use crate::telemetry::traces::TracingSettings;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Config {
@@ -34,6 +35,7 @@ pub(crate) struct Config {
     pub auth: AuthConfig,
     pub proxy: ProxyConfig,
     pub log: LogConfig,
+    pub tracing: Option<TracingSettings>,
 }
 
 #[derive(Clone, Debug)]
@@ -196,6 +198,7 @@ pub(crate) struct ClientConfig {
     pub tls: TlsSettings,
     pub enable_gateway: bool,
     pub enable_v2: bool,
+    pub enable_pprof: bool,
     /// Allowed origins; empty allows all.
     pub cors: Vec<String>,
     /// Allowed `Host` names on plain HTTP; empty allows all.

@@ -34,6 +34,7 @@ pub(crate) static SERVER: Command = Command {
         Group { title: "Audit log", flags: AUDIT },
         Group { title: "Proxy", flags: PROXY },
         Group { title: "Logs and metrics", flags: LOGS },
+        Group { title: "Traces and profiles", flags: TELEMETRY },
         Group { title: "Unsafe", flags: UNSAFE },
         Group { title: "Older spellings", flags: OLDER },
         Group { title: "Not supported", flags: UNSUPPORTED },
@@ -237,6 +238,21 @@ const LOGS: &[Flag] = &[
 ];
 
 #[rustfmt::skip]
+const TELEMETRY: &[Flag] = &[
+    flag("enable-distributed-tracing", Bool, "", "Export OpenTelemetry spans.")
+        .aliases(&["experimental-enable-distributed-tracing"]),
+    flag("distributed-tracing-address", Text, "localhost:4317", "The collector, which takes OTLP over gRPC without TLS: host:port or unix://path.")
+        .aliases(&["experimental-distributed-tracing-address"]),
+    flag("distributed-tracing-service-name", Text, "etcd", "The spans' service.name.")
+        .aliases(&["experimental-distributed-tracing-service-name"]),
+    flag("distributed-tracing-instance-id", Text, "", "The spans' service.instance.id. Give each member its own.")
+        .aliases(&["experimental-distributed-tracing-instance-id"]),
+    flag("distributed-tracing-sampling-rate", INTEGER, "0", "How many to trace of each million calls that come without a trace.")
+        .aliases(&["experimental-distributed-tracing-sampling-rate"]),
+    flag("enable-pprof", Bool, "", "Serve a CPU profile at /debug/pprof/profile on the client URLs."),
+];
+
+#[rustfmt::skip]
 const UNSAFE: &[Flag] = &[
     flag("force-new-cluster", Bool, "", "Keep the data and drop every other member. Refused while they have a leader."),
     flag("unsafe-no-fsync", Bool, "", "Never sync to disk. A power cut loses acknowledged writes."),
@@ -251,9 +267,6 @@ const OLDER: &[Flag] = &[
 
 #[rustfmt::skip]
 const UNSUPPORTED: &[Flag] = &[
-    warned("enable-pprof", Bool, "", "Go's profiler does not exist here; use perf."),
-    warned("enable-distributed-tracing", Bool, "", "No traces are exported.")
-        .aliases(&["experimental-enable-distributed-tracing"]),
     warned("experimental-enable-lease-checkpoint", Bool, "", NO_LEASE_CHECKPOINTS),
     warned("discovery-proxy", Secret, "", "The discovery service is called directly."),
     warned("config", Text, "", "A file is read only with --config-file."),
@@ -289,10 +302,6 @@ const TUNING: &[Flag] = &[
     tuning("discovery-keepalive-timeout", Duration),
     tuning("metrics", Choice(&["basic", "extensive"])),
     tuning("logger", Choice(&["zap", "capnslog"])),
-    tuning("distributed-tracing-address", Text).aliases(&["experimental-distributed-tracing-address"]),
-    tuning("distributed-tracing-service-name", Text).aliases(&["experimental-distributed-tracing-service-name"]),
-    tuning("distributed-tracing-instance-id", Text).aliases(&["experimental-distributed-tracing-instance-id"]),
-    tuning("distributed-tracing-sampling-rate", INTEGER).aliases(&["experimental-distributed-tracing-sampling-rate"]),
     tuning("experimental-enable-lease-checkpoint-persist", Bool),
     tuning("experimental-stop-grpc-service-on-defrag", Bool),
     tuning("experimental-txn-mode-write-with-shared-buffer", Bool),

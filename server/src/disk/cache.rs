@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use crate::metrics;
 use crate::state::Record;
 use crate::values::Value;
 
@@ -188,6 +189,7 @@ impl Ring {
             } else {
                 record.value().mark_cached(false);
                 record.value().evict();
+                metrics::CACHE_EVICTIONS.inc();
             }
         }
     }

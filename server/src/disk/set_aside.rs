@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use super::{DirSettings, DiskError, Layout, files};
 
 const UNDER_WAY: &str = "being-set-aside";
+const PREFIX: &str = "damaged-";
 
 impl DirSettings {
     /// Says where the files went.
@@ -16,6 +17,13 @@ impl DirSettings {
         let _locks = layout.lock()?;
         layout.volume.rename(&layout.member(), &layout.root.join(UNDER_WAY))?;
         move_the_rest(&layout)
+    }
+
+    /// The directories that `set_aside` has left, and nobody has deleted.
+    pub(crate) fn count_set_aside(&self) -> usize {
+        let Layout { volume, root, .. } = self.layout();
+        let entries = volume.list(&root).unwrap_or_default();
+        entries.iter().filter(|path| files::name(path).starts_with(PREFIX)).count()
     }
 }
 
@@ -30,7 +38,7 @@ pub(super) fn finish(layout: &Layout) -> Result<(), DiskError> {
 
 fn move_the_rest(layout: &Layout) -> Result<PathBuf, DiskError> {
     let Layout { volume, root, wal } = layout;
-    let name = format!("damaged-{}", volume.file_system().now().strftime("%Y%m%dT%H%M%S%.fZ"));
+    let name = format!("{PREFIX}{}", volume.file_system().now().strftime("%Y%m%dT%H%M%S%.fZ"));
     // A --wal-dir may be a mount point, so only its contents can move.
     for segment in volume.list(wal)?.iter().filter(|path| volume.is_file(path)) {
         volume.create_dir(&wal.join(&name))?;

@@ -60,6 +60,7 @@ pub(crate) async fn grpc_proxy(config: GrpcProxyConfig) -> Result<(), BoxError> 
         keepalive: config.clients.keepalive,
         slow_request: SLOW_REQUEST,
         gateway: config.clients.gateway,
+        pprof: config.enable_pprof,
         cors: Vec::new(),
         host_whitelist: Vec::new(),
     };

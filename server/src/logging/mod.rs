@@ -14,7 +14,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, OnceLock, mpsc};
 
 use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Metadata, Subscriber};
+use tracing::{Event, Level, Metadata, Subscriber, info};
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 pub(crate) use self::line::escape_controls;
@@ -24,6 +24,7 @@ use self::output::Output;
 use self::queue::Queue;
 pub(crate) use self::rotation::{LogFile, old_files};
 pub(crate) use self::settings::{LogConfig, LogFormat, LogOutput, LogRotation};
+use crate::etcd_version::NEWEST;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot log to {output} (--log-outputs): {cause}")]
@@ -41,7 +42,8 @@ struct Logger {
 
 static LOGGER: OnceLock<Logger> = OnceLock::new();
 
-/// Opens the outputs and routes `tracing` events to them. Only the first call has any effect.
+/// Opens the outputs, routes `tracing` events to them, and logs the version. Only the first call
+/// sets the outputs.
 pub(crate) fn start(config: &LogConfig) -> Result<(), OutputError> {
     let open = |output: &LogOutput| {
         Output::open(output, config.rotation.as_ref())
@@ -59,6 +61,7 @@ pub(crate) fn start(config: &LogConfig) -> Result<(), OutputError> {
     let logger =
         LOGGER.get_or_init(|| Logger { level: config.level, format, queue, reaches_console });
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::registry().with(logger));
+    info!(version = env!("CARGO_PKG_VERSION"), etcd_version = %NEWEST, "starting quorate");
     Ok(())
 }
 

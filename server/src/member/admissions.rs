@@ -19,6 +19,7 @@ use crate::bootstrap::auto::protocol::{
 };
 use crate::bootstrap::founding;
 use crate::disk::{DataDir, DiskError};
+use crate::metrics;
 use crate::net::ConnectionInfo;
 use crate::peer::PeerError;
 use crate::replica::admission::{Place, TokenEvidence, is_long_absent, place_of};
@@ -99,6 +100,7 @@ impl Admissions {
                     );
                     let removal = (Method::MemberRemove, pb::MemberRemoveRequest { id: former.id });
                     follow_own(&self.auditor, removal, self.members.remove(former.id)).await?;
+                    metrics::MEMBERS_REPLACED.inc();
                 }
                 let peer_ur_ls = applicant.peer_urls.clone();
                 let addition =

@@ -20,6 +20,7 @@ use crate::metrics::{self, CallClock};
 use crate::service::{Budget, Caller, Party, Replies, Reply, RpcResult, Work};
 use crate::state::auth::{authorize_range, authorize_txn};
 use crate::state::{Body, Effort, Failure, Inputs, Outcome, RangeStream, View, check};
+use crate::telemetry::traces::StageSpan;
 
 /// A txn may return this many keys, or as many as the store holds.
 const MAX_TXN_KEYS: usize = 8 << 20;
@@ -45,6 +46,7 @@ impl Kv {
         }
         check::range(&request)?;
         let view = self.view_for_range(caller, &request).await?;
+        let _stage = StageSpan::begin("reading", &self.replies.runtime);
         let header = self.board.header(view.revision());
         self.replies.reply(&caller.party, header, read_range(view, &request)?).await
     }
@@ -157,6 +159,7 @@ impl Kv {
             let (_, view) =
                 self.access.admit(caller, |view, who| authorize_txn(view, who, &txn)).await?;
             metrics::TXNS.inc();
+            let _stage = StageSpan::begin("reading", &self.replies.runtime);
             let header = self.board.header(view.revision());
             if check::reads_spans(&txn) {
                 self.check_size(party, view.clone(), &txn).await?;

@@ -140,6 +140,7 @@ impl Monitor {
         metrics::SERVER_ID.with_label_values(&[format!("{:x}", self.board.id)]).set(1);
         // With no quota, -1 would be one that every size has passed.
         metrics::QUOTA_BYTES.set(quota_bytes.try_into().unwrap_or(i64::MAX));
+        metrics::CACHE_CAPACITY_BYTES.set(dir.cache.capacity() as i64);
         let (mut had_fault, mut blocked_since) = (false, None);
         loop {
             let now = self.runtime.now();
@@ -156,6 +157,7 @@ impl Monitor {
             metrics::DB_SIZE_IN_USE_BYTES.set(in_use);
             metrics::PROPOSALS_COMMITTED.set(self.board.commit_index() as i64);
             metrics::PROPOSALS_APPLIED.set(self.board.applied_index() as i64);
+            metrics::APPLY_IS_BLOCKED.set(blocked_since.is_some().into());
             let fault = self.disk_fault();
             match (&fault, had_fault) {
                 (Some(fault), false) => {

@@ -16,6 +16,7 @@ use crate::insight::audit::Slot;
 use crate::service::{Budget, Caller, Party, Reply, Room, RpcResult};
 use crate::state::auth::Identity;
 use crate::state::{Inputs, Outcome, may_be_heavy};
+use crate::telemetry::traces::{StageSpan, Trace};
 
 /// How long a large write waits behind others of its kind.
 const HEAVY_PATIENCE: Duration = Duration::from_secs(30);
@@ -47,6 +48,7 @@ impl Writer {
             } else {
                 self.log.propose(party, operation, &who).await?
             };
+        let _stage = StageSpan::begin("reply", &self.replies.runtime);
         let reply = self.replies.reply(party, self.board.header(outcome.revision), outcome).await;
         // A plain error would tell the client that nothing was written.
         reply.map_err(|cause| {
@@ -61,6 +63,7 @@ impl Writer {
         budget: Budget,
         amount: usize,
     ) -> RpcResult<Room> {
+        let _stage = StageSpan::begin("waiting_for_room", &self.replies.runtime);
         let room = self.replies.runtime.timeout(HEAVY_PATIENCE, party.reserve(budget, amount));
         room.await.map_err(|_| party.refuse(budget))
     }
@@ -85,7 +88,11 @@ impl Writer {
             }
             drop(turn);
         };
-        self.replies.runtime.spawn(Slot::current().scope(propose).boxed());
+        let propose = Slot::current().scope(propose);
+        self.replies.runtime.spawn(match Trace::current() {
+            Some(trace) => trace.scope(propose).boxed(),
+            None => propose.boxed(),
+        });
         outcome.await.unwrap_or(Err(error::STOPPED))
     }
 }

@@ -63,9 +63,37 @@ metrics! {
     CLUSTER_VERSION: IntGaugeVec =
         "etcd_cluster_version", "1 for the cluster's minor version.", labels ["cluster_version"];
 
+    BUILD_INFO: IntGaugeVec = "quorate_build_info", "1 for quorate's version.", labels ["version"];
+    ALARM_IS_ACTIVE: IntGaugeVec =
+        "quorate_alarm_active", "1 while any member has raised this alarm.", labels ["alarm"];
+    DISK_IS_STALLED: IntGauge = "quorate_disk_stalled", "1 while the WAL's disk is stalled or full.";
+    DISK_STALLS: IntCounter = "quorate_disk_stalls_total", "Times that the WAL's disk has stalled.";
+    APPLY_IS_BLOCKED: IntGauge =
+        "quorate_apply_blocked", "1 while a logged write waits for a damaged value.";
+    MEMBERS_REPLACED: IntCounter = "quorate_members_replaced_total",
+        "Members without data that this member has let replace their former selves.";
+    SET_ASIDE_DIRECTORIES: IntGauge = "quorate_set_aside_directories",
+        "Copies of its damaged files that this member has kept when it replaced itself.";
+    SPANS_EXPORTED: IntCounter =
+        "quorate_trace_spans_exported_total", "Spans that the collector has taken.";
+    SPANS_DROPPED: IntCounter =
+        "quorate_trace_spans_dropped_total", "Spans lost to a full queue or a failed export.";
+
+    PROXY_MEMBERS: IntGaugeVec = "quorate_proxy_members",
+        "Members' client URLs, by whether they answer and have a leader.", labels ["state"];
+    PROXY_MEMBER_IN_USE: IntGaugeVec = "quorate_proxy_member_in_use",
+        "1 for the member to which new calls go.", labels ["member", "url"];
+    PROXY_FAILOVERS: IntCounter =
+        "quorate_proxy_failovers_total", "Moves from a member that has failed to another.";
     PROXY_SHARING_WATCHES: IntGauge =
         "quorate_proxy_sharing_watches", "Clients' watches that read from a shared one.";
 
+    BUDGET_USED: IntGaugeVec =
+        "quorate_budget_used", "What clients hold of a budget, in its unit.", labels ["budget"];
+    BUDGET_CAPACITY: IntGaugeVec = "quorate_budget_capacity",
+        "Bytes, or a count of connections, backups or heavy writes.", labels ["budget"];
+    BUDGET_WAITS: IntCounterVec =
+        "quorate_budget_waits_total", "Waits for room in a budget.", labels ["budget"];
     CLIENTS_LIMITED: IntCounterVec = "quorate_client_limited_total",
         "Times that a client met a limit or the end of its share.",
         labels ["client", "limit", "action"];
@@ -115,12 +143,20 @@ metrics! {
     STORE_DISK_BYTES: IntGauge =
         "quorate_store_disk_bytes", "The space that segments and index take on disk.";
     CACHE_BYTES: IntGauge = "quorate_value_cache_bytes", "The memory that values take.";
+    CACHE_CAPACITY_BYTES: IntGauge =
+        "quorate_value_cache_capacity_bytes", "The memory that values may take.";
+    CACHE_EVICTIONS: IntCounter =
+        "quorate_value_cache_evictions_total", "Values dropped from memory to make room.";
     VALUES_READ: IntCounter = "quorate_values_read_total", "Values read from disk for replies.";
     VALUES_MENDED: IntCounter =
         "quorate_values_mended_total", "Damaged values of which a good copy was found.";
     VALUES_NOT_MENDED: IntCounter =
         "quorate_value_mend_failures_total", "Searches for a good copy that found none.";
     SCRUBS: IntCounter = "quorate_scrubs_total", "Finished checks of all stored values.";
+    WAL_REPAIRS: IntCounter =
+        "quorate_wal_repairs_total", "Interrupted writes cut off the end of the WAL at a start.";
+    STORE_FAILURES: IntCounter =
+        "quorate_store_failures_total", "Failed writes to the index, which is then rebuilt.";
     RANGES: IntCounter = "etcd_mvcc_range_total", "Ranges read on this member.";
     PUTS: IntCounter = "etcd_mvcc_put_total", "Puts applied.";
     DELETES: IntCounter = "etcd_mvcc_delete_total", "Deletes applied.";
@@ -191,5 +227,6 @@ fn register<M: Collector + Clone + 'static>(metric: prometheus::Result<M>) -> M 
 /// Everything, in Prometheus's text format.
 pub(crate) fn render() -> prometheus::Result<String> {
     register_all();
+    BUILD_INFO.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1);
     TextEncoder::new().encode_to_string(&prometheus::gather())
 }

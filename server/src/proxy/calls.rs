@@ -12,6 +12,7 @@ use super::{Proxy, policy};
 use crate::api::{SKIP_COMMON_NAME, on_behalf_of};
 use crate::net::CallError;
 use crate::service::{Caller, Replies, Reply, Requests, Room, RpcResult};
+use crate::telemetry::traces;
 
 const TOKEN: HeaderName = HeaderName::from_static("token");
 pub(super) const NOT_AS_PROXY: (HeaderName, HeaderValue) =
@@ -116,6 +117,7 @@ impl Proxy {
         metadata.extend(token.map(|token| (TOKEN, token)));
         metadata.extend(caller.require_leader.then_some((HAS_LEADER, TRUE)));
         metadata.extend(on_behalf_of(caller));
+        metadata.extend(traces::headers_to_pass_on(caller.trace.as_deref()));
         let lends = self.settings.rules.lend_identity && caller.token.is_none();
         metadata.extend((!lends).then_some(NOT_AS_PROXY));
         metadata

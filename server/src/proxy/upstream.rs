@@ -38,6 +38,8 @@ pub(super) struct Upstreams {
     /// In an order of this proxy's own, so that many proxies spread over the members. While there
     /// are none, the reason.
     known: Mutex<Result<Vec<Arc<Upstream>>, String>>,
+    /// The first candidate, as of the last report.
+    in_use: Mutex<Weak<Upstream>>,
     /// A member has failed, which may mean that the membership has changed.
     pub trouble: Arc<Notify>,
 }
@@ -45,14 +47,19 @@ pub(super) struct Upstreams {
 impl Upstreams {
     pub(super) fn new(dialer: Dialer, failure_wait: Duration) -> Self {
         let known = Mutex::new(Err("the cluster has not been found yet".into()));
-        Self { dialer, failure_wait, known, trouble: Arc::default() }
+        let this =
+            Self { dialer, failure_wait, known, in_use: Mutex::default(), trouble: Arc::default() };
+        this.report();
+        this
     }
 
     /// Takes members' names and client URLs. Those that were known keep their connections.
     pub(super) fn set(self: &Arc<Self>, mut members: Vec<(String, Url)>) {
         let mut known = self.known.lock();
         let mut list = known.clone().unwrap_or_default();
-        list.retain(|old| members.iter().any(|(_, url)| *url == old.url));
+        for gone in list.extract_if(.., |old| members.iter().all(|(_, url)| *url != old.url)) {
+            let _never_reported = metrics::PROXY_MEMBER_IN_USE.remove_label_values(&gone.labels());
+        }
         members.retain(|(_, url)| list.iter().all(|old| old.url != *url));
         for (name, url) in members {
             let upstream = Arc::new(Upstream {
@@ -95,10 +102,33 @@ impl Upstreams {
         self.known.lock().iter().flatten().any(|it| self.recent_failure(it).is_none())
     }
 
-    /// A proxy has a leader while a member that it can reach has one.
-    fn report_leader(&self) {
+    /// Brings the metrics up to date.
+    fn report(&self) {
         let known = self.known.lock();
-        metrics::HAS_LEADER.set(known.iter().flatten().any(|it| it.state.lock().has_leader).into());
+        let list = known.as_deref().unwrap_or_default();
+        let up = list.iter().filter(|it| it.state.lock().has_leader).count();
+        // A proxy has a leader while a member that it can reach has one.
+        metrics::HAS_LEADER.set((up > 0).into());
+        for (state, count) in [("up", up), ("down", list.len() - up)] {
+            metrics::PROXY_MEMBERS.with_label_values(&[state]).set(count as i64);
+        }
+        let Some(first) = list.iter().min_by_key(|it| self.recent_failure(it)) else { return };
+        for upstream in list {
+            let gauge = metrics::PROXY_MEMBER_IN_USE.with_label_values(&upstream.labels());
+            gauge.set(Arc::ptr_eq(upstream, first).into());
+        }
+        self.count_failover_to(first);
+    }
+
+    /// Neither the turns among members that all fail, nor the return to one that is well, count.
+    fn count_failover_to(&self, first: &Arc<Upstream>) {
+        if first.state.lock().is_failing {
+            return;
+        }
+        let former = std::mem::replace(&mut *self.in_use.lock(), Arc::downgrade(first)).upgrade();
+        if former.is_some_and(|it| !Arc::ptr_eq(&it, first) && self.recent_failure(&it).is_some()) {
+            metrics::PROXY_FAILOVERS.inc();
+        }
     }
 
     fn recent_failure(&self, upstream: &Upstream) -> Option<Instant> {
@@ -137,6 +167,10 @@ struct State {
 }
 
 impl Upstream {
+    fn labels(&self) -> [&str; 2] {
+        [&self.name, self.url.as_str()]
+    }
+
     pub(super) async fn unary(
         &self,
         method: Method,
@@ -238,7 +272,6 @@ async fn keep_pinging(upstream: Weak<Upstream>, all: Weak<Upstreams>) {
     while let Some(upstream) = upstream.upgrade() {
         let outcome = upstream.ping(true).await;
         upstream.state.lock().has_leader = outcome.is_ok();
-        all.upgrade().inspect(|all| all.report_leader());
         match outcome {
             Err(error) => upstream.fail(&error),
             Ok(()) if std::mem::take(&mut upstream.state.lock().is_failing) => {
@@ -246,6 +279,7 @@ async fn keep_pinging(upstream: Weak<Upstream>, all: Weak<Upstreams>) {
             }
             Ok(()) => {}
         }
+        all.upgrade().inspect(|all| all.report());
         drop(upstream);
         tokio::time::sleep(PING_INTERVAL).await;
     }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
-use super::Party;
 use super::shares::MAX_NAME_BYTES;
+use super::{Party, TraceHeaders};
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%').add(b' ');
 
@@ -26,6 +26,7 @@ pub(crate) struct Caller {
     pub require_leader: bool,
     pub remote: Option<SocketAddr>,
     pub relayed: Option<Relayed>,
+    pub trace: Option<Arc<TraceHeaders>>,
 }
 
 /// What a proxy says about its client. It is read only when it is needed.
@@ -51,8 +52,17 @@ pub(crate) struct Origin {
 
 impl Caller {
     pub(crate) fn without_credentials(party: Party) -> Self {
-        let (token, common_name, certificate, remote, relayed) = Default::default();
-        Self { party, token, common_name, certificate, require_leader: false, remote, relayed }
+        let (token, common_name, certificate, remote, relayed, trace) = Default::default();
+        Self {
+            party,
+            token,
+            common_name,
+            certificate,
+            require_leader: false,
+            remote,
+            relayed,
+            trace,
+        }
     }
 
     /// Its client's name. Behind a proxy that is not trusted, that is given as hearsay.

@@ -6,6 +6,7 @@
 mod caller;
 mod reply;
 pub(crate) mod shares;
+mod trace_headers;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ use quorate_proto::{Code, Method, RpcError};
 pub(crate) use caller::{Caller, Origin, Relayed};
 pub(crate) use reply::{Pieces, Reply};
 pub(crate) use shares::{Budget, Party, Room, Shares, Work};
+pub(crate) use trace_headers::TraceHeaders;
 
 pub(crate) type RpcResult<T> = Result<T, RpcError>;
 

@@ -147,6 +147,7 @@ fn settings() -> ApiSettings {
         keepalive: None,
         slow_request: Duration::from_secs(1),
         gateway: true,
+        pprof: false,
         cors: Vec::new(),
         host_whitelist: Vec::new(),
     }

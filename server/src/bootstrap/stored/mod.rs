@@ -21,6 +21,7 @@ use super::replay::{applied, discard_output};
 use crate::disk::{
     self, CheckpointStore, DataDir, DiskError, FreshStore, Layout, Manifest, Owner, raft_entry,
 };
+use crate::metrics;
 use crate::state::{LocalRules, Membership, State, View};
 
 /// How many applied entries are handed on, so that a follower a little behind needs no snapshot.
@@ -69,6 +70,7 @@ pub(crate) fn open(dir: Arc<DataDir>, rules: LocalRules) -> Result<Option<Stored
     if let Some(torn) = &log.torn_tail {
         let (segment, offset, bytes) = (torn.segment.display(), torn.offset, torn.bytes);
         warn!(%segment, offset, bytes, "dropped the remains of an interrupted write to the log");
+        metrics::WAL_REPAIRS.inc();
     }
     let Metadata { member_id, cluster_id } = log.metadata;
     store.manifest().check_owner(log.metadata, layout)?;

@@ -32,6 +32,7 @@ pub(super) fn client(
         tls: tls(values, TlsSide::Client, &all, data_dir)?,
         enable_gateway: values.bool("enable-grpc-gateway"),
         enable_v2: values.bool("enable-v2"),
+        enable_pprof: values.bool("enable-pprof"),
         cors: unless_all(values.list("cors")),
         host_whitelist: unless_all(values.list("host-whitelist")),
         keepalive: interval.zip(timeout).map(|(interval, timeout)| Keepalive { interval, timeout }),

@@ -7,6 +7,7 @@ mod gates;
 mod listeners;
 mod log;
 mod sharing;
+mod traces;
 
 use std::time::Duration;
 
@@ -49,6 +50,7 @@ pub(super) fn config(values: &mut Values) -> Result<Config, ConfigError> {
         sockets: SocketOptions { reuse_port: values.bool("socket-reuse-port") },
         auth: auth(values),
         log: log::log(values)?,
+        tracing: traces::tracing(values)?,
         storage,
         peer,
         proxy,
@@ -86,6 +88,7 @@ fn restore_zeroed_defaults(values: &mut Values) {
         "discovery-dial-timeout",
         "discovery-request-timeout",
         "log-outputs",
+        "distributed-tracing-address",
     ] {
         if values.is_zero(name) {
             values.unset(name);

@@ -68,7 +68,7 @@ fn contradictions_are_refused() {
 #[test]
 fn surprises_are_warned_of() {
     for (line, expected) in [
-        ("--enable-pprof", "--enable-pprof has no effect"),
+        ("--log-package-levels a", "--log-package-levels has no effect"),
         ("--client-cert-auth", "http://localhost:2379 is served without TLS"),
         ("--bcrypt-cost 3", "using the default"),
         ("--raft-read-timeout 1s", "raised to its least value, 5s"),
@@ -82,7 +82,7 @@ fn surprises_are_warned_of() {
     ] {
         assert_warns(load_with(line, &[]), expected);
     }
-    assert_eq!(load_with("--enable-pprof=false", &[]).unwrap().1, []);
+    assert_eq!(load_with("--experimental-enable-lease-checkpoint=false", &[]).unwrap().1, []);
 }
 
 #[test]

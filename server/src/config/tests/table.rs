@@ -6,10 +6,11 @@ use super::*;
 use crate::config::environment::variable_name;
 
 /// Settings under which the flags that depend on others have an effect.
-const CONTEXTS: [&str; 8] = [
+const CONTEXTS: [&str; 9] = [
     "",
     "--backup-url=file:///a",
     "--audit-log=a",
+    "--enable-distributed-tracing",
     "--advertise-client-urls=http://a:1 --auto-tls --auto-compaction-retention=1",
     "--discovery-token=t --discovery-endpoints=d:1",
     "--discovery-srv=d --feature-gates=CompactHashCheck=true",
@@ -22,7 +23,7 @@ fn unusual(flag: &Flag) -> &'static str {
     match (flag.name, flag.kind) {
         ("initial-cluster", _) => "a=http://a:1",
         ("discovery", _) => "http://d/t",
-        ("discovery-endpoints", _) => "e:2",
+        ("discovery-endpoints" | "distributed-tracing-address", _) => "e:2",
         ("discovery-user", _) => "u:p",
         ("feature-gates", _) => "InitialCorruptCheck=true",
         ("cipher-suites", _) => "TLS_AES_128_GCM_SHA256",

@@ -6,6 +6,7 @@ use tokio::sync::oneshot;
 
 use crate::replica::waiter::{Caller, Waiter};
 use crate::service::{Room, RpcResult};
+use crate::telemetry::traces::StageSpan;
 
 pub(super) type Listener<T> = Box<dyn FnOnce(&RpcResult<T>) + Send>;
 
@@ -16,13 +17,16 @@ pub(super) struct AnswerTo<T> {
     _room: Option<Room>,
     /// Hears the answer first, whether or not the caller is still there.
     pub listener: Option<Listener<T>>,
+    /// For a write that is traced. Only the apply thread knows when it was committed.
+    pub until_committed: StageSpan,
 }
 
 impl<T> AnswerTo<T> {
     pub(super) fn this_task(room: Option<Room>) -> (Self, impl Future<Output = RpcResult<T>>) {
         let (sender, answer) = oneshot::channel();
         let answer = async { answer.await.unwrap_or(Err(error::STOPPED)) };
-        (Self { runtime: Handle::try_current().ok(), sender, _room: room, listener: None }, answer)
+        let (runtime, until_committed) = (Handle::try_current().ok(), StageSpan::NONE);
+        (Self { runtime, sender, _room: room, listener: None, until_committed }, answer)
     }
 
     pub(super) fn answer(self, answer: RpcResult<T>) {

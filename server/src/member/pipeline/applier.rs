@@ -1,10 +1,12 @@
 //! The apply thread. It feeds the applier and the checkpoint queue, and publishes what they give.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use prometheus::IntGauge;
+use quorate_proto::etcdserverpb::AlarmType;
 use quorate_proto::raftpb::Entry;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tracing::{error, warn};
@@ -23,6 +25,11 @@ use crate::state::{FatalEntry, LocalRules, State, View};
 
 /// How often apply looks whether the value that it needs has been mended.
 const MENDING_POLL: Duration = Duration::from_millis(20);
+
+static ALARMS: LazyLock<[(AlarmType, IntGauge); 2]> = LazyLock::new(|| {
+    [AlarmType::Nospace, AlarmType::Corrupt]
+        .map(|kind| (kind, metrics::ALARM_IS_ACTIVE.with_label_values(&[kind.as_str_name()])))
+});
 
 pub(super) enum ApplyJob {
     /// And since when.
@@ -207,6 +214,7 @@ impl ApplyStage {
         board.gauges.largest_record.store(view.largest_record(), Relaxed);
         board.gauges.deletion_bytes.store(view.deletion_bytes(), SeqCst);
         metrics::AUTH_REVISION.set(view.auth().revision() as i64);
+        ALARMS.iter().for_each(|(kind, gauge)| gauge.set(view.has_alarm(*kind).into()));
         metrics::KEYS.set(view.key_count() as i64);
         metrics::CURRENT_REVISION.set(view.revision());
         metrics::COMPACT_REVISION.set(view.compact_revision().max(0));
@@ -221,7 +229,13 @@ impl ApplyStage {
 
     fn answer(&self, batch: Batch<Writer>, now: Instant) {
         self.slow_log.note_writes(&batch, &self.log.board, now);
-        let Batch { answers, entries, tally, began, .. } = batch;
+        let Batch { mut answers, entries, tally, committed, began } = batch;
+        for (writer, _) in &mut answers {
+            if let Some(trace) = writer.caller.until_committed.end_at(committed) {
+                trace.record("waiting_for_apply", committed, began);
+                trace.record("applying", began, now);
+            }
+        }
         metrics::PUTS.inc_by(tally.puts);
         metrics::DELETES.inc_by(tally.deletes);
         metrics::TXNS.inc_by(tally.txns);

@@ -247,7 +247,10 @@ impl Sinks {
                 self.observer.resigning(resignation);
             }
             Output::DiskIsStalled(is_stalled) => {
-                board.gauges.disk_is_stalled.store(is_stalled, Relaxed)
+                metrics::DISK_IS_STALLED.set(is_stalled.into());
+                if !board.gauges.disk_is_stalled.swap(is_stalled, Relaxed) && is_stalled {
+                    metrics::DISK_STALLS.inc();
+                }
             }
             Output::MessageRefused { from, reason } => {
                 if self.refusals.admit(from).is_some() {

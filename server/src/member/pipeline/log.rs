@@ -25,6 +25,7 @@ use crate::service::shares::CALL_BYTES;
 use crate::service::{Budget, Party, Room, RpcResult, Shares};
 use crate::state::auth::Identity;
 use crate::state::{Outcome, as_quotas_alarm};
+use crate::telemetry::traces::StageSpan;
 
 const COMMAND_SLOTS: usize = 1024;
 
@@ -174,8 +175,10 @@ impl Log {
         line: Slot,
     ) -> RpcResult<Outcome> {
         let (now, began_alone) = (self.runtime.now(), self.shares.has_no_proposals());
+        let waiting = StageSpan::begin("waiting_for_room", &self.runtime);
         let room =
             party.reserve_proposal(entry.data().len(), now, now + self.request_timeout).await?;
+        drop(waiting);
         // Its room would never come back, and others may be waiting for it.
         if self.commands.is_closed() {
             return Err(error::STOPPED);
@@ -198,6 +201,7 @@ impl Log {
         let (deadline, (mut caller, outcome)) =
             (began + self.request_timeout, AnswerTo::this_task(room));
         caller.listener = line.map(|line| Box::new(line.follow_entry()) as _);
+        caller.until_committed = StageSpan::begin("until_committed", &self.runtime);
         self.inbox.pending.lock().insert(id, Waiter { caller, began, deadline });
         let mut proposals = self.inbox.proposals.lock();
         proposals.push((id, Proposal { entry, expires: deadline, only_in_term }));
@@ -226,6 +230,7 @@ impl Log {
 
     /// Waits until this member has applied every write acknowledged anywhere before the call.
     pub(in crate::member) async fn linearize(&self) -> RpcResult<()> {
+        let _stage = StageSpan::begin("waiting_for_read_index", &self.runtime);
         self.wait_in(&self.inbox.reads).await
     }
 

@@ -114,6 +114,7 @@ impl StoreKeeper {
         match result {
             Err(error @ DiskError::StoreSpent { .. }) => {
                 error!(%error, "the checkpoint store will be rebuilt; the WAL loses nothing");
+                metrics::STORE_FAILURES.inc();
                 (self.is_spent, self.has_asked_for_rebuild) = (true, false);
                 Ok(None)
             }

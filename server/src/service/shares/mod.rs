@@ -112,6 +112,11 @@ impl Shares {
         }
     }
 
+    /// Brings their metrics up to date, which would cost too much at each change.
+    pub(crate) fn report_budgets(&self) {
+        self.pools.iter().for_each(Pool::report);
+    }
+
     fn new_id(&self) -> u64 {
         self.last_id.fetch_add(1, Relaxed) + 1
     }

@@ -7,12 +7,14 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
+use prometheus::IntCounter;
 use quorate_proto::error;
 use tokio::sync::oneshot;
 
 use super::fair_queue::{FairQueue, Fit, Queued};
 use super::reports::Action;
 use super::{Budget, Party};
+use crate::metrics;
 use crate::service::RpcResult;
 
 const GREED: usize = 7;
@@ -44,6 +46,7 @@ pub(super) struct Pool {
     /// A client that holds this much gets no more.
     pub most_for_client: AtomicUsize,
     line: Mutex<Line>,
+    waits: IntCounter,
 }
 
 type Line = FairQueue<Waiter>;
@@ -75,11 +78,19 @@ impl Pool {
             held: AtomicUsize::new(0),
             most_for_client: if budget == Budget::HeavyWrites { 1 } else { usize::MAX }.into(),
             line: Mutex::new(waiters),
+            waits: metrics::BUDGET_WAITS.with_label_values(&[budget.name()]),
         }
     }
 
     pub(super) fn held(&self) -> usize {
         self.held.load(Relaxed)
+    }
+
+    pub(super) fn report(&self) {
+        let budget = [self.budget.name()];
+        metrics::BUDGET_USED.with_label_values(&budget).set(self.held() as i64);
+        let capacity = self.capacity.try_into().unwrap_or(i64::MAX);
+        metrics::BUDGET_CAPACITY.with_label_values(&budget).set(capacity);
     }
 
     /// A larger amount counts as this much, or it would never fit.
@@ -214,6 +225,7 @@ impl Party {
     fn queue_for(&self, budget: Budget, amount: usize) -> oneshot::Receiver<Room> {
         let (pool, (granted, room)) = (self.pool(budget), oneshot::channel());
         let (mut line, amount) = (pool.line.lock(), amount.min(pool.largest_room()));
+        pool.waits.inc();
         line.push(self.place(), Waiter { party: self.clone(), amount, granted });
         pool.admit(line);
         room

@@ -317,6 +317,7 @@ fn connect() -> DuplexStream {
         keepalive: None,
         slow_request: Duration::MAX,
         gateway: true,
+        pprof: false,
         cors: Vec::new(),
         host_whitelist: Vec::new(),
     };
