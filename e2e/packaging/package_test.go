@@ -3,6 +3,7 @@ package packaging
 
 import (
 	"bytes"
+	"debug/elf"
 	"fmt"
 	"net"
 	"os"
@@ -34,8 +35,14 @@ func TestThePackagedProgramsFormACluster(t *testing.T) {
 	framework.Run(t, framework.Command("dpkg-deb", "--extract", only(t, out, "*.deb"), fromDeb)).OK()
 	only(t, fromDeb, "usr/lib/systemd/system/quorate.service")
 	only(t, fromDeb, "usr/share/bash-completion/completions/quorate")
+	only(t, fromDeb, "usr/share/doc/quorate/deploy/monitoring/alerts.yml")
+	only(t, fromTar, "*", "deploy/monitoring/dashboard.json")
 
 	tarred, packed := only(t, fromTar, "*", "quorate"), only(t, fromDeb, "usr/bin/quorate")
+	binary, err := elf.Open(packed)
+	require.NoError(t, err)
+	defer binary.Close()
+	require.NotNil(t, binary.Section(".symtab"), "a CPU profile would name no functions")
 	cluster := framework.StartCluster(t, framework.Config{Programs: []string{tarred, packed, packed}})
 	cluster.Nodes[0].Endpoints().Etcdctl("put", "color", "teal").OK()
 	require.Equal(t, "color\nteal", cluster.Nodes[1].Endpoints().Etcdctl("get", "color").OK())
