@@ -26,7 +26,7 @@ fn a_bad_url_is_quoted_with_its_fault() {
         ("http://a.test:65536", "port number"),
         ("http://a.test:+1", "port number"),
         ("http://a b:1", "characters"),
-        ("http://me@a.test:1", "user name"),
+        ("http://***@a.test:1", "user name"),
         ("http://a.test:1?x", "query"),
         ("127.0.0.1:2379", "must start with"),
         ("http:a.test:1", "must start with"),
