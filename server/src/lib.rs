@@ -9,6 +9,7 @@ mod cli;
 mod concurrency;
 mod config;
 mod consensus;
+mod console;
 mod disk;
 mod ending;
 mod etcd_version;

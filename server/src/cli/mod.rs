@@ -3,6 +3,7 @@
 mod audit;
 mod backup;
 mod completions;
+mod console;
 mod display;
 mod doctor;
 mod endpoint;
@@ -44,6 +45,7 @@ static SUBCOMMANDS: &[Subcommand] = &[
     Subcommand { command: &status::COMMAND, run: status::run },
     Subcommand { command: &top::COMMAND, run: top::run },
     Subcommand { command: &audit::COMMAND, run: audit::run },
+    Subcommand { command: &console::COMMAND, run: console::run },
     Subcommand { command: &snapshot::save::COMMAND, run: snapshot::save::run },
     Subcommand { command: &snapshot::status::COMMAND, run: snapshot::status::run },
     Subcommand { command: &snapshot::restore::COMMAND, run: snapshot::restore::run },
