@@ -106,7 +106,10 @@ function drawSpace({ total, prefixes, revision, compactRevision, hasHistory }, u
     panel(
       "Map",
       treemap(tiles),
-      muted("Choose a prefix to look inside. ", hasHistory && "The paler part of each is history."),
+      muted(
+        "Choose a prefix to look inside. ",
+        hasHistory && "The fainter part of each is history.",
+      ),
     ),
     panel("Largest prefixes", list),
   ];

@@ -7,7 +7,7 @@ import { fill, html, keepingFocus, svg } from "../dom.js";
  * @property {string} name
  * @property {string} detail
  * @property {number} size
- * @property {number} faded The part of it that is drawn paler, from 0 to 1.
+ * @property {number} faded The part of it that is drawn fainter, from 0 to 1.
  * @property {string} [href]
  */
 /** @typedef {{ x: number, y: number, width: number, height: number }} Box */
@@ -41,8 +41,9 @@ function drawTile({ name, detail, faded, href }, box, place) {
   const [width, height] = [box.width - GAP, box.height - GAP];
   if (!(width >= 1 && height >= 1)) return null;
   const room = Math.floor((width - 16) / LETTER_WIDTH);
-  // Neighbours begin alike, so a name keeps its end.
-  const label = name.length <= room ? name : `…${[...name].slice(1 - room).join("")}`;
+  // Neighbours begin alike, so a name that does not fit keeps its last part.
+  const part = name.length <= room ? name : name.slice(name.lastIndexOf("/", name.length - 2) + 1);
+  const label = part.length <= room ? part : `${[...part].slice(0, room - 1).join("")}…`;
   const caption = detail.length <= room * 1.2 ? detail : detail.split(", ")[0];
   const solid = height * (1 - faded);
   return svg(
