@@ -2,7 +2,9 @@ package console
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -97,7 +99,9 @@ func TestEmptinessAndOutages(t *testing.T) {
 
 func TestAuthAndMutualTLS(t *testing.T) {
 	t.Parallel()
-	cluster := framework.StartCluster(t, framework.Config{Size: 1, Authority: framework.NewAuthority(t), Flags: []string{"--bcrypt-cost=4"}})
+	auditLog := filepath.Join(t.TempDir(), "audit.log")
+	memberFlags := []string{"--bcrypt-cost=4", "--audit-log=" + auditLog}
+	cluster := framework.StartCluster(t, framework.Config{Size: 1, Authority: framework.NewAuthority(t), Flags: memberFlags})
 	node := cluster.Nodes[0]
 	putStory(t, node.Client())
 	for _, command := range []string{
@@ -119,6 +123,13 @@ func TestAuthAndMutualTLS(t *testing.T) {
 	})
 	s.OK()
 	requireValue(t, node.Endpoints().As("root", "rootword").Client(), "/app/gone", "precious")
+
+	// Only the questions of the first page that were asked at once are denied. Later ones are not sent.
+	lines, err := os.ReadFile(auditLog)
+	require.NoError(t, err)
+	denials := regexp.MustCompile(`"operation":"Admin.*"result":"denied"`).FindAll(lines, -1)
+	require.NotEmpty(t, denials)
+	require.LessOrEqual(t, len(denials), 4)
 }
 
 func TestEtcdMembers(t *testing.T) {

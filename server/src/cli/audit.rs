@@ -88,7 +88,7 @@ impl Changers {
             }
             let endpoint = running.endpoint.with_patience(LEAST_PATIENCE);
             let request = ChangersRequest { key: key.clone(), limit };
-            match endpoint.call(endpoint.admin().changers(request)).await {
+            match endpoint.call_admin(endpoint.admin().changers(request)).await {
                 Ok(answer) if answer.blind_spot.is_empty() => Ok(answer),
                 Ok(answer) => Err(answer.blind_spot),
                 Err(refusal) => Err(explain_admin_refusal(&refusal)),

@@ -3,16 +3,18 @@
 //! A member counts every call that fails, and etcd's alerts watch that count. So nothing is
 //! learned here by being refused.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{Request, Response};
+use parking_lot::Mutex;
 use quorate_proto::etcdserverpb::auth_client::AuthClient;
 use quorate_proto::etcdserverpb::cluster_client::ClusterClient;
 use quorate_proto::etcdserverpb::kv_client::KvClient;
 use quorate_proto::etcdserverpb::maintenance_client::MaintenanceClient;
 use quorate_proto::quoratepb::admin_client::AdminClient;
-use quorate_proto::{Code, RpcError, etcdserverpb as pb};
+use quorate_proto::{Code, RpcError, error, etcdserverpb as pb};
 
 use super::metrics_page::MetricsPage;
 use super::program::Program;
@@ -23,10 +25,14 @@ use crate::net::{self, BoxError, Channel, HttpClient};
 
 const MAX_PAGE_BYTES: usize = 16 << 20;
 
+/// Each denial is an audit line, and `top` and the console ask every few seconds.
+const DENIAL_LASTS: Duration = Duration::from_secs(300);
+
 #[derive(Clone)]
 pub(super) struct Endpoint {
     pub channel: Channel,
     http: HttpClient,
+    admin_denial: Arc<Mutex<Option<Instant>>>,
     patience: Option<Duration>,
     patience_flag: &'static str,
 }
@@ -39,7 +45,9 @@ impl Endpoint {
         patience_flag: &'static str,
     ) -> Self {
         let patience = values.optional_duration(patience_flag.trim_start_matches('-'));
-        Self { channel, http: HttpClient::new(remote.dialer.clone()), patience, patience_flag }
+        let (http, admin_denial) =
+            (HttpClient::new(remote.dialer.clone()), remote.admin_denial.clone());
+        Self { channel, http, admin_denial, patience, patience_flag }
     }
 
     pub(super) async fn log_in(&mut self, values: &Values) -> Result<(), BoxError> {
@@ -133,6 +141,21 @@ impl Endpoint {
 
     pub(super) fn admin(&self) -> AdminClient<Channel> {
         AdminClient::new(self.channel.clone()).max_decoding_message_size(usize::MAX)
+    }
+
+    /// Makes a call of [`Self::admin`], unless one has been denied lately.
+    pub(super) async fn call_admin<T>(
+        &self,
+        call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
+    ) -> Result<T, RpcError> {
+        if self.admin_denial.lock().is_some_and(|since| since.elapsed() < DENIAL_LASTS) {
+            return Err(error::PERMISSION_DENIED);
+        }
+        self.call(call).await.inspect_err(|refusal| {
+            if *refusal == error::PERMISSION_DENIED {
+                *self.admin_denial.lock() = Some(Instant::now());
+            }
+        })
     }
 
     /// `None` if this port does not serve them.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -42,6 +42,8 @@ pub(super) const SECURITY_BUT_KEY: Group =
 pub(super) struct Remote {
     pub dialer: Dialer,
     pub endpoints: Vec<Url>,
+    /// When the admin service last said that the caller is not root.
+    pub admin_denial: Arc<parking_lot::Mutex<Option<Instant>>>,
     dial_timeout: Duration,
     kept: Option<Arc<parking_lot::Mutex<HashMap<Url, Channel>>>>,
 }
@@ -60,6 +62,7 @@ impl Remote {
             dialer: Dialer::new(Resolver::system(), ClientTls::load(&tls)?),
             endpoints,
             dial_timeout: values.optional_duration("dial-timeout").unwrap_or(DEFAULT_DIAL_TIMEOUT),
+            admin_denial: Arc::default(),
             kept: None,
         })
     }

@@ -48,7 +48,7 @@ fn lease_name(id: i64) -> Option<String> {
 pub(super) async fn of(reader: &Reader, key: Bytes, before: i64) -> Result<History, RpcError> {
     let request = KeyHistoryRequest { key: key.clone(), before, limit: PAGE_CHANGES as u32 };
     let listed = reader.ask(async |member, Running { endpoint, .. }| {
-        ask_admin(member, endpoint.call(endpoint.admin().key_history(request.clone()))).await
+        ask_admin(member, endpoint.call_admin(endpoint.admin().key_history(request.clone()))).await
     });
     match listed.await {
         Ok(listed) => {

@@ -22,8 +22,11 @@ async fn overview(
     Running { endpoint, .. }: &Running,
     with_history: bool,
 ) -> Result<OverviewResponse, RpcError> {
-    ask_admin(member, endpoint.call(endpoint.admin().overview(OverviewRequest { with_history })))
-        .await
+    ask_admin(
+        member,
+        endpoint.call_admin(endpoint.admin().overview(OverviewRequest { with_history })),
+    )
+    .await
 }
 
 /// The members that answered, and a sentence for each reason why others did not.
@@ -77,7 +80,7 @@ pub(super) async fn backups(cluster: &Cluster) -> Result<Value, RpcError> {
         return Ok(json!({ "missing": notes.join(" ") }));
     };
     let endpoint = running.endpoint.with_patience(PATIENCE_TO_LIST_ARCHIVE);
-    let archive = endpoint.call(endpoint.admin().archive(pb::ArchiveRequest {})).await?;
+    let archive = endpoint.call_admin(endpoint.admin().archive(pb::ArchiveRequest {})).await?;
     let spans = archive.spans.iter().map(|it| {
         json!({
             "timeline": it.timeline,

@@ -66,7 +66,7 @@ pub(in crate::cli) async fn measure(
     // During an upgrade, only some of them can.
     for (member, running) in cluster.ranked().into_iter().filter(|(member, _)| !member.is_etcd()) {
         let (endpoint, name) = (running.endpoint.with_patience(LEAST_PATIENCE), member.label());
-        match endpoint.call(endpoint.admin().space(request.clone())).await {
+        match endpoint.call_admin(endpoint.admin().space(request.clone())).await {
             Ok(space) => return Ok(Measured { member: name, space, has_history: true }),
             Err(refusal) if refusal.code == Code::Unimplemented => {}
             Err(refusal) => return Err(failed(name, refusal)),

@@ -106,7 +106,7 @@ impl MemberStatus {
         self.overview.certificates.extend(presented.map(certificate));
         let mut refusal = Ok(());
         if *program != Program::Etcd {
-            match endpoint.call(endpoint.admin().overview(OverviewRequest::default())).await {
+            match endpoint.call_admin(endpoint.admin().overview(OverviewRequest::default())).await {
                 Ok(overview) => {
                     self.version = Some(escape_controls(&overview.version).into());
                     self.fsync_p99_seconds = overview.fsync_p99_seconds;

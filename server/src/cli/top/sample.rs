@@ -99,7 +99,7 @@ impl Sample {
     /// With `count` of each kind by each measure, ranked by requests. It fails if no member tells.
     pub(in crate::cli) async fn of(cluster: &Cluster, count: usize) -> Result<Self, String> {
         let ask = async |(member, Running { endpoint, .. }): (&Member, &Running)| {
-            let answer = endpoint.call(endpoint.admin().top(TopRequest { limit: 0 })).await;
+            let answer = endpoint.call_admin(endpoint.admin().top(TopRequest { limit: 0 })).await;
             (member.label(), answer)
         };
         let (etcds, others): (Vec<_>, Vec<_>) = cluster.running().partition(|(it, _)| it.is_etcd());
