@@ -41,6 +41,11 @@ with consoles() as [console]:
     page.context.set_offline(False)
     expect(alert).to_be_empty()
 
+    please("freeze the console")
+    expect(alert).to_contain_text("It has stopped answering")
+    please("thaw the console")
+    expect(alert).to_be_empty()
+
     please("stop the console")
     expect(alert).to_contain_text("is still running")
     console.shows("/back")

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -92,6 +93,8 @@ func TestEmptinessAndOutages(t *testing.T) {
 		node.Start()
 		put(t, node.Client(), "/back", "")
 	})
+	s.when("freeze the console", func() { c.Signal(syscall.SIGSTOP) })
+	s.when("thaw the console", func() { c.Signal(syscall.SIGCONT) })
 	s.when("stop the console", func() { require.Zero(t, c.Stop()) })
 	s.when("start another console", func() { startConsole(t, flags...) })
 	s.OK()

@@ -17,6 +17,7 @@ use crate::insight::audit::{Action, Line, Verdict};
 use crate::insight::text;
 use crate::logging::escape_controls;
 use crate::net::BoxError;
+use crate::v2;
 
 /// A member may have gigabytes of lines to read.
 const LEAST_PATIENCE: Duration = Duration::from_secs(120);
@@ -71,7 +72,7 @@ pub(super) fn run(
     };
     let found = remote::block_on(async {
         let cluster = Operator::new(values)?.survey().await?;
-        Ok(Changers::of(&cluster, key.into(), values.count("last") as u32).await)
+        Ok(Changers::of_key_or_v2_path(&cluster, key.into(), values.count("last") as u32).await)
     })?;
     if found.searched.is_empty() {
         return Err(found.notes.join("; ").into());
@@ -80,6 +81,21 @@ pub(super) fn run(
 }
 
 impl Changers {
+    async fn of_key_or_v2_path(cluster: &Cluster, key: Bytes, limit: u32) -> Self {
+        let found = Self::of(cluster, key.clone(), limit).await;
+        let may_be_v2 =
+            found.changes.is_empty() && !found.searched.is_empty() && key.starts_with(b"/");
+        let Some(stored) = v2::stored_key(&key).filter(|_| may_be_v2) else { return found };
+        let note =
+            format!("this is a path of the v2 API, whose key in v3 is {}", text::show(&stored));
+        let mut of_node = Self::of(cluster, stored, limit).await;
+        if of_node.changes.is_empty() {
+            return found;
+        }
+        of_node.notes.insert(0, note);
+        of_node
+    }
+
     /// A member logs only the calls that it took, so all are asked.
     pub(super) async fn of(cluster: &Cluster, key: Bytes, limit: u32) -> Self {
         let ask = async |(member, running): (&Member, &Running)| {
@@ -121,11 +137,11 @@ impl Changers {
         if let Some(last) = answer.starts_after_crashes.iter().max() {
             let others = match answer.starts_after_crashes.len() - 1 {
                 0 => String::new(),
-                count => format!(", as before {count} earlier starts"),
+                count => format!(" It had crashed {count} times before."),
             };
             self.notes.push(format!(
-                "{member} ended abruptly before its start at {last}{others}, so its last changes \
-                 then may be missing"
+                "{member} crashed, and started again at {last}.{others} Changes from just before a \
+                 crash may be missing"
             ));
         }
         self.searched.push(Searched { member, since });
@@ -149,22 +165,27 @@ impl Changers {
                 + &notes(&self.notes);
         }
         let titles = ["TIME", "REVISION", "USER", "ADDRESS", "MEMBER", "CHANGE"].map(String::from);
-        table([titles].into_iter().chain(self.changes.iter().map(row))) + &notes(&self.notes)
+        let before = [None].into_iter().chain(self.changes.iter().map(Some));
+        let rows = self.changes.iter().zip(before).map(|(line, before)| row(line, before));
+        table([titles].into_iter().chain(rows)) + &notes(&self.notes)
     }
 }
 
-fn row(line: &Line) -> [String; 6] {
+fn row(line: &Line, before: Option<&Line>) -> [String; 6] {
     let time =
         line.time.split_once('.').map_or(line.time.clone(), |(seconds, _)| format!("{seconds}Z"));
     let revision = line.revision.map_or("-".into(), |revision| revision.to_string());
     let (who, address) = (line.who().unwrap_or("-"), line.address.as_deref().unwrap_or("-"));
     let address =
         line.claimed_address.as_ref().map_or(address.into(), |it| format!("{it} via {address}"));
-    [&*time, &revision, who, &address, &line.member, &describe(line)]
+    [&*time, &revision, who, &address, &line.member, &describe(line, before)]
         .map(|it| escape_controls(it).into())
 }
 
-fn describe(line: &Line) -> String {
+fn describe(line: &Line, before: Option<&Line>) -> String {
+    let has_deleted = |line: &Line| {
+        line.result == Verdict::Ok && line.keys.last().is_some_and(|it| it.action == Action::Delete)
+    };
     let lease = line.details.get("lease").map_or("", String::as_str);
     let what = match (&*line.operation, line.keys.last()) {
         ("LeaseExpire", _) => format!("deleted when lease {lease} expired"),
@@ -176,7 +197,10 @@ fn describe(line: &Line) -> String {
                 Some(count) => format!("{count} keys"),
                 None => "the keys".into(),
             };
-            format!("deleted {keys} from {} to {}", it.key, it.range_end)
+            // A line names the range, and not each key that it held.
+            let was_gone = before.is_some_and(has_deleted);
+            let aside = if was_gone { " (this key seems to have gone before)" } else { "" };
+            format!("deleted {keys} from {} to {}{aside}", it.key, it.range_end)
         }
         _ => "deleted".into(),
     };

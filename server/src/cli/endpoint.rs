@@ -24,6 +24,7 @@ use crate::logging::escape_controls;
 use crate::net::{self, BoxError, Channel, HttpClient};
 
 const MAX_PAGE_BYTES: usize = 16 << 20;
+const SIGN_OF_LIFE_EVERY: Duration = Duration::from_secs(2);
 
 /// Each denial is an audit line, and `top` and the console ask every few seconds.
 const DENIAL_LASTS: Duration = Duration::from_secs(300);
@@ -35,6 +36,8 @@ pub(super) struct Endpoint {
     admin_denial: Arc<Mutex<Option<Instant>>>,
     patience: Option<Duration>,
     patience_flag: &'static str,
+    /// If a call has longer than `patience`, for as long as the member shows that it is alive.
+    long_call: Option<Duration>,
 }
 
 impl Endpoint {
@@ -47,7 +50,7 @@ impl Endpoint {
         let patience = values.optional_duration(patience_flag.trim_start_matches('-'));
         let (http, admin_denial) =
             (HttpClient::new(remote.dialer.clone()), remote.admin_denial.clone());
-        Self { channel, http, admin_denial, patience, patience_flag }
+        Self { channel, http, admin_denial, patience, patience_flag, long_call: None }
     }
 
     pub(super) async fn log_in(&mut self, values: &Values) -> Result<(), BoxError> {
@@ -166,7 +169,7 @@ impl Endpoint {
 
     /// For a call that may take long, such as a pass over all the data.
     pub(super) fn with_patience(&self, least: Duration) -> Self {
-        Self { patience: self.patience.map(|it| it.max(least)), ..self.clone() }
+        Self { long_call: self.patience.map(|it| it.max(least)), ..self.clone() }
     }
 
     fn maintenance(&self) -> MaintenanceClient<Channel> {
@@ -177,7 +180,22 @@ impl Endpoint {
         &self,
         call: impl Future<Output = Result<tonic::Response<T>, tonic::Status>>,
     ) -> Result<T, RpcError> {
-        net::reply(self.in_time(call).await?)
+        if self.long_call.is_none() {
+            return net::reply(self.in_time(call).await?);
+        }
+        tokio::select! {
+            reply = remote::within(self.long_call, self.patience_flag, call) => net::reply(reply?),
+            silence = self.until_frozen() => Err(silence),
+        }
+    }
+
+    async fn until_frozen(&self) -> RpcError {
+        loop {
+            tokio::time::sleep(SIGN_OF_LIFE_EVERY).await;
+            if let Err(silence) = self.program().await {
+                return silence;
+            }
+        }
     }
 
     async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T, RpcError> {

@@ -2,7 +2,11 @@
 
 use std::fmt::Write;
 
-/// Printable text stays as it is. A backslash is doubled, and every other byte becomes `\xNN`.
+/// Unicode calls these letters and symbols, though they are drawn as blanks.
+const BLANKS: [char; 5] = ['\u{115f}', '\u{1160}', '\u{2800}', '\u{3164}', '\u{ffa0}'];
+
+/// Printable text stays as it is. A backslash is doubled, and every other byte becomes `\xNN`. So
+/// does a space at either end, which could not be seen.
 pub(crate) fn show(bytes: &[u8]) -> String {
     let mut shown = String::with_capacity(bytes.len());
     let escape = |bytes: &[u8], shown: &mut String| {
@@ -14,11 +18,19 @@ pub(crate) fn show(bytes: &[u8]) -> String {
                 '\\' => shown.push_str("\\\\"),
                 ' '..='~' => shown.push(letter),
                 // Rust's own escaping knows which are invisible, or reorder their neighbours.
-                _ if letter.escape_debug().len() == 1 => shown.push(letter),
+                _ if letter.escape_debug().len() == 1 && !BLANKS.contains(&letter) => {
+                    shown.push(letter)
+                }
                 _ => escape(letter.encode_utf8(&mut [0; 4]).as_bytes(), &mut shown),
             }
         }
         escape(chunk.invalid(), &mut shown);
+    }
+    if shown.ends_with(' ') {
+        shown.replace_range(shown.len() - 1.., "\\x20");
+    }
+    if shown.starts_with(' ') {
+        shown.replace_range(..1, "\\x20");
     }
     shown
 }
@@ -53,6 +65,8 @@ mod tests {
             ("/a b/\"ü\"/日本".as_bytes(), "/a b/\"ü\"/日本"),
             (b"a\\x41\n\x1b[2J\xff\0", r"a\\x41\x0a\x1b[2J\xff\x00"),
             ("\u{202e}\u{9b}".as_bytes(), r"\xe2\x80\xae\xc2\x9b"),
+            (" a\u{3164}b ".as_bytes(), r"\x20a\xe3\x85\xa4b\x20"),
+            (b" ", r"\x20"),
         ] {
             assert_eq!(show(bytes), shown);
         }

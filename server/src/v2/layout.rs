@@ -65,6 +65,16 @@ impl Space {
     }
 }
 
+/// The v3 key of the node at this path.
+pub(crate) fn stored_key(path: &[u8]) -> Option<Bytes> {
+    Some(Space::Nodes.key(&Path::clean(path)?))
+}
+
+/// What the v3 keys begin with, of the nodes whose paths begin with `prefix`.
+pub(crate) fn stored_prefix(prefix: &[u8]) -> Bytes {
+    [Space::Nodes.prefix(), prefix].concat().into()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) enum Action {

@@ -25,6 +25,7 @@ use http::header::CONTENT_TYPE;
 use http::request::Parts;
 
 pub(crate) use host::{V2Host, V2Status};
+pub(crate) use layout::{stored_key, stored_prefix};
 pub(crate) use view::V2View;
 
 const INDEX: HeaderName = HeaderName::from_static("x-etcd-index");

@@ -1,9 +1,10 @@
 use std::fs;
+use std::time::Duration;
 
-use quorate_harness::{Ca, CertSpec, Cluster, LOOPBACK, Node, eventually};
+use quorate_harness::{Ca, CertSpec, Cluster, LOOPBACK, Node, command, eventually};
 use quorate_proto::etcdserverpb as pb;
 
-use super::{AS_ROOT, ask, named, root_and_alice};
+use super::{AS_ROOT, AUDIT_LOG, ask, named, root_and_alice};
 use crate::QUORATE;
 
 #[tokio::test]
@@ -46,6 +47,23 @@ async fn frozen_members_are_named_though_only_the_command_timeout_ends_the_wait(
     cluster[0].wait_for_log("this member has no leader").await;
     let outcome = ask(&cluster[0], &arguments).await;
     outcome.assert_says(false, "no leader, so it takes no writes. 1 of 3 voters answer.");
+}
+
+#[tokio::test]
+async fn a_long_call_is_given_up_when_its_member_freezes() {
+    let mut cluster = Cluster::of(QUORATE).flag(AUDIT_LOG).calm().start().await;
+    let (url, late) = (cluster[0].client_url.clone(), cluster[2].name.clone());
+    // The survey waits for this one, so the other freezes after it has answered that.
+    cluster[1].pause();
+    let mut audit = command(QUORATE);
+    audit.args(["audit", "k", "--endpoints", &url, "--dial-timeout=1h", "--command-timeout=10s"]);
+    let freeze = async {
+        tokio::time::sleep(Duration::from_secs(4)).await;
+        cluster[2].pause();
+    };
+    let (output, ()) = tokio::join!(tokio::process::Command::from(audit).output(), freeze);
+    let text = String::from_utf8(output.unwrap().stdout).unwrap();
+    assert!(text.contains(&late) && !text.contains("120s"), "{text}");
 }
 
 #[tokio::test]

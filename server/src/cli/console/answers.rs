@@ -7,13 +7,14 @@ use quorate_proto::{RpcError, error};
 use serde_json::{Value, json};
 
 use super::reader::Reader;
-use super::spelling::{Names, spell};
+use super::spelling::Names;
 use super::undo_command::Connection;
 use super::{history, insights, keys};
 use crate::cli::audit::Changers;
 use crate::cli::status::Status;
 use crate::cli::top::Sample;
 use crate::console::{Answer, Answers, Failure, Query};
+use crate::insight::text::show;
 use crate::net::Url;
 
 const TOP_ROWS: usize = 10;
@@ -50,7 +51,7 @@ impl Answers for ClusterAnswers {
                 let key = key()?;
                 let mut page =
                     json!(history::of(reader, key.clone(), query.number("before")?).await?);
-                page["wholeKey"] = spell(&key).into();
+                page["wholeKey"] = show(&key).into();
                 page["undo"] = json!(connection.undo(&key, self.spare_endpoint().await?.as_ref()));
                 page
             }

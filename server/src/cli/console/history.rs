@@ -46,6 +46,14 @@ fn lease_name(id: i64) -> Option<String> {
 
 /// Only changes before the revision `before`, unless that is 0.
 pub(super) async fn of(reader: &Reader, key: Bytes, before: i64) -> Result<History, RpcError> {
+    let mut history = from_best_member(reader, key, before).await?;
+    if reader.cluster().await?.best().is_ok_and(|(_, running)| running.status.leader == 0) {
+        history.notes.push("The cluster has no leader, so this may be out of date".into());
+    }
+    Ok(history)
+}
+
+async fn from_best_member(reader: &Reader, key: Bytes, before: i64) -> Result<History, RpcError> {
     let request = KeyHistoryRequest { key: key.clone(), before, limit: PAGE_CHANGES as u32 };
     let listed = reader.ask(async |member, Running { endpoint, .. }| {
         ask_admin(member, endpoint.call_admin(endpoint.admin().key_history(request.clone()))).await

@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 
 use quorate_proto::etcdserverpb::kv_client::KvClient;
 use quorate_proto::etcdserverpb::lease_client::LeaseClient;
-use quorate_proto::{Code, RpcError, error, etcdserverpb as pb};
+use quorate_proto::{Code, RpcError, etcdserverpb as pb};
 
-use crate::cli::survey::{Cluster, Member, Operator, Running};
+use crate::cli::survey::{Cluster, Member, Operator, Running, is_outdated_login};
 
 /// The page asks for the status, which surveys, more often than this.
 const SURVEY_LASTS: Duration = Duration::from_secs(10);
@@ -51,9 +51,11 @@ impl Reader {
             question(member, running).await
         };
         match put_to(self.cluster().await?).await {
-            Err(failure) if a_survey_may_help(&failure) => put_to(self.survey().await?).await,
-            outcome => outcome,
+            Err(failure) if is_outdated_login(&failure) => self.operator.doubt_login(),
+            Err(failure) if matches!(failure.code, Code::Unavailable | Code::DeadlineExceeded) => {}
+            outcome => return outcome,
         }
+        put_to(self.survey().await?).await
     }
 
     /// Without a leader it takes what the member has, so that a stalled cluster can be read.
@@ -106,9 +108,4 @@ pub(super) fn is_out_of_reach(refusal: &RpcError) -> bool {
 
 pub(super) fn unavailable(why: String) -> RpcError {
     RpcError::new(Code::Unavailable, why)
-}
-
-fn a_survey_may_help(failure: &RpcError) -> bool {
-    let outdated = [error::INVALID_AUTH_TOKEN, error::AUTH_OLD_REVISION, error::USER_EMPTY];
-    matches!(failure.code, Code::Unavailable | Code::DeadlineExceeded) || outdated.contains(failure)
 }

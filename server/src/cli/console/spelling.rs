@@ -18,18 +18,6 @@ const HASH_BYTES: usize = 16;
 /// More than a page of the largest keys that a member takes by default.
 const REMEMBERED_BYTES: usize = 256 << 20;
 
-/// As the other commands show it. On a page, a space at either end could not be seen either.
-pub(super) fn spell(key: &[u8]) -> String {
-    let mut text = show(key);
-    if text.ends_with(' ') {
-        text.replace_range(text.len() - 1.., "\\x20");
-    }
-    if text.starts_with(' ') {
-        text.replace_range(..1, "\\x20");
-    }
-    text
-}
-
 /// Gives the page a name for each key, and remembers the latest keys that are too long to spell.
 #[derive(Default)]
 pub(super) struct Names(RefCell<LongKeys>);
@@ -43,12 +31,12 @@ struct LongKeys {
 impl Names {
     pub(super) fn of(&self, key: &[u8]) -> String {
         if key.len() <= LONGEST_SPELLED_BYTES {
-            return spell(key);
+            return show(key);
         }
         let digest = digest(&SHA256, key);
         let hash: String =
             digest.as_ref()[..HASH_BYTES].iter().map(|it| format!("{it:02x}")).collect();
-        let name = format!("{}{HASH_MARK}{hash}", spell(&key[..BEGINNING_BYTES]));
+        let name = format!("{}{HASH_MARK}{hash}", show(&key[..BEGINNING_BYTES]));
         let long = &mut *self.0.borrow_mut();
         if let Some(place) = long.by_hash.iter().position(|(it, _)| *it == hash) {
             long.by_hash.remove(place);
@@ -83,14 +71,6 @@ impl Names {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_space_at_either_end_is_escaped() {
-        for (key, spelled) in [(" a b ", r"\x20a b\x20"), (" ", r"\x20"), ("\\ ", r"\\\x20")] {
-            assert_eq!(spell(key.as_bytes()), spelled);
-            assert_eq!(Names::default().key(spelled).unwrap(), key);
-        }
-    }
 
     #[test]
     fn long_keys_that_begin_alike_have_short_names_of_their_own() {

@@ -99,7 +99,7 @@ fn quote(text: &str) -> String {
 }
 
 fn is_visible(letter: char) -> bool {
-    !show(letter.to_string().as_bytes()).starts_with("\\x")
+    letter == ' ' || !show(letter.to_string().as_bytes()).starts_with("\\x")
 }
 
 #[cfg(test)]

@@ -26,7 +26,8 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(120);
 /// Pages from etcd grow or shrink towards this size.
 const PAGE_BYTES: usize = 4 << 20;
 const FIRST_PAGE_KEYS: i64 = 16;
-const MOST_PAGE_KEYS: i64 = 10_000;
+/// Large values may follow small ones. This is the size of Kubernetes' own pages.
+const MOST_PAGE_KEYS: i64 = 500;
 
 pub(in crate::cli) struct Measured {
     pub member: String,
@@ -47,13 +48,11 @@ pub(super) async fn run(values: &Values, request: SpaceRequest) -> Result<ExitCo
         .chain(data.facts());
     let is_known = |(name, _): &(&str, _)| has_history || !["Compacted at", "Data"].contains(name);
     let facts = table(facts.filter(is_known).map(|(name, fact)| [name.into(), fact]));
-    let [largest, busiest] = data.tables();
-    let text =
-        [facts, largest].into_iter().chain(has_history.then_some(busiest)).collect::<Vec<_>>();
+    let tables = if has_history { data.tables().join("\n") } else { data.table_of_current_keys() };
     let json = json!({
         "kind": "live cluster", "member": member, "hasHistory": has_history, "data": data, "notes": notes,
     });
-    display::report(values, json, &(text.join("\n") + &display::notes(&notes)))
+    display::report(values, json, &format!("{facts}\n{tables}{}", display::notes(&notes)))
 }
 
 /// A quorate member reads its index, and no value. From etcd, every current value must be fetched.

@@ -67,6 +67,12 @@ impl Breakdown {
             prefix_table("BUSIEST PREFIXES", &self.prefixes_by_revisions),
         ]
     }
+
+    pub(super) fn table_of_current_keys(&self) -> String {
+        let row = |it: &Usage| [it.prefix.clone(), it.keys.to_string(), size(it.bytes)];
+        let titles = ["LARGEST PREFIXES", "KEYS", "SIZE"].map(String::from);
+        table([titles].into_iter().chain(self.prefixes_by_bytes.iter().map(row)))
+    }
 }
 
 fn prefix_table(title: &str, prefixes: &[Usage]) -> String {

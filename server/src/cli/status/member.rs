@@ -173,7 +173,8 @@ async fn catch_up(running: &Running, committed: u64, status: &mut StatusResponse
     let began = Instant::now();
     while let Ok(newer) = running.endpoint.status().await {
         *status = newer;
-        if status.raft_applied_index >= committed || began.elapsed() > TIME_TO_CATCH_UP {
+        let is_settled = status.leader != 0 && status.raft_applied_index >= committed;
+        if is_settled || began.elapsed() > TIME_TO_CATCH_UP {
             return;
         }
         tokio::time::sleep(POLL).await;

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::member::{MemberStatus, TIME_TO_CATCH_UP};
 use crate::cli::display::{size, span};
+use crate::cli::survey::REFUSES_LOGIN;
 use crate::insight::audit;
 use crate::logging::escape_controls;
 
@@ -85,8 +86,15 @@ pub(super) fn of_cluster(
     let is_led = voters().any(|member| member.has_leader == Some(true));
     let mut problems = Vec::new();
     if !is_led && answering > 0 {
-        problems
-            .push(no_leader(&format!("so it takes no writes. {answering} of {all} voters answer")));
+        let mut problem =
+            no_leader(&format!("so it takes no writes. {answering} of {all} voters answer"));
+        if answering > all / 2 {
+            problem.fix =
+                "They are enough to elect one, so ask again in a few seconds. If it lasts, \
+                check the network and the TLS flags between their peer URLs."
+                    .into();
+        }
+        problems.push(problem);
     }
     problems.extend(alarms.iter().map(|(kind, id)| {
         let raiser = members.iter().find(|member| member.id == *id);
@@ -136,6 +144,14 @@ fn of_absence(member: &MemberStatus, cause: &str, (answering, voters): (usize, u
             if is_learner { Severity::Warning } else { Severity::Fault },
             &format!("Member {id} was added, but has never started."),
             &format!("Start it, or run `etcdctl member remove {id}`."),
+        );
+    }
+    if cause.starts_with(REFUSES_LOGIN) {
+        return Problem::new(
+            Severity::Fault,
+            &format!("{name} runs, but its state is not known, because {cause}."),
+            "Check that all members have the same --auth-token. A member also forgets simple tokens \
+             when it restarts, and a new login needs a leader.",
         );
     }
     let is_last_spare = !is_learner && answering == voters / 2 + 1;
@@ -300,6 +316,19 @@ mod tests {
             matches!(&problems[..], [only] if only.text.contains("has no leader")),
             "{problems:?}"
         );
+    }
+
+    #[test]
+    fn forcing_a_new_cluster_is_offered_only_without_a_majority() {
+        for (answering, is_offered) in [(1, true), (2, false), (3, false)] {
+            let voter = |place| MemberStatus {
+                has_leader: Some(false),
+                error: (place >= answering).then(|| "refused".into()),
+                ..well()
+            };
+            let problems = of_cluster(&[0, 1, 2].map(voter), &BTreeSet::new());
+            assert_eq!(problems[0].fix.contains("--force-new-cluster"), is_offered);
+        }
     }
 
     #[test]

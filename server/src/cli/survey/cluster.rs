@@ -4,11 +4,14 @@ use quorate_proto::RpcError;
 use quorate_proto::etcdserverpb::{self as pb, StatusResponse};
 use semver::Version;
 
-use super::Operator;
+use super::{Operator, is_outdated_login};
 use crate::cli::endpoint::Endpoint;
 use crate::cli::program::Program;
 use crate::config::Values;
 use crate::net::{BoxError, Url};
+
+/// How the reason begins if a member runs, but will not tell this caller about itself.
+pub(in crate::cli) const REFUSES_LOGIN: &str = "it refuses this login";
 
 pub(in crate::cli) struct Member {
     pub listed: pb::Member,
@@ -170,6 +173,9 @@ pub(super) fn find(
             }
             _ if running.is_ok() => {}
             Ok(_) if is_advertised => running = Err(format!("another member is at {url}")),
+            Err(error) if is_advertised && is_outdated_login(error) => {
+                running = Err(format!("{REFUSES_LOGIN}: {error}"));
+            }
             Err(error) if is_advertised => running = Err(error.to_string()),
             _ => {}
         }

@@ -8,8 +8,9 @@ use futures_util::future::join_all;
 use http::HeaderValue;
 use parking_lot::Mutex;
 use quorate_proto::{Code, RpcError, error, etcdserverpb as pb};
+use tokio::sync::OnceCell;
 
-pub(super) use self::cluster::{Cluster, Member, Running};
+pub(super) use self::cluster::{Cluster, Member, REFUSES_LOGIN, Running};
 use self::cluster::{client_urls, find};
 use super::endpoint::Endpoint;
 use super::remote::Remote;
@@ -37,6 +38,8 @@ pub(super) const CONNECTION: Group = Group {
 const TO_LIST: f64 = 0.6;
 const TO_ANSWER: f64 = 0.8;
 
+const LEADER_CHANGED: &str = "etcdserver: leader changed";
+
 /// etcd before 3.6 checks no token in a survey, so one could expire unnoticed.
 const LOGIN_LASTS: Duration = Duration::from_secs(240);
 
@@ -44,9 +47,15 @@ const LOGIN_LASTS: Duration = Duration::from_secs(240);
 pub(super) struct Operator {
     pub values: Values,
     pub remote: Remote,
-    login: Mutex<Option<(Option<HeaderValue>, Instant)>>,
+    login: Mutex<Option<Login>>,
     /// Those of the last survey, so that the next does not depend on `--endpoints`.
     voters: Mutex<Vec<Url>>,
+}
+
+#[derive(Clone)]
+struct Login {
+    token: Option<HeaderValue>,
+    renew_at: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -105,15 +114,40 @@ impl Operator {
         let advertised: Vec<Url> = listed.iter().flat_map(client_urls).collect();
         let others = remote.endpoints.iter().filter(|url| !advertised.contains(url));
         let urls: Vec<Url> = advertised.iter().chain(others).cloned().collect();
+        let second_login = OnceCell::new();
         let answers = urls.iter().map(async |url| {
-            let channel = remote.channel(url).with_token(first.channel.token().cloned());
-            let answer = by(part(TO_ANSWER), url, Running::at(self.endpoint(channel))).await;
+            let answer = by(part(TO_ANSWER), url, self.reach(url, &first, &second_login)).await;
             answer.flatten().inspect_err(|_| remote.forget(url))
         });
         let answers = join_all(answers).await;
         let mut members: Vec<_> = listed.into_iter().map(|it| find(it, &urls, &answers)).collect();
         members.sort_by_key(Member::label);
         Ok(Cluster { members })
+    }
+
+    /// A member forgets tokens when it restarts, and each expires them by its own clock. So one may
+    /// refuse the token that `first` took.
+    async fn reach(
+        &self,
+        url: &Url,
+        first: &Endpoint,
+        second_login: &OnceCell<Option<Endpoint>>,
+    ) -> Result<Running, RpcError> {
+        let with_token_of = |logged_in: &Endpoint| {
+            let token = logged_in.channel.token().cloned();
+            Running::at(self.endpoint(self.remote.channel(url).with_token(token)))
+        };
+        let log_in = async || {
+            first.status().await.ok().filter(|status| status.leader != 0)?;
+            Some(self.log_in_anew(first.channel.clone()).await.ok()?.0)
+        };
+        match with_token_of(first).await {
+            Err(refusal) if is_outdated_login(&refusal) => {
+                let logged_in = second_login.get_or_init(log_in).await;
+                with_token_of(logged_in.as_ref().ok_or(refusal)?).await
+            }
+            answer => answer,
+        }
     }
 
     /// Asks only what this member can answer.
@@ -132,20 +166,43 @@ impl Operator {
 
     /// A login needs a quorum, so the last one is used for as long as it is good.
     async fn log_in(&self, channel: Channel) -> Result<(Endpoint, pb::StatusResponse), BoxError> {
-        let kept = self.login.lock().clone().filter(|(_, since)| since.elapsed() < LOGIN_LASTS);
-        if let Some((token, _)) = kept {
+        let kept = self.login.lock().clone();
+        if let Some(Login { token, renew_at }) = kept {
             let endpoint = self.endpoint(channel.with_token(token));
-            let outdated = [error::INVALID_AUTH_TOKEN, error::AUTH_OLD_REVISION, error::USER_EMPTY];
             match endpoint.status().await {
-                Err(refusal) if outdated.contains(&refusal) => {}
+                Err(refusal) if is_outdated_login(&refusal) => {}
+                Ok(status) if status.leader != 0 && renew_at <= Instant::now() => {}
                 status => return Ok((endpoint, status?)),
             }
         }
+        self.log_in_anew(channel).await
+    }
+
+    async fn log_in_anew(
+        &self,
+        channel: Channel,
+    ) -> Result<(Endpoint, pb::StatusResponse), BoxError> {
         let mut endpoint = self.endpoint(channel);
-        let status = endpoint.log_in_to_voter(&self.values).await?;
-        *self.login.lock() = Some((endpoint.channel.token().cloned(), Instant::now()));
+        let status = match endpoint.log_in_to_voter(&self.values).await {
+            // etcd answers so when it has waited for a leader that is frozen.
+            Err(failure) if failure.to_string().contains(LEADER_CHANGED) => {
+                endpoint.log_in_to_voter(&self.values).await?
+            }
+            status => status?,
+        };
+        let (token, renew_at) = (endpoint.channel.token().cloned(), Instant::now() + LOGIN_LASTS);
+        *self.login.lock() = Some(Login { token, renew_at });
         Ok((endpoint, status))
     }
+
+    /// Has the next survey log in again, if the cluster has a leader.
+    pub(super) fn doubt_login(&self) {
+        self.login.lock().iter_mut().for_each(|login| login.renew_at = Instant::now());
+    }
+}
+
+pub(super) fn is_outdated_login(refusal: &RpcError) -> bool {
+    [error::INVALID_AUTH_TOKEN, error::AUTH_OLD_REVISION, error::USER_EMPTY].contains(refusal)
 }
 
 /// Gives up when so much time has passed since that instant.

@@ -76,7 +76,7 @@ impl Sample {
 
     fn headline(&self, measure: Measure) -> String {
         if self.members.is_empty() {
-            return "No quorate member answers.\n".into();
+            return "Only etcd's rates are known. Clients and keys take a quorate member, and root.\n".into();
         }
         let measure = match measure {
             Measure::Requests => "requests",

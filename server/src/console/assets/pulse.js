@@ -11,6 +11,8 @@ import { ask, ConsoleLost, reason } from "./api.js";
  */
 
 const EVERY_MS = 3000;
+/** Three times what a status takes at most, with the default --command-timeout. */
+const OVERDUE_MS = 15_000;
 const events = new EventTarget();
 /** @type {Pulse} */
 let pulse = {};
@@ -33,12 +35,21 @@ export function onRecovery(listener, signal) {
   events.addEventListener("recovery", listener, { signal });
 }
 
+/** The question stays open, but its last answer must not pass for the present. */
+function reportSilence() {
+  const why = "It has stopped answering. Check quorate console, and any tunnel to it.";
+  pulse = { ...pulse, lost: { what: "console", why } };
+  events.dispatchEvent(new Event("pulse"));
+}
+
 export async function keepPulse() {
   const { signal } = new AbortController();
   for (;;) {
-    const before = pulse;
+    const overdue = setTimeout(reportSilence, OVERDUE_MS);
+    let before = pulse;
     try {
       const status = await ask("status", {}, signal);
+      before = pulse;
       if (status.members.length === 0) {
         throw new Error(status.problems.map((it) => `${it.text} ${it.fix}`).join(" "));
       }
@@ -47,6 +58,7 @@ export async function keepPulse() {
       const what = error instanceof ConsoleLost ? "console" : "cluster";
       pulse = { ...pulse, lost: { what, why: reason(error) } };
     }
+    clearTimeout(overdue);
     events.dispatchEvent(new Event("pulse"));
     const healed = before.status?.healthy === false && pulse.status?.healthy;
     if (!pulse.lost && (before.lost || healed)) events.dispatchEvent(new Event("recovery"));

@@ -46,7 +46,7 @@ export function keyView(query, leaving) {
 function unknown({ notes }) {
   const advice =
     "It never existed, or its deletion has been compacted. In that case quorate undo can bring " +
-    "it back from the backup archive, with --to-time and --backup-url.";
+    "it back from the backup archive: give it --backup-url, and a --to-time before the deletion.";
   return [panel("History", [empty("No such key in the history", advice), ...notes.map(note)])];
 }
 
@@ -155,7 +155,7 @@ function undoAdvice(undo, change, isNewest) {
     ? `delete the key, as at revision ${change.revision}`
     : `make the key what it was at revision ${change.revision}`;
   const text = isNewest
-    ? `This is the newest revision. Should the key change, this will ${effect}.`
+    ? `This is the newest revision. Keep this command, and you can later ${effect}.`
     : `Run this to ${effect}.`;
   const lease = `It was on lease ${change.lease}. If that has ended, add --without-gone-leases`;
   return [
@@ -168,6 +168,11 @@ function undoAdvice(undo, change, isNewest) {
       ".",
     ),
     command(`${undo.command} --to-revision=${change.readAt}`),
+    change.readAt !== change.revision &&
+      note(
+        `Revision ${change.revision} has been compacted. The command names ${change.readAt}, ` +
+          "at which the key was still the same",
+      ),
     change.lease && note(lease),
     ...undo.notes.map(note),
   ];

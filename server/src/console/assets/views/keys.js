@@ -78,7 +78,8 @@ export function keysView(query, leaving) {
   });
 
   prefix.value = query.get("prefix") ?? "";
-  show({ prefix: prefix.value, from: query.get("from") ?? "", earlier: history.state ?? [] });
+  from.value = query.get("from") ?? "";
+  show({ prefix: prefix.value, from: from.value, earlier: history.state ?? [] });
   const hint =
     "A deleted key opens by its whole name. Type any byte as \\xff, and a backslash as \\\\.";
   return [heading("Keys", hint), form, way, results];
