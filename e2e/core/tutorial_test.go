@@ -248,6 +248,7 @@ func showsExcerpt(excerpt, output string) error {
 
 // revisionsIn is the second column of `quorate audit`.
 func revisionsIn(table string) (column []string) {
+	table, _, _ = strings.Cut(table, "\n\n")
 	for line := range strings.Lines(table) {
 		if words := strings.Fields(line); len(words) > 1 {
 			column = append(column, words[1])

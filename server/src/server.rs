@@ -12,7 +12,7 @@ use crate::backup::store::{Purpose, Store};
 use crate::config::{Config, ProxyMode};
 use crate::disk::DirSettings;
 use crate::ending::{self, Ending};
-use crate::insight::audit::Audit;
+use crate::insight::audit::{Audit, AuditSettings};
 use crate::insight::{Admin, Backups, Insight};
 use crate::listeners::{ClientListeners, Network};
 use crate::member::{BackupSite, RunningMember, Surroundings};
@@ -27,7 +27,7 @@ use crate::sharing;
 use crate::startup::{Found, Site, find_member};
 use crate::state::View;
 use crate::telemetry::traces;
-use crate::v2::V2View;
+use crate::v2::{self, V2View};
 
 /// Each holds what one read from a peer brought, which may be a whole append.
 const PEER_EVENT_SLOTS: usize = 16;
@@ -46,7 +46,8 @@ async fn serve(config: Arc<Config>) -> Result<Ending, BoxError> {
         return serve_as_proxy(&config, &network, clients, None, signals).await;
     }
     let store = config.backup.as_ref().map(|it| it.location.open(Purpose::Write)).transpose()?;
-    let audit = config.audit.clone().map(|it| Audit::open(it, &config.member.name)).transpose()?;
+    let audit = config.audit.clone().map(with_v2_prefixes);
+    let audit = audit.map(|it| Audit::open(it, &config.member.name)).transpose()?;
     let insight = Arc::new(Insight::new(audit));
     let ending = serve_as_member(config, network, clients, store, insight.clone(), signals).await;
     insight.audit.iter().for_each(|audit| audit.close());
@@ -148,6 +149,13 @@ async fn serve_as_member(
     };
     let cause = ending::serve_until_cause(&running, serve, signals.received()).await;
     ending::stop(running, cause, &config, || serving.drain(), signals.received()).await
+}
+
+/// The audit log sees a v2 call as the txn that it is made of.
+fn with_v2_prefixes(mut audit: AuditSettings) -> AuditSettings {
+    let stored: Vec<_> = audit.prefixes.iter().map(|prefix| v2::stored_prefix(prefix)).collect();
+    audit.prefixes.extend(stored);
+    audit
 }
 
 /// It keeps looking, since the alert is to end when the operator deletes them.

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
@@ -35,7 +36,24 @@ impl LogFile {
         if rotation.is_some() {
             fs::create_dir_all(directory(path))?;
         }
-        let file = open_to_append(path)?;
+        Self::around(open_to_append(path)?, path, rotation)
+    }
+
+    /// For a path that may name a pipe without a reader, or a standard output that is a socket.
+    pub(crate) fn open_at_once(path: &Path, rotation: LogRotation) -> io::Result<Self> {
+        let file = match path.to_str() {
+            Some("/dev/stdout") => io::stdout().as_fd().try_clone_to_owned()?.into(),
+            Some("/dev/stderr") => io::stderr().as_fd().try_clone_to_owned()?.into(),
+            // Opened only for writing, it would wait for a reader.
+            _ if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) => {
+                OpenOptions::new().read(true).append(true).open(path)?
+            }
+            _ => return Self::open(path, Some(rotation)),
+        };
+        Self::around(file, path, None)
+    }
+
+    fn around(file: File, path: &Path, rotation: Option<LogRotation>) -> io::Result<Self> {
         let bytes = file.metadata()?.len();
         // A device or a pipe, such as /dev/stderr, must never be renamed.
         let rotation =
@@ -117,9 +135,7 @@ impl LogFile {
 }
 
 fn open_to_append(path: &Path) -> io::Result<File> {
-    // Opened only for writing, a named pipe would wait for a reader.
-    let is_pipe = path.symlink_metadata().is_ok_and(|file| file.file_type().is_fifo());
-    OpenOptions::new().read(is_pipe).append(true).create(true).mode(0o640).open(path)
+    OpenOptions::new().append(true).create(true).mode(0o640).open(path)
 }
 
 fn last_byte(path: &Path, len: u64) -> io::Result<u8> {

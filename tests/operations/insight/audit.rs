@@ -198,6 +198,36 @@ async fn json_v2_and_locks_are_logged_like_any_write() {
 }
 
 #[tokio::test]
+async fn a_v2_path_serves_as_a_prefix_and_as_the_key_to_look_for() {
+    let node = Node::single(QUORATE, &[AUDIT_LOG, "--audit-prefix=/sec/"]).await;
+    for (method, path) in [("PUT", "open/a?value=v"), ("PUT", "sec/a?value=v"), ("DELETE", "sec/a")]
+    {
+        assert!(
+            node.http().send(method, &format!("/v2/keys/{path}"), "").await.status.is_success()
+        );
+    }
+    let found = ask(&node, &["audit", "/sec/a"]).await;
+    for words in ["put, in a txn", "deleted", "a path of the v2 API"] {
+        found.assert_says(true, words);
+    }
+    assert!(!audit_text(&node).contains("open"));
+}
+
+#[tokio::test]
+async fn a_refused_txn_takes_one_short_line_however_large_it_is() {
+    let node = Node::single(QUORATE, &[AUDIT_LOG]).await;
+    let deletes = (0..1500).map(|number| delete(format!("{number:0500}")).op());
+    node.client().txn(txn(deletes)).await.unwrap_err();
+    let line = audit_line(&node, "Txn", "failed").await;
+    assert_eq!(line["keys"].as_array().unwrap().len(), 8);
+    assert_eq!(line["keys"][0]["key"].as_str().unwrap().len(), 256);
+    assert_eq!(
+        (&line["keys"][0]["cut"], &line["details"]["moreKeys"]),
+        (&json!(true), &json!("1492"))
+    );
+}
+
+#[tokio::test]
 async fn it_is_narrowed_by_prefix_and_widened_to_reads() {
     let changes = [
         "AuditStart",

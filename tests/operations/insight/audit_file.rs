@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 
 use quorate_harness::request::{Op, delete, put, txn};
 use quorate_harness::{Client, Node, command, eventually};
@@ -63,7 +65,7 @@ async fn a_file_that_was_moved_away_or_left_torn_loses_no_later_line() {
     let found = ask(&node, &["audit", "k", "-w", "json"]).await.json();
     assert_eq!(found["changes"].as_array().unwrap().len(), 2);
     assert!(audit_text(&node).lines().nth(2).unwrap().contains("AuditStart"));
-    assert!(found["notes"][0].as_str().unwrap().contains("solo ended abruptly"), "{found}");
+    assert!(found["notes"][0].as_str().unwrap().contains("solo crashed"), "{found}");
 
     node.stop().await;
     node.start().await;
@@ -100,7 +102,8 @@ async fn a_file_that_hangs_holds_up_no_write_and_every_line_is_written_or_counte
     let mut node = Node::new(QUORATE, "solo");
     let pipe = node.dir().join("pipe");
     mknodat(CWD, &pipe, FileType::Fifo, Mode::RWXU, 0).unwrap();
-    node.set_flag("--audit-log", pipe.display());
+    std::os::unix::fs::symlink(&pipe, node.dir().join("link")).unwrap();
+    node.set_flag("--audit-log", "link");
     node.start().await;
     let (client, mut lines) = (node.client(), 1);
     while metric(&node, DROPPED).await < 3 {
@@ -126,6 +129,17 @@ async fn a_file_that_hangs_holds_up_no_write_and_every_line_is_written_or_counte
     }
     // Status's own call has a line too.
     assert_eq!((written, mentioned), (lines - dropped + 1, dropped));
+}
+
+#[test]
+fn standard_output_may_be_a_socket_as_under_systemd() {
+    let mut node = Node::new(QUORATE, "solo");
+    node.set_flag("--audit-log", "/dev/stdout");
+    let (ours, theirs) = UnixStream::pair().unwrap();
+    let mut member = node.command().stdout(OwnedFd::from(theirs)).spawn().unwrap();
+    let first = BufReader::new(ours).lines().next();
+    member.kill().and_then(|()| member.wait()).unwrap();
+    assert!(first.unwrap().unwrap().contains("AuditStart"));
 }
 
 #[tokio::test]

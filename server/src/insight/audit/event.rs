@@ -13,6 +13,9 @@ use crate::state::Lease;
 /// About what an event takes beside its keys and details.
 const OVERHEAD_BYTES: usize = 512;
 
+const KEYS_OF_A_REFUSAL: usize = 8;
+const KEY_BYTES_OF_A_REFUSAL: usize = 256;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Class {
     Change,
@@ -81,6 +84,18 @@ impl Event {
             Err(error) if self.may_have_effect && is_open(error.code) => Verdict::Unknown,
             Err(_) => Verdict::Failed,
         }
+    }
+
+    /// Anyone can be refused. In full, a few large txns would push every older line out of the files.
+    pub(super) fn shorten_if_refused(&mut self) {
+        if !matches!(self.verdict(), Verdict::Denied | Verdict::Failed) {
+            return;
+        }
+        if let left_out @ 1.. = self.touches.len().saturating_sub(KEYS_OF_A_REFUSAL) {
+            self.details.push(("moreKeys", left_out.to_string()));
+        }
+        let kept = self.touches.iter().take(KEYS_OF_A_REFUSAL);
+        self.touches = kept.map(|touch| touch.cut_to(KEY_BYTES_OF_A_REFUSAL)).collect();
     }
 
     /// A lease's keys are not counted, since the store's history holds them anyway.

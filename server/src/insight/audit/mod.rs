@@ -133,6 +133,7 @@ impl Audit {
             event.user = Some(OWN_NAME.into());
         }
         if self.settings.wants(&event) {
+            event.shorten_if_refused();
             self.queue.push(event);
         }
     }

@@ -39,6 +39,13 @@ impl Touch {
         Self { action, key, range_end, is_cut, lease: 0, deleted: None }
     }
 
+    pub(super) fn cut_to(&self, bytes: usize) -> Self {
+        let is_cut = self.is_cut || self.key.len().max(self.range_end.len()) > bytes;
+        let [key, range_end] =
+            [&self.key, &self.range_end].map(|it| it[..it.len().min(bytes)].to_vec());
+        Self { key, range_end, is_cut, ..*self }
+    }
+
     /// Whether it reaches any key that begins with `prefix`.
     pub(super) fn overlaps(&self, prefix: &[u8]) -> bool {
         self.key.starts_with(prefix) || self.covers(prefix)

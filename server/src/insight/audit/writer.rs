@@ -48,7 +48,7 @@ impl Writer {
         path.parent()
             .into_iter()
             .try_for_each(|dir| DirBuilder::new().recursive(true).mode(0o700).create(dir))?;
-        let file = LogFile::open(path, Some(rotation))?;
+        let file = LogFile::open_at_once(path, rotation)?;
         if path.is_symlink() && path.is_file() {
             tracing::warn!("--audit-log is a symbolic link, so its file is not rotated");
         }

@@ -35,6 +35,10 @@ pub(crate) enum ProfileError {
     Stopping,
     #[error("the profiler needs a temporary file; set TMPDIR to a writable directory: {0}")]
     NoTemporaryFile(io::Error),
+    #[error(
+        "an earlier profile lost its temporary file, and the profiler needs a restart of this process"
+    )]
+    Stuck,
     #[error("the profiler failed: {0}")]
     Profiler(#[from] pprof::Error),
 }
@@ -70,7 +74,10 @@ fn begin() -> Result<(), ProfileError> {
     }
     // pprof would neither say why it failed, nor ever try again.
     tempfile::tempfile().map_err(ProfileError::NoTemporaryFile)?;
-    prepare_unwinder()?;
+    prepare_unwinder().map_err(|error| match error {
+        pprof::Error::Running => ProfileError::Stuck,
+        other => other.into(),
+    })?;
     *state = State::Sampling(ProfilerGuard::new(SAMPLES_PER_SECOND)?);
     Ok(())
 }

@@ -78,9 +78,12 @@ impl CallSpan {
 
 impl Tracer {
     pub(super) fn sample(&self, headers: Option<&TraceHeaders>) -> Option<Trace> {
-        let (id, state, parent) = match headers.and_then(|it| Some((parent::read(it)?, it))) {
-            Some((parent, _)) if !parent.is_sampled() => return None,
-            Some((parent, headers)) => (parent.trace_id(), headers.state.clone(), parent.span_id()),
+        let (id, state, parent) = match headers.and_then(parent::read) {
+            Some(parent) if !parent.is_sampled() => return None,
+            Some(parent) => {
+                let state = Some(parent.trace_state().header()).filter(|text| !text.is_empty());
+                (parent.trace_id(), state, parent.span_id())
+            }
             None => (self.draw_sampled_trace()?, None, SpanId::INVALID),
         };
         Some(Trace::new(self.queue.clone(), id, state, parent))

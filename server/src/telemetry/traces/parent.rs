@@ -16,16 +16,26 @@ struct Carrier<'a>(&'a TraceHeaders);
 
 impl Extractor for Carrier<'_> {
     fn get(&self, name: &str) -> Option<&str> {
-        (name == PARENT).then_some(&self.0.parent)
+        match name {
+            PARENT => Some(&self.0.parent),
+            STATE => self.0.state.as_deref(),
+            _ => None,
+        }
     }
 
     fn keys(&self) -> Vec<&str> {
-        vec![PARENT]
+        vec![PARENT, STATE]
     }
 }
 
 /// `None` if the header is malformed.
 pub(super) fn read(headers: &TraceHeaders) -> Option<SpanContext> {
+    // The propagator takes any field that parses as a number.
+    let digits =
+        |field: &str| field.bytes().all(|it| it.is_ascii_hexdigit()).then_some(field.len());
+    if !headers.parent.split('-').take(4).map(digits).eq([2, 32, 16, 2].map(Some)) {
+        return None;
+    }
     let context =
         TraceContextPropagator::new().extract_with_context(&Context::new(), &Carrier(headers));
     Some(context.span().span_context().clone()).filter(SpanContext::is_valid)

@@ -30,12 +30,24 @@ fn the_caller_decides_and_the_rate_applies_to_calls_without_a_valid_parent() {
         (format!("00-{TRACE}-b7ad6b7169203331-00"), [false, false]),
         (format!("00-{TRACE}-0000000000000000-01"), [false, true]),
         (format!("ff-{TRACE}-b7ad6b7169203331-01"), [false, true]),
+        (format!("00-{TRACE}-b7ad6b7169203331-1"), [false, true]),
+        (format!("00-{TRACE}-+7ad6b7169203331-01"), [false, true]),
+        (format!("0-{TRACE}-abc-01"), [false, true]),
         ("00-é--".into(), [false, true]),
         (String::new(), [false, true]),
     ];
     for (parent, expected) in cases {
         let is_sampled = |rate| Tracer::new(rate).sample(Some(&headers(&parent))).is_some();
         assert_eq!([0, 1_000_000].map(is_sampled), expected, "{parent}");
+    }
+}
+
+#[test]
+fn only_a_valid_state_is_kept() {
+    let parent = format!("00-{TRACE}-b7ad6b7169203331-01");
+    for (state, kept) in [("a=1,b=2", Some("a=1,b=2")), ("not a list", None)] {
+        let headers = TraceHeaders { state: Some(state.into()), ..headers(&parent) };
+        assert_eq!(Tracer::new(0).sample(Some(&headers)).unwrap().state(), kept);
     }
 }
 
