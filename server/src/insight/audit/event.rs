@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use quorate_proto::{Code, RpcError, error};
+use serde::{Deserialize, Serialize};
 
-use super::line::Verdict;
 use super::touch::Touch;
 use crate::service::Origin;
 use crate::state::Lease;
@@ -25,6 +25,18 @@ pub(super) enum Class {
     Read,
     /// Logged only if it is denied.
     Routine,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Verdict {
+    #[default]
+    Ok,
+    Denied,
+    /// It had no effect.
+    Failed,
+    /// It may have taken effect, or still may.
+    Unknown,
 }
 
 pub(super) struct Event {

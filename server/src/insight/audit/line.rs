@@ -4,21 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::event::Event;
+use super::event::{Event, Verdict};
 use super::touch::{Action, Touch};
 use crate::insight::text::{bytes_of, show};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Verdict {
-    #[default]
-    Ok,
-    Denied,
-    /// It had no effect.
-    Failed,
-    /// It may have taken effect, or still may.
-    Unknown,
-}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

@@ -20,8 +20,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use quorate_proto::Method;
 
+pub(crate) use self::event::Verdict;
 use self::event::{Class, Event};
-pub(crate) use self::line::{Line, Verdict};
+pub(crate) use self::line::Line;
 pub(crate) use self::pending::{Pending, Slot};
 use self::queue::Queue;
 use self::subject::Subject;

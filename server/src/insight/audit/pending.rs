@@ -7,8 +7,7 @@ use parking_lot::Mutex;
 use quorate_proto::{Code, RpcError};
 
 use super::Audit;
-use super::event::{Class, Event};
-use super::line::Verdict;
+use super::event::{Class, Event, Verdict};
 use super::subject::{LEASE, LOGIN, Subject};
 use super::touch::Step;
 use crate::service::shares::OWN_NAME;

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use quorate_proto::quoratepb::ChangersResponse;
 
 use super::Audit;
-use super::line::{Line, Verdict};
+use super::event::Verdict;
+use super::line::Line;
 use super::touch::MAX_KEY_BYTES;
 use super::writer::{CUT_OFF, DROPPED, DROPPED_LINES};
 use crate::insight::text::show;

@@ -44,18 +44,6 @@ impl Credentials {
         Ok(credentials)
     }
 
-    /// Reads the files, and so blocks.
-    pub(super) fn file_states(&self) -> Vec<FileState> {
-        let first_to_expire =
-            |it: &CertifiedKey| it.cert.iter().filter_map(|der| expiry(der)).min();
-        let own = self.identity.as_ref().map(Reloading::current);
-        let top_of_chain = own.as_ref().and_then(|own| own.cert.last());
-        let identity = self.identity.as_ref().map(|it| it.state(first_to_expire));
-        let trust = self.trust.as_ref().map(|it| it.state(|trust| trust.expiry(top_of_chain)));
-        let revoked = self.revoked.as_ref().map(|it| it.state(|_| None));
-        [identity, trust, revoked].into_iter().flatten().collect()
-    }
-
     /// What the files hold now, for one handshake.
     pub(super) async fn current(
         self: &Arc<Self>,
@@ -99,5 +87,18 @@ fn identity_files(settings: &TlsSettings, role: Role) -> Result<Option<[File; 2]
     match (given, &settings.auto_tls) {
         (None, Some(auto)) => auto::files(auto, settings.side.flag("auto-tls")).map(Some),
         (given, _) => Ok(given),
+    }
+}
+
+impl watch::Files for Credentials {
+    fn file_states(&self) -> Vec<FileState> {
+        let first_to_expire =
+            |it: &CertifiedKey| it.cert.iter().filter_map(|der| expiry(der)).min();
+        let own = self.identity.as_ref().map(Reloading::current);
+        let top_of_chain = own.as_ref().and_then(|own| own.cert.last());
+        let identity = self.identity.as_ref().map(|it| it.state(first_to_expire));
+        let trust = self.trust.as_ref().map(|it| it.state(|trust| trust.expiry(top_of_chain)));
+        let revoked = self.revoked.as_ref().map(|it| it.state(|_| None));
+        [identity, trust, revoked].into_iter().flatten().collect()
     }
 }

@@ -6,12 +6,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::credentials::Credentials;
 use crate::metrics;
 
 const INTERVAL: Duration = Duration::from_secs(5);
 
-static IN_USE: Mutex<Vec<Weak<Credentials>>> = Mutex::new(Vec::new());
+static IN_USE: Mutex<Vec<Weak<dyn Files>>> = Mutex::new(Vec::new());
 static LAST_SEEN: Mutex<Vec<FileState>> = Mutex::new(Vec::new());
 
 #[derive(Clone)]
@@ -23,10 +22,15 @@ pub(crate) struct FileState {
     pub fault: Option<String>,
 }
 
-pub(super) fn register(credentials: &Arc<Credentials>) {
+pub(super) trait Files: Send + Sync {
+    /// It blocks, to reload those that have changed.
+    fn file_states(&self) -> Vec<FileState>;
+}
+
+pub(super) fn register<F: Files + 'static>(files: &Arc<F>) {
     let mut in_use = IN_USE.lock();
     in_use.retain(|it| it.strong_count() > 0);
-    in_use.push(Arc::downgrade(credentials));
+    in_use.push(Arc::<F>::downgrade(files));
 }
 
 pub(crate) fn file_states() -> Vec<FileState> {
