@@ -19,6 +19,10 @@ pub(super) const MAX_NAME_BYTES: usize = 256;
 const BYTES_OF_A_REQUEST: u64 = 4096;
 const NANOS_OF_A_REQUEST: u64 = 16_000_000;
 
+/// A name outlasts so many light strangers. Otherwise a stream of different keys would rewrite a
+/// slot for every request, which cost small reads 4% of their CPU.
+const HEAD_START: u32 = 8;
+
 /// What a search reads, in one line of the processor's cache.
 #[derive(Clone, Default)]
 #[repr(align(64))]
@@ -58,14 +62,14 @@ impl<const SLOTS: usize> Table<SLOTS> {
         let weight = 1 + load.bytes / BYTES_OF_A_REQUEST + load.nanos / NANOS_OF_A_REQUEST;
         let weight = u32::try_from(weight).unwrap_or(u32::MAX);
         if let Some(place) = set.marks.iter().position(|it| *it == mark) {
-            set.weights[place] = set.weights[place].saturating_add(weight);
+            set.weights[place] = set.weights[place].max(HEAD_START).saturating_add(weight);
             return slots[place].load += load;
         }
         let lightest = (0..SLOTS_IN_A_SET).min_by_key(|place| set.weights[*place]).unwrap_or(0);
         if set.weights[lightest] > weight {
             return set.weights[lightest] -= weight;
         }
-        (set.marks[lightest], set.weights[lightest]) = (mark, weight);
+        (set.marks[lightest], set.weights[lightest]) = (mark, weight.max(HEAD_START));
         let slot = &mut slots[lightest];
         slot.name.clear();
         slot.name.extend_from_slice(&name[..name.len().min(MAX_NAME_BYTES)]);

@@ -18,7 +18,7 @@ pub(super) struct Tally {
     pub refusal_count: u64,
     pub clients: Table<1024>,
     pub prefixes: Table<512>,
-    pub keys: Table<1024>,
+    pub keys: Table<512>,
     pub refusals: Table<256>,
     /// These two are by client.
     pub grants: Table<256>,
