@@ -46,10 +46,20 @@ pub(super) static COMMAND: Command = Command {
 pub(super) struct Changers {
     /// Lines of the logs, oldest first. Each names only what covers the key.
     changes: Vec<Line>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    v2: Option<NodeChanges>,
     /// The members whose logs were searched.
     searched: Vec<Searched>,
     /// Which changes could be missing, and why.
     notes: Vec<String>,
+}
+
+/// Of the v2 node whose path is the key.
+#[derive(Serialize)]
+struct NodeChanges {
+    /// Its name in v3.
+    key: String,
+    changes: Vec<Line>,
 }
 
 #[derive(Serialize)]
@@ -81,19 +91,22 @@ pub(super) fn run(
 }
 
 impl Changers {
+    /// The same text can name a v3 key and a v2 node, which have nothing to do with each other.
     async fn of_key_or_v2_path(cluster: &Cluster, key: Bytes, limit: u32) -> Self {
-        let found = Self::of(cluster, key.clone(), limit).await;
-        let may_be_v2 =
-            found.changes.is_empty() && !found.searched.is_empty() && key.starts_with(b"/");
+        let mut found = Self::of(cluster, key.clone(), limit).await;
+        let may_be_v2 = !found.searched.is_empty() && key.starts_with(b"/");
         let Some(stored) = v2::stored_key(&key).filter(|_| may_be_v2) else { return found };
-        let note =
-            format!("this is a path of the v2 API, whose key in v3 is {}", text::show(&stored));
-        let mut of_node = Self::of(cluster, stored, limit).await;
-        if of_node.changes.is_empty() {
-            return found;
+        let Self { changes, mut notes, .. } = Self::of(cluster, stored.clone(), limit).await;
+        // A delete of every key covers both, and is no sign that there was a node.
+        let is_of_node = |line: &Line| {
+            line.keys.iter().any(|it| it.key.starts_with(&text::show(&v2::stored_prefix(b""))))
+        };
+        if changes.iter().any(is_of_node) {
+            notes.retain(|note| !found.notes.contains(note));
+            found.notes.extend(notes);
+            found.v2 = Some(NodeChanges { key: text::show(&stored), changes });
         }
-        of_node.notes.insert(0, note);
-        of_node
+        found
     }
 
     /// A member logs only the calls that it took, so all are asked.
@@ -137,6 +150,7 @@ impl Changers {
         if let Some(last) = answer.starts_after_crashes.iter().max() {
             let others = match answer.starts_after_crashes.len() - 1 {
                 0 => String::new(),
+                1 => " It had crashed once before.".into(),
                 count => format!(" It had crashed {count} times before."),
             };
             self.notes.push(format!(
@@ -158,17 +172,30 @@ impl Changers {
     }
 
     fn to_text(&self) -> String {
-        if self.changes.is_empty() {
-            let since = self.searched.iter().map(|it| &*it.since).max().unwrap_or_default();
-            let since = escape_controls(since);
-            return format!("The logs, which go back to {since}, hold no change of this key.\n")
-                + &notes(&self.notes);
-        }
-        let titles = ["TIME", "REVISION", "USER", "ADDRESS", "MEMBER", "CHANGE"].map(String::from);
-        let before = [None].into_iter().chain(self.changes.iter().map(Some));
-        let rows = self.changes.iter().zip(before).map(|(line, before)| row(line, before));
-        table([titles].into_iter().chain(rows)) + &notes(&self.notes)
+        let of_node = |NodeChanges { key, changes }: &NodeChanges| {
+            format!("As a path of the v2 API, whose key in v3 is {key}:\n{}", table_of(changes))
+        };
+        let text = match (&self.changes[..], &self.v2) {
+            ([], None) => {
+                let since = self.searched.iter().map(|it| &*it.since).max().unwrap_or_default();
+                let since = escape_controls(since);
+                format!("The logs, which go back to {since}, hold no change of this key.\n")
+            }
+            ([], Some(node)) => of_node(node),
+            (changes, None) => table_of(changes),
+            (changes, Some(node)) => {
+                format!("As a v3 key:\n{}\n{}", table_of(changes), of_node(node))
+            }
+        };
+        text + &notes(&self.notes)
     }
+}
+
+fn table_of(changes: &[Line]) -> String {
+    let titles = ["TIME", "REVISION", "USER", "ADDRESS", "MEMBER", "CHANGE"].map(String::from);
+    let before = [None].into_iter().chain(changes.iter().map(Some));
+    let rows = changes.iter().zip(before).map(|(line, before)| row(line, before));
+    table([titles].into_iter().chain(rows))
 }
 
 fn row(line: &Line, before: Option<&Line>) -> [String; 6] {

@@ -211,6 +211,15 @@ async fn a_v2_path_serves_as_a_prefix_and_as_the_key_to_look_for() {
         found.assert_says(true, words);
     }
     assert!(!audit_text(&node).contains("open"));
+
+    // This range covers the path's text, but not the node.
+    node.client().put("/sec/x", "v").await.unwrap();
+    let all = pb::DeleteRangeRequest { range_end: prefix_end("/sec/"), ..delete("/sec/") };
+    node.client().txn(txn([all.op()])).await.unwrap();
+    let found = ask(&node, &["audit", "/sec/a", "-w", "json"]).await.json();
+    let count = |changes: &Value| changes.as_array().unwrap().len();
+    assert_eq!((count(&found["changes"]), count(&found["v2"]["changes"])), (1, 2), "{found}");
+    assert_eq!(ask(&node, &["audit", "/sec/x", "-w", "json"]).await.json()["v2"], Value::Null);
 }
 
 #[tokio::test]
