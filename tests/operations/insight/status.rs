@@ -80,6 +80,17 @@ async fn a_lost_quorum_is_named_even_though_it_keeps_everyone_from_logging_in() 
     eventually("the leader to be missed", has_no_leader).await;
     let outcome = ask(&cluster[0], &["status", AS_ROOT, "--command-timeout=10s"]).await;
     outcome.assert_says(false, "The cluster has no leader, so nobody can log in.");
+    assert!(!outcome.text.contains("--force-new-cluster"), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn a_login_that_waits_for_a_frozen_leader_is_not_blamed_on_the_member_that_was_asked() {
+    let mut cluster = Cluster::of(QUORATE).size(2).calm().flag("--bcrypt-cost=4").start().await;
+    cluster.move_leader_to(0).await;
+    root_and_alice(&cluster[0]).await;
+    cluster[0].pause();
+    let outcome = ask(&cluster[1], &["status", AS_ROOT, "--command-timeout=8s"]).await;
+    outcome.assert_says(false, &format!("These endpoints run: {}.", cluster[1].client_url));
 }
 
 #[tokio::test]

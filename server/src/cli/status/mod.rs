@@ -94,17 +94,25 @@ impl Status {
         failure: &str,
         limit: Option<(Instant, Duration)>,
     ) -> Self {
-        let lacks_leader = async |url| {
+        let has_leader = async |url| {
             let endpoint = operator.endpoint(operator.remote.channel(url));
-            let page = survey::by(limit, url, endpoint.metrics()).await.ok().flatten();
-            page.is_some_and(|page| page.gauge("etcd_server_has_leader") == Some(0.0))
+            let page = survey::by(limit, url, endpoint.metrics()).await.ok()??;
+            Some((url, page.gauge("etcd_server_has_leader")? > 0.0))
         };
-        let mut problems = vec![problems::of_failed_survey(failure)];
-        if join_all(operator.remote.endpoints.iter().map(lacks_leader)).await.contains(&true) {
-            let logs_in = remote::logs_in(&operator.values);
-            let effect = if logs_in { "so nobody can log in" } else { "so it takes no writes" };
-            problems.insert(0, problems::no_leader(effect));
+        let running = join_all(operator.remote.endpoints.iter().map(has_leader)).await;
+        let running = || running.iter().flatten();
+        let logs_in = remote::logs_in(&operator.values);
+        let stalled =
+            running().filter(|(url, _)| logs_in && survey::tells_of_silence(failure, url));
+        let stalled: Vec<_> = stalled.map(|(url, _)| url.to_string()).collect();
+        let mut problems = Vec::new();
+        if running().any(|(_, has_leader)| !has_leader) {
+            problems.push(problems::of_unlisted_without_leader(logs_in));
         }
+        if !stalled.is_empty() {
+            problems.push(problems::of_stalled_login(&stalled));
+        }
+        problems.push(problems::of_failed_survey(failure));
         let (cluster_id, revision, members, notes) = Default::default();
         Self { healthy: false, cluster_id, revision, members, problems, notes }
     }

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use quorate_proto::{RpcError, error};
+use quorate_proto::error;
 use serde::Serialize;
 
 use super::member::{MemberStatus, TIME_TO_CATCH_UP};
 use crate::cli::display::{size, span};
-use crate::cli::survey::REFUSES_LOGIN;
+use crate::cli::survey::{REFUSES_LOGIN, tells_of_refused_login};
 use crate::insight::audit;
 use crate::logging::escape_controls;
 
@@ -52,20 +52,40 @@ fn judge(value: f64, (warning, fault): (f64, f64)) -> Option<Severity> {
     is_past(warning).then(|| if is_past(fault) { Severity::Fault } else { Severity::Warning })
 }
 
-pub(super) fn no_leader(consequence: &str) -> Problem {
-    Problem::new(
-        Severity::Fault,
-        &format!("The cluster has no leader, {consequence}."),
-        "Start members, or mend the network between their peer URLs, until most voters reach each \
-         other. If most are lost for good, start a survivor with --force-new-cluster.",
+const MEND_THE_QUORUM: &str = "members, or mend the network between their peer URLs, until most \
+    voters reach each other.";
+
+fn no_leader(consequence: &str, fix: &str) -> Problem {
+    Problem::new(Severity::Fault, &format!("The cluster has no leader, {consequence}."), fix)
+}
+
+/// For when the voters cannot be counted, so an election looks like a lost quorum.
+fn wait_or_mend() -> String {
+    format!(
+        "Ask again in a few seconds, in case of an election. If it lasts, start {MEND_THE_QUORUM}"
     )
 }
 
+pub(super) fn of_unlisted_without_leader(logs_in: bool) -> Problem {
+    no_leader(
+        if logs_in { "so nobody can log in" } else { "so it takes no writes" },
+        &wait_or_mend(),
+    )
+}
+
+/// `running` are the endpoints that serve their metrics, but left the login unanswered.
+pub(super) fn of_stalled_login(running: &[String]) -> Problem {
+    let text = format!(
+        "A login needs a leader that answers, and this one got no reply. These endpoints run: {}.",
+        running.join(", ")
+    );
+    Problem::new(Severity::Fault, &text, &wait_or_mend())
+}
+
 pub(super) fn of_failed_survey(failure: &str) -> Problem {
-    let is_any = |errors: &[RpcError]| errors.iter().any(|error| failure.contains(&*error.message));
-    let fix = if is_any(&[error::USER_EMPTY, error::AUTH_FAILED, error::INVALID_AUTH_TOKEN]) {
+    let fix = if tells_of_refused_login(failure) {
         "Auth is on. Give --user and --password, or --cert and --key, of a user with the root role."
-    } else if is_any(&[error::TOO_MANY_REQUESTS]) {
+    } else if failure.contains(&*error::TOO_MANY_REQUESTS.message) {
         "A limit in --client-limits-file covers this caller. Ask as another user or from another \
          address, or raise the limit."
     } else {
@@ -81,20 +101,24 @@ pub(super) fn of_cluster(
     alarms: &BTreeSet<(String, String)>,
 ) -> Vec<Problem> {
     let voters = || members.iter().filter(|member| member.role != "learner");
-    let (all, answering) = (voters().count(), voters().filter(|it| it.error.is_none()).count());
+    let runs =
+        |it: &&MemberStatus| it.error.as_ref().is_none_or(|it| it.starts_with(REFUSES_LOGIN));
+    let (all, answering) = (voters().count(), voters().filter(runs).count());
     // A learner never campaigns, so it goes on naming a leader that has gone.
     let is_led = voters().any(|member| member.has_leader == Some(true));
     let mut problems = Vec::new();
-    if !is_led && answering > 0 {
-        let mut problem =
-            no_leader(&format!("so it takes no writes. {answering} of {all} voters answer"));
-        if answering > all / 2 {
-            problem.fix =
-                "They are enough to elect one, so ask again in a few seconds. If it lasts, \
+    if !is_led && voters().any(|member| member.error.is_none()) {
+        let fix = match answering > all / 2 {
+            true => "They are enough to elect one, so ask again in a few seconds. If it lasts, \
                 check the network and the TLS flags between their peer URLs."
-                    .into();
-        }
-        problems.push(problem);
+                .into(),
+            false => format!(
+                "Start {MEND_THE_QUORUM} A member that has just started answers only then. If most \
+                 are lost for good, start a survivor with --force-new-cluster."
+            ),
+        };
+        let consequence = format!("so it takes no writes. {answering} of {all} voters answer");
+        problems.push(no_leader(&consequence, &fix));
     }
     problems.extend(alarms.iter().map(|(kind, id)| {
         let raiser = members.iter().find(|member| member.id == *id);
@@ -274,7 +298,8 @@ fn of_files(member: &MemberStatus) -> Vec<Problem> {
         Problem::new(
             Severity::Warning,
             &format!("{name} has dropped {} audit lines in the last hour.", log.dropped_lines),
-            "Check the disk of --audit-log, or log less with --audit-prefix.",
+            "Its log says why. Check the disk of --audit-log, or find a client that is often refused \
+             with `quorate top`.",
         )
     });
     expiring.chain(unloaded).chain(backup).chain(stalled).chain(audit).chain(unchecked).collect()

@@ -117,7 +117,10 @@ impl Cluster {
     /// A sentence for each member that does not answer.
     pub(in crate::cli) fn absences(&self) -> Vec<String> {
         let absence = |member: &Member| {
-            Some(format!("{} does not answer: {}", member.label(), member.running.as_ref().err()?))
+            let cause = member.running.as_ref().err()?;
+            let state =
+                if cause.starts_with(REFUSES_LOGIN) { "runs, but" } else { "does not answer:" };
+            Some(format!("{} {state} {cause}", member.label()))
         };
         self.members.iter().filter_map(absence).collect()
     }

@@ -43,11 +43,15 @@ const LEADER_CHANGED: &str = "etcdserver: leader changed";
 /// etcd before 3.6 checks no token in a survey, so one could expire unnoticed.
 const LOGIN_LASTS: Duration = Duration::from_secs(240);
 
+/// Each refused login is an audit line, and `top` and the console survey every few seconds.
+const REFUSAL_LASTS: Duration = Duration::from_secs(30);
+
 /// Whoever runs the command: their flags, and their connections and login, kept between surveys.
 pub(super) struct Operator {
     pub values: Values,
     pub remote: Remote,
     login: Mutex<Option<Login>>,
+    refusal: Mutex<Option<(String, Instant)>>,
     /// Those of the last survey, so that the next does not depend on `--endpoints`.
     voters: Mutex<Vec<Url>>,
 }
@@ -68,13 +72,21 @@ enum Manner {
 
 impl Operator {
     pub(super) fn new(values: &Values) -> Result<Self, BoxError> {
-        let (remote, (login, voters)) =
+        let (remote, (login, refusal, voters)) =
             (Remote::new(values)?.keeping_connections(), Default::default());
-        Ok(Self { values: values.clone(), remote, login, voters })
+        Ok(Self { values: values.clone(), remote, login, refusal, voters })
     }
 
     pub(super) async fn survey(&self) -> Result<Cluster, String> {
-        self.survey_in(Manner::Prompt).await
+        let last_refusal = self.refusal.lock().clone();
+        if let Some((failure, _)) = last_refusal.filter(|(_, at)| at.elapsed() < REFUSAL_LASTS) {
+            return Err(failure);
+        }
+        self.survey_in(Manner::Prompt).await.inspect_err(|failure| {
+            if tells_of_refused_login(failure) {
+                *self.refusal.lock() = Some((failure.clone(), Instant::now()));
+            }
+        })
     }
 
     async fn survey_exactly(&self) -> Result<Cluster, String> {
@@ -205,6 +217,20 @@ pub(super) fn is_outdated_login(refusal: &RpcError) -> bool {
     [error::INVALID_AUTH_TOKEN, error::AUTH_OLD_REVISION, error::USER_EMPTY].contains(refusal)
 }
 
+/// These two read the text of a survey's failure.
+pub(super) fn tells_of_refused_login(failure: &str) -> bool {
+    let refusals = [error::USER_EMPTY, error::AUTH_FAILED, error::INVALID_AUTH_TOKEN];
+    refusals.iter().any(|refusal| failure.contains(&*refusal.message))
+}
+
+pub(super) fn tells_of_silence(failure: &str, url: &Url) -> bool {
+    failure.contains(&silence_of(url))
+}
+
+fn silence_of(url: &Url) -> String {
+    format!("{url} did not answer")
+}
+
 /// Gives up when so much time has passed since that instant.
 pub(super) async fn by<T>(
     limit: Option<(Instant, Duration)>,
@@ -213,7 +239,7 @@ pub(super) async fn by<T>(
 ) -> Result<T, RpcError> {
     let Some((began, limit)) = limit else { return Ok(work.await) };
     tokio::time::timeout(limit.saturating_sub(began.elapsed()), work).await.map_err(|_| {
-        let text = format!("{url} did not answer in {limit:.1?}; see --command-timeout");
+        let text = format!("{} in {limit:.1?}; see --command-timeout", silence_of(url));
         RpcError::new(Code::DeadlineExceeded, text)
     })
 }
