@@ -157,7 +157,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The audit log of {{ $labels.instance }} is missing some lines.
-          description: Its output is too slow, or cannot be written. Check the disk that holds it.
+          description: Check the disk that holds it, or find a client that is often refused with `quorate top`.
 
   - name: quorate-load
     rules:

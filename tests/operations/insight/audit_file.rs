@@ -8,9 +8,9 @@ use std::os::unix::net::UnixStream;
 use quorate_harness::request::{Op, delete, put, txn};
 use quorate_harness::{Client, Node, command, eventually};
 use rustix::fs::{CWD, FileType, Mode, mknodat};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{AUDIT_LOG, ask, audit_line, audit_lines, audit_text};
+use super::{AS_ROOT, AUDIT_LOG, ask, audit_line, audit_lines, audit_text, root_and_alice};
 use crate::{QUORATE, metric};
 
 const DROPPED: &str = "quorate_audit_dropped_lines_total";
@@ -47,6 +47,33 @@ async fn full_files_are_set_aside_and_searched_until_the_oldest_go() {
         [9, 11].iter().any(|first| (*first..=21).step_by(2).eq(revisions.clone())),
         "{revisions:?}"
     );
+}
+
+#[tokio::test]
+async fn refused_calls_push_no_change_out_and_each_is_written_or_counted() {
+    let flags =
+        [AUDIT_LOG, "--audit-log-max-bytes=1MiB", "--audit-log-max-files=1", "--bcrypt-cost=4"];
+    let mut node = Node::single(QUORATE, &flags).await;
+    let (root, alice) = root_and_alice(&node).await;
+    root.put("k", "before").await.unwrap();
+    // Each line takes 10 kB.
+    let denied = txn((0..8).map(|number| put(vec![0xf0 + number; 256], "").op()));
+    for _ in 0..300 {
+        alice.txn(denied.clone()).await.unwrap_err();
+    }
+    root.put("k", "after").await.unwrap();
+    let found = ask(&node, &["audit", "k", AS_ROOT, "-w", "json"]).await.json();
+    assert_eq!(found["changes"].as_array().unwrap().len(), 2, "{found}");
+    assert_eq!(found["notes"], json!([]));
+    node.wait_for_log("dropped audit lines of refused calls").await;
+
+    let dropped = metric(&node, DROPPED).await as usize;
+    node.stop().await;
+    let written = audit_lines(&node).iter().filter(|line| line["result"] == "denied").count();
+    assert_eq!(written + dropped, 300);
+    assert!((45..55).contains(&written), "{written}");
+    let mention = audit_line(&node, "AuditDropped", "ok").await;
+    assert_eq!(mention["details"]["refusals"], dropped.to_string());
 }
 
 #[tokio::test]

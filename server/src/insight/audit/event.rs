@@ -98,9 +98,13 @@ impl Event {
         }
     }
 
-    /// Anyone can be refused. In full, a few large txns would push every older line out of the files.
+    pub(super) fn is_refusal(&self) -> bool {
+        matches!(self.verdict(), Verdict::Denied | Verdict::Failed)
+    }
+
+    /// In full, a few large txns would use up all the room that refusals have.
     pub(super) fn shorten_if_refused(&mut self) {
-        if !matches!(self.verdict(), Verdict::Denied | Verdict::Failed) {
+        if !self.is_refusal() {
             return;
         }
         if let left_out @ 1.. = self.touches.len().saturating_sub(KEYS_OF_A_REFUSAL) {

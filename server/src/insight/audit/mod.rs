@@ -7,6 +7,7 @@ mod event;
 mod line;
 mod pending;
 mod queue;
+mod refusals;
 mod search;
 mod subject;
 mod touch;

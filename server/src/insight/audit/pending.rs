@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use quorate_proto::{Code, RpcError};
 
 use super::Audit;
-use super::event::{Class, Event, Verdict};
+use super::event::{Class, Event};
 use super::subject::{LEASE, LOGIN, Subject};
 use super::touch::Step;
 use crate::service::shares::OWN_NAME;
@@ -86,7 +86,7 @@ impl Drop for Pending {
             event.user =
                 name.filter(|_| event.result.is_ok()).map(|(_, name)| name.as_str().into());
         }
-        if matches!(event.verdict(), Verdict::Denied | Verdict::Failed) {
+        if event.is_refusal() {
             event.lease = None;
         }
         event.time = Timestamp::now();

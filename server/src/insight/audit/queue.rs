@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use tracing::error;
+use tracing::{error, warn};
 
 use super::event::Event;
 use crate::log_limiter::LogLimiter;
@@ -59,6 +59,13 @@ impl Queue {
         if self.reports.admit(()).is_some() {
             let since_start = metrics::AUDIT_DROPPED_LINES.get();
             error!(%cause, since_start, "dropped audit lines; check the disk of --audit-log");
+        }
+    }
+
+    pub(super) fn report_dropped_refusal(&self) {
+        metrics::AUDIT_DROPPED_LINES.inc();
+        if self.reports.admit("refusal").is_some() {
+            warn!("dropped audit lines of refused calls; find the client with `quorate top`");
         }
     }
 

@@ -4,12 +4,13 @@ use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::AuditSettings;
 use super::event::Event;
 use super::line::{Key, Line};
 use super::queue::{Batch, Queue};
+use super::refusals::RefusalBudget;
 use super::touch::{Action, Touch};
 use crate::logging::{LogFile, LogRotation};
 use crate::metrics;
@@ -22,6 +23,7 @@ pub(super) const CUT_OFF: &str = "afterCrash";
 /// The line that says how many were lost before it.
 pub(super) const DROPPED: &str = "AuditDropped";
 pub(super) const DROPPED_LINES: &str = "lines";
+const DROPPED_REFUSALS: &str = "refusals";
 
 const KEYS_IN_A_LINE: usize = 1000;
 const BYTES_IN_A_WRITE: usize = 64 << 10;
@@ -37,6 +39,7 @@ pub(super) struct Writer {
     unwritten: Vec<u8>,
     /// Dropped lines that the file does not mention yet.
     unmentioned: u64,
+    refusals: Option<RefusalBudget>,
 }
 
 impl Writer {
@@ -52,7 +55,8 @@ impl Writer {
         if path.is_symlink() && path.is_file() {
             tracing::warn!("--audit-log is a symbolic link, so its file is not rotated");
         }
-        Ok(Self { settings, member: member.into(), file, unwritten: Vec::new(), unmentioned: 0 })
+        let (member, refusals) = (member.into(), RefusalBudget::of(&settings));
+        Ok(Self { settings, member, file, unwritten: Vec::new(), unmentioned: 0, refusals })
     }
 
     pub(super) fn run(mut self, queue: &Queue) {
@@ -63,14 +67,21 @@ impl Writer {
     }
 
     fn write_batch(&mut self, Batch { events, dropped, .. }: Batch, queue: &Queue) {
+        let (now, is_stopping) = (Instant::now(), events.iter().any(|it| it.operation == STOP));
         for event in events {
-            self.write_event(&event, queue);
+            let budget = self.refusals.as_mut().filter(|_| event.is_refusal());
+            if budget.is_none_or(|budget| budget.admits(now)) {
+                self.write_event(&event, queue);
+            } else {
+                queue.report_dropped_refusal();
+            }
         }
+        let left_out = self.refusals.as_mut().and_then(|it| it.take_mention(now, is_stopping));
+        left_out.into_iter().for_each(|count| self.add_mention(DROPPED_REFUSALS, count));
         self.write_out(queue);
         self.unmentioned += dropped;
         if self.unmentioned > 0 {
-            let details = vec![(DROPPED_LINES, self.unmentioned.to_string())];
-            self.add(&Line::of(&Event { details, ..Event::about_the_log(DROPPED) }, &self.member));
+            self.add_mention(DROPPED_LINES, self.unmentioned);
             if self.append().is_ok() {
                 self.unmentioned = 0;
             }
@@ -92,7 +103,8 @@ impl Writer {
             line.keys = keys.by_ref().take(KEYS_IN_A_LINE).collect();
             let is_last = keys.peek().is_none();
             line.part = (part > 1 || !is_last).then_some(part);
-            self.add(&line);
+            let bytes = self.add(&line);
+            self.refusals.iter_mut().filter(|_| event.is_refusal()).for_each(|it| it.spend(bytes));
             if self.unwritten.len() >= BYTES_IN_A_WRITE {
                 self.write_out(queue);
             }
@@ -102,9 +114,17 @@ impl Writer {
         }
     }
 
-    fn add(&mut self, line: &Line) {
+    fn add_mention(&mut self, of_what: &'static str, count: u64) {
+        let details = vec![(of_what, count.to_string())];
+        self.add(&Line::of(&Event { details, ..Event::about_the_log(DROPPED) }, &self.member));
+    }
+
+    /// Gives its length.
+    fn add(&mut self, line: &Line) -> usize {
+        let before = self.unwritten.len();
         serde_json::to_writer(&mut self.unwritten, line).expect("a line is plain data");
         self.unwritten.push(b'\n');
+        self.unwritten.len() - before
     }
 
     fn write_out(&mut self, queue: &Queue) {
