@@ -97,11 +97,9 @@ impl Changers {
         let may_be_v2 = !found.searched.is_empty() && key.starts_with(b"/");
         let Some(stored) = v2::stored_key(&key).filter(|_| may_be_v2) else { return found };
         let Self { changes, mut notes, .. } = Self::of(cluster, stored.clone(), limit).await;
+        let of_nodes = text::show(&v2::stored_prefix(b""));
         // A delete of every key covers both, and is no sign that there was a node.
-        let is_of_node = |line: &Line| {
-            line.keys.iter().any(|it| it.key.starts_with(&text::show(&v2::stored_prefix(b""))))
-        };
-        if changes.iter().any(is_of_node) {
+        if changes.iter().flat_map(|line| &line.keys).any(|it| it.key.starts_with(&of_nodes)) {
             notes.retain(|note| !found.notes.contains(note));
             found.notes.extend(notes);
             found.v2 = Some(NodeChanges { key: text::show(&stored), changes });

@@ -64,6 +64,12 @@ impl LogFile {
         Ok(Self { path, file, bytes, rotation, last_rotated, tidying, is_torn, warnings })
     }
 
+    /// How much it and its old files hold before lines are deleted. `None` if size deletes none.
+    pub(crate) fn capacity_bytes(&self) -> Option<f64> {
+        let rotation = self.rotation.as_ref()?;
+        Some(rotation.max_bytes as f64 * (rotation.max_backups? as f64 + 1.0))
+    }
+
     pub(super) fn append(&mut self, line: &[u8]) -> io::Result<()> {
         let rotated = self.make_room(line.len());
         self.file.write_all(line)?;

@@ -3,8 +3,6 @@
 
 use std::time::{Duration, Instant};
 
-use super::AuditSettings;
-
 /// They may fill so much of the files at once, and as much again in each `PERIOD`.
 const SHARE: f64 = 0.25;
 const PERIOD: Duration = Duration::from_secs(86_400);
@@ -21,11 +19,8 @@ pub(super) struct RefusalBudget {
 }
 
 impl RefusalBudget {
-    /// `None` if new lines never push out old ones.
-    pub(super) fn of(settings: &AuditSettings) -> Option<Self> {
-        let is_rotated = settings.path.symlink_metadata().is_ok_and(|file| file.is_file());
-        let files = settings.max_old_files.filter(|_| is_rotated)? as f64 + 1.0;
-        Some(Self::new(settings.max_file_bytes as f64 * files * SHARE, Instant::now()))
+    pub(super) fn within(log_bytes: f64) -> Self {
+        Self::new(log_bytes * SHARE, Instant::now())
     }
 
     fn new(most_bytes: f64, now: Instant) -> Self {

@@ -39,6 +39,7 @@ pub(super) struct Writer {
     unwritten: Vec<u8>,
     /// Dropped lines that the file does not mention yet.
     unmentioned: u64,
+    /// `None` if new lines never push out old ones.
     refusals: Option<RefusalBudget>,
 }
 
@@ -55,7 +56,7 @@ impl Writer {
         if path.is_symlink() && path.is_file() {
             tracing::warn!("--audit-log is a symbolic link, so its file is not rotated");
         }
-        let (member, refusals) = (member.into(), RefusalBudget::of(&settings));
+        let (member, refusals) = (member.into(), file.capacity_bytes().map(RefusalBudget::within));
         Ok(Self { settings, member, file, unwritten: Vec::new(), unmentioned: 0, refusals })
     }
 
