@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use quorate_harness::{Ca, Cluster, Node, Target, eventually_ok};
 
+use crate::client::{Client, Link};
 use crate::corpus::Corpus;
 use crate::data::{Data, Values, key};
-use crate::http2::Connection;
 use crate::meter::{Meter, settled};
 use crate::report::Figure;
 use crate::traffic::Traffic;
@@ -23,6 +23,7 @@ pub(crate) struct Bench {
     /// Whichever server is measured.
     pub(crate) quorate: Option<PathBuf>,
     pub(crate) flags: Vec<String>,
+    pub(crate) client: Client,
     pub(crate) scale: f64,
     pub(crate) connections: usize,
     pub(crate) tls: bool,
@@ -41,6 +42,7 @@ pub(crate) struct Servers {
     /// The leader's first.
     pub(crate) targets: Vec<Target>,
     pub(crate) token: Option<String>,
+    client: Client,
     connections: usize,
     _certificates: Ca,
 }
@@ -95,6 +97,7 @@ impl Bench {
             cluster,
             targets,
             token: None,
+            client: self.client,
             connections: self.connections,
             _certificates: authority,
         }
@@ -108,10 +111,10 @@ impl Bench {
 
 impl Servers {
     /// Up to `most` connections, spread over the targets.
-    pub(crate) async fn connect(&self, most: usize) -> Vec<Connection> {
+    pub(crate) async fn connect(&self, most: usize) -> Vec<Link> {
         let mut links = Vec::new();
         for target in self.targets.iter().cycle().take(self.connections.min(most)) {
-            links.push(Connection::open(target, self.token.as_deref()).await);
+            links.push(self.client.connect(target, self.token.as_deref()).await);
         }
         links
     }

@@ -3,6 +3,7 @@
 mod anonymous;
 mod bench;
 mod chart;
+mod client;
 mod corpus;
 mod data;
 mod files;
@@ -10,6 +11,7 @@ mod http2;
 mod loads;
 mod meter;
 mod noise;
+mod plain;
 mod probe;
 mod protobuf;
 mod report;
@@ -28,6 +30,7 @@ use tokio::task::LocalSet;
 
 use bench::Bench;
 use chart::Chart;
+use client::Client;
 use corpus::Corpus;
 use loads::{LOADS, Load, QUORATE_ONLY};
 use report::Figure;
@@ -47,7 +50,7 @@ fn command_line() -> Command {
             Arg::new("loads")
                 .help("Loads, groups or `all`")
                 .num_args(1..)
-                .default_value("core")
+                .default_value("plain")
                 .value_parser(PossibleValuesParser::new(names))
                 .hide_possible_values(true),
             arg!(--quorate <PATH> "The quorate binary").value_parser(program),
@@ -92,6 +95,7 @@ fn benches(options: &ArgMatches) -> Vec<(&'static str, Bench)> {
             is_etcd,
             quorate: options.get_one("quorate").cloned(),
             flags: flags.into_iter().flatten().cloned().collect(),
+            client: Client::Lean,
             scale: *options.get_one("scale")?,
             connections: *options.get_one("connections")?,
             tls: options.get_flag("tls"),

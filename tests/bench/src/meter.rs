@@ -1,12 +1,13 @@
-//! CPU time and memory of processes, from Linux's `/proc`.
+//! CPU time and memory of processes, from Linux's CPU clocks and `/proc`.
 
 use std::fs;
 use std::time::{Duration, Instant};
 
+use nix::time::{ClockId, clock_getcpuclockid};
+use nix::unistd::Pid;
+
 use crate::report::{Figure, Latencies};
 
-/// The unit of `/proc/<pid>/stat` on every architecture.
-const TICK: Duration = Duration::from_millis(10);
 /// A server that writes less than this in this time has settled. Checkpoints come every second.
 const QUIET_BYTES: u64 = 8 << 20;
 const QUIET_TIME: Duration = Duration::from_millis(1200);
@@ -92,12 +93,8 @@ fn field(pid: u32, file: &str, label: &str) -> u64 {
     line.trim_end_matches("kB").trim().parse().unwrap()
 }
 
-/// User and system time together.
+/// User and system time together, to the nanosecond, with that of threads that have exited.
 fn cpu(pids: &[u32]) -> Duration {
-    let ticks = |pid| {
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-        let after_name = stat.rsplit_once(") ").unwrap().1.split(' ');
-        after_name.skip(11).take(2).map(|ticks| ticks.parse::<u32>().unwrap()).sum::<u32>()
-    };
-    TICK * pids.iter().map(ticks).sum()
+    let time = |&pid: &u32| clock_getcpuclockid(Pid::from_raw(pid as i32)).and_then(ClockId::now);
+    pids.iter().map(|pid| Duration::from(time(pid).expect("a live process"))).sum()
 }

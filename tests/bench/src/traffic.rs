@@ -8,13 +8,15 @@ use std::time::Instant;
 use quorate_proto::Shape;
 use tokio::task::JoinSet;
 
+use crate::client::Link;
 use crate::http2::{Connection, Event, Outbox};
+use crate::plain;
 use crate::report::Latencies;
 use crate::work::Work;
 
 pub(crate) struct Traffic {
     progress: Rc<RefCell<Progress>>,
-    connections: JoinSet<()>,
+    senders: JoinSet<()>,
 }
 
 struct Progress {
@@ -35,22 +37,29 @@ struct Pending {
 
 impl Traffic {
     /// Starts sending up to `limit` requests.
-    pub(crate) fn start(links: Vec<Connection>, in_flight: usize, work: Work, limit: u64) -> Self {
+    pub(crate) fn start(links: Vec<Link>, in_flight: usize, work: Work, limit: u64) -> Self {
         let progress =
             Progress { work, sent: 0, limit, revision: 1, latencies: Latencies::default() };
         let progress = Rc::new(RefCell::new(progress));
-        let mut connections = JoinSet::new();
+        let mut senders = JoinSet::new();
         let count = links.len();
         for (index, link) in links.into_iter().enumerate() {
             let share = (index..in_flight).step_by(count).len();
-            connections.spawn_local(drive(link, share, progress.clone()));
+            match link {
+                Link::Lean(link) => {
+                    senders.spawn_local(drive(*link, share, progress.clone()));
+                }
+                Link::Plain(link) => (0..share).for_each(|_| {
+                    senders.spawn_local(call_in_turn(link.clone(), progress.clone()));
+                }),
+            }
         }
-        Self { progress, connections }
+        Self { progress, senders }
     }
 
     /// Waits for the last reply.
     pub(crate) async fn finish(self) -> Latencies {
-        self.connections.join_all().await;
+        self.senders.join_all().await;
         std::mem::take(&mut self.progress.borrow_mut().latencies)
     }
 
@@ -58,6 +67,35 @@ impl Traffic {
     pub(crate) async fn stop(self) -> Latencies {
         self.progress.borrow_mut().limit = 0;
         self.finish().await
+    }
+}
+
+impl Progress {
+    /// The request to send now, unless all have been sent.
+    fn begin(&mut self) -> Option<Pending> {
+        let nth = self.sent;
+        (nth < self.limit).then(|| {
+            self.sent += 1;
+            // Linearizability: nothing is older than a reply that came before it was sent.
+            let least_revision = self.revision + u64::from(self.work.writes());
+            Pending { nth, sent_at: Instant::now(), least_revision }
+        })
+    }
+
+    fn end(&mut self, pending: Pending, revision: u64) {
+        assert!(revision >= pending.least_revision, "a stale reply, at revision {revision}");
+        self.revision = self.revision.max(revision);
+        self.latencies.record(pending.sent_at.elapsed());
+    }
+}
+
+async fn call_in_turn(link: plain::Connection, progress: Rc<RefCell<Progress>>) {
+    let work = progress.borrow().work;
+    let begin = || progress.borrow_mut().begin();
+    while let Some(pending) = begin() {
+        let reply = link.call(work.method(), |out| work.encode(pending.nth, out)).await;
+        let revision = work.check(pending.nth, &reply.expect("a call succeeds"));
+        progress.borrow_mut().end(pending, revision);
     }
 }
 
@@ -87,16 +125,10 @@ impl Calls {
     }
 
     fn send(&mut self, outbox: &mut Outbox, progress: &mut Progress) {
-        let Progress { work, sent: nth, limit, revision, .. } = *progress;
-        if nth >= limit {
-            return;
-        }
-        progress.sent += 1;
+        let Some(pending) = progress.begin() else { return };
+        let work = progress.work;
         let stream = self.shared_stream.unwrap_or_else(|| outbox.call(work.method()));
-        outbox.send(stream, |out| work.encode(nth, out));
-        // Linearizability: nothing is older than a reply that came before it was sent.
-        let least_revision = revision + u64::from(work.writes());
-        let pending = Pending { nth, sent_at: Instant::now(), least_revision };
+        outbox.send(stream, |out| work.encode(pending.nth, out));
         match self.shared_stream {
             Some(_) => self.in_order.push_back(pending),
             None => drop(self.by_stream.insert(stream, (pending, None))),
@@ -121,9 +153,7 @@ impl Calls {
             }
             Event::Failed { reason, .. } => panic!("a call failed: {reason}"),
         };
-        assert!(revision >= pending.least_revision, "a stale reply, at revision {revision}");
-        progress.revision = progress.revision.max(revision);
-        progress.latencies.record(pending.sent_at.elapsed());
+        progress.end(pending, revision);
         self.send(outbox, progress);
     }
 }

@@ -22,12 +22,12 @@ use inbox::Inbox;
 pub(crate) use outbox::Outbox;
 
 const FRAME_HEADER_BYTES: usize = 9;
-const MESSAGE_HEADER_BYTES: usize = 5;
+pub(crate) const MESSAGE_HEADER_BYTES: usize = 5;
 /// The protocol's default, which neither side needs to raise.
 const MAX_FRAME_BYTES: usize = 16 << 10;
 const DEFAULT_WINDOW: i64 = 65_535;
 /// The most that grpc-go's clients grow their windows to.
-const RECEIVE_WINDOW: u32 = 16 << 20;
+pub(crate) const RECEIVE_WINDOW: u32 = 16 << 20;
 
 mod frame {
     pub(super) const DATA: u8 = 0;
@@ -43,6 +43,15 @@ mod frame {
     pub(super) const END_HEADERS: u8 = 4;
 
     pub(super) const SETTING_INITIAL_WINDOW: [u8; 2] = [0, 4];
+}
+
+/// Appends the message that `encode` appends, behind gRPC's header.
+pub(crate) fn put_framed(out: &mut Vec<u8>, encode: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len() + MESSAGE_HEADER_BYTES;
+    out.resize(start, 0);
+    encode(out);
+    let length = (out.len() - start) as u32;
+    out[start - size_of::<u32>()..start].copy_from_slice(&length.to_be_bytes());
 }
 
 pub(crate) struct Connection {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use quorate_harness::Target;
 use quorate_proto::{Method, Shape};
 
-use super::{DEFAULT_WINDOW, MAX_FRAME_BYTES, MESSAGE_HEADER_BYTES, RECEIVE_WINDOW, frame, hpack};
+use super::{DEFAULT_WINDOW, MAX_FRAME_BYTES, RECEIVE_WINDOW, frame, hpack, put_framed};
 
 pub(crate) struct Outbox {
     bytes: Vec<u8>,
@@ -64,10 +64,7 @@ impl Outbox {
     pub(crate) fn send(&mut self, id: u32, encode: impl FnOnce(&mut Vec<u8>)) {
         let mut message = std::mem::take(&mut self.scratch);
         message.clear();
-        message.resize(MESSAGE_HEADER_BYTES, 0);
-        encode(&mut message);
-        let length = (message.len() - MESSAGE_HEADER_BYTES) as u32;
-        message[1..MESSAGE_HEADER_BYTES].copy_from_slice(&length.to_be_bytes());
+        put_framed(&mut message, encode);
 
         let was_blocked = self.blocked.contains(&id);
         let framed = if was_blocked { 0 } else { self.frame_data(id, &message) };

@@ -2,6 +2,7 @@
 
 use super::{LARGE_QUOTA, PAGE_KEYS};
 use crate::bench::{Bench, time_start};
+use crate::client::Amounts;
 use crate::data::Data;
 use crate::meter::{anonymous_bytes, resident_bytes};
 use crate::report::{Figure, Unit, labelled};
@@ -10,19 +11,20 @@ use crate::work::Work;
 const LISTS_IN_FLIGHT: usize = 4;
 
 pub(super) async fn put(bench: Bench) -> Vec<Figure> {
-    let data = bench.data(300_000, 256);
+    let data = bench.data(bench.client.amounts().puts, 256);
     bench.start(3, &[]).await.measure(Work::Put(data), data.keys, bench.in_flight()).await
 }
 
 pub(super) async fn put_one(bench: Bench) -> Vec<Figure> {
-    let data = bench.data(10_000, 256);
+    let data = bench.data(bench.client.amounts().single_puts, 256);
     bench.start(3, &[]).await.measure(Work::Put(data), data.keys, 1).await
 }
 
 pub(super) async fn read(bench: Bench) -> Vec<Figure> {
-    let (servers, data) = (bench.start(3, &[]).await, bench.data(10_000, 256));
+    let Amounts { read_keys, reads, .. } = bench.client.amounts();
+    let (servers, data) = (bench.start(3, &[]).await, bench.data(read_keys, 256));
     servers.fill(data).await;
-    servers.measure(Work::Read(data), bench.scaled(400_000), bench.in_flight()).await
+    servers.measure(Work::Read(data), bench.scaled(reads), bench.in_flight()).await
 }
 
 fn objects(bench: &Bench) -> Data {

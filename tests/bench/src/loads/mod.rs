@@ -13,6 +13,7 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use crate::bench::Bench;
+use crate::client::Client;
 use crate::report::Figure;
 
 type Measuring = Pin<Box<dyn Future<Output = Vec<Figure>>>>;
@@ -33,6 +34,15 @@ macro_rules! loads {
 }
 
 loads! {
+    "plain" {
+        "plain-put", "3 members, 40,000 puts of 256 B, 256 in flight": |bench| keys::put(plain(bench));
+        "plain-put-one", "3 members, one put at a time to the leader": |bench| keys::put_one(plain(bench));
+        "plain-read", "3 members, linearizable reads of 40,000 keys, 256 in flight": |bench| keys::read(plain(bench));
+        "plain-create", "1 member, 50,000 Kubernetes-style create txns of 2 KiB": |bench| keys::create(plain(bench));
+        "plain-list", "1 member, lists of 50,000 keys of 2 KiB, 4 at once": |bench| keys::list(plain(bench));
+        "plain-page", "1 member, pages of 500 of those keys with the count, 4 at once": |bench| keys::page(plain(bench));
+        "plain-watch", "3 members, 1,000 puts to 500 streams on one prefix, 16 writers": |bench| streams::fan_out(plain(bench));
+    }
     "core" {
         "put", "3 members, 256 B puts, 256 in flight": keys::put;
         "put-one", "3 members, one put at a time to the leader": keys::put_one;
@@ -106,6 +116,10 @@ const PAGE_KEYS: u64 = 500;
 const LONG_CALL: Duration = Duration::from_secs(900);
 /// For the loads that outgrow the default quota.
 const LARGE_QUOTA: &str = "--quota-backend-bytes=34359738368";
+
+fn plain(bench: Bench) -> Bench {
+    Bench { client: Client::Plain, ..bench }
+}
 
 fn tls(bench: Bench) -> Bench {
     Bench { tls: true, ..bench }

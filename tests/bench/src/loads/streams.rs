@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use crate::bench::{Bench, Servers};
+use crate::client::Amounts;
 use crate::data::Data;
 use crate::report::{Figure, labelled};
 use crate::traffic::Traffic;
@@ -12,7 +13,8 @@ use crate::work::Work;
 /// Throughput and CPU are per event; latency is that of the puts.
 pub(super) async fn fan_out(bench: Bench) -> Vec<Figure> {
     const STREAMS: usize = 500;
-    let (servers, data) = (bench.start(1, &[]).await, bench.data(10_000, 256));
+    let Amounts { watched_members, watched_puts, .. } = bench.client.amounts();
+    let (servers, data) = (bench.start(watched_members, &[]).await, bench.data(watched_puts, 256));
     let watchers = Watchers::create(servers.connect(STREAMS).await, STREAMS, data, Scope::Prefix);
     measure_events(&servers, watchers.await, data, 16).await
 }
