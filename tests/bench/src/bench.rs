@@ -119,8 +119,12 @@ impl Servers {
         links
     }
 
+    pub(crate) fn pids(&self) -> Vec<u32> {
+        self.cluster.iter().map(Node::pid).collect()
+    }
+
     pub(crate) fn meter(&self) -> Meter {
-        Meter::start(self.cluster.iter().map(Node::pid).collect())
+        Meter::start(self.pids())
     }
 
     pub(crate) async fn send(&self, work: Work, count: u64, in_flight: usize) -> Traffic {

@@ -61,7 +61,7 @@ impl Data {
         (u128::from(nth) * STRIDE % u128::from(self.keys)) as u64
     }
 
-    fn value_bytes(self, number: u64) -> usize {
+    pub(crate) fn value_bytes(self, number: u64) -> usize {
         match self.values {
             Values::Random(bytes) | Values::Joined(_, bytes) => bytes,
             Values::Whole(corpus) => corpus.variant_bytes(number),

@@ -1,5 +1,6 @@
 //! Runs quorate and etcd in turn on the same work, and prints their figures side by side.
 
+mod alarm;
 mod anonymous;
 mod bench;
 mod chart;

@@ -20,6 +20,28 @@ pub(crate) struct Meter {
     own_cpu: Duration,
 }
 
+/// What a `Meter` has counted so far.
+pub(crate) struct Usage {
+    pub(crate) elapsed: Duration,
+    server_cpu: Duration,
+    own_cpu: Duration,
+}
+
+impl Usage {
+    pub(crate) fn server_cores(&self) -> f64 {
+        self.server_cpu.div_duration_f64(self.elapsed)
+    }
+
+    pub(crate) fn generator_cores(&self) -> f64 {
+        self.own_cpu.div_duration_f64(self.elapsed)
+    }
+
+    /// Of what it and the servers took together.
+    pub(crate) fn generator_share(&self) -> f64 {
+        self.own_cpu.div_duration_f64(self.own_cpu + self.server_cpu)
+    }
+}
+
 impl Meter {
     pub(crate) fn start(servers: Vec<u32>) -> Self {
         servers.iter().copied().for_each(reset_peak);
@@ -27,16 +49,24 @@ impl Meter {
         Self { servers, started: Instant::now(), server_cpu, own_cpu }
     }
 
+    pub(crate) fn usage(&self) -> Usage {
+        Usage {
+            elapsed: self.started.elapsed(),
+            server_cpu: cpu(&self.servers) - self.server_cpu,
+            own_cpu: cpu(&[std::process::id()]) - self.own_cpu,
+        }
+    }
+
     /// The work done behind the replies is charged too.
     pub(crate) async fn server_cpu(&self) -> Duration {
         settled(&self.servers).await;
-        cpu(&self.servers) - self.server_cpu
+        self.usage().server_cpu
     }
 
     /// Throughput, latency and costs, for `operations` that have just ended.
     pub(crate) async fn finish(self, operations: u64, latencies: &mut Latencies) -> Vec<Figure> {
-        let rate = operations as f64 / self.started.elapsed().as_secs_f64();
-        let own_cpu = cpu(&[std::process::id()]) - self.own_cpu;
+        let Usage { elapsed, own_cpu, .. } = self.usage();
+        let rate = operations as f64 / elapsed.as_secs_f64();
         let server_cpu = self.server_cpu().await;
         let peak = self.servers.iter().copied().map(peak_bytes).max().unwrap_or(0);
         vec![
@@ -61,6 +91,11 @@ pub(crate) fn anonymous_bytes(pid: u32) -> u64 {
 /// What its reads and page faults have fetched from the disk.
 pub(crate) fn fetched_bytes(pid: u32) -> u64 {
     field(pid, "io", "read_bytes:")
+}
+
+/// What it has given the disk to write.
+pub(crate) fn written_bytes(pid: u32) -> u64 {
+    field(pid, "io", "write_bytes:")
 }
 
 pub(crate) fn peak_bytes(pid: u32) -> u64 {

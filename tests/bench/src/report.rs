@@ -25,7 +25,9 @@ pub(crate) enum Unit {
     PerSecond,
     Seconds,
     Bytes,
+    BytesPerSecond,
     Count,
+    Number,
     Fraction,
 }
 
@@ -67,6 +69,8 @@ impl Figure {
             Unit::Seconds if value.abs() < 1.0 => format!("{} ms", rounded(value * 1e3)),
             Unit::Seconds => format!("{} s", rounded(value)),
             Unit::Bytes => format!("{} MB", rounded(value / 1e6)),
+            Unit::BytesPerSecond => format!("{} MB/s", rounded(value / 1e6)),
+            Unit::Number => rounded(value),
             Unit::Count => format!("{value:.0}"),
             Unit::Fraction => format!("{:.0}%", value * 100.0),
         }
@@ -77,6 +81,12 @@ impl Figure {
 pub(crate) fn labelled(label: &str, figures: Vec<Figure>) -> Vec<Figure> {
     let label = |figure: Figure| Figure { name: format!("{label}: {}", figure.name), ..figure };
     figures.into_iter().map(label).collect()
+}
+
+/// For a report of progress.
+pub(crate) fn in_a_line(figures: &[Figure]) -> String {
+    let texts = figures.iter().map(|figure| format!("{} {}", figure.name, figure.text()));
+    texts.collect::<Vec<_>>().join("; ")
 }
 
 /// Each figure's median over several runs of one load.

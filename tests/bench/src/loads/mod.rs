@@ -5,6 +5,7 @@ mod beside;
 mod capacity;
 mod features;
 mod keys;
+mod kubernetes;
 mod operations;
 mod pressure;
 mod streams;
@@ -42,6 +43,12 @@ loads! {
         "plain-list", "1 member, lists of 50,000 keys of 2 KiB, 4 at once": |bench| keys::list(plain(bench));
         "plain-page", "1 member, pages of 500 of those keys with the count, 4 at once": |bench| keys::page(plain(bench));
         "plain-watch", "3 members, 1,000 puts to 500 streams on one prefix, 16 writers": |bench| streams::fan_out(plain(bench));
+    }
+    "kubernetes" {
+        "kubernetes", "3 members over TLS, the writes, watches and lists of 25,000 nodes": kubernetes::steady;
+    }
+    "peak" {
+        "kubernetes-peak", "the highest multiple of those writes with a p99 under 100 ms": kubernetes::peak;
     }
     "core" {
         "put", "3 members, 256 B puts, 256 in flight": keys::put;
