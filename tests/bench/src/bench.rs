@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use quorate_harness::{Ca, Cluster, Node, Target, eventually_ok};
 
 use crate::client::{Client, Link};
+use crate::cloud::{self, Cloud};
 use crate::corpus::Corpus;
 use crate::data::{Data, Values, key};
 use crate::meter::{Meter, settled};
 use crate::report::Figure;
+use crate::sampler::Sampler;
 use crate::traffic::Traffic;
 use crate::work::Work;
 
@@ -24,6 +26,8 @@ pub(crate) struct Bench {
     pub(crate) quorate: Option<PathBuf>,
     pub(crate) flags: Vec<String>,
     pub(crate) client: Client,
+    /// Whether the network between members and their syncs are slowed.
+    pub(crate) in_cloud: bool,
     pub(crate) scale: f64,
     pub(crate) connections: usize,
     pub(crate) tls: bool,
@@ -44,6 +48,7 @@ pub(crate) struct Servers {
     pub(crate) token: Option<String>,
     client: Client,
     connections: usize,
+    cloud: Option<Cloud>,
     _certificates: Ca,
 }
 
@@ -90,7 +95,9 @@ impl Bench {
             builder =
                 builder.peer_tls(member.clone()).client_tls(member, authority.issue("client"));
         }
-        let cluster = builder.start().await;
+        let mut cluster = builder.build();
+        let cloud = self.in_cloud.then(|| Cloud::surround(&mut cluster));
+        cluster.start().await;
         let mut targets: Vec<_> = cluster.iter().map(Node::target).collect();
         targets.rotate_left(cluster.leader().await);
         Servers {
@@ -99,6 +106,7 @@ impl Bench {
             token: None,
             client: self.client,
             connections: self.connections,
+            cloud,
             _certificates: authority,
         }
     }
@@ -134,9 +142,25 @@ impl Servers {
     pub(crate) async fn measure(&self, work: Work, count: u64, in_flight: usize) -> Vec<Figure> {
         let links = self.connect(in_flight).await;
         let meter = self.meter();
-        let mut latencies = Traffic::start(links, in_flight, work, count).finish().await;
+        let traffic = Traffic::start(links, in_flight, work, count).finish();
+        let (mut latencies, delays) = self.with_delays(traffic).await;
         assert_eq!(latencies.count(), count);
-        meter.finish(count, &mut latencies).await
+        [meter.finish(count, &mut latencies).await, delays.await].concat()
+    }
+
+    /// Awaits `load`. In a cloud, the figures that follow tell which delays it met.
+    pub(crate) async fn with_delays<T>(
+        &self,
+        load: impl Future<Output = T>,
+    ) -> (T, impl Future<Output = Vec<Figure>>) {
+        let probe = self.cloud.as_ref().map(Cloud::time_round_trips);
+        let outcome = load.await;
+        let round_trips = probe.map(Sampler::finish);
+        let figures = async {
+            let Some(round_trips) = round_trips else { return Vec::new() };
+            cloud::achieved(round_trips, &self.cluster).await
+        };
+        (outcome, figures)
     }
 
     pub(crate) async fn fill(&self, data: Data) {

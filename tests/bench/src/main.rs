@@ -5,6 +5,7 @@ mod anonymous;
 mod bench;
 mod chart;
 mod client;
+mod cloud;
 mod corpus;
 mod data;
 mod files;
@@ -16,6 +17,7 @@ mod plain;
 mod probe;
 mod protobuf;
 mod report;
+mod sampler;
 mod traffic;
 mod watchers;
 mod work;
@@ -97,6 +99,7 @@ fn benches(options: &ArgMatches) -> Vec<(&'static str, Bench)> {
             quorate: options.get_one("quorate").cloned(),
             flags: flags.into_iter().flatten().cloned().collect(),
             client: Client::Lean,
+            in_cloud: false,
             scale: *options.get_one("scale")?,
             connections: *options.get_one("connections")?,
             tls: options.get_flag("tls"),

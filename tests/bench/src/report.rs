@@ -5,6 +5,12 @@ use std::time::Duration;
 #[derive(Default)]
 pub(crate) struct Latencies(Vec<Duration>);
 
+impl From<Vec<Duration>> for Latencies {
+    fn from(latencies: Vec<Duration>) -> Self {
+        Self(latencies)
+    }
+}
+
 impl Latencies {
     pub(crate) fn record(&mut self, latency: Duration) {
         self.0.push(latency);

@@ -50,6 +50,12 @@ loads! {
     "peak" {
         "kubernetes-peak", "the highest multiple of those writes with a p99 under 100 ms": kubernetes::peak;
     }
+    "cloud" {
+        "cloud-put", "plain-put, with 2 ms more for each round trip between members and each sync": |bench| keys::put(cloud(bench));
+        "cloud-put-one", "plain-put-one, likewise": |bench| keys::put_one(cloud(bench));
+        "cloud-read", "plain-read, likewise": |bench| keys::read(cloud(bench));
+        "cloud-kubernetes", "kubernetes, likewise": |bench| kubernetes::steady(cloud(bench));
+    }
     "core" {
         "put", "3 members, 256 B puts, 256 in flight": keys::put;
         "put-one", "3 members, one put at a time to the leader": keys::put_one;
@@ -126,6 +132,10 @@ const LARGE_QUOTA: &str = "--quota-backend-bytes=34359738368";
 
 fn plain(bench: Bench) -> Bench {
     Bench { client: Client::Plain, ..bench }
+}
+
+fn cloud(bench: Bench) -> Bench {
+    Bench { in_cloud: true, ..plain(bench) }
 }
 
 fn tls(bench: Bench) -> Bench {

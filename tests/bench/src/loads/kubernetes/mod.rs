@@ -37,7 +37,7 @@ pub(super) async fn steady(bench: Bench) -> Vec<Figure> {
     let anonymous: Vec<_> = pids.iter().copied().map(Peak::of).collect();
     let (meter, written_before) = (servers.meter(), written());
     let periods = bench.scaled(MEASURED_PERIODS).max(MEASURED_PERIODS) as u32;
-    let mut tally = mix.run(Plan { periods, ..warm_up }).await;
+    let (mut tally, delays) = servers.with_delays(mix.run(Plan { periods, ..warm_up })).await;
     let usage = meter.usage();
     let disk_rate = (written() - written_before) as f64 / usage.elapsed.as_secs_f64();
     let mut figures = vec![
@@ -51,6 +51,7 @@ pub(super) async fn steady(bench: Bench) -> Vec<Figure> {
     ];
     figures.extend(tally.figures());
     figures.push(Figure::new("generator CPU, cores", usage.generator_cores(), Unit::Number));
+    figures.extend(delays.await);
     figures
 }
 
