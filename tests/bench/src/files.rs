@@ -6,9 +6,10 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use quorate_harness::Node;
-use rustix::fs::{Advice, OFlags, fadvise};
+use rustix::fs::{Advice, OFlags, fadvise, major, minor};
 
 const PAGE_BYTES: usize = 4096;
+const SECTOR_BYTES: u64 = 512;
 const PIECE_BYTES: usize = 4 << 20;
 
 /// What comes and goes meanwhile is left out.
@@ -39,12 +40,12 @@ pub(crate) fn space(node: &Node) -> Space {
     let wal = node.data_dir.join("member/wal");
     for (path, file) in files_under(&node.data_dir) {
         *(if path.starts_with(&wal) { &mut space.wal } else { &mut space.rest }) +=
-            file.blocks() * 512;
+            file.blocks() * SECTOR_BYTES;
     }
     let descriptors = fs::read_dir(format!("/proc/{}/fd", node.pid())).expect("a live process");
     let open = descriptors.flatten().flat_map(|descriptor| fs::metadata(descriptor.path()));
     space.rest +=
-        open.filter(|file| file.nlink() == 0).map(|file| file.blocks() * 512).sum::<u64>();
+        open.filter(|file| file.nlink() == 0).map(|file| file.blocks() * SECTOR_BYTES).sum::<u64>();
     space
 }
 
@@ -57,6 +58,14 @@ pub(crate) fn require_free(bytes: u64) {
         "{} has {free} MB free, and this load needs {needed}; set TMPDIR, or lower --scale",
         dir.display()
     );
+}
+
+/// What all processes have written to the device under TMPDIR, if it has one.
+pub(crate) fn device_written_bytes() -> Option<u64> {
+    let device = fs::metadata(std::env::temp_dir()).ok()?.dev();
+    let path = format!("/sys/dev/block/{}:{}/stat", major(device), minor(device));
+    let sectors = fs::read_to_string(path).ok()?.split_whitespace().nth(6)?.parse::<u64>().ok()?;
+    Some(sectors * SECTOR_BYTES)
 }
 
 /// Takes an idle member's files out of the page cache.

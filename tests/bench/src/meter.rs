@@ -93,8 +93,9 @@ pub(crate) fn fetched_bytes(pid: u32) -> u64 {
     field(pid, "io", "read_bytes:")
 }
 
-/// What it has given the disk to write.
-pub(crate) fn written_bytes(pid: u32) -> u64 {
+/// The page cache that it has dirtied. Linux counts a whole folio, of up to 2 MB, for the first byte
+/// written to it after a sync, so this can be many times what reaches the disk.
+pub(crate) fn dirtied_bytes(pid: u32) -> u64 {
     field(pid, "io", "write_bytes:")
 }
 

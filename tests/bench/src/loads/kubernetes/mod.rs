@@ -12,7 +12,8 @@ mod watcher;
 use super::{LARGE_QUOTA, tls};
 use crate::anonymous::Peak;
 use crate::bench::{Bench, Servers};
-use crate::meter::{peak_bytes, settled, written_bytes};
+use crate::files::device_written_bytes;
+use crate::meter::{dirtied_bytes, peak_bytes, settled};
 use crate::report::{Figure, Unit, in_a_line};
 use mix::{Mix, Plan};
 use search::Search;
@@ -33,13 +34,18 @@ pub(super) async fn steady(bench: Bench) -> Vec<Figure> {
     mix.run(warm_up).await;
 
     let pids = servers.pids();
-    let written = || pids.iter().copied().map(written_bytes).sum::<u64>();
+    let written = || {
+        let dirtied = pids.iter().copied().map(dirtied_bytes).sum::<u64>();
+        [dirtied as f64, device_written_bytes().map_or(f64::NAN, |bytes| bytes as f64)]
+    };
     let anonymous: Vec<_> = pids.iter().copied().map(Peak::of).collect();
     let (meter, written_before) = (servers.meter(), written());
     let periods = bench.scaled(MEASURED_PERIODS).max(MEASURED_PERIODS) as u32;
     let (mut tally, delays) = servers.with_delays(mix.run(Plan { periods, ..warm_up })).await;
     let usage = meter.usage();
-    let disk_rate = (written() - written_before) as f64 / usage.elapsed.as_secs_f64();
+    let written_after = written();
+    let [dirtied, stored] =
+        [0, 1].map(|it| (written_after[it] - written_before[it]) / usage.elapsed.as_secs_f64());
     let mut figures = vec![
         Figure::new("server CPU, cores", usage.server_cores(), Unit::Number),
         Figure::bytes("peak RSS", pids.iter().copied().map(peak_bytes).max().unwrap()),
@@ -47,7 +53,8 @@ pub(super) async fn steady(bench: Bench) -> Vec<Figure> {
             "peak anonymous memory",
             anonymous.into_iter().map(Peak::finish).max().unwrap(),
         ),
-        Figure::new("written to disk", disk_rate, Unit::BytesPerSecond),
+        Figure::new("written, by the members' write_bytes", dirtied, Unit::BytesPerSecond),
+        Figure::new("written, by the device's count", stored, Unit::BytesPerSecond),
     ];
     figures.extend(tally.figures());
     figures.push(Figure::new("generator CPU, cores", usage.generator_cores(), Unit::Number));
