@@ -9,6 +9,7 @@ use crate::client::{Client, Link};
 use crate::cloud::{self, Cloud};
 use crate::corpus::Corpus;
 use crate::data::{Data, Values, key};
+use crate::go_client::Job;
 use crate::meter::{Meter, settled};
 use crate::report::Figure;
 use crate::sampler::Sampler;
@@ -118,10 +119,14 @@ impl Bench {
 }
 
 impl Servers {
-    /// Up to `most` connections, spread over the targets.
+    /// The targets of up to `most` connections.
+    pub(crate) fn spread(&self, most: usize) -> impl Iterator<Item = &Target> {
+        self.targets.iter().cycle().take(self.connections.min(most))
+    }
+
     pub(crate) async fn connect(&self, most: usize) -> Vec<Link> {
         let mut links = Vec::new();
-        for target in self.targets.iter().cycle().take(self.connections.min(most)) {
+        for target in self.spread(most) {
             links.push(self.client.connect(target, self.token.as_deref()).await);
         }
         links
@@ -140,6 +145,9 @@ impl Servers {
     }
 
     pub(crate) async fn measure(&self, work: Work, count: u64, in_flight: usize) -> Vec<Figure> {
+        if self.client == Client::Go {
+            return Job { work, requests: count, in_flight, watchers: 0 }.measure(self).await;
+        }
         let links = self.connect(in_flight).await;
         let meter = self.meter();
         let traffic = Traffic::start(links, in_flight, work, count).finish();

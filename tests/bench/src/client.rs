@@ -10,9 +10,11 @@ pub(crate) enum Client {
     Lean,
     /// The h2 crate, used as an application would.
     Plain,
+    /// The official Go client, in a process of its own. The plain client prepares its loads.
+    Go,
 }
 
-/// A connection of either client.
+/// A connection of either client in this process.
 pub(crate) enum Link {
     Lean(Box<http2::Connection>),
     Plain(plain::Connection),
@@ -32,7 +34,7 @@ impl Client {
     pub(crate) async fn connect(self, target: &Target, token: Option<&str>) -> Link {
         match self {
             Self::Lean => Link::Lean(Box::new(http2::Connection::open(target, token).await)),
-            Self::Plain => Link::Plain(plain::Connection::open(target, token).await),
+            Self::Plain | Self::Go => Link::Plain(plain::Connection::open(target, token).await),
         }
     }
 
@@ -46,7 +48,7 @@ impl Client {
                 watched_members: 1,
                 watched_puts: 10_000,
             },
-            Self::Plain => Amounts {
+            Self::Plain | Self::Go => Amounts {
                 puts: 40_000,
                 single_puts: 5_000,
                 read_keys: 40_000,

@@ -9,6 +9,7 @@ mod cloud;
 mod corpus;
 mod data;
 mod files;
+mod go_client;
 mod http2;
 mod loads;
 mod meter;

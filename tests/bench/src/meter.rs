@@ -12,19 +12,20 @@ use crate::report::{Figure, Latencies};
 const QUIET_BYTES: u64 = 8 << 20;
 const QUIET_TIME: Duration = Duration::from_millis(1200);
 
-/// Measures the servers and this process from its start.
+/// Measures the servers and the generator from its start.
 pub(crate) struct Meter {
     servers: Vec<u32>,
+    generator: u32,
     started: Instant,
     server_cpu: Duration,
-    own_cpu: Duration,
+    generator_cpu: Duration,
 }
 
 /// What a `Meter` has counted so far.
 pub(crate) struct Usage {
     pub(crate) elapsed: Duration,
     server_cpu: Duration,
-    own_cpu: Duration,
+    generator_cpu: Duration,
 }
 
 impl Usage {
@@ -33,27 +34,31 @@ impl Usage {
     }
 
     pub(crate) fn generator_cores(&self) -> f64 {
-        self.own_cpu.div_duration_f64(self.elapsed)
+        self.generator_cpu.div_duration_f64(self.elapsed)
     }
 
     /// Of what it and the servers took together.
     pub(crate) fn generator_share(&self) -> f64 {
-        self.own_cpu.div_duration_f64(self.own_cpu + self.server_cpu)
+        self.generator_cpu.div_duration_f64(self.generator_cpu + self.server_cpu)
     }
 }
 
 impl Meter {
     pub(crate) fn start(servers: Vec<u32>) -> Self {
+        Self::with_generator(servers, std::process::id())
+    }
+
+    pub(crate) fn with_generator(servers: Vec<u32>, generator: u32) -> Self {
         servers.iter().copied().for_each(reset_peak);
-        let (server_cpu, own_cpu) = (cpu(&servers), cpu(&[std::process::id()]));
-        Self { servers, started: Instant::now(), server_cpu, own_cpu }
+        let (server_cpu, generator_cpu) = (cpu(&servers), cpu(&[generator]));
+        Self { servers, generator, started: Instant::now(), server_cpu, generator_cpu }
     }
 
     pub(crate) fn usage(&self) -> Usage {
         Usage {
             elapsed: self.started.elapsed(),
             server_cpu: cpu(&self.servers) - self.server_cpu,
-            own_cpu: cpu(&[std::process::id()]) - self.own_cpu,
+            generator_cpu: cpu(&[self.generator]) - self.generator_cpu,
         }
     }
 
@@ -65,7 +70,17 @@ impl Meter {
 
     /// Throughput, latency and costs, for `operations` that have just ended.
     pub(crate) async fn finish(self, operations: u64, latencies: &mut Latencies) -> Vec<Figure> {
-        let Usage { elapsed, own_cpu, .. } = self.usage();
+        self.figures(self.usage(), operations, latencies).await
+    }
+
+    /// The same, for `operations` that had ended when `usage` was taken.
+    pub(crate) async fn figures(
+        &self,
+        usage: Usage,
+        operations: u64,
+        latencies: &mut Latencies,
+    ) -> Vec<Figure> {
+        let Usage { elapsed, generator_cpu, .. } = usage;
         let rate = operations as f64 / elapsed.as_secs_f64();
         let server_cpu = self.server_cpu().await;
         let peak = self.servers.iter().copied().map(peak_bytes).max().unwrap_or(0);
@@ -75,7 +90,7 @@ impl Meter {
             Figure::time("p99", latencies.quantile(0.99)),
             Figure::time("server CPU each", server_cpu.div_f64(operations as f64)),
             Figure::bytes("peak RSS", peak),
-            Figure::time("generator CPU each", own_cpu.div_f64(operations as f64)),
+            Figure::time("generator CPU each", generator_cpu.div_f64(operations as f64)),
         ]
     }
 }

@@ -44,6 +44,15 @@ loads! {
         "plain-page", "1 member, pages of 500 of those keys with the count, 4 at once": |bench| keys::page(plain(bench));
         "plain-watch", "3 members, 1,000 puts to 500 streams on one prefix, 16 writers": |bench| streams::fan_out(plain(bench));
     }
+    "go" {
+        "go-put", "plain-put, from the official Go client": |bench| keys::put(go(bench));
+        "go-put-one", "plain-put-one, likewise": |bench| keys::put_one(go(bench));
+        "go-read", "plain-read, likewise": |bench| keys::read(go(bench));
+        "go-create", "plain-create, likewise": |bench| keys::create(go(bench));
+        "go-list", "plain-list, likewise": |bench| keys::list(go(bench));
+        "go-page", "plain-page, likewise": |bench| keys::page(go(bench));
+        "go-watch", "plain-watch, likewise": |bench| streams::fan_out(go(bench));
+    }
     "kubernetes" {
         "kubernetes", "3 members over TLS, the writes, watches and lists of 25,000 nodes": kubernetes::steady;
     }
@@ -132,6 +141,10 @@ const LARGE_QUOTA: &str = "--quota-backend-bytes=34359738368";
 
 fn plain(bench: Bench) -> Bench {
     Bench { client: Client::Plain, ..bench }
+}
+
+fn go(bench: Bench) -> Bench {
+    Bench { client: Client::Go, ..bench }
 }
 
 fn cloud(bench: Bench) -> Bench {

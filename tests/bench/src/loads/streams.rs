@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use crate::bench::{Bench, Servers};
-use crate::client::Amounts;
+use crate::client::{Amounts, Client};
 use crate::data::Data;
+use crate::go_client::Job;
 use crate::report::{Figure, labelled};
 use crate::traffic::Traffic;
 use crate::watchers::{Scope, Watchers};
@@ -13,10 +14,20 @@ use crate::work::Work;
 /// Throughput and CPU are per event; latency is that of the puts.
 pub(super) async fn fan_out(bench: Bench) -> Vec<Figure> {
     const STREAMS: usize = 500;
+    const WRITERS: usize = 16;
     let Amounts { watched_members, watched_puts, .. } = bench.client.amounts();
     let (servers, data) = (bench.start(watched_members, &[]).await, bench.data(watched_puts, 256));
+    if bench.client == Client::Go {
+        let job = Job {
+            work: Work::Put(data),
+            requests: data.keys,
+            in_flight: WRITERS,
+            watchers: STREAMS,
+        };
+        return job.measure(&servers).await;
+    }
     let watchers = Watchers::create(servers.connect(STREAMS).await, STREAMS, data, Scope::Prefix);
-    measure_events(&servers, watchers.await, data, 16).await
+    measure_events(&servers, watchers.await, data, WRITERS).await
 }
 
 pub(super) async fn distinct_watches(bench: Bench) -> Vec<Figure> {
