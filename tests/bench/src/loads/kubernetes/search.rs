@@ -9,6 +9,7 @@ const LEAST_MULTIPLE: f64 = 1.0 / 16.0;
 pub(super) struct Search {
     passed: Option<f64>,
     failed: Option<f64>,
+    is_retrying: bool,
 }
 
 impl Search {
@@ -24,7 +25,11 @@ impl Search {
     }
 
     pub(super) fn record(&mut self, multiple: f64, has_passed: bool) {
-        *(if has_passed { &mut self.passed } else { &mut self.failed }) = Some(multiple);
+        // The first failure caps the result, so one stall of the machine must not decide it.
+        self.is_retrying = !has_passed && self.failed.is_none() && !self.is_retrying;
+        if !self.is_retrying {
+            *(if has_passed { &mut self.passed } else { &mut self.failed }) = Some(multiple);
+        }
     }
 }
 
@@ -47,5 +52,14 @@ mod tests {
             assert!(found <= capacity && capacity < found * RESOLUTION, "{found} for {capacity}");
         }
         assert_eq!(peak(0.01), None);
+    }
+
+    #[test]
+    fn one_failure_does_not_end_the_doubling() {
+        let mut search = Search::default();
+        for (multiple, has_passed) in [(1.0, false), (1.0, true), (2.0, true), (4.0, false)] {
+            assert_eq!(search.next_multiple(), Some(multiple));
+            search.record(multiple, has_passed);
+        }
     }
 }
