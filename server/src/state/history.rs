@@ -7,7 +7,7 @@ use quorate_proto::error;
 use super::key_range::Span;
 use super::key_sort::{of_each_key, sorted_by_key};
 use super::record::{Record, RowKey};
-use super::tree::{Item, Tree};
+use super::tree::{Heads, Item, Tree, Unguided};
 use super::{Effort, RpcResult};
 
 /// The compaction revision of a store that has never been compacted.
@@ -42,6 +42,7 @@ struct KeyHistory {
 impl Item for Record {
     type Key = RowKey;
     type Separator = RowKey;
+    type Guide = Unguided;
 
     fn key(&self) -> &RowKey {
         self.row_key()
@@ -55,6 +56,7 @@ impl Item for Record {
 impl Item for KeyHistory {
     type Key = [u8];
     type Separator = Arc<[u8]>;
+    type Guide = Heads;
 
     fn key(&self) -> &[u8] {
         self.latest.key()

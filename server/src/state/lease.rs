@@ -6,7 +6,7 @@ use prost::Message;
 use quorate_proto::etcdserverpb::{LeaseCheckpointRequest, LeaseGrantRequest};
 use quorate_proto::{Bucket, error, leasepb};
 
-use super::tree::{Item, Tree};
+use super::tree::{Item, Tree, Unguided};
 use super::{Body, Change, Effect, Record, RpcResult, State, View};
 
 const MAX_TTL_SECONDS: i64 = 9_000_000_000;
@@ -30,6 +30,7 @@ struct Attached(Record);
 impl Item for Lease {
     type Key = i64;
     type Separator = i64;
+    type Guide = Unguided;
 
     fn key(&self) -> &i64 {
         &self.id
@@ -43,6 +44,7 @@ impl Item for Lease {
 impl Item for Attached {
     type Key = [u8];
     type Separator = Arc<[u8]>;
+    type Guide = Unguided;
 
     fn key(&self) -> &[u8] {
         self.0.key()

@@ -2,7 +2,7 @@
 
 use triomphe::Arc;
 
-use super::{Branch, Child, Item, MAX_WIDTH, Node, Tree};
+use super::{Branch, Child, Item, MAX_WIDTH, Node, Separator, Tree};
 
 impl<T: Item> Tree<T> {
     /// The items' keys must ascend.
@@ -10,9 +10,10 @@ impl<T: Item> Tree<T> {
         let mut leaves = groups(items);
         let Some(first) = leaves.next() else { return Self::default() };
         let Some(second) = leaves.next() else {
-            return Self { root: Some(Arc::new(Node::Leaf(first))) };
+            return Self { root: Some(Arc::new(Node::Leaf(first.into()))) };
         };
-        let leaf = |items: Vec<T>| (items[0].separator(), child(Node::Leaf(items)));
+        let leaf =
+            |items: Vec<T>| (Separator(items[0].separator()), child(Node::Leaf(items.into())));
         let mut level: Vec<_> = [first, second].into_iter().chain(leaves).map(leaf).collect();
         while level.len() > 1 {
             level = groups(level.into_iter()).map(branch).collect();
@@ -37,8 +38,8 @@ fn child<T: Item>(node: Node<T>) -> Child<T> {
 }
 
 /// Each node comes with its first key.
-fn branch<T: Item>(nodes: Vec<(T::Separator, Child<T>)>) -> (T::Separator, Child<T>) {
+fn branch<T: Item>(nodes: Vec<(Separator<T>, Child<T>)>) -> (Separator<T>, Child<T>) {
     let (mut separators, children): (Vec<_>, _) = nodes.into_iter().unzip();
     let first = separators.remove(0);
-    (first, child(Node::Branch(Branch { separators: Arc::new(separators), children })))
+    (first, child(Node::Branch(Branch { separators: Arc::new(separators.into()), children })))
 }

@@ -2,13 +2,19 @@
 //! its path that a clone still shares.
 
 mod bulk;
+mod guide;
 mod iter;
+mod run;
 #[cfg(test)]
 mod tests;
 
 use std::borrow::Borrow;
 
 use triomphe::Arc;
+
+use self::guide::Guide;
+pub(super) use self::guide::{Heads, Unguided};
+use self::run::{Run, Separator};
 
 /// Small, because copying a shared node touches the reference count of everything in it.
 const MAX_WIDTH: usize = 16;
@@ -18,12 +24,13 @@ pub(super) trait Item: Clone {
     type Key: Ord + ?Sized;
     /// A copy of a key for the inner nodes, where it may outlive its item.
     type Separator: Borrow<Self::Key> + Clone;
+    type Guide: Guide<Self::Key>;
 
     fn key(&self) -> &Self::Key;
 
     fn separator(&self) -> Self::Separator;
 
-    /// Touches a key that lies behind a pointer. Done for a whole node before it is searched, this
+    /// Touches a key that lies behind a pointer. Done for a whole node before it is read, this
     /// lets the cache misses overlap instead of following one another.
     fn prefetch(_key: &Self::Key) {}
 
@@ -41,7 +48,7 @@ pub(super) struct Tree<T: Item> {
 
 #[derive(Clone)]
 enum Node<T: Item> {
-    Leaf(Vec<T>),
+    Leaf(Run<T>),
     Branch(Branch<T>),
 }
 
@@ -49,7 +56,7 @@ enum Node<T: Item> {
 struct Branch<T: Item> {
     /// `separators[i]` is above every key of child `i`, and above none of child `i + 1`.
     /// Copies of a branch share them, since most writes leave them alone.
-    separators: Arc<Vec<T::Separator>>,
+    separators: Arc<Run<Separator<T>>>,
     children: Vec<Child<T>>,
 }
 
@@ -60,7 +67,7 @@ struct Child<T: Item> {
 }
 
 /// What an update did to a subtree.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Edit {
     weight_change: isize,
     removed: bool,
@@ -83,8 +90,8 @@ impl<T: Item> Tree<T> {
         let mut node = &**self.root.as_ref()?;
         loop {
             match node {
-                Node::Branch(branch) => node = &branch.children[branch.find(|k| k <= key)].node,
-                Node::Leaf(items) => return search(items, key).ok().map(|at| &items[at]),
+                Node::Branch(branch) => node = &branch.children[branch.child_for(key)].node,
+                Node::Leaf(items) => return items.search(key).ok().map(|at| &items[at]),
             }
         }
     }
@@ -128,13 +135,14 @@ impl<T: Item> Tree<T> {
     /// Replaces what is at `key`, if anything, with what `edit` returns, which must have that key.
     pub(super) fn update(&mut self, key: &T::Key, edit: impl FnOnce(Option<T>) -> Option<T>) {
         let Some(mut root) = self.root.take() else {
-            self.root = edit(None).map(|item| Arc::new(Node::Leaf(vec![item])));
+            self.root = edit(None).map(|item| Arc::new(Node::Leaf(vec![item].into())));
             return;
         };
         let edit = Arc::make_mut(&mut root).update(key, edit);
         if root.width() > MAX_WIDTH {
             let only_child = Child { weight: root.weight(), node: root };
-            let mut branch = Branch { separators: Arc::default(), children: vec![only_child] };
+            let separators = Arc::new(Vec::new().into());
+            let mut branch = Branch { separators, children: vec![only_child] };
             branch.split(0, edit.is_last);
             root = Arc::new(Node::Branch(branch));
         }
@@ -145,11 +153,6 @@ impl<T: Item> Tree<T> {
         }
         self.root = (root.width() > 0).then_some(root);
     }
-}
-
-fn search<T: Item>(items: &[T], key: &T::Key) -> Result<usize, usize> {
-    items.iter().for_each(|item| T::prefetch(item.key()));
-    items.binary_search_by(|item| item.key().cmp(key))
 }
 
 /// Grows a node's vector in small steps: doubling would waste a third of the tree's memory.
@@ -196,51 +199,47 @@ impl<T: Item> Node<T> {
 
     /// Leaves the node too wide or too narrow for its parent to mend.
     fn update(&mut self, key: &T::Key, edit: impl FnOnce(Option<T>) -> Option<T>) -> Edit {
-        match self {
-            Self::Branch(branch) => branch.update(key, edit),
-            Self::Leaf(items) => {
-                let (at, old) = match search(items, key) {
-                    Ok(at) => (at, Some(items.remove(at))),
-                    Err(at) => (at, None),
-                };
-                let weigh = |item: &Option<T>| item.as_ref().map_or(0, T::weight) as isize;
-                let old_weight = weigh(&old);
-                let new = edit(old);
-                let done = Edit {
-                    weight_change: weigh(&new) - old_weight,
-                    removed: new.is_none(),
-                    is_last: at == items.len(),
-                };
-                if let Some(item) = new {
-                    insert_snugly(items, at, item);
-                }
-                done
-            }
+        let items = match self {
+            Self::Branch(branch) => return branch.update(key, edit),
+            Self::Leaf(items) => items,
+        };
+        let (place, mut done) = (items.search(key), Edit::default());
+        let (Ok(at) | Err(at)) = place;
+        done.is_last = at + usize::from(place.is_ok()) == items.len();
+        let noted_edit = |old: Option<T>| {
+            let weigh = |item: &Option<T>| item.as_ref().map_or(0, T::weight) as isize;
+            let (old_weight, new) = (weigh(&old), edit(old));
+            (done.weight_change, done.removed) = (weigh(&new) - old_weight, new.is_none());
+            new
+        };
+        if place.is_ok() {
+            items.replace(at, |old| noted_edit(Some(old)));
+        } else if let Some(item) = noted_edit(None) {
+            items.insert(at, item);
         }
+        done
     }
 
-    fn split_off(&mut self, at: usize) -> (T::Separator, Self) {
+    fn split_off(&mut self, at: usize) -> (Separator<T>, Self) {
         match self {
-            Self::Leaf(items) => (items[at].separator(), Self::Leaf(split_snugly(items, at))),
+            Self::Leaf(items) => {
+                (Separator(items[at].separator()), Self::Leaf(items.split_off(at)))
+            }
             Self::Branch(branch) => {
                 let left = Arc::make_mut(&mut branch.separators);
-                let separators = Arc::new(split_snugly(left, at));
+                let separators = Arc::new(left.split_off(at));
                 let children = split_snugly(&mut branch.children, at);
                 (left.remove(at - 1), Self::Branch(Branch { separators, children }))
             }
         }
     }
 
-    fn append(&mut self, separator: T::Separator, right: Self) {
+    fn append(&mut self, separator: Separator<T>, right: Self) {
         match (self, right) {
-            (Self::Leaf(left), Self::Leaf(right)) => {
-                left.reserve_exact(right.len());
-                left.extend(right);
-            }
+            (Self::Leaf(left), Self::Leaf(right)) => left.append(None, right),
             (Self::Branch(left), Self::Branch(right)) => {
-                let separators = Arc::make_mut(&mut left.separators);
-                separators.push(separator);
-                separators.extend(Arc::unwrap_or_clone(right.separators));
+                let separators = Arc::unwrap_or_clone(right.separators);
+                Arc::make_mut(&mut left.separators).append(Some(separator), separators);
                 left.children.extend(right.children);
             }
             _ => unreachable!("siblings have the same height"),
@@ -251,12 +250,16 @@ impl<T: Item> Node<T> {
 impl<T: Item> Branch<T> {
     /// The child in which `is_before` stops holding.
     fn find(&self, is_before: impl Fn(&T::Key) -> bool) -> usize {
-        self.separators.iter().for_each(|separator| T::prefetch(separator.borrow()));
-        self.separators.partition_point(|separator| is_before(separator.borrow()))
+        self.separators.iter().for_each(|separator| T::prefetch(separator.0.borrow()));
+        self.separators.partition_point(|separator| is_before(separator.0.borrow()))
+    }
+
+    fn child_for(&self, key: &T::Key) -> usize {
+        self.separators.search(key).map_or_else(|at| at, |at| at + 1)
     }
 
     fn update(&mut self, key: &T::Key, edit: impl FnOnce(Option<T>) -> Option<T>) -> Edit {
-        let at = self.find(|separator| separator <= key);
+        let at = self.child_for(key);
         let is_last_child = at + 1 == self.children.len();
         let child = &mut self.children[at];
         let mut edit = Arc::make_mut(&mut child.node).update(key, edit);
@@ -288,7 +291,7 @@ impl<T: Item> Branch<T> {
         let right = Child { weight: right.weight(), node: Arc::new(right) };
         left.weight -= right.weight;
         insert_snugly(&mut self.children, at + 1, right);
-        insert_snugly(Arc::make_mut(&mut self.separators), at, separator);
+        Arc::make_mut(&mut self.separators).insert(at, separator);
     }
 
     /// Joins child `at` with the next, and splits them evenly again if they do not fit in one.

@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::prelude::*;
 
@@ -11,6 +11,7 @@ type Pair = (u16, usize);
 impl Item for Pair {
     type Key = u16;
     type Separator = u16;
+    type Guide = Unguided;
 
     fn key(&self) -> &u16 {
         &self.0
@@ -25,6 +26,26 @@ impl Item for Pair {
     }
 }
 
+impl Item for Vec<u8> {
+    type Key = [u8];
+    type Separator = Self;
+    type Guide = Heads;
+
+    fn key(&self) -> &[u8] {
+        self
+    }
+
+    fn separator(&self) -> Self {
+        self.clone()
+    }
+}
+
+/// Keys that begin alike for shorter and longer than a node keeps, end in zeros, and begin one another.
+fn similar_key() -> impl Strategy<Value = Vec<u8>> {
+    let part = prop::sample::select(vec![&b"\0"[..], b"a", b"\xff", b"aaaa", &[b'/'; 30]]);
+    prop::collection::vec(part, 0..6).prop_map(|parts| parts.concat())
+}
+
 /// Checks a subtree's invariants, and returns the depth and width of each of its leaves.
 fn leaves(node: &Node<Pair>, keys: std::ops::Range<u16>) -> Vec<(usize, usize)> {
     assert!((1..=MAX_WIDTH).contains(&node.width()));
@@ -36,7 +57,8 @@ fn leaves(node: &Node<Pair>, keys: std::ops::Range<u16>) -> Vec<(usize, usize)> 
         }
     };
     assert_eq!(branch.separators.len() + 1, branch.children.len());
-    let bounds = [&[keys.start], &branch.separators[..], &[keys.end]].concat();
+    let separators = branch.separators.iter().map(|separator| separator.0);
+    let bounds: Vec<_> = [keys.start].into_iter().chain(separators).chain([keys.end]).collect();
     let below = branch.children.iter().zip(bounds.windows(2)).flat_map(|(child, bounds)| {
         assert_eq!(child.weight, child.node.weight());
         leaves(&child.node, bounds[0]..bounds[1])
@@ -99,6 +121,27 @@ proptest! {
             }
         }
         clones.iter().for_each(|(tree, map, probe)| assert_same(tree, map, *probe));
+    }
+
+    /// Each run inserts its keys, or removes what follows each of them.
+    #[test]
+    fn heads_lead_to_every_key_and_to_no_other(
+        first in prop::collection::btree_set(similar_key(), 0..400),
+        runs in prop::collection::vec((any::<bool>(), prop::collection::vec(similar_key(), 1..300)), 1..8),
+    ) {
+        let (mut tree, mut set): (_, BTreeSet<_>) = (Tree::from_sorted(first.iter().cloned()), first);
+        for (inserts, keys) in runs {
+            for key in &keys {
+                if inserts {
+                    tree.insert(key.clone());
+                    set.insert(key.clone());
+                } else if let Some(next) = set.range(key.clone()..).next().cloned() {
+                    assert_eq!(tree.remove(&next), set.take(&next));
+                }
+            }
+            assert!(tree.iter().eq(&set));
+            keys.iter().chain(&set).for_each(|key| assert_eq!(tree.get(key), set.get(key)));
+        }
     }
 }
 
