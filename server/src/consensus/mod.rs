@@ -8,6 +8,7 @@
 //! So a leader replicates while its own write is still under way, and a follower whose disk is
 //! busy still answers heartbeats and forwards proposals.
 
+mod batching;
 mod campaign;
 mod catch_up;
 mod convert;
@@ -33,6 +34,7 @@ use quorate_proto::raftpb::{
 };
 use raft::{RawNode, SnapshotStatus, StateRole, eraftpb};
 
+use batching::{Batching, UnderWay};
 use catch_up::CatchUp;
 pub(crate) use catch_up::Fetch;
 use eager_election::EagerElection;
@@ -128,6 +130,7 @@ pub(crate) struct Consensus {
     held: HeldMessages,
     acknowledged: Acknowledged,
     proposals: Proposals,
+    batching: Batching,
     reads: Reads,
     catch_up: CatchUp,
     /// What `Work::needed_after` said last, and whether to look again.
@@ -168,6 +171,7 @@ impl Consensus {
             held: HeldMessages::default(),
             acknowledged: Acknowledged::new(node.raft.term),
             proposals: Proposals::default(),
+            batching: Batching::new(now),
             reads: Reads::new(settings.seed),
             catch_up: CatchUp::new(MAX_APPEND_BYTES),
             needed_after: Vec::new(),
@@ -262,7 +266,14 @@ impl Consensus {
 
     /// When `poll` has something to do sooner than the next tick.
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.eager.as_ref().filter(|_| !self.has_left).map(EagerElection::next_attempt)
+        let attempt =
+            self.eager.as_ref().filter(|_| !self.has_left).map(EagerElection::next_attempt);
+        attempt.into_iter().chain(self.batching.waits_until()).min()
+    }
+
+    /// Whether `poll` may have something to do once more has been applied.
+    pub(crate) fn awaits_apply(&self) -> bool {
+        self.batching.waits_until().is_some()
     }
 
     pub(crate) fn step(&mut self, mut message: Message, now: Instant) -> Result<(), Refusal> {
@@ -422,6 +433,7 @@ impl Consensus {
     /// Everything that is to be done now.
     pub(crate) fn poll(&mut self, now: Instant, gate: &mut dyn Gate) -> Work {
         let mut work = Work::default();
+        self.batching.stop_waiting();
         if !self.has_left {
             self.campaign_if_due(now);
             self.tell_gate_of_election(gate);
@@ -430,7 +442,7 @@ impl Consensus {
             } else {
                 self.proposals.drop_expired(now, false);
             }
-            self.submit_proposals(gate);
+            self.submit_proposals(now, gate);
             self.submit_read();
             self.catch_up.advance(&mut self.node.raft, &mut work.fetches);
             if self.node.has_ready() || self.commit_write_due {
@@ -497,20 +509,22 @@ impl Consensus {
         }
     }
 
-    fn submit_proposals(&mut self, gate: &mut dyn Gate) {
+    fn submit_proposals(&mut self, now: Instant, gate: &mut dyn Gate) {
         let raft = &self.node.raft;
         if self.proposals.is_empty() || !self.has_leader_for_proposals() {
             return;
         }
         let leads = self.is_leader();
         if leads {
-            // What arrives during a write would wait for the next one anyway; held here, it also
-            // travels to the followers as one message.
-            let batching = !self.held.all_persisted() && self.proposals.bytes() < MAX_APPEND_BYTES;
-            let backlog = self.node.store().bytes_after(raft.raft_log.applied);
-            if batching || backlog > MAX_BACKLOG_BYTES {
+            let (log, is_syncing) = (&raft.raft_log, !self.held.all_persisted());
+            let ahead = UnderWay { is_syncing, unapplied: log.last_index() - log.applied };
+            let has_room = self.proposals.bytes() < MAX_APPEND_BYTES;
+            if self.node.store().bytes_after(log.applied) > MAX_BACKLOG_BYTES
+                || has_room && self.batching.waits(self.proposals.len(), ahead, now)
+            {
                 return;
             }
+            self.batching.note_batch(now);
         }
         // raft would turn a second conf change into an empty entry.
         let allow_conf_change = !(leads && raft.has_pending_conf());

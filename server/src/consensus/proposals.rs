@@ -68,6 +68,10 @@ impl Proposals {
         self.held.is_empty()
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.held.len()
+    }
+
     pub(super) fn bytes(&self) -> u64 {
         self.bytes
     }

@@ -153,6 +153,11 @@ impl<C: Caller> Driver<C> {
         self.consensus.next_deadline()
     }
 
+    /// Whether `advance` should come again once more has been applied.
+    pub(crate) fn awaits_apply(&self) -> bool {
+        self.consensus.awaits_apply()
+    }
+
     /// How far that member's log and the leader's own are known to reach. Only a leader knows.
     pub(crate) fn match_indexes(&self, of: u64) -> Option<(u64, u64)> {
         self.consensus.match_index(of).zip(self.consensus.match_index(self.id()))

@@ -1,5 +1,6 @@
 //! Small clusters on a perfect network, whose disks the test controls.
 
+mod batching;
 mod catch_up;
 mod limits;
 
