@@ -32,7 +32,7 @@ pub(super) use log::Log;
 pub(super) use observer::Observer;
 pub(super) use snapshots::{HELD_ROUTE, SnapshotReceiver};
 pub(super) use stages::{StageSettings, Stages};
-pub(super) use views::{HistoryPin, ViewChanges};
+pub(super) use views::{HistoryPin, ViewListener, Views};
 pub(crate) use witness::Witness;
 
 /// How often a stage tries again while the disk is full.

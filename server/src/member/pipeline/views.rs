@@ -20,6 +20,12 @@ struct Slot {
     interest: AtomicU8,
     published: watch::Sender<()>,
     pins: Mutex<Vec<Weak<AtomicI64>>>,
+    listeners: Mutex<Vec<Weak<dyn ViewListener>>>,
+}
+
+pub(crate) trait ViewListener: Send + Sync {
+    /// On the apply thread, so it must be quick, and never wait.
+    fn view_published(&self);
 }
 
 #[derive(Clone)]
@@ -32,6 +38,7 @@ impl Views {
             interest: AtomicU8::new(0),
             published: watch::Sender::new(()),
             pins: Mutex::default(),
+            listeners: Mutex::default(),
         }))
     }
 
@@ -61,6 +68,12 @@ impl Views {
 
     pub(crate) fn subscribe(&self) -> ViewChanges {
         ViewChanges { views: self.clone(), published: self.0.published.subscribe() }
+    }
+
+    pub(crate) fn add_listener(&self, listener: Weak<dyn ViewListener>) {
+        let mut listeners = self.0.listeners.lock();
+        listeners.retain(|listener| listener.strong_count() > 0);
+        listeners.push(listener);
     }
 
     /// The first view that satisfies `is_ready`.
@@ -97,6 +110,7 @@ impl Views {
     pub(crate) fn publish(&self, view: View) {
         self.0.view.store(Some(Arc::new(view)));
         self.0.published.send_replace(());
+        self.0.listeners.lock().iter().filter_map(Weak::upgrade).for_each(|it| it.view_published());
     }
 }
 

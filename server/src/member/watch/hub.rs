@@ -1,15 +1,17 @@
 //! One `Matcher` for each client thread, and the task that shows it new views.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::thread::{self, ThreadId};
 
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, abortable};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::task::yield_now;
 
-use crate::member::pipeline::{Board, HistoryPin, ViewChanges};
+use crate::member::pipeline::{Board, HistoryPin, ViewListener, Views};
 use crate::replica::watch::{Matcher, Pace};
 use crate::runtime::Runtime;
 
@@ -18,21 +20,34 @@ pub(super) struct Hubs(Mutex<HashMap<ThreadId, Weak<Hub>>>);
 
 /// It lives, and its task runs, only while a stream uses it.
 pub(super) struct Hub {
-    /// Only one thread uses it. The lock is there because streams must be `Send`.
+    /// Beside its own thread, only the apply thread takes the lock, and never waits for it.
     pub matcher: Arc<Mutex<Matcher>>,
     task: AbortHandle,
 }
 
+struct Feed {
+    matcher: Arc<Mutex<Matcher>>,
+    views: Views,
+    /// It keeps a compaction from taking events that have not been matched, which would leave no
+    /// way to tell the watchers that missed one from those that did not.
+    pin: HistoryPin,
+    news: Notify,
+    /// The task is neither matching nor holding events back.
+    is_idle: AtomicBool,
+}
+
 impl Hubs {
     pub(super) async fn of_this_thread(&self, runtime: &Runtime, board: &Board) -> Arc<Hub> {
-        let (changes, pin) = (board.views.subscribe(), board.views.pin_history());
-        let view = board.views.current().await;
+        let (views, pin) = (board.views.clone(), board.views.pin_history());
+        let view = views.current().await;
         let mut hubs = self.0.lock();
         let known = hubs.entry(thread::current().id()).or_default();
         known.upgrade().unwrap_or_else(|| {
             let matcher = Arc::new(Mutex::new(Matcher::new(view)));
-            let (following, task) =
-                abortable(follow(runtime.clone(), matcher.clone(), changes, pin));
+            let (news, is_idle) = Default::default();
+            let feed = Arc::new(Feed { matcher: matcher.clone(), views, pin, news, is_idle });
+            board.views.add_listener(Arc::<Feed>::downgrade(&feed));
+            let (following, task) = abortable(feed.follow(runtime.clone()));
             runtime.spawn(following.map(drop).boxed());
             let hub = Arc::new(Hub { matcher, task });
             *known = Arc::downgrade(&hub);
@@ -47,26 +62,46 @@ impl Drop for Hub {
     }
 }
 
-/// The pin keeps a compaction from taking events that have not been matched, which would leave no
-/// way to tell the watchers that missed one from those that did not.
-async fn follow(
-    runtime: Runtime,
-    matcher: Arc<Mutex<Matcher>>,
-    mut changes: ViewChanges,
-    pin: HistoryPin,
-) {
-    let mut pace = Pace { busy_until: runtime.now() };
-    loop {
-        pin.move_to(matcher.lock().horizon() + 1);
-        let view = changes.changed().await;
-        matcher.lock().show(view);
-        while matcher.lock().is_behind() {
-            let fan_out = matcher.lock().advance();
-            match pace.hold_until(fan_out, runtime.now()) {
-                Some(deadline) => runtime.sleep_until(deadline).await,
-                // The streams that it woke go first.
-                None => yield_now().await,
+impl Feed {
+    async fn follow(self: Arc<Self>, runtime: Runtime) {
+        let mut pace = Pace { busy_until: runtime.now() };
+        loop {
+            // If it is withdrawn, another is about to be published.
+            if let Some(view) = self.views.try_current() {
+                self.matcher.lock().show(view);
             }
+            while self.matcher.lock().is_behind() {
+                let fan_out = self.matcher.lock().advance();
+                match pace.hold_until(fan_out, runtime.now()) {
+                    Some(deadline) => runtime.sleep_until(deadline).await,
+                    // The streams that it woke go first.
+                    None => yield_now().await,
+                }
+            }
+            self.move_pin(&self.matcher.lock());
+            self.is_idle.store(true, Relaxed);
+            self.news.notified().await;
+            self.is_idle.store(false, Relaxed);
+        }
+    }
+
+    fn move_pin(&self, matcher: &Matcher) {
+        self.pin.move_to(matcher.horizon() + 1);
+    }
+}
+
+/// Waking a thread costs far more than seeing that a few events are of no concern to it, and a
+/// member has as many of these threads as it has cores.
+impl ViewListener for Feed {
+    fn view_published(&self) {
+        if self.is_idle.load(Relaxed)
+            && let Some(view) = self.views.try_current()
+            && let Some(mut matcher) = self.matcher.try_lock()
+            && matcher.pass_over(view)
+        {
+            self.move_pin(&matcher);
+        } else {
+            self.news.notify_one();
         }
     }
 }

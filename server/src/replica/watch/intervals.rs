@@ -83,6 +83,21 @@ impl<V> Intervals<V> {
         Some(root.value)
     }
 
+    pub(super) fn has_one_containing(&self, key: &[u8]) -> bool {
+        let reaches = |range: &KeyRange| End::Before(key) < end(range);
+        let mut link = &self.root;
+        while let Some(node) = link {
+            if key < node.range.start() {
+                link = &node.left;
+            } else if reaches(&node.range) || node.left.iter().any(|it| reaches(&it.furthest)) {
+                return true;
+            } else {
+                link = &node.right;
+            }
+        }
+        false
+    }
+
     pub(super) fn for_each_containing(
         &mut self,
         key: &[u8],

@@ -7,10 +7,13 @@ use std::{iter, mem};
 use super::batch::{Batch, Selection};
 use super::intervals::Intervals;
 use crate::replica::{HashMap, HashSet};
-use crate::state::{KeyRange, View};
+use crate::state::{KeyRange, Record, View};
 
 /// A round takes no further revision after this many events and matches.
 const ROUND_WORK: usize = 16 << 10;
+
+/// `pass_over` looks at no more events than this.
+const MOST_PASSED_OVER: usize = 16;
 
 const SHARED_BATCH_BYTES: usize = 4 << 20;
 
@@ -161,8 +164,7 @@ impl Matcher {
         if view.applied_index() < self.view.applied_index() {
             return;
         }
-        let rules = |view: &View| (view.auth().enabled(), view.auth().revision());
-        if rules(&view) != rules(&self.view) {
+        if self.has_other_rules(&view) {
             self.inboxes.announce_auth_change();
         }
         if view.history_floor() != self.view.history_floor() {
@@ -172,6 +174,36 @@ impl Matcher {
         if self.horizon + 1 < self.view.history_floor() {
             self.skip_lost_history();
         }
+    }
+
+    fn has_other_rules(&self, view: &View) -> bool {
+        let rules = |view: &View| (view.auth().enabled(), view.auth().revision());
+        rules(view) != rules(&self.view)
+    }
+
+    /// Does the work of `show` and `advance`, if it is quick to see that they would wake nobody.
+    pub(crate) fn pass_over(&mut self, view: Arc<View>) -> bool {
+        let is_unwatched = |(count, event): (usize, &Record)| {
+            count < MOST_PASSED_OVER
+                && !self.keys.contains_key(event.key())
+                && !self.ranges.has_one_containing(event.key())
+        };
+        let passes = view.applied_index() >= self.view.applied_index()
+            && view.history_floor() == self.view.history_floor()
+            && !self.has_other_rules(&view)
+            && view.events_from(self.horizon + 1).enumerate().all(is_unwatched);
+        if passes {
+            self.view = view;
+            self.begin_round();
+        }
+        passes
+    }
+
+    /// Gives its first revision.
+    fn begin_round(&mut self) -> i64 {
+        let first = mem::replace(&mut self.horizon, self.view.revision()) + 1;
+        self.round = Round { first, ..Round::default() };
+        first
     }
 
     /// After a snapshot, events may be gone that were never matched. Each watcher finds out for
@@ -189,8 +221,7 @@ impl Matcher {
         if !self.is_behind() {
             return 0;
         }
-        let first = mem::replace(&mut self.horizon, self.view.revision()) + 1;
-        self.round = Round { first, ..Round::default() };
+        let first = self.begin_round();
         if !self.has_parked() {
             return 0;
         }

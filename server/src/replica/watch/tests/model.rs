@@ -17,6 +17,7 @@ enum Step {
     Compact(i64),
     Trim,
     Publish,
+    PassOver,
     Create(usize, WatchCreateRequest, Option<i64>),
     Cancel(usize, i64),
     Progress(usize),
@@ -36,6 +37,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         1 => (0..4i64).prop_map(Step::Compact),
         1 => Just(Step::Trim),
         4 => Just(Step::Publish),
+        4 => Just(Step::PassOver),
         3 => (stream.clone(), request, prop::option::of(-6..3i64))
             .prop_map(|(stream, request, offset)| Step::Create(stream, request, offset)),
         1 => (stream.clone(), 0..4i64).prop_map(|(stream, id)| Step::Cancel(stream, id)),
@@ -143,6 +145,7 @@ fn run(steps: Vec<Step>) {
             Step::Compact(_) => {}
             Step::Trim => rig.trim(),
             Step::Publish => _ = rig.publish(),
+            Step::PassOver => _ = rig.matcher.pass_over(view),
             Step::Create(index, mut request, offset) => {
                 let (stream, client) = &mut streams[index];
                 let start = (view.revision() + offset.unwrap_or(1)).max(1);

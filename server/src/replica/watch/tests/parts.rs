@@ -28,6 +28,7 @@ proptest! {
             let mut found = Vec::new();
             intervals.for_each_containing(key.as_bytes(), |_, value| found.push(*value));
             found.sort_unstable();
+            prop_assert_eq!(intervals.has_one_containing(key.as_bytes()), !found.is_empty());
             let scanned = list.iter().filter(|(range, _)| range.contains(key.as_bytes()));
             prop_assert_eq!(found, scanned.map(|(_, value)| *value).collect::<Vec<_>>());
         }

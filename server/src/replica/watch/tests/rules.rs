@@ -18,6 +18,25 @@ fn only_the_watchers_of_a_changed_key_are_woken() {
 }
 
 #[test]
+fn only_a_few_events_that_nobody_watches_are_passed_over() {
+    for watched in ["b", "m"] {
+        let mut rig = Rig::new();
+        let _streams = [watch("b", ""), watch("k", "n")].map(|it| rig.parked(it));
+        let last = rig.put_all(["a", "c", "n"], "v");
+        assert!(rig.matcher.pass_over(rig.view()));
+        rig.put_all(["a", watched], "v");
+        assert!(!rig.matcher.pass_over(rig.view()));
+        assert_eq!(rig.matcher.horizon(), last);
+    }
+    let mut rig = Rig::new();
+    let older = rig.view();
+    rig.put_all((0..100).map(|number| number.to_string()), "v");
+    assert!(!rig.matcher.pass_over(rig.view()));
+    rig.publish();
+    assert!(!rig.matcher.pass_over(older));
+}
+
+#[test]
 fn a_backlog_goes_out_in_bounded_whole_revisions_and_in_turn() {
     let mut rig = Rig::new();
     let value = "v".repeat(10 << 10);
