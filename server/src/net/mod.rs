@@ -11,6 +11,7 @@ mod h2_pool;
 mod http_client;
 mod listener;
 mod loops;
+mod read_ahead;
 mod resolver;
 mod socket;
 mod stream;

@@ -9,14 +9,21 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
 
+use super::read_ahead::ReadAhead;
+
 /// TLS buffers what is written: flush it.
 pub(crate) enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
     Tls(Box<TlsStream<Stream>>),
+    BelowTls(Box<ReadAhead<Stream>>),
 }
 
 impl Stream {
+    pub(super) fn below_tls(self) -> Self {
+        Self::BelowTls(ReadAhead::new(self).into())
+    }
+
     /// When the certificate that the other end presented expires, in Unix seconds.
     pub(crate) fn certificate_expiry(&self) -> Option<i64> {
         let Self::Tls(tls) = self else { return None };
@@ -31,6 +38,7 @@ impl Stream {
                 *unix = UnixStream::from_std(unix.as_fd().try_clone_to_owned()?.into())?;
             }
             Self::Tls(tls) => tls.get_mut().0.move_to_this_runtime()?,
+            Self::BelowTls(reader) => reader.source.move_to_this_runtime()?,
         }
         Ok(())
     }
@@ -42,6 +50,10 @@ macro_rules! delegate {
             Stream::Tcp($inner) => $call,
             Stream::Unix($inner) => $call,
             Stream::Tls($inner) => $call,
+            Stream::BelowTls(reader) => {
+                let $inner = &mut reader.source;
+                $call
+            }
         }
     };
 }
@@ -56,6 +68,7 @@ impl AsyncRead for Stream {
             Stream::Tcp(inner) => Pin::new(inner).poll_read(cx, buffer),
             Stream::Unix(inner) => Pin::new(inner).poll_read(cx, buffer),
             Stream::Tls(inner) => Pin::new(inner).poll_read(cx, buffer).map_err(super::tls::reword),
+            Stream::BelowTls(inner) => Pin::new(inner).poll_read(cx, buffer),
         }
     }
 }

@@ -104,7 +104,7 @@ impl Outbound {
             Err(error) => Err(error),
         };
         self.ended = true;
-        let mut trailers = HeaderMap::new();
+        let mut trailers = HeaderMap::with_capacity(1);
         grpc_frame::write_status(&mut trailers, status.as_ref().copied());
         Poll::Ready(Some(Frame::trailers(trailers)))
     }

@@ -60,7 +60,7 @@ impl ClientTls {
         if alpn == Alpn::H2 {
             config.alpn_protocols = vec!["h2".into()];
         }
-        let handshake = TlsConnector::from(Arc::new(config)).connect(name, stream);
+        let handshake = TlsConnector::from(Arc::new(config)).connect(name, stream.below_tls());
         let reason = match tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await {
             Ok(Ok(stream)) => return Ok(Stream::Tls(Box::new(stream.into()))),
             Ok(Err(error)) => {

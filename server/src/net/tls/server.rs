@@ -132,7 +132,8 @@ impl ServerTls {
         let config = Arc::new(config);
         let outcome = match hello.answer(config.clone(), &mut stream).await {
             Ok(begun) => {
-                let accept = TlsAcceptor::from(config).accept_with(stream, |fresh| *fresh = begun);
+                let accept = TlsAcceptor::from(config)
+                    .accept_with(stream.below_tls(), |fresh| *fresh = begun);
                 accept.into_fallible().await
             }
             Err(error) => Err((error, stream)),
