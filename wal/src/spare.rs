@@ -8,6 +8,9 @@ use crate::{Directory, File};
 
 /// Zeros go out in synced pieces this large, so that the log's own syncs never queue behind many.
 const FILL_BYTES: usize = 256 << 10;
+/// Linux caches a large write as one large page. Each later sync of a few bytes would go through
+/// all of that page, and count all of it in the process's `write_bytes`.
+const PAGE_BYTES: usize = 16 << 10;
 
 /// Makes an empty segment of `len` bytes.
 ///
@@ -27,9 +30,10 @@ pub(crate) fn make(
         return Err(error);
     }
     if fill {
-        let zeros = vec![0; FILL_BYTES];
-        for offset in (0..len).step_by(FILL_BYTES) {
-            file.write_at(&zeros[..(len - offset).min(FILL_BYTES as u64) as usize], offset)?;
+        for start in (0..len).step_by(FILL_BYTES) {
+            for offset in (start..len.min(start + FILL_BYTES as u64)).step_by(PAGE_BYTES) {
+                file.write_at(&[0; PAGE_BYTES][..PAGE_BYTES.min((len - offset) as usize)], offset)?;
+            }
             file.sync()?;
         }
     }

@@ -11,7 +11,8 @@ use crate::background;
 /// Well under the 125 MB/s of a cloud's plainest disks.
 const BYTES_PER_SECOND: u64 = 32 << 20;
 
-const STEP_BESIDE_LOG: usize = 64 << 10;
+/// Each step costs a sync. Such a disk writes this much in 2 ms.
+const STEP_BESIDE_LOG: usize = 256 << 10;
 const STEP_HURRIED: usize = 1 << 20;
 const STEP_ALONE: usize = 8 << 20;
 

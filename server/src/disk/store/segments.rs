@@ -1,5 +1,6 @@
 //! Writes values to the end of a store's newest segment.
 
+use std::mem;
 use std::sync::Arc;
 
 use super::shelves::Shelves;
@@ -11,6 +12,9 @@ use crate::values::{Packer, Place, Segment};
 
 /// A segment takes this share of all, so that a small store can give back a little at a time.
 const SEGMENT_SHARE: u64 = 16;
+
+/// A commit's values, of which the last may reach beyond it.
+const KEPT_BUFFER_BYTES: usize = COMMIT_BYTES + COMMIT_BYTES / 8;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Effort {
@@ -25,14 +29,16 @@ pub(super) struct Segments {
     newest: Option<Appender>,
     /// Made at the first write, from the newest dictionary.
     packer: Option<Packer>,
+    /// Kept between writes, since the system would have to clear each page of a new one.
+    buffer: Vec<u8>,
     /// Until `keep` is called, the new files go when this does.
     provisional: Option<Vec<Scratch>>,
 }
 
 impl Segments {
     pub(super) fn new(dir: SegmentDir) -> Self {
-        let provisional = Some(Vec::new());
-        Self { dir, shelves: Shelves::default(), newest: None, packer: None, provisional }
+        let (shelves, buffer, provisional) = (Shelves::default(), Vec::new(), Some(Vec::new()));
+        Self { dir, shelves, newest: None, packer: None, buffer, provisional }
     }
 
     pub(super) fn add_new(&mut self, segment: Arc<Segment>) {
@@ -58,13 +64,16 @@ impl Segments {
         effort: Effort,
         mut on_stored: impl FnMut(&[Record]),
     ) -> Result<Option<Unreadable>, DiskError> {
-        let mut unreadable = None;
+        let bytes: usize = records.iter().map(|record| record.value().len()).sum();
+        let (mut packed, mut unreadable) = (mem::take(&mut self.buffer), None);
+        packed.reserve_exact(bytes.min(KEPT_BUFFER_BYTES));
         while !records.is_empty() {
             let room = self.make_room()?;
             let (Some(newest), Some(packer)) = (&self.newest, &mut self.packer) else {
                 unreachable!("there is room in a segment");
             };
-            let (mut packed, mut stored, mut lens) = (Vec::new(), Vec::new(), Vec::new());
+            packed.clear();
+            let (mut stored, mut lens) = (Vec::new(), Vec::new());
             let mut slack = 0;
             while packed.len() < room.min(COMMIT_BYTES)
                 && !packer.is_due_for_training()
@@ -97,6 +106,9 @@ impl Segments {
             }
             on_stored(&stored);
         }
+        packed.clear();
+        packed.shrink_to(KEPT_BUFFER_BYTES);
+        self.buffer = packed;
         Ok(unreadable)
     }
 
