@@ -155,9 +155,6 @@ impl Listener {
         {
             let (tls, stop, handle) = (tls.clone(), stop.clone(), handle.clone());
             let running = running.clone();
-            if shares.is_some() && remote.is_some() {
-                let _only_slower = socket::keep_little_unsent(&accepted);
-            }
             let serve = async move {
                 let establishing = establish(accepted, remote, tls, also_plain);
                 if let Some((stream, info)) = stop.run_until_cancelled(establishing).await.flatten()

@@ -15,7 +15,6 @@ use super::{Stream, Url};
 
 /// The kernel lowers it to its own maximum.
 const BACKLOG: i32 = 65_535;
-const UNSENT_BYTES: u32 = 128 << 10;
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(30);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -173,14 +172,6 @@ pub(super) async fn connect(
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
     tuned(stream)
-}
-
-/// Linux would take megabytes of a long reply ahead of the network. Those leave the processor's
-/// caches before they are sent, and delay the connection's other replies.
-pub(super) fn keep_little_unsent(socket: &Socket) -> io::Result<()> {
-    #[cfg(target_os = "linux")]
-    socket.set_tcp_notsent_lowat(UNSENT_BYTES)?;
-    Ok(())
 }
 
 fn tuned(stream: TcpStream) -> io::Result<Stream> {
