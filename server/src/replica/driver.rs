@@ -188,6 +188,8 @@ impl<C: Caller> Driver<C> {
         if self.unsynced.writes.front().is_some_and(|&(oldest, _)| oldest <= number) {
             self.unsynced.writes.retain(|&(begun, _)| begun > number);
             self.unsynced.persisted = number;
+            // The next has only been waiting for the disk to be free.
+            self.unsynced.writes.front_mut().into_iter().for_each(|next| next.1 = self.last_turn);
             self.hand_over_committed(out);
             self.consensus.persisted(number);
         }

@@ -128,6 +128,22 @@ fn a_leader_whose_disk_stalls_hands_over_once() {
 }
 
 #[test]
+fn a_write_that_queued_behind_a_slow_one_is_timed_from_the_end_of_that() {
+    let mut rig = Rig::new(3);
+    let mut append = |index| {
+        let entries = vec![Entry { index: index + 1, term: 1, ..Entry::default() }];
+        let message = Message { index, log_term: 1, entries, ..in_term(1) };
+        rig.hear(MessageType::MsgApp, 2, message)
+    };
+    let (first, _second) = (append(3), append(4));
+    rig.driver.begin_turn(at(1350));
+    rig.sync(&first);
+    let is_stalled =
+        |millis| rig.tick(millis).iter().any(|it| matches!(it, Output::DiskIsStalled(true)));
+    assert_eq!([2650, 3350, 3351].map(is_stalled), [false, false, true]);
+}
+
+#[test]
 fn what_would_stop_every_member_is_refused() {
     let unreadable = vec![Entry { data: Some(vec![0xff].into()), ..Entry::default() }];
     let mut rig = Rig::new(3);
