@@ -8,9 +8,9 @@ use crate::{Directory, File};
 
 /// Zeros go out in synced pieces this large, so that the log's own syncs never queue behind many.
 const FILL_BYTES: usize = 256 << 10;
-/// Linux caches a large write as one large page. Each later sync of a few bytes would go through
-/// all of that page, and count all of it in the process's `write_bytes`.
-const PAGE_BYTES: usize = 16 << 10;
+/// Linux caches a large write as one large folio. Each later sync of a few bytes would go through
+/// all of that folio, and count all of it in the process's `write_bytes`.
+const WRITE_BYTES: usize = 16 << 10;
 
 /// Makes an empty segment of `len` bytes.
 ///
@@ -31,8 +31,11 @@ pub(crate) fn make(
     }
     if fill {
         for start in (0..len).step_by(FILL_BYTES) {
-            for offset in (start..len.min(start + FILL_BYTES as u64)).step_by(PAGE_BYTES) {
-                file.write_at(&[0; PAGE_BYTES][..PAGE_BYTES.min((len - offset) as usize)], offset)?;
+            for offset in (start..len.min(start + FILL_BYTES as u64)).step_by(WRITE_BYTES) {
+                file.write_at(
+                    &[0; WRITE_BYTES][..WRITE_BYTES.min((len - offset) as usize)],
+                    offset,
+                )?;
             }
             file.sync()?;
         }

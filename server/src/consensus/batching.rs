@@ -3,10 +3,11 @@
 
 use std::time::{Duration, Instant};
 
-/// So a slow disk, distant followers or a busy apply thread do not hold up the next batch.
+/// Proposals wait until this long after the last batch at most, however slow the disk, the
+/// followers or apply may be.
 pub(super) const LONGEST_GAP: Duration = Duration::from_millis(1);
 
-/// A few writers never wait for one another to be applied.
+/// This many unapplied entries are not counted, so that a few writers never wait for one another.
 pub(super) const FEW: u64 = 4;
 
 /// What the leader has logged, and not yet finished with.
@@ -37,7 +38,7 @@ impl Batching {
         self.is_waiting.then(|| self.last_batch + LONGEST_GAP)
     }
 
-    /// Until `waits` is asked again.
+    /// Withdraws the deadline. `waits` sets it again if proposals still wait.
     pub(super) fn stop_waiting(&mut self) {
         self.is_waiting = false;
     }

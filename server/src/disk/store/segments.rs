@@ -13,7 +13,7 @@ use crate::values::{Packer, Place, Segment};
 /// A segment takes this share of all, so that a small store can give back a little at a time.
 const SEGMENT_SHARE: u64 = 16;
 
-/// A commit's values, of which the last may reach beyond it.
+/// One write holds `COMMIT_BYTES`, and the rest of the value that crosses that mark.
 const KEPT_BUFFER_BYTES: usize = COMMIT_BYTES + COMMIT_BYTES / 8;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -194,7 +194,9 @@ impl Matcher {
             && view.events_from(self.horizon + 1).enumerate().all(is_unwatched);
         if passes {
             self.view = view;
-            self.begin_round();
+            if self.is_behind() {
+                self.begin_round();
+            }
         }
         passes
     }

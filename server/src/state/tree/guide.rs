@@ -45,7 +45,7 @@ impl<K: Ord + ?Sized> Guide<K> for Unguided {
 }
 
 /// What all keys have in common, and the four bytes of each that follow. Each key that a search
-/// reads is likely a miss of the processor's cache, and with these it reads one or none.
+/// reads is likely a miss of the processor's cache, and with these it seldom reads more than one.
 #[derive(Clone)]
 pub(in crate::state) struct Heads {
     common_len: u32,
@@ -88,7 +88,7 @@ impl Guide<[u8]> for Heads {
         let Some(last) = count.checked_sub(1) else { return 0..0 };
         let (heads, head) = (&self.heads[..count], self.head_of(key));
         let start = heads.iter().filter(|it| **it < head).count();
-        // Any key would do. This one is the likeliest to be read next.
+        // Every key has the common part. This one is the likeliest to be read next.
         match self.compare_start(key, || keys.key(start.min(last))) {
             Ordering::Less => 0..0,
             Ordering::Equal => start..heads.iter().filter(|it| **it <= head).count(),
