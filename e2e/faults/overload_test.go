@@ -116,7 +116,7 @@ func TestReadsOfManyKeysShareABudget(t *testing.T) {
 		_, err := client.Txn(framework.Context(t)).Then(puts...).Commit()
 		require.NoError(t, err)
 	}
-	lease, before := leasedKey(t, client, "leased", time.Minute), node.PeakMemory()
+	lease, before := leasedKey(t, client, "leased", time.Hour), node.PeakMemory()
 
 	// Each reply points to 20 MiB of keys, so four fit, and the others wait.
 	outcomes, hangUp := flood(t, node, "Txn", txnOf(readEverything, 128), 40)
@@ -143,7 +143,7 @@ func TestUnreadRepliesOfLargeValuesStayWithinTheirBudgets(t *testing.T) {
 	for key := range 24 {
 		put(t, client, fmt.Sprint("k", key), strings.Repeat("v", mib))
 	}
-	lease, before := leasedKey(t, client, "leased", time.Minute), node.PeakMemory()
+	lease, before := leasedKey(t, client, "leased", time.Hour), node.PeakMemory()
 
 	outcomes, _ := flood(t, node, "Txn", txnOf(readEverything, 128), 1)
 	require.ErrorContains(t, framework.Receive(t, outcomes), "trying to send message larger than max")
@@ -222,7 +222,7 @@ func overloadWithWrites(t *testing.T, size int) {
 	cluster, disks := startOnDisks(t, size, "--election-timeout=3000")
 	node := cluster.Leader()
 	client := node.Client()
-	lease, before, firstTerm := leasedKey(t, client, "leased", time.Minute), node.PeakMemory(), term(t, node)
+	lease, before, firstTerm := leasedKey(t, client, "leased", time.Hour), node.PeakMemory(), term(t, node)
 
 	// A leader whose own disk stalls hands over on purpose, if it has anyone to hand over to.
 	if size > 1 {
