@@ -291,10 +291,14 @@ impl Consensus {
         if self.node.raft.prs().get(message.from).is_some() {
             self.heard_at_tick.insert(message.from, self.ticks);
         }
-        if message.r#type() == MessageType::MsgReadIndex && self.is_leader() {
-            self.reads.number_request(&mut message);
-        }
         match message.r#type() {
+            MessageType::MsgReadIndex if self.is_leader() => {
+                self.reads.number_request(&mut message);
+                match reads::answer_at_once(&message, &self.node.raft) {
+                    Some(answer) => self.node.raft.msgs.push(convert::message_in(answer)),
+                    None => drop(self.node.step(convert::message_in(message))),
+                }
+            }
             MessageType::MsgProp => {
                 // What reaches a former leader was sent while it led, however late it arrives.
                 let fresh = now + self.settings.forwarding_time();
@@ -490,6 +494,7 @@ impl Consensus {
         for message in ready.take_messages().into_iter().chain(ready.take_persisted_messages()) {
             let mut message = convert::message_out(message);
             reads::restore_context(&mut message);
+            reads::state_term(&mut message, &self.node.raft);
             self.needs_are_due |= message.r#type() == MessageType::MsgSnap;
             self.acknowledged.note(&message);
             self.held.add(message, &mut work.messages);

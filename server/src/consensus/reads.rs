@@ -1,9 +1,10 @@
 //! The one read index request that is under way, its retries, and the contexts of peers' requests.
 
 use quorate_proto::raftpb::{Message, MessageType};
-use raft::ReadState;
+use raft::{Raft, ReadState};
 
 use super::RaftStatus;
+use super::log::Log;
 
 const RETRY_AFTER_TICKS: u32 = 3;
 
@@ -73,6 +74,32 @@ impl Reads {
         self.pending = None;
         Some(answer.index)
     }
+}
+
+/// Adds this member's term to its own request, in a field that etcd and earlier releases ignore.
+pub(super) fn state_term(message: &mut Message, raft: &Raft<Log>) {
+    if message.r#type() == MessageType::MsgReadIndex && message.from == raft.id {
+        message.log_term = raft.term;
+    }
+}
+
+/// A leader's answer, if it needs no round of heartbeats.
+///
+/// That round shows that a quorum was still in this term after the read began, so that no later
+/// leader can have committed anything before. A request shows as much of the follower that made it.
+/// Among three voters, that follower and the leader are a quorum.
+pub(super) fn answer_at_once(request: &Message, raft: &Raft<Log>) -> Option<Message> {
+    let witnesses = [raft.id, request.from].into_iter().collect();
+    let is_confirmed = request.log_term == raft.term && raft.prs().has_quorum(&witnesses);
+    (is_confirmed && request.from != raft.id && raft.commit_to_current_term()).then(|| Message {
+        r#type: MessageType::MsgReadIndexResp.into(),
+        to: request.from,
+        from: raft.id,
+        term: raft.term,
+        index: raft.raft_log.committed,
+        entries: request.entries.clone(),
+        ..Message::default()
+    })
 }
 
 /// Undoes `Reads::number_request`, if this is the answer to one.

@@ -3,6 +3,7 @@
 mod batching;
 mod catch_up;
 mod limits;
+mod reads;
 
 use bytes::Bytes;
 use quorate_proto::raftpb::Snapshot;
@@ -235,19 +236,6 @@ fn a_transfer_loses_no_proposal_but_voids_the_old_leaders_own_decisions() {
 }
 
 #[test]
-fn a_leader_cut_off_confirms_no_read_until_it_is_back() {
-    let mut cluster = Cluster::new(3);
-    cluster.node(2).is_up = false;
-    cluster.node(3).is_up = false;
-    cluster.node(1).consensus.begin_read();
-    cluster.ticks(2);
-    assert_eq!(cluster.node(1).read, None);
-    cluster.node(2).is_up = true;
-    cluster.ticks(4);
-    assert_eq!(cluster.node(1).read, Some(4));
-}
-
-#[test]
 fn a_leader_that_removes_itself_with_a_write_under_way_goes_quiet() {
     let mut cluster = Cluster::new(3);
     cluster.node(1).disk_stalls = true;
@@ -436,36 +424,6 @@ fn a_leader_holds_what_is_forwarded_for_as_long_as_its_sender_waits() {
     cluster.node(1).disk_stalls = false;
     cluster.ticks(1);
     assert_eq!(cluster.node(2).applied, ["being written", "held"]);
-}
-
-#[test]
-fn a_late_reply_to_a_repeated_read_request_confirms_no_later_read() {
-    let mut cluster = Cluster::new(3);
-    let now = cluster.now;
-    let leader = &mut cluster.node(1).consensus;
-    let message = |kind: MessageType, from| Message {
-        r#type: kind.into(),
-        from,
-        to: 1,
-        ..Default::default()
-    };
-    let entries = vec![Entry { data: Some("repeated".into()), ..Default::default() }];
-    let request = Message { entries, ..message(MessageType::MsgReadIndex, 2) };
-    leader.step(request.clone(), now).unwrap();
-    let Message { term, context, .. } = leader.poll(now, &mut OpenGate).messages.remove(0);
-    let reply = |from| Message {
-        term,
-        context: context.clone(),
-        ..message(MessageType::MsgHeartbeatResp, from)
-    };
-    leader.step(reply(3), now).unwrap();
-    assert_eq!(leader.poll(now, &mut OpenGate).messages[0].entries, request.entries);
-
-    leader.begin_read();
-    leader.poll(now, &mut OpenGate);
-    leader.step(request, now).unwrap();
-    leader.step(reply(2), now).unwrap();
-    assert_eq!(leader.poll(now, &mut OpenGate).confirmed_read, None);
 }
 
 #[test]
