@@ -3,14 +3,14 @@
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
-use std::{iter, mem, vec};
+use std::{iter, mem};
 
 use quorate_proto::error;
 use quorate_proto::raftpb::Entry;
 
 use crate::service::RpcResult;
 use crate::state::{
-    Change, Effect, FatalEntry, Outcome, Payload, Record, State, Tally, Unreadable, decode_entry,
+    Change, Effect, FatalEntry, Outcome, Payload, Record, State, Tally, Unreadable, Upcoming,
 };
 
 /// Compacted history stays this long, so that a watcher just behind the compaction still gets it.
@@ -64,7 +64,7 @@ impl<W> Batch<W> {
 }
 
 enum Task<W> {
-    Apply(vec::IntoIter<Entry>, Batch<W>),
+    Apply(Upcoming, Batch<W>),
     Trim,
     Rest,
 }
@@ -132,7 +132,7 @@ impl<W> Applier<W> {
             out.push_back(Output::WithdrawUnreadView);
         }
         let batch = Batch::new(entries.len(), committed, now);
-        self.task = Some(Task::Apply(entries.into_iter(), batch));
+        self.task = Some(Task::Apply(Upcoming::new(entries), batch));
     }
 
     pub(crate) fn install(&mut self, state: State, now: Instant, out: &mut Outputs<W>) {
@@ -170,23 +170,23 @@ impl<W> Applier<W> {
         out: &mut Outputs<W>,
     ) -> Result<(), FatalEntry> {
         if let Some(Task::Apply(entries, batch)) = &mut self.task
-            && let Some(next) = entries.as_slice().first()
+            && let Some(next) = entries.peek(self.state.view())
         {
-            let payload = decode_entry(next)?;
             if !mem::take(&mut self.has_made_way)
-                && matches!(&payload, Payload::Request(_, it) if self.state.view().is_heavy(it))
+                && matches!(next, Ok(Payload::Request(_, it)) if self.state.view().is_heavy(it))
             {
                 self.make_way(now, out);
                 return Ok(());
             }
-            let (entry, mut waiter) = (entries.next().expect("it has just been decoded"), None);
-            let result = self.state.apply_decoded(&entry, payload, |request_id| {
+            let (entry, payload) = entries.pop(self.state.view()).expect("it has just been seen");
+            let mut waiter = None;
+            let result = self.state.apply_decoded(&entry, payload?, |request_id| {
                 waiter = take_waiter(request_id);
                 waiter.is_some()
             });
             let result = match result {
                 Err(FatalEntry::NeedsValue { cause, .. }) => {
-                    let waiting = iter::once(entry).chain(entries).collect();
+                    let waiting = iter::once(entry).chain(entries.take_rest()).collect();
                     self.blocked = Some((waiting, cause.record.clone()));
                     out.push_back(Output::Blocked(cause));
                     // It takes effect on the others, and here later.

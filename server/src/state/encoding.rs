@@ -1,7 +1,6 @@
 //! Protobuf messages that refer to records, and copy their bytes only as they are sent.
 
 use std::collections::VecDeque;
-use std::hint::black_box;
 use std::{iter, mem, vec};
 
 use bytes::Bytes;
@@ -9,11 +8,16 @@ use prost::Message;
 use prost::encoding::{WireType, encode_key, encode_varint, encoded_len_varint, key_len, message};
 
 use super::Record;
+use super::prefetch::prefetch;
 use super::unsent::{Census, Draft, EAGER_BYTES, PIECE_BYTES, Piece, Unsent};
 use crate::values::Peek;
 
 /// Room for a response header and a few numbers.
 const TYPICAL_LITERAL_BYTES: usize = 64;
+
+const VALUES_AHEAD: usize = 2;
+/// Further into a value, the processor reads ahead by itself.
+const PREFETCHED_BYTES: usize = 4 << 10;
 
 /// A message being built, or sent, field by field.
 pub(super) struct Encoding {
@@ -76,19 +80,27 @@ impl RecordList {
     }
 
     fn write_next(&mut self, count: usize, out: &mut Draft) {
-        let records = &self.records.as_slice()[..count];
+        let (records, later) = self.records.as_slice().split_at(count);
+        later.iter().take(count).for_each(Record::prefetch);
         if let (Fields::All, [_, _, ..]) = (self.fields, records) {
-            // A lock between two copies would keep their misses of the processor's cache from overlapping.
-            let values: Vec<_> = records.iter().map(|record| record.value().peek()).collect();
-            values.iter().flat_map(Peek::bytes).for_each(|it| _ = black_box(it.first().copied()));
-            for (record, value) in records.iter().zip(&values) {
-                open_field(self.field, record.encoded_len(), &mut out.bytes);
-                out.push_peeked(record, value);
-            }
+            self.write_with_values(records, out);
         } else {
             records.iter().for_each(|record| self.write(record, out));
         }
         self.records.by_ref().take(count).for_each(drop);
+    }
+
+    /// Neighbouring keys have their values anywhere in memory, so each is asked for ahead of its turn.
+    fn write_with_values(&self, records: &[Record], out: &mut Draft) {
+        let values: Vec<_> = records.iter().map(|record| record.value().peek()).collect();
+        values.iter().flat_map(|value| value.bytes()?.first()).for_each(prefetch);
+        for (at, (record, value)) in records.iter().zip(&values).enumerate() {
+            if let Some(soon) = values.get(at + VALUES_AHEAD).and_then(Peek::bytes) {
+                prefetch(&soon[..soon.len().min(PREFETCHED_BYTES)]);
+            }
+            open_field(self.field, record.encoded_len(), &mut out.bytes);
+            out.push_peeked(record, value);
+        }
     }
 
     fn write(&self, record: &Record, out: &mut Draft) {

@@ -66,8 +66,8 @@ impl Item for KeyHistory {
         self.latest.key().into()
     }
 
-    fn prefetch(key: &[u8]) {
-        std::hint::black_box(key.last().copied());
+    fn prefetch(&self) {
+        self.latest.prefetch();
     }
 
     fn weight(&self) -> usize {
@@ -184,6 +184,10 @@ impl History {
             _ if revision < self.compacted => Err(error::COMPACTED),
             _ => Ok(revision),
         }
+    }
+
+    pub(super) fn prefetch(&self, keys: &[&[u8]]) {
+        self.index.prefetch(keys);
     }
 
     pub(super) fn get(&self, key: &[u8], revision: i64) -> Option<&Record> {

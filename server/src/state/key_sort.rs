@@ -30,11 +30,10 @@ pub(super) fn of_each_key<'a>(sorted: &'a [&'a Record]) -> impl Iterator<Item = 
     let mut untouched = sorted.chunks(TOUCHED_AT_ONCE);
     let mut lead = 0;
     sorted.chunk_by(|a, b| a.key() == b.key()).inspect(move |records| {
-        // Plain reads miss the processor's cache side by side; clones would do so one by one.
         while lead < records.len() + TOUCHED_AT_ONCE
             && let Some(next) = untouched.next()
         {
-            next.iter().for_each(|record| record.touch());
+            next.iter().for_each(|record| record.prefetch());
             lead += next.len();
         }
         lead -= records.len();

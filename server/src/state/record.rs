@@ -10,6 +10,7 @@ use quorate_proto::mvccpb::KeyValue;
 use triomphe::ThinArc;
 
 use super::Unreadable;
+use super::prefetch::prefetch_bytes;
 use crate::values::Value;
 
 const KEY_FIELD: u8 = 1;
@@ -19,6 +20,9 @@ const VALUE_FIELD: u8 = 5;
 const LEASE_FIELD: u8 = 6;
 const MOD_REVISION_FIELD: u8 = 3;
 const LENGTH_DELIMITED: u8 = 2;
+
+/// The memory of a record with a short key.
+const TYPICAL_BYTES: usize = 128;
 
 /// A record's place in history, and its key in etcd's `key` bucket.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -172,9 +176,9 @@ impl Record {
         &self.head()[header.key_start.into()..header.key_end as usize]
     }
 
-    /// Brings its first and last bytes into the processor's cache.
-    pub(super) fn touch(&self) {
-        std::hint::black_box((self.row_key().revision, self.head().last().copied()));
+    /// Its true length is not known without waiting for it.
+    pub(super) fn prefetch(&self) {
+        prefetch_bytes(self.0.heap_ptr().cast(), TYPICAL_BYTES);
     }
 
     pub(crate) fn value(&self) -> &Value {

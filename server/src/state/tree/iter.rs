@@ -1,6 +1,6 @@
 use std::slice;
 
-use super::{Child, Item, Node, Tree};
+use super::{Child, Item, Node, Tree, prefetch};
 
 pub(in crate::state) struct Iter<'a, T: Item> {
     /// For each branch above the current leaf, the children still to visit.
@@ -54,6 +54,17 @@ impl<T: Item> Iter<'_, T> {
     pub(in crate::state) fn skip_weightless(self, skips_weightless: bool) -> Self {
         Self { skips_weightless, ..self }
     }
+
+    /// Each is asked for one step earlier than what it points to.
+    fn prefetch_next_leaves(&self) {
+        let mut later = self.path.last().cloned().unwrap_or_default();
+        if let Some(next) = step(&mut later, self.is_backward) {
+            next.node.prefetch_contents();
+        }
+        if let Some(next_but_one) = step(&mut later, self.is_backward) {
+            prefetch(&*next_but_one.node);
+        }
+    }
 }
 
 fn step<'a, T>(items: &mut slice::Iter<'a, T>, is_backward: bool) -> Option<&'a T> {
@@ -73,7 +84,8 @@ impl<'a, T: Item> Iterator for Iter<'a, T> {
                 Some(child) if self.skips_weightless && child.weight == 0 => {}
                 Some(child) => match &*child.node {
                     Node::Leaf(items) => {
-                        items.iter().for_each(|item| T::prefetch(item.key()));
+                        items.iter().for_each(T::prefetch);
+                        self.prefetch_next_leaves();
                         self.leaf = items.iter();
                     }
                     Node::Branch(branch) => self.path.push(branch.children.iter()),

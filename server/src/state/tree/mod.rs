@@ -4,6 +4,7 @@
 mod bulk;
 mod guide;
 mod iter;
+mod prefetch;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use triomphe::Arc;
 use self::guide::Guide;
 pub(super) use self::guide::{Heads, Unguided};
 use self::run::{Run, Separator};
+use super::prefetch::prefetch;
 
 /// Small, because copying a shared node touches the reference count of everything in it.
 const MAX_WIDTH: usize = 16;
@@ -30,9 +32,8 @@ pub(super) trait Item: Clone {
 
     fn separator(&self) -> Self::Separator;
 
-    /// Touches a key that lies behind a pointer. Done for a whole node before it is read, this
-    /// lets the cache misses overlap instead of following one another.
-    fn prefetch(_key: &Self::Key) {}
+    /// Asks for a key that lies behind a pointer, without waiting for it.
+    fn prefetch(&self) {}
 
     /// How much the item adds to the tree's counts.
     fn weight(&self) -> usize {
@@ -89,6 +90,8 @@ impl<T: Item> Tree<T> {
     pub(super) fn get(&self, key: &T::Key) -> Option<&T> {
         let mut node = &**self.root.as_ref()?;
         loop {
+            prefetch(node);
+            node.prefetch_contents();
             match node {
                 Node::Branch(branch) => node = &branch.children[branch.child_for(key)].node,
                 Node::Leaf(items) => return items.search(key).ok().map(|at| &items[at]),
@@ -250,7 +253,7 @@ impl<T: Item> Node<T> {
 impl<T: Item> Branch<T> {
     /// The child in which `is_before` stops holding.
     fn find(&self, is_before: impl Fn(&T::Key) -> bool) -> usize {
-        self.separators.iter().for_each(|separator| T::prefetch(separator.0.borrow()));
+        self.separators.iter().for_each(|separator| prefetch::<T::Key>(separator.0.borrow()));
         self.separators.partition_point(|separator| is_before(separator.0.borrow()))
     }
 

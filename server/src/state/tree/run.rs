@@ -81,6 +81,11 @@ impl<E: Keyed> Run<E> {
         Err(left.start)
     }
 
+    /// Those that a search would have to read.
+    pub(super) fn candidates(&self, key: &E::Key) -> &[E] {
+        &self.elements[self.guide.narrow(&self.elements, key)]
+    }
+
     pub(super) fn insert(&mut self, at: usize, element: E) {
         insert_snugly(&mut self.elements, at, element);
         self.guide.note_insertion(&self.elements, at);

@@ -139,6 +139,7 @@ proptest! {
                     assert_eq!(tree.remove(&next), set.take(&next));
                 }
             }
+            tree.prefetch(&Vec::from_iter(keys.iter().map(Vec::as_slice)));
             assert!(tree.iter().eq(&set));
             keys.iter().chain(&set).for_each(|key| assert_eq!(tree.get(key), set.get(key)));
         }
