@@ -1,6 +1,7 @@
 //! Sockets, names and TLS: everything below HTTP for a listener, and the clients for calling out.
 
 mod body;
+mod bulk_reader;
 mod channel;
 mod dialer;
 #[cfg(any(fuzzing, test))]
@@ -11,7 +12,6 @@ mod h2_pool;
 mod http_client;
 mod listener;
 mod loops;
-mod read_ahead;
 mod resolver;
 mod socket;
 mod stream;

@@ -9,19 +9,19 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsStream;
 
-use super::read_ahead::ReadAhead;
+use super::bulk_reader::BulkReader;
 
 /// TLS buffers what is written: flush it.
 pub(crate) enum Stream {
     Tcp(TcpStream),
     Unix(UnixStream),
     Tls(Box<TlsStream<Stream>>),
-    BelowTls(Box<ReadAhead<Stream>>),
+    BelowTls(Box<BulkReader<Stream>>),
 }
 
 impl Stream {
     pub(super) fn below_tls(self) -> Self {
-        Self::BelowTls(ReadAhead::new(self).into())
+        Self::BelowTls(BulkReader::new(self).into())
     }
 
     /// When the certificate that the other end presented expires, in Unix seconds.

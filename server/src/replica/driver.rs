@@ -153,11 +153,6 @@ impl<C: Caller> Driver<C> {
         self.consensus.next_deadline()
     }
 
-    /// Whether `advance` should come again once more has been applied.
-    pub(crate) fn awaits_apply(&self) -> bool {
-        self.consensus.awaits_apply()
-    }
-
     /// How far that member's log and the leader's own are known to reach. Only a leader knows.
     pub(crate) fn match_indexes(&self, of: u64) -> Option<(u64, u64)> {
         self.consensus.match_index(of).zip(self.consensus.match_index(self.id()))
@@ -396,6 +391,10 @@ impl<C: Caller> Driver<C> {
             }
         }
         out.extend(self.offered.take().map(Output::SnapshotUnwanted));
+        if self.consensus.awaits_apply() {
+            // If apply has just moved on, the deadline brings the next turn instead.
+            facts.await_apply();
+        }
     }
 
     fn write(&mut self, write: LogWrite, now: Instant, out: &mut Outputs<C>) {

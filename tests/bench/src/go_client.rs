@@ -46,7 +46,7 @@ impl Job {
             Work::Read(data) => ("read", data, 0),
             Work::List(data) => ("range", data, 0),
             Work::Page(data, limit) => ("range", data, limit),
-            _ => unimplemented!("the Go client has no such request"),
+            _ => unreachable!("no load of the Go client sends that"),
         };
         let tls = servers.targets[0].tls.as_ref().map(|files| {
             let (cert, key) = files.identity.as_ref().expect("a client certificate");

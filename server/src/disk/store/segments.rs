@@ -64,9 +64,7 @@ impl Segments {
         effort: Effort,
         mut on_stored: impl FnMut(&[Record]),
     ) -> Result<Option<Unreadable>, DiskError> {
-        let bytes: usize = records.iter().map(|record| record.value().len()).sum();
         let (mut packed, mut unreadable) = (mem::take(&mut self.buffer), None);
-        packed.reserve_exact(bytes.min(KEPT_BUFFER_BYTES));
         while !records.is_empty() {
             let room = self.make_room()?;
             let (Some(newest), Some(packer)) = (&self.newest, &mut self.packer) else {

@@ -186,10 +186,6 @@ impl RaftTask {
         let waiting =
             || Round { reads: inbox.reads.take(), quorum_checks: inbox.quorum_checks.take() };
         self.driver.advance(now, &*self.sinks.observer, waiting, &mut self.outputs);
-        if self.driver.awaits_apply() {
-            // If apply has just moved on, the driver's deadline wakes it instead.
-            self.sinks.log.poll_after_apply();
-        }
         board.gauges.commit_index.store(self.driver.commit_index(), Relaxed);
         for output in self.outputs.drain(..) {
             self.sinks.log.runtime.switch_point().await;

@@ -11,6 +11,7 @@ use tokio::time::sleep_until;
 
 use super::outcomes::{Outcomes, TIMEOUT};
 use super::pace::{Call, Kind, Schedule};
+use crate::alarm::Alarm;
 use crate::data::{Data, key};
 use crate::http2::{Connection, Event, Outbox};
 use crate::loads::PAGE_KEYS;
@@ -35,21 +36,22 @@ pub(super) async fn run(
     // etcd counts the rest of the range for each page. Over all the keys, that would itself be noise.
     let listed = Data { keys: data.keys.min(PAGES_PER_LIST * PAGE_KEYS), ..data };
     let (mut calls, mut outcomes) = (Calls::new(listed), Outcomes::new(schedule.measured_from));
-    let (mut due, mut is_sending) = (schedule.run(), true);
+    let (mut later, mut alarm) = (schedule.calls(), Alarm::new());
+    let mut next = later.next();
     let mut last_timeout = std::pin::pin!(sleep_until((schedule.end + TIMEOUT).into()));
-    while is_sending || !calls.is_idle() {
+    while next.is_some() || !calls.is_idle() {
         tokio::select! {
-            call = due.recv(), if is_sending => match call {
-                Some(call) => calls.send(call, &mut link.outbox),
-                None => is_sending = false,
-            },
+            Some(call) = async { alarm.until(next?.due).await; next } => {
+                calls.send(call, &mut link.outbox);
+                next = later.next();
+            }
             turn = link.try_turn(|outbox, event| calls.receive(event, outbox, &mut outcomes)) => {
                 if let Err(error) = turn {
                     calls.fail_all(&error.to_string(), &mut outcomes);
                     link = connect().await;
                 }
             }
-            () = &mut last_timeout, if !is_sending => calls.fail_all("timed out", &mut outcomes),
+            () = &mut last_timeout, if next.is_none() => calls.fail_all("timed out", &mut outcomes),
         }
     }
     outcomes.figures()

@@ -11,20 +11,20 @@ use tokio_util::io::poll_read_buf;
 const AHEAD_BYTES: usize = 64 << 10;
 
 /// Unlike a `BufReader`, it holds memory only while it holds data. Most connections are idle.
-pub(crate) struct ReadAhead<S> {
+pub(crate) struct BulkReader<S> {
     pub(super) source: S,
     ahead: Bytes,
     /// The last read had all that was asked for, so more has probably arrived.
     expects_more: bool,
 }
 
-impl<S> ReadAhead<S> {
+impl<S> BulkReader<S> {
     pub(super) fn new(source: S) -> Self {
         Self { source, ahead: Bytes::new(), expects_more: false }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for ReadAhead<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for BulkReader<S> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -58,7 +58,7 @@ mod tests {
     #[tokio::test]
     async fn it_gives_every_byte_once_and_holds_only_what_is_unread() {
         let (mut writer, source) = duplex(1 << 20);
-        let (mut reader, mut piece) = (ReadAhead::new(source), [0; 4096]);
+        let (mut reader, mut piece) = (BulkReader::new(source), [0; 4096]);
         for len in [1, 4095, 4096, 4097, 8192, AHEAD_BYTES + 4096, 200_001, 7] {
             let sent: Vec<_> = (0..len).map(|at| (at % 251) as u8).collect();
             writer.write_all(&sent).await.unwrap();
