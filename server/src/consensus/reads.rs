@@ -88,10 +88,15 @@ pub(super) fn state_term(message: &mut Message, raft: &Raft<Log>) {
 /// That round shows that a quorum was still in this term after the read began, so that no later
 /// leader can have committed anything before. A request shows as much of the follower that made it.
 /// Among three voters, that follower and the leader are a quorum.
+///
+/// A follower that may lack committed entries gets the round all the same. If an append was lost,
+/// its reply to the heartbeat brings another, which its read would otherwise await for a tick.
 pub(super) fn answer_at_once(request: &Message, raft: &Raft<Log>) -> Option<Message> {
     let witnesses = [raft.id, request.from].into_iter().collect();
     let is_confirmed = request.log_term == raft.term && raft.prs().has_quorum(&witnesses);
-    (is_confirmed && request.from != raft.id && raft.commit_to_current_term()).then(|| Message {
+    let follower = raft.prs().get(request.from).filter(|_| request.from != raft.id)?;
+    let keeps_up = follower.matched >= raft.raft_log.committed;
+    (is_confirmed && keeps_up && raft.commit_to_current_term()).then(|| Message {
         r#type: MessageType::MsgReadIndexResp.into(),
         to: request.from,
         from: raft.id,

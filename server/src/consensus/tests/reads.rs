@@ -16,12 +16,24 @@ fn kinds_sent_upon(cluster: &mut Cluster, request: Message) -> Vec<MessageType> 
 #[test]
 fn among_three_voters_a_followers_read_takes_one_round_trip() {
     let mut cluster = Cluster::new(3);
-    cluster.node(2).misses_appends = true;
-    cluster.propose(1, "unknown to the follower", None);
+    cluster.propose(1, "a", None);
     cluster.settle();
     cluster.node(2).consensus.begin_read();
     (0..3).for_each(|_| cluster.exchange());
     assert_eq!(cluster.node(2).read, Some(5));
+}
+
+#[test]
+fn a_read_brings_a_lost_append_again_without_a_tick() {
+    let mut cluster = Cluster::new(3);
+    cluster.node(2).misses_appends = true;
+    cluster.propose(1, "lost", None);
+    cluster.settle();
+    cluster.node(2).misses_appends = false;
+    cluster.node(2).consensus.begin_read();
+    cluster.settle();
+    assert_eq!(cluster.node(2).read, Some(5));
+    assert_eq!(cluster.node(2).applied, ["lost"]);
 }
 
 #[test]
