@@ -238,15 +238,18 @@ pub(super) fn damage_store(world: &World, host: &Host) {
 /// Flips bits in its segments for a while. It keeps its ID, and mends them.
 async fn rot(world: Rc<World>, host: Rc<Host>) {
     while world.network.weather.lock().is_stormy {
-        let volume = host.volume.borrow().clone();
-        if let Some((path, len)) =
-            world.clock.choose(volume.files(Path::new("/data/member/values")))
-        {
-            world.note(format!("m{} has a damaged {}", host.address, path.display()));
-            volume.damage(&path, world.clock.pick(0..len));
-            world.reach("a damaged value");
-        }
+        damage_value(&world, &host);
         world.clock.nap(300).await;
+    }
+}
+
+pub(super) fn damage_value(world: &World, host: &Host) {
+    host.has_rotten_disk.store(true, Relaxed);
+    let volume = host.volume.borrow();
+    if let Some((path, len)) = world.clock.choose(volume.files(Path::new("/data/member/values"))) {
+        world.note(format!("m{} has a damaged {}", host.address, path.display()));
+        volume.damage(&path, world.clock.pick(0..len));
+        world.reach("a damaged value");
     }
 }
 

@@ -41,11 +41,21 @@ pub(super) fn give_flags(world: &World) {
         hash_interval: Duration::from_secs(2),
         ..WriterSettings::new(INTERVAL, retention, Vec::new())
     };
-    let backup = BackupConfig { location: Location::Directory("/archive".into()), writer };
     let is_for_all = clock.one_in(2);
     for host in world.hosts().iter().filter(|host| host.address == 1 || is_for_all) {
-        host.config.borrow_mut().backup = Some(backup.clone());
+        make_writer(host, writer.clone());
     }
+}
+
+/// It takes a new base as soon as replaying would cost more than the base does.
+pub(super) fn make_eager_writer(host: &Host) {
+    let usual = WriterSettings::new(INTERVAL, Duration::from_secs(3600), Vec::new());
+    make_writer(host, WriterSettings { long_replay: 0, ..usual });
+}
+
+fn make_writer(host: &Host, writer: WriterSettings) {
+    let location = Location::Directory("/archive".into());
+    host.config.borrow_mut().backup = Some(BackupConfig { location, writer });
 }
 
 async fn catalog(world: &World) -> (Reader, Catalog) {

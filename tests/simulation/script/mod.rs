@@ -21,7 +21,7 @@ use super::host::{Host, default_config};
 use super::scheduler::Lane;
 use super::volume::SimulatedVolume;
 use super::world::World;
-use super::{operator, storm};
+use super::{archive, operator, storm};
 use crate::config::{InitialState, parse_duration};
 use crate::ending::Ending;
 
@@ -113,6 +113,7 @@ impl Stage {
             }
             ["hosts", count, ..] => self.add_hosts(count.parse().unwrap(), &words[2..]),
             ["crowd"] => gather_crowd(world, 200),
+            ["check-archive"] => archive::check(world).await,
             ["recover"] => world.recover().await,
             ["heal"] => world.mend(),
             ["heal-network"] => world.mend_network(),
@@ -199,6 +200,8 @@ impl Stage {
                 ("kill", []) => host.kill(world),
                 ("cut-power", []) => host.cut_power(world),
                 ("fill-disk", []) => host.set_disk_fault(Some(Fault::DiskFull)),
+                ("back-up", []) => archive::make_eager_writer(&host),
+                ("damage-value", []) => storm::damage_value(world, &host),
                 ("wipe", []) => {
                     host.allow_loss(world);
                     world.wipe(&host);
